@@ -1,0 +1,154 @@
+//! The program that will be written.
+//!
+//! Nodes are in execution order, and each value is assigned once. A constant is a value without a
+//! node. A subgraph sees nothing of its parent but its own inputs.
+
+use std::ops::{Deref, DerefMut};
+
+use super::{Fact, Op};
+use crate::diagnostic::Origin;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Value(u32);
+
+impl Value {
+    /// Stands for an optional operand that is left out.
+    pub const ABSENT: Self = Self(u32::MAX);
+
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub op: Op,
+    pub inputs: Vec<Value>,
+    pub outputs: Vec<Value>,
+    pub origin: Origin,
+}
+
+impl Node {
+    /// The inputs that are not [`Value::ABSENT`].
+    pub fn operands(&self) -> impl Iterator<Item = Value> {
+        self.inputs.iter().copied().filter(|&value| value != Value::ABSENT)
+    }
+
+    /// Whether the node must run even if nothing uses its results.
+    pub fn has_effect(&self) -> bool {
+        match &self.op {
+            Op::AssignVariable | Op::HashtableImport => true,
+            Op::Refused { effect, .. } => *effect,
+            Op::Custom(custom) => custom.effect,
+            op => op.subgraphs().flat_map(|graph| &graph.nodes).any(Self::has_effect),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub inputs: Vec<Value>,
+    pub outputs: Vec<Value>,
+    pub nodes: Vec<Node>,
+    facts: Vec<Fact>,
+}
+
+impl Graph {
+    pub fn fact(&self, value: Value) -> &Fact {
+        &self.facts[value.index()]
+    }
+
+    /// An upper bound on [`Value::index`]. It also counts values that nothing uses any more.
+    pub fn value_count(&self) -> usize {
+        self.facts.len()
+    }
+
+    pub fn add_value(&mut self, fact: Fact) -> Value {
+        self.facts.push(fact);
+        Value(self.facts.len() as u32 - 1)
+    }
+
+    /// For each value, how many operands and graph outputs name it.
+    pub fn use_counts(&self) -> Vec<u32> {
+        let mut counts = vec![0; self.facts.len()];
+        for value in self.nodes.iter().flat_map(Node::operands).chain(self.outputs.clone()) {
+            counts[value.index()] += 1;
+        }
+        counts
+    }
+
+    /// For each value, the index of the node that computes it.
+    pub fn producers(&self) -> Vec<Option<usize>> {
+        let mut producers = vec![None; self.facts.len()];
+        for (index, node) in self.nodes.iter().enumerate() {
+            for output in &node.outputs {
+                producers[output.index()] = Some(index);
+            }
+        }
+        producers
+    }
+
+    /// Calls `visit` on every node, those of subgraphs included, with the graph that holds it.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Graph, &'a Node)) {
+        for node in &self.nodes {
+            visit(self, node);
+            node.op.subgraphs().for_each(|graph| graph.walk(visit));
+        }
+    }
+}
+
+/// A graph owned by a control-flow op. No two compare equal, so such ops are never merged.
+#[derive(Clone, Debug)]
+pub struct Subgraph(Box<Graph>);
+
+impl From<Graph> for Subgraph {
+    fn from(graph: Graph) -> Self {
+        Self(Box::new(graph))
+    }
+}
+
+impl PartialEq for Subgraph {
+    fn eq(&self, _: &Self) -> bool {
+        false
+    }
+}
+
+impl Deref for Subgraph {
+    type Target = Graph;
+
+    fn deref(&self) -> &Graph {
+        &self.0
+    }
+}
+
+impl DerefMut for Subgraph {
+    fn deref_mut(&mut self) -> &mut Graph {
+        &mut self.0
+    }
+}
+
+/// A signature: a graph, with names for its inputs and outputs in their order.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub key: String,
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    pub graph: Graph,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub entries: Vec<Entry>,
+    /// Fills variables and tables. It runs once, before whichever entry is invoked first.
+    pub initializer: Option<Graph>,
+}
+
+impl Program {
+    pub fn graphs(&self) -> impl Iterator<Item = &Graph> {
+        self.entries.iter().map(|entry| &entry.graph).chain(&self.initializer)
+    }
+
+    pub fn graphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
+        self.entries.iter_mut().map(|entry| &mut entry.graph).chain(&mut self.initializer)
+    }
+}

@@ -1,0 +1,219 @@
+//! A model as a reader hands it over, whatever file it came from.
+//!
+//! Readers guarantee these, so that nothing later depends on the format:
+//! - A body's nodes are in an order that respects data and control edges, and every [`Edge`] points
+//!   to a parameter or an earlier node. Nodes that no result or side effect needs are left out.
+//! - A call is a node with a function attribute `f` (`PartitionedCall` and its kin). Control flow is
+//!   functional: `While`, `If` and `Case`.
+//! - Variables are resource variables. `VarHandleOp` and `HashTableV2` nodes carry a `shared_name`
+//!   that is the same for one resource and differs between two.
+//! - Attributes that have their default value may be absent.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use indexmap::IndexMap;
+
+use super::{DType, Fact, Shape, Tensor};
+use crate::diagnostic::{Diagnostic, Origin, Result, error};
+
+pub type Name = Arc<str>;
+
+#[derive(Debug, Default)]
+pub struct Module {
+    /// At least every function that a signature or an initializer can reach.
+    pub functions: IndexMap<Name, Function>,
+    pub signatures: Vec<Signature>,
+    /// Functions without parameters that TensorFlow runs once, in order, when it loads the model.
+    pub initializers: Vec<Name>,
+    /// Saved values of variables, by shared name.
+    pub variables: IndexMap<Name, Tensor>,
+    /// Asset files, by the string constant that stands for each in the graph.
+    pub assets: IndexMap<Bytes, PathBuf>,
+    /// Choices that the reader made for the user, for the report.
+    pub notes: Vec<String>,
+}
+
+/// An entry point: names for the parameters and results of a function, in their order.
+#[derive(Debug)]
+pub struct Signature {
+    pub key: String,
+    pub function: Name,
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Function {
+    pub name: Name,
+    /// Declared types. Those of a signature's function become the model's inputs.
+    pub params: Vec<Fact>,
+    pub results: Vec<Fact>,
+    /// Named as in a FunctionDef: `_implements`, `api_implements`, `time_major` and so on.
+    pub attrs: Attrs,
+    /// `None` for a declaration.
+    pub body: Option<Body>,
+}
+
+#[derive(Debug, Default)]
+pub struct Body {
+    pub nodes: Vec<Node>,
+    pub returns: Vec<Edge>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Edge {
+    Param(usize),
+    /// `output` counts across all of the node's output arguments.
+    Result {
+        node: usize,
+        output: usize,
+    },
+}
+
+#[derive(Debug)]
+pub struct Node {
+    pub name: Name,
+    pub op: Name,
+    pub inputs: Vec<Edge>,
+    pub attrs: Attrs,
+    /// The result types that the file declares, or none. Only custom ops rely on them.
+    pub results: Vec<Fact>,
+    /// Whether a control edge or the function's end waits for this node.
+    pub awaited: bool,
+}
+
+impl Node {
+    pub fn origin(&self, function: &Function) -> Origin {
+        Origin::new(function.name.clone(), self.name.clone(), self.op.clone())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Attr {
+    Bool(bool),
+    Int(i64),
+    Float(f32),
+    Bytes(Bytes),
+    Type(DType),
+    /// `None` for an unknown rank.
+    Shape(Option<Shape>),
+    Tensor(Tensor),
+    /// A function's name, or the name and attributes of an annotation.
+    Func(Name, Attrs),
+    List(Vec<Attr>),
+}
+
+/// Attributes in the order of their names, so that no file's order reaches the output.
+#[derive(Clone, Debug, Default)]
+pub struct Attrs(Vec<(Name, Attr)>);
+
+impl Attrs {
+    pub fn raw(&self, name: &str) -> Option<&Attr> {
+        self.position(name).ok().map(|index| &self.0[index].1)
+    }
+
+    pub fn set(&mut self, name: impl Into<Name>, value: Attr) {
+        let name = name.into();
+        match self.position(&name) {
+            Ok(index) => self.0[index].1 = value,
+            Err(index) => self.0.insert(index, (name, value)),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &Attr)> {
+        self.0.iter().map(|(name, value)| (name, value))
+    }
+
+    /// A required attribute.
+    pub fn get<'a, T: FromAttr<'a>>(&'a self, name: &str) -> Result<T> {
+        self.optional(name)?.ok_or_else(|| error!(InvalidModel, "attribute `{name}` is missing"))
+    }
+
+    /// An attribute with a default, which TensorFlow strips when it saves.
+    pub fn get_or<'a, T: FromAttr<'a>>(&'a self, name: &str, default: T) -> Result<T> {
+        Ok(self.optional(name)?.unwrap_or(default))
+    }
+
+    pub fn optional<'a, T: FromAttr<'a>>(&'a self, name: &str) -> Result<Option<T>> {
+        let convert = |attr| T::from_attr(attr).ok_or_else(|| wrong_kind::<T>(name));
+        self.raw(name).map(convert).transpose()
+    }
+
+    /// Every function that these attributes name.
+    pub fn functions(&self) -> impl Iterator<Item = &Name> {
+        let items = self.0.iter().flat_map(|(_, value)| match value {
+            Attr::List(items) => items.as_slice(),
+            value => std::slice::from_ref(value),
+        });
+        items.filter_map(<&Name>::from_attr)
+    }
+
+    fn position(&self, name: &str) -> Result<usize, usize> {
+        self.0.binary_search_by(|(key, _)| (**key).cmp(name))
+    }
+}
+
+impl<N: Into<Name>> FromIterator<(N, Attr)> for Attrs {
+    /// Of two entries with one name the later counts, as in a protobuf map.
+    fn from_iter<I: IntoIterator<Item = (N, Attr)>>(entries: I) -> Self {
+        let mut entries: Vec<(Name, Attr)> =
+            entries.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        entries.reverse();
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        entries.dedup_by(|a, b| a.0 == b.0);
+        Self(entries)
+    }
+}
+
+fn wrong_kind<'a, T: FromAttr<'a>>(name: &str) -> Diagnostic {
+    error!(InvalidModel, "attribute `{name}` must be {}", T::kind())
+}
+
+/// A Rust type that an attribute can be read as.
+pub trait FromAttr<'a>: Sized {
+    fn kind() -> String;
+    fn from_attr(attr: &'a Attr) -> Option<Self>;
+}
+
+macro_rules! from_attr {
+    ($($type:ty, $kind:literal, $pattern:pat => $value:expr;)+) => {$(
+        impl<'a> FromAttr<'a> for $type {
+            fn kind() -> String {
+                $kind.into()
+            }
+
+            fn from_attr(attr: &'a Attr) -> Option<Self> {
+                match attr {
+                    $pattern => $value,
+                    _ => None,
+                }
+            }
+        }
+    )+};
+}
+
+from_attr! {
+    bool, "a bool", Attr::Bool(value) => Some(*value);
+    i64, "an integer", Attr::Int(value) => Some(*value);
+    f32, "a float", Attr::Float(value) => Some(*value);
+    &'a str, "a string", Attr::Bytes(value) => std::str::from_utf8(value).ok();
+    DType, "a type", Attr::Type(value) => Some(*value);
+    Option<Shape>, "a shape", Attr::Shape(value) => Some(value.clone());
+    &'a Tensor, "a tensor", Attr::Tensor(value) => Some(value);
+    &'a Name, "a function", Attr::Func(name, _) => Some(name);
+}
+
+impl<'a, T: FromAttr<'a>> FromAttr<'a> for Vec<T> {
+    fn kind() -> String {
+        format!("a list in which each item is {}", T::kind())
+    }
+
+    fn from_attr(attr: &'a Attr) -> Option<Self> {
+        match attr {
+            Attr::List(items) => items.iter().map(T::from_attr).collect(),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Arithmetic, element by element or along axes.
+
+use super::Entry;
+
+pub const FAMILIES: &[&[Entry]] = &[];

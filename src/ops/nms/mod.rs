@@ -1,0 +1,5 @@
+//! Non-max suppression.
+
+use super::Entry;
+
+pub const FAMILIES: &[&[Entry]] = &[];

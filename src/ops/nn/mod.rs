@@ -1,0 +1,5 @@
+//! The layers of neural networks.
+
+use super::Entry;
+
+pub const FAMILIES: &[&[Entry]] = &[];

@@ -1,0 +1,35 @@
+//! The choices that a user can make, as the stages read them.
+
+use indexmap::IndexMap;
+
+/// How recurrent layers are written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RnnForm {
+    /// A fused op whose state is set from the source's initial state on every invocation.
+    #[default]
+    Fused,
+    /// The bare fused op. Its state carries over until the app resets it.
+    FusedKeepState,
+    /// A `WHILE` loop, with no variable tensors.
+    Loop,
+    /// One copy of the cell for each step, with no loop. Needs a fixed length.
+    Unrolled,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Options {
+    /// Signature keys to convert. Empty means all.
+    pub signatures: Vec<String>,
+    /// Tags of the meta graph to read. Empty means the only one, or else `serve`.
+    pub tags: Vec<String>,
+    /// Input and output tensors of a GraphDef. Empty means inferred.
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    /// Shapes by input name. `None` leaves a dimension free.
+    pub input_shapes: IndexMap<String, Vec<Option<i64>>>,
+    pub rnn: RnnForm,
+    pub require_fusion: bool,
+    pub portable: bool,
+    pub allow_custom_ops: bool,
+}
