@@ -17,6 +17,16 @@ pub enum RnnForm {
     Unrolled,
 }
 
+/// How weights are made smaller. Inputs and outputs stay float32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Quantization {
+    /// Weights are stored as float16, at half the size.
+    Fp16,
+    /// Weights are stored as int8, at a quarter of the size.
+    DynamicInt8,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
     /// Signature keys to convert. Empty means all.
@@ -29,6 +39,7 @@ pub(crate) struct Options {
     /// Shapes by input name. `None` leaves a dimension free.
     pub input_shapes: IndexMap<String, Vec<Option<i64>>>,
     pub rnn: RnnForm,
+    pub quantize: Option<Quantization>,
     pub require_fusion: bool,
     pub portable: bool,
     pub allow_custom_ops: bool,

@@ -1,0 +1,1 @@
+//! From the source module to the program that will be written.
