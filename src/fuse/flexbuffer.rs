@@ -1,0 +1,139 @@
+//! Writes the FlexBuffers maps that custom kernels read their options from.
+//!
+//! The `flexbuffers` crate writes two to four numbers as a fixed-length vector, which kernels that
+//! ask for a typed vector read as empty. Here every slot is four bytes wide, or eight in a vector or
+//! map that holds a larger integer.
+
+use std::collections::BTreeMap;
+
+/// Readers search the keys by bisection, so they are sorted.
+pub type Map<'a> = BTreeMap<&'a str, Flex<'a>>;
+
+#[derive(Clone, Debug)]
+pub enum Flex<'a> {
+    Bool(bool),
+    Int(i64),
+    Float(f32),
+    String(&'a [u8]),
+    /// Each item has its own type.
+    Vector(Vec<Flex<'a>>),
+    /// A typed vector.
+    Ints(Vec<i64>),
+}
+
+#[derive(Clone, Copy)]
+enum Type {
+    Int = 1,
+    Float = 3,
+    Key = 4,
+    String = 5,
+    Map = 9,
+    Vector = 10,
+    Ints = 11,
+    Keys = 14,
+    Bool = 26,
+}
+
+/// What a parent stores for one item.
+#[derive(Clone, Copy)]
+enum Slot {
+    Bool(bool),
+    Int(i64),
+    Float(f32),
+    /// An item written earlier, whose own slots have this width.
+    Offset {
+        kind: Type,
+        position: usize,
+        width: usize,
+    },
+}
+
+impl Slot {
+    /// The type, and the logarithm of the width: the parent's for a number, else the item's own.
+    fn packed_type(self, parent_width: usize) -> u8 {
+        let (kind, width) = match self {
+            Self::Bool(_) => (Type::Bool, parent_width),
+            Self::Int(_) => (Type::Int, parent_width),
+            Self::Float(_) => (Type::Float, parent_width),
+            Self::Offset { kind, width, .. } => (kind, width),
+        };
+        (kind as u8) << 2 | width.ilog2() as u8
+    }
+}
+
+/// No key may hold a zero byte, which would end it.
+pub fn encode(map: &Map) -> Vec<u8> {
+    let mut out = Encoder::default();
+    let keys: Vec<Slot> = map.keys().map(|key| out.text(Type::Key, key.as_bytes(), 1)).collect();
+    let keys = out.vector(Type::Keys, &[], &keys);
+    let values: Vec<Slot> = map.values().map(|value| out.item(value)).collect();
+    let root = out.vector(Type::Map, &[keys, Slot::Int(NARROW as i64)], &values);
+    out.slot(root, NARROW);
+    out.bytes.extend([root.packed_type(NARROW), NARROW as u8]);
+    out.bytes
+}
+
+const NARROW: usize = 4;
+const WIDE: usize = 8;
+
+#[derive(Default)]
+struct Encoder {
+    bytes: Vec<u8>,
+}
+
+impl Encoder {
+    fn item(&mut self, item: &Flex) -> Slot {
+        match item {
+            Flex::Bool(value) => Slot::Bool(*value),
+            Flex::Int(value) => Slot::Int(*value),
+            Flex::Float(value) => Slot::Float(*value),
+            Flex::String(text) => {
+                self.slot(Slot::Int(text.len() as i64), NARROW);
+                self.text(Type::String, text, NARROW)
+            }
+            Flex::Vector(items) => {
+                let slots: Vec<Slot> = items.iter().map(|item| self.item(item)).collect();
+                self.vector(Type::Vector, &[], &slots)
+            }
+            Flex::Ints(values) => {
+                let slots: Vec<Slot> = values.iter().copied().map(Slot::Int).collect();
+                self.vector(Type::Ints, &[], &slots)
+            }
+        }
+    }
+
+    fn text(&mut self, kind: Type, text: &[u8], width: usize) -> Slot {
+        let position = self.bytes.len();
+        self.bytes.extend(text);
+        self.bytes.push(0);
+        Slot::Offset { kind, position, width }
+    }
+
+    /// Writes `prefix`, the length, the items, and their types unless `kind` implies them.
+    fn vector(&mut self, kind: Type, prefix: &[Slot], items: &[Slot]) -> Slot {
+        let is_wide = |slot: &Slot| matches!(slot, Slot::Int(x) if i32::try_from(*x).is_err());
+        let width = if items.iter().any(is_wide) { WIDE } else { NARROW };
+        for &slot in prefix.iter().chain([&Slot::Int(items.len() as i64)]) {
+            self.slot(slot, width);
+        }
+        let position = self.bytes.len();
+        items.iter().for_each(|&slot| self.slot(slot, width));
+        if matches!(kind, Type::Map | Type::Vector) {
+            self.bytes.extend(items.iter().map(|slot| slot.packed_type(width)));
+        }
+        Slot::Offset { kind, position, width }
+    }
+
+    fn slot(&mut self, slot: Slot, width: usize) {
+        let here = self.bytes.len().next_multiple_of(width);
+        self.bytes.resize(here, 0);
+        let bits = match slot {
+            Slot::Bool(value) => value.into(),
+            Slot::Int(value) => value as u64,
+            Slot::Float(value) if width == WIDE => f64::from(value).to_bits(),
+            Slot::Float(value) => value.to_bits().into(),
+            Slot::Offset { position, .. } => (here - position) as u64,
+        };
+        self.bytes.extend(&bits.to_le_bytes()[..width]);
+    }
+}
