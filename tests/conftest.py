@@ -1,0 +1,28 @@
+import os
+import sys
+import tempfile
+import zlib
+
+import pytest
+
+# TensorFlow reads these when it is imported. oneDNN would change its results from CPU to CPU.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
+pytest.register_assert_rewrite("harness", "sweep")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def temporary_files(tmp_path_factory):
+    """Keeps scratch folders where pytest clears them."""
+    tempfile.tempdir = str(tmp_path_factory.mktemp("scratch"))
+
+
+@pytest.fixture(autouse=True)
+def seeded(request):
+    """A test gets the same numbers whichever tests ran before it."""
+    seed = zlib.crc32(request.node.name.encode()) % 2**31
+    if harness := sys.modules.get("harness"):
+        harness.reseed(seed)
+    for keras in filter(None, map(sys.modules.get, ["keras", "tf_keras"])):
+        keras.utils.set_random_seed(seed)
