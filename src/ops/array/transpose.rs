@@ -1,0 +1,103 @@
+//! Ops that reorder elements.
+
+use std::ops::Range;
+
+use super::kernel::MAX_DELEGATED_RANK;
+use crate::diagnostic::{Result, ensure};
+use crate::ir::tensor::Stride;
+use crate::ir::{Builder, Fact, Op, Shape, Tensor, Value};
+use crate::ops::{Args, Entry, op, resolve_axis};
+
+pub const ENTRIES: &[Entry] = &[
+    op("Transpose", transpose),
+    op("ReverseV2", |b, args| {
+        let [x, axes] = args.operands()?;
+        let axes = b.const_ints(axes, "the axes")?.into_iter().map(|a| resolve_axis(a, b.rank(x)));
+        let axes = axes.collect::<Result<Vec<_>>>()?;
+        b.reverse(x, &axes)
+    }),
+];
+
+fn transpose(b: &mut Builder, args: &Args) -> Result<Value> {
+    let [x, permutation] = args.operands()?;
+    let axes = b.const_ints(permutation, "the permutation")?;
+    let axes = axes.into_iter().map(|axis| resolve_axis(axis, b.rank(x)));
+    let axes = axes.collect::<Result<Vec<_>>>()?;
+    b.transpose(x, &axes)
+}
+
+impl Builder {
+    pub fn transpose(&mut self, x: Value, permutation: &[usize]) -> Result<Value> {
+        let source = self.shape(x);
+        let complete = permutation.len() == source.len()
+            && (0..source.len()).all(|axis| permutation.contains(&axis));
+        ensure!(complete, InvalidModel, "the permutation does not fit {}", self.fact(x));
+        if let Some(earlier) = self.producer(x).filter(|node| node.op == Op::Transpose) {
+            let (x, first) = (earlier.inputs[0], self.const_ints(earlier.inputs[1], "the order")?);
+            let both: Vec<usize> = permutation.iter().map(|&axis| first[axis] as usize).collect();
+            return self.transpose(x, &both);
+        }
+        let shape: Shape = permutation.iter().map(|&axis| source[axis]).collect();
+        if permutation.iter().filter(|&&axis| !source[axis].is(1)).is_sorted() {
+            return self.reshape_to(x, &shape);
+        }
+        if let Some(tensor) = self.tensor(x) {
+            return Ok(self.constant(tensor.transpose(permutation)?));
+        }
+        if source.len() > MAX_DELEGATED_RANK
+            && let Some(merged) = self.transpose_runs(x, permutation)?
+        {
+            return self.reshape_to(merged, &shape);
+        }
+        let result = self.rearranged(&[x], shape, |x, _| x[0].transpose(permutation))?;
+        let order = self.int_vector(&permutation.iter().map(|&a| a as i64).collect::<Vec<_>>());
+        self.push_moving(Op::Transpose, &[x, order], result)
+    }
+
+    /// Transposes with axes that stay neighbours merged into one, if there are such.
+    fn transpose_runs(&mut self, x: Value, permutation: &[usize]) -> Result<Option<Value>> {
+        let runs = permutation.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len());
+        let runs: Vec<Range<usize>> = runs.collect();
+        if runs.len() == permutation.len() {
+            return Ok(None);
+        }
+        let mut groups = runs.clone();
+        groups.sort_by_key(|group| group.start);
+        let place = |run: &Range<usize>| groups.partition_point(|group| group.start < run.start);
+        let merged = self.merge_axes(x, &groups)?;
+        self.transpose(merged, &runs.iter().map(place).collect::<Vec<_>>()).map(Some)
+    }
+
+    pub fn reverse(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
+        axes.iter().try_fold(x, |x, &axis| self.reverse_axis(x, axis))
+    }
+
+    /// One axis at a time, which is all that older runtimes take.
+    fn reverse_axis(&mut self, x: Value, axis: usize) -> Result<Value> {
+        if matches!(self.axis_size(x, axis)?.fixed(), Some(0 | 1)) {
+            return Ok(x);
+        }
+        let reversed = |x: &[Tensor], shape: &[i64]| {
+            let mut ranges: Vec<Stride> =
+                shape.iter().map(|&count| Stride { start: 0, count, step: 1 }).collect();
+            ranges[axis] = Stride { start: shape[axis] - 1, count: shape[axis], step: -1 };
+            x[0].slice(&ranges)
+        };
+        if let Some(tensor) = self.tensor(x) {
+            return Ok(self.constant(reversed(std::slice::from_ref(tensor), tensor.shape())?));
+        }
+        let axes = self.int_vector(&[axis as i64]);
+        match self.producer(x) {
+            Some(node) if node.op == Op::Reverse && node.inputs[1] == axes => Ok(node.inputs[0]),
+            _ if self.rank(x) > MAX_DELEGATED_RANK => {
+                let collapsed = self.collapse_around(x, axis)?;
+                let reversed = self.reverse_axis(collapsed, 1)?;
+                self.reshape_like(reversed, x)
+            }
+            _ => {
+                let result: Fact = self.rearranged(&[x], self.shape(x), reversed)?;
+                self.push_moving(Op::Reverse, &[x, axes], result)
+            }
+        }
+    }
+}
