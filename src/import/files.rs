@@ -1,0 +1,53 @@
+//! Opening the files of a model.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Component, Path, PathBuf};
+
+use bytes::Bytes;
+
+use crate::diagnostic::{Diagnostic, Result, ensure, error};
+
+const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
+
+/// The length of a regular file that is not a Git LFS pointer.
+pub fn checked_length(path: &Path) -> Result<u64> {
+    let failed = |error| Diagnostic::io("read", path, &error);
+    // Opening a named pipe would wait for ever, so the kind of file is checked first.
+    let metadata = path.metadata().map_err(failed)?;
+    ensure!(metadata.is_file(), Io, "cannot read {}: it is not a regular file", path.display());
+    let mut start = Vec::new();
+    let file = File::open(path).map_err(failed)?;
+    file.take(LFS_POINTER.len() as u64).read_to_end(&mut start).map_err(failed)?;
+    if start == LFS_POINTER {
+        let error = error!(Corrupt, "{} is a Git LFS pointer, not the file itself", path.display());
+        return Err(error.with_help("run `git lfs pull` in its repository"));
+    }
+    Ok(metadata.len())
+}
+
+/// A whole file, of which only the parts that are used take memory.
+pub fn map(path: &Path) -> Result<Bytes> {
+    ensure!(checked_length(path)? > 0, Corrupt, "{} is empty", path.display());
+    // SAFETY: the map is only read, and a model is not rewritten while it is being converted.
+    let map = File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) });
+    Ok(Bytes::from_owner(map.map_err(|error| Diagnostic::io("read", path, &error))?))
+}
+
+/// The file that a model calls `name`. The check is on the name alone, because model caches make
+/// folders of symbolic links.
+pub fn inside(folder: &Path, name: &str) -> Result<PathBuf> {
+    let plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    ensure!(
+        !name.is_empty() && Path::new(name).components().all(plain),
+        InvalidModel,
+        "the file name `{name}` does not stay inside {}",
+        folder.display()
+    );
+    Ok(folder.join(name))
+}
+
+/// Names the file in an error about its contents.
+pub fn in_file(path: &Path) -> impl Fn(Diagnostic) -> Diagnostic {
+    move |error| error.within(path.display())
+}

@@ -1,0 +1,150 @@
+//! SavedModels. TF1 and TF2 share the layout: a graph, signatures that name its tensors, and ops
+//! that restore the variables and fill the tables.
+
+mod restore;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use bytes::Bytes;
+
+use super::bundle::Bundle;
+use super::files::{self, in_file};
+use super::library::Library;
+use super::nodes::Nodes;
+use super::proto::{
+    self, AssetFileDef, CollectionDef, GraphDef, MetaGraphDef, SavedModel, SignatureDef,
+    TensorInfo, TensorInfoEntry, decode,
+};
+use super::session::{Feed, Session};
+use crate::diagnostic::{Result, ensure, error};
+use crate::ir::Fact;
+use crate::ir::source::{Module, Name};
+use crate::options::Options;
+
+/// Listed among the signatures, but no entry point.
+const INIT_OP: &str = "__saved_model_init_op";
+const TRAIN_OP: &str = "__saved_model_train_op";
+
+/// `bytes` are the binary form of the file at `path`, beside which the variables and assets lie.
+pub fn parse(bytes: &Bytes, path: &Path, options: &Options) -> Result<Module> {
+    let folder = path.parent().unwrap_or(path);
+    let (mut module, saved) = graph(bytes, folder, options).map_err(in_file(path))?;
+    let nodes = module.functions.values().flat_map(|f| &f.body).flat_map(|body| &body.nodes);
+    let used = nodes.filter_map(|node| saved.get_key_value(restore::shared_name(node)?));
+    let mut used = used.peekable();
+    if used.peek().is_some() {
+        let mut bundle = Bundle::open(&folder.join("variables").join("variables.index"))?;
+        for (name, saved) in used {
+            if !module.variables.contains_key(name) {
+                module.variables.insert(name.clone(), bundle.tensor(&saved.key, &saved.slice)?);
+            }
+        }
+    }
+    Ok(module)
+}
+
+fn graph(
+    bytes: &Bytes,
+    folder: &Path,
+    options: &Options,
+) -> Result<(Module, HashMap<Name, restore::Saved>)> {
+    let meta = choose(decode(bytes)?, &options.tags)?;
+    let graph: GraphDef = decode(&meta.graph_def)?;
+    let ops = meta.meta_info_def.clone().and_then(|info| info.stripped_op_list);
+    let library = Library::new(graph.library, ops.unwrap_or_default().op)?;
+    let nodes = Nodes::new(&"main".into(), &graph.node, &library)?;
+    let mut session = Session::new(&nodes);
+    session.shares_resources = meta.object_graph_def.is_none();
+    for asset in assets(&meta)? {
+        let path = files::inside(&folder.join("assets"), &asset.filename)?;
+        session.add_asset(&asset.tensor_info.unwrap_or_default().name, &asset.filename, path)?;
+    }
+
+    let entries = meta.signature_def.iter().cloned();
+    let mut signatures: BTreeMap<String, SignatureDef> =
+        entries.map(|entry| (entry.key, entry.value.unwrap_or_default())).collect();
+    signatures.remove(TRAIN_OP);
+    let init_ops = init_ops(&meta, signatures.remove(INIT_OP))?;
+    for (key, signature) in signatures {
+        add_signature(&mut session, &key, signature)
+            .map_err(|error| error.within(format_args!("signature `{key}`")))?;
+    }
+    session.add_initializer(&init_ops)?;
+
+    let saved = match meta.saver_def.filter(|saver| !saver.restore_op_name.is_empty()) {
+        Some(saver) => restore::trace(session.effects_of(&[saver.restore_op_name])?, &library)?,
+        None => HashMap::new(),
+    };
+    Ok((session.finish()?, saved))
+}
+
+/// The meta graph with exactly these tags. With none given, the only one, or else that for serving.
+fn choose(model: SavedModel, tags: &[String]) -> Result<MetaGraphDef> {
+    let mut metas: Vec<MetaGraphDef> =
+        model.meta_graphs.iter().map(decode).collect::<Result<_>>()?;
+    ensure!(!metas.is_empty(), Corrupt, "it holds no meta graph, so it is not a SavedModel");
+    let set = |tags: &[String]| {
+        let tags: std::collections::BTreeSet<&str> = tags.iter().map(String::as_str).collect();
+        Vec::from_iter(tags).join(",")
+    };
+    let found: Vec<String> = metas
+        .iter()
+        .map(|meta| set(meta.meta_info_def.as_ref().map_or(&[], |info| &info.tags)))
+        .collect();
+    let wanted = match (tags, &found[..]) {
+        ([], [only]) => only.clone(),
+        ([], _) => "serve".into(),
+        _ => set(tags),
+    };
+    let index = found.iter().position(|tags| *tags == wanted).ok_or_else(|| {
+        error!(InvalidOption, "no meta graph has the tags `{wanted}`")
+            .with_help(format!("pass --tags with one of `{}`", found.join("`, `")))
+    })?;
+    Ok(metas.swap_remove(index))
+}
+
+fn collection(meta: &MetaGraphDef, key: &str) -> Result<CollectionDef> {
+    let entry = meta.collection_def.iter().rfind(|entry| entry.key == key);
+    entry.map_or_else(|| Ok(CollectionDef::default()), |entry| decode(&entry.value))
+}
+
+fn assets(meta: &MetaGraphDef) -> Result<Vec<AssetFileDef>> {
+    if !meta.asset_file_def.is_empty() {
+        return Ok(meta.asset_file_def.clone());
+    }
+    let listed = collection(meta, "saved_model_assets")?.any_list.unwrap_or_default();
+    listed.value.iter().map(|any| decode(&any.value)).collect()
+}
+
+/// The nodes to run after restoring, from the first of the places where TensorFlow has kept them.
+fn init_ops(meta: &MetaGraphDef, signature: Option<SignatureDef>) -> Result<Vec<String>> {
+    if let Some(signature) = signature {
+        return Ok(by_name(signature.outputs).into_values().map(|info| info.name).collect());
+    }
+    for key in ["saved_model_main_op", "legacy_init_op", "table_initializer"] {
+        if let Some(nodes) = collection(meta, key)?.node_list {
+            return Ok(nodes.value);
+        }
+    }
+    Ok(Vec::new())
+}
+
+fn by_name(entries: Vec<TensorInfoEntry>) -> BTreeMap<String, TensorInfo> {
+    entries.into_iter().map(|entry| (entry.key, entry.value.unwrap_or_default())).collect()
+}
+
+fn add_signature(session: &mut Session, key: &str, signature: SignatureDef) -> Result<()> {
+    let feed = |(name, info): (String, TensorInfo)| {
+        ensure!(
+            !info.name.is_empty(),
+            UnsupportedUse,
+            "`{name}` is a sparse or composite tensor; export its components as plain tensors"
+        );
+        let shape = info.tensor_shape.as_ref().map(proto::shape).transpose()?.flatten();
+        let fact = Fact { shape, ..Fact::unranked(proto::dtype(info.dtype)) };
+        Ok(Feed { name, tensor: info.name, fact })
+    };
+    let tensors = |entries| by_name(entries).into_iter().map(feed).collect::<Result<Vec<_>>>();
+    session.add_signature(key, tensors(signature.inputs)?, tensors(signature.outputs)?)
+}

@@ -1,0 +1,84 @@
+//! Which checkpoint entry each variable gets. Names do not say, so this follows the restore op.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::diagnostic::{Result, error};
+use crate::import::library::Library;
+use crate::ir::source::{Body, Edge, Module, Name, Node};
+
+/// A tensor in the checkpoint, or a slice of one.
+pub struct Saved {
+    pub key: String,
+    pub slice: String,
+}
+
+/// What `body`, which runs the restore op, assigns to each shared name.
+pub fn trace(body: Body, library: &Library) -> Result<HashMap<Name, Saved>> {
+    let mut saved = HashMap::new();
+    let mut visited = HashSet::new();
+    let mut pending = vec![(body, Vec::<Option<Name>>::new())];
+    while let Some((body, params)) = pending.pop() {
+        let sources = sources(&body);
+        let source = |edge: Edge| match edge {
+            Edge::Result { node, output: 0 } => sources[node],
+            edge => edge,
+        };
+        let resource = |edge: &Edge| match source(*edge) {
+            Edge::Param(index) => params.get(index).cloned().flatten(),
+            Edge::Result { node, .. } => shared_name(&body.nodes[node]).map(Name::from),
+        };
+        let mut lists = HashMap::new();
+        for (index, node) in body.nodes.iter().enumerate() {
+            match (&*node.op, &node.inputs[..]) {
+                ("RestoreV2", &[_, keys, slices]) => {
+                    let strings = |edge| strings(&body, source(edge));
+                    lists.insert(index, (strings(keys)?, strings(slices)?));
+                }
+                ("AssignVariableOp", [handle, value]) => {
+                    if let Some(name) = resource(handle)
+                        && let Edge::Result { node, output } = source(*value)
+                        && let Some((keys, slices)) = lists.get(&node)
+                        && let (Some(key), Some(slice)) = (keys.get(output), slices.get(output))
+                    {
+                        saved.insert(name, Saved { key: key.clone(), slice: slice.clone() });
+                    }
+                }
+                (_, inputs) => {
+                    if let Ok(callee) = node.attrs.get::<&Name>("f")
+                        && visited.insert(callee.clone())
+                        && let Some(callee) = library.function(callee, &mut Module::default())?
+                    {
+                        let params = inputs.iter().map(resource).collect();
+                        pending.push((callee.body.unwrap_or_default(), params));
+                    }
+                }
+            }
+        }
+    }
+    Ok(saved)
+}
+
+pub fn shared_name(node: &Node) -> Option<&str> {
+    node.attrs.get("shared_name").ok()
+}
+
+/// For each node, where its first result comes from if Identity nodes are skipped.
+fn sources(body: &Body) -> Vec<Edge> {
+    let mut sources: Vec<Edge> = Vec::with_capacity(body.nodes.len());
+    for (index, node) in body.nodes.iter().enumerate() {
+        sources.push(match (&*node.op, &node.inputs[..]) {
+            ("Identity", &[Edge::Result { node, output: 0 }]) => sources[node],
+            ("Identity", &[edge]) => edge,
+            _ => Edge::Result { node: index, output: 0 },
+        });
+    }
+    sources
+}
+
+fn strings(body: &Body, edge: Edge) -> Result<Vec<String>> {
+    let Edge::Result { node, .. } = edge else {
+        return Err(error!(UnsupportedUse, "the checkpoint's keys are not constants"));
+    };
+    let strings = body.nodes[node].attrs.get::<&crate::ir::Tensor>("value")?.strings()?;
+    Ok(strings.iter().map(|bytes| String::from_utf8_lossy(bytes).into_owned()).collect())
+}
