@@ -127,6 +127,11 @@ impl Tensor {
         self.shape.iter().product()
     }
 
+    /// The size of the elements of a tensor that does not hold strings.
+    pub fn byte_len(&self) -> u64 {
+        self.len() as u64 * self.dtype.size().unwrap_or(0) as u64
+    }
+
     /// The elements that it takes to store this tensor, which for a broadcast is fewer than it has.
     pub fn distinct_len(&self) -> i64 {
         match &*self.data {

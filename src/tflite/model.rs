@@ -1,0 +1,203 @@
+//! The root of the flatbuffer, and what its subgraphs share.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use flatbuffers::{FlatBufferBuilder, WIPOffset};
+use indexmap::IndexSet;
+
+use super::buffers::{Buffers, LENGTH_PREFIX};
+use super::schema::{self, BuiltinOperator};
+use super::version::{Version, release_order};
+use super::{Plan, subgraph};
+use crate::diagnostic::{Result, ensure};
+use crate::ir::{DType, Entry, Graph, Program, Tensor};
+
+/// Tables share one space of ids with variables, which the runtime numbers from 0.
+const FIRST_TABLE_ID: i32 = 1 << 30;
+
+/// The most that the description of a model may take, which leaves its builder room to finish.
+const MAX_HEAD: usize = 1 << 30;
+
+/// `table!(builder, Name NameArgs { field: value })` writes a table. Other fields are defaults.
+macro_rules! table {
+    ($fbb:expr, $table:ident $args:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {{
+        #[allow(clippy::needless_update)]
+        let args = $crate::tflite::schema::$args { $($field $(: $value)?,)* ..Default::default() };
+        $crate::tflite::schema::$table::create($fbb, &args)
+    }};
+}
+pub(super) use table;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct OperatorCode<'a> {
+    pub builtin: BuiltinOperator,
+    pub custom: Option<&'a str>,
+    pub version: Version,
+}
+
+#[derive(Default)]
+pub struct Model<'a> {
+    pub fbb: FlatBufferBuilder<'static>,
+    pub buffers: Buffers,
+    pub names: subgraph::Names,
+    /// The subgraphs in the order of their indices. Writing one may append others.
+    graphs: Vec<(&'a Graph, &'static str)>,
+    codes: IndexSet<OperatorCode<'a>>,
+    counts: BTreeMap<&'a str, usize>,
+    tables: HashMap<Arc<str>, i32>,
+}
+
+impl<'a> Model<'a> {
+    pub fn add_subgraph(&mut self, graph: &'a Graph, role: &'static str) -> i32 {
+        self.graphs.push((graph, role));
+        self.graphs.len() as i32 - 1
+    }
+
+    pub fn table_id(&mut self, name: &Arc<str>) -> i32 {
+        let next = FIRST_TABLE_ID + self.tables.len() as i32;
+        *self.tables.entry(name.clone()).or_insert(next)
+    }
+
+    /// Counts one use of `code`, and gives its index.
+    pub fn use_code(&mut self, code: OperatorCode<'a>) -> u32 {
+        let name = code.custom.or(code.builtin.variant_name()).unwrap_or_default();
+        *self.counts.entry(name).or_default() += 1;
+        self.codes.insert_full(code).0 as u32
+    }
+
+    /// Fails unless `extra` more bytes fit the flatbuffer.
+    pub fn reserve(&self, extra: usize) -> Result<()> {
+        let size = self.fbb.unfinished_data().len() + extra;
+        ensure!(size <= MAX_HEAD, Limit, "the model is larger than 1 GiB without its weights");
+        Ok(())
+    }
+}
+
+/// Buffers are found by their offsets if the file would otherwise reach `max_flatbuffer` bytes.
+pub fn plan(program: &Program, max_flatbuffer: u64) -> Result<Plan> {
+    let mut model = Model::default();
+    for entry in &program.entries {
+        model.add_subgraph(&entry.graph, "entry");
+        model.names.reserve(entry.inputs.iter().chain(&entry.outputs));
+    }
+    let initializer = program.initializer.as_ref().map(|graph| model.add_subgraph(graph, "init"));
+
+    let (mut subgraphs, mut signatures) = (Vec::new(), Vec::new());
+    while let Some(&(graph, role)) = model.graphs.get(subgraphs.len()) {
+        let index = subgraphs.len();
+        let written = match program.entries.get(index) {
+            Some(entry) => {
+                let written =
+                    subgraph::write(&mut model, graph, &entry.key, Some(entry), initializer)?;
+                signatures.push(signature(&mut model.fbb, entry, index, &written));
+                written
+            }
+            None => subgraph::write(&mut model, graph, &format!("{role}_{index}"), None, None)?,
+        };
+        subgraphs.push(written.table);
+    }
+
+    let releases = model.codes.iter().map(|code| code.version.release);
+    let min_runtime_version =
+        releases.max_by_key(|release| release_order(release)).unwrap_or(Version::FIRST.release);
+    let metadata = version_metadata(&mut model, min_runtime_version)?;
+
+    let Model { mut fbb, buffers, codes, counts, .. } = model;
+    let codes: Vec<_> = codes.iter().map(|code| operator_code(&mut fbb, code)).collect();
+    let mut root = schema::ModelArgs {
+        version: 3,
+        operator_codes: Some(fbb.create_vector(&codes)),
+        subgraphs: Some(fbb.create_vector(&subgraphs)),
+        description: Some(fbb.create_string(concat!("tflite-fuse ", env!("CARGO_PKG_VERSION")))),
+        metadata: Some(fbb.create_vector(&[metadata])),
+        signature_defs: Some(fbb.create_vector(&signatures)),
+        buffers: None,
+    };
+
+    // The buffer tables and the root are yet to come, and this is more than they take.
+    let unplaced = buffers.layout(0);
+    let head_size = fbb.unfinished_data().len() + 32 * unplaced.buffers.len() + 256;
+    let external = head_size as u64 + unplaced.end >= max_flatbuffer;
+    let placeholder = fbb.create_vector::<u8>(&[]);
+    let mut tables = vec![table!(&mut fbb, Buffer BufferArgs {})];
+    tables.extend(unplaced.buffers.iter().map(|(_, tensor)| match external {
+        true => table!(&mut fbb, Buffer BufferArgs { offset: u64::MAX, size: tensor.byte_len() }),
+        false => table!(&mut fbb, Buffer BufferArgs { data: Some(placeholder) }),
+    }));
+    root.buffers = Some(fbb.create_vector(&tables));
+    let root = schema::Model::create(&mut fbb, &root);
+    schema::finish_model_buffer(&mut fbb, root);
+
+    let mut head = fbb.finished_data().to_vec();
+    let layout = buffers.layout(head.len() as u64);
+    for (table, (offset, _)) in tables[1..].iter().zip(&layout.buffers) {
+        point_at(&mut head, *table, *offset, external);
+    }
+    let operator_counts = counts.into_iter().map(|(name, count)| (name.into(), count)).collect();
+    Ok(Plan { head, layout, min_runtime_version, operator_counts })
+}
+
+/// Replaces the placeholder in a finished buffer table by the position of its data.
+fn point_at(head: &mut [u8], table: WIPOffset<schema::Buffer>, offset: u64, external: bool) {
+    let table = head.len() - table.value() as usize;
+    let to_vtable = i32::from_le_bytes(std::array::from_fn(|at| head[table + at]));
+    let slot = if external { schema::Buffer::VT_OFFSET } else { schema::Buffer::VT_DATA };
+    let entry = (table as i64 - i64::from(to_vtable)) as usize + usize::from(slot);
+    let field = table + usize::from(u16::from_le_bytes([head[entry], head[entry + 1]]));
+    if external {
+        head[field..][..8].copy_from_slice(&offset.to_le_bytes());
+    } else {
+        let distance = (offset - LENGTH_PREFIX - field as u64) as u32;
+        head[field..][..4].copy_from_slice(&distance.to_le_bytes());
+    }
+}
+
+fn signature(
+    fbb: &mut FlatBufferBuilder<'static>,
+    entry: &Entry,
+    index: usize,
+    written: &subgraph::Written,
+) -> WIPOffset<schema::SignatureDef<'static>> {
+    let mut map = |names: &[String], tensors: &[i32]| {
+        let pair = |(name, &tensor): (&String, &i32)| {
+            table!(fbb, TensorMap TensorMapArgs {
+                name: Some(fbb.create_string(name)),
+                tensor_index: tensor as u32,
+            })
+        };
+        let pairs: Vec<_> = names.iter().zip(tensors).map(pair).collect();
+        Some(fbb.create_vector(&pairs))
+    };
+    let inputs = map(&entry.inputs, &written.inputs);
+    let outputs = map(&entry.outputs, &written.outputs);
+    table!(fbb, SignatureDef SignatureDefArgs {
+        inputs,
+        outputs,
+        signature_key: Some(fbb.create_string(&entry.key)),
+        subgraph_index: index as u32,
+    })
+}
+
+fn operator_code(
+    fbb: &mut FlatBufferBuilder<'static>,
+    code: &OperatorCode,
+) -> WIPOffset<schema::OperatorCode<'static>> {
+    table!(fbb, OperatorCode OperatorCodeArgs {
+        // Older runtimes read only this field, and newer ones the larger of the two.
+        deprecated_builtin_code: code.builtin.0.min(i8::MAX.into()) as i8,
+        builtin_code: code.builtin,
+        custom_code: code.custom.map(|name| fbb.create_string(name)),
+        version: code.version.number,
+    })
+}
+
+fn version_metadata(
+    model: &mut Model,
+    release: &str,
+) -> Result<WIPOffset<schema::Metadata<'static>>> {
+    let padded = format!("{release:\0<16}");
+    let buffer = model.buffers.add(&Tensor::from_bytes(DType::U8, &[16], padded.into())?)?;
+    let name = Some(model.fbb.create_string("min_runtime_version"));
+    Ok(table!(&mut model.fbb, Metadata MetadataArgs { name, buffer }))
+}

@@ -1,0 +1,177 @@
+//! One subgraph: its tensors, numbered in the order of their first use, and its operators.
+
+use std::collections::HashMap;
+
+use flatbuffers::WIPOffset;
+
+use super::model::{Model, table};
+use super::operator;
+use super::schema::{self, TensorType};
+use crate::diagnostic::{Result, bail};
+use crate::ir::{DType, Entry, Graph, Node, Op, Value};
+
+/// A tensor is named after at most this many bytes from the end of its node's name.
+const MAX_STEM: usize = 64;
+
+/// The tensor names in use, each with the last suffix that was tried on it. It spans all subgraphs,
+/// because quantization tools want names that are unique in the model.
+#[derive(Default)]
+pub struct Names(HashMap<String, usize>);
+
+impl Names {
+    pub fn reserve<'a>(&mut self, names: impl Iterator<Item = &'a String>) {
+        self.0.extend(names.map(|name| (name.clone(), 0)));
+    }
+
+    fn unique(&mut self, stem: &str) -> String {
+        let mut name = stem.to_owned();
+        while self.0.contains_key(&name) {
+            let suffix = self.0.entry(stem.to_owned()).or_default();
+            *suffix += 1;
+            name = format!("{stem}_{suffix}");
+        }
+        self.0.insert(name.clone(), 0);
+        name
+    }
+}
+
+pub struct Written {
+    pub table: WIPOffset<schema::SubGraph<'static>>,
+    pub inputs: Vec<i32>,
+    pub outputs: Vec<i32>,
+}
+
+struct Tensors<'a> {
+    graph: &'a Graph,
+    signature_names: HashMap<Value, &'a str>,
+    indices: Vec<Option<i32>>,
+    tables: Vec<WIPOffset<schema::Tensor<'static>>>,
+}
+
+/// `initializer` is the index of a subgraph that must have run before this one does.
+pub fn write<'a>(
+    model: &mut Model<'a>,
+    graph: &'a Graph,
+    name: &str,
+    entry: Option<&'a Entry>,
+    initializer: Option<i32>,
+) -> Result<Written> {
+    let named = entry.into_iter().flat_map(|entry| {
+        graph.outputs.iter().zip(&entry.outputs).chain(graph.inputs.iter().zip(&entry.inputs))
+    });
+    let mut tensors = Tensors {
+        graph,
+        signature_names: named.map(|(&value, name)| (value, name.as_str())).collect(),
+        indices: vec![None; graph.value_count()],
+        tables: Vec::new(),
+    };
+    let inputs = tensors.add(model, &graph.inputs, &format!("{}/input", stem(name)), false)?;
+    let mut operators = Vec::from_iter(initializer.map(|index| operator::call_once(model, index)));
+    for node in &graph.nodes {
+        operators.extend(write_node(model, &mut tensors, node).map_err(|e| e.at(&node.origin))?);
+    }
+    let outputs = tensors.add(model, &graph.outputs, &format!("{}/output", stem(name)), false)?;
+
+    let fbb = &mut model.fbb;
+    let table = table!(fbb, SubGraph SubGraphArgs {
+        tensors: Some(fbb.create_vector(&tensors.tables)),
+        inputs: Some(fbb.create_vector(&inputs)),
+        outputs: Some(fbb.create_vector(&outputs)),
+        operators: Some(fbb.create_vector(&operators)),
+        name: Some(fbb.create_string(name)),
+    });
+    Ok(Written { table, inputs, outputs })
+}
+
+fn write_node<'a>(
+    model: &mut Model<'a>,
+    tensors: &mut Tensors<'a>,
+    node: &'a Node,
+) -> Result<Option<WIPOffset<schema::Operator<'static>>>> {
+    let stem = stem(node.origin.node());
+    let inputs = tensors.add(model, &node.inputs, &format!("{stem}/const"), false)?;
+    let outputs = tensors.add(model, &node.outputs, stem, matches!(node.op, Op::State(_)))?;
+    operator::write(model, tensors.graph, node, &inputs, &outputs)
+}
+
+fn stem(name: &str) -> &str {
+    let tail = &name[name.ceil_char_boundary(name.len().saturating_sub(MAX_STEM))..];
+    if tail.is_empty() { "tensor" } else { tail }
+}
+
+impl Tensors<'_> {
+    /// The tensor indices of `values`. Those that are new are written, named after `stem`.
+    fn add(
+        &mut self,
+        model: &mut Model,
+        values: &[Value],
+        stem: &str,
+        is_variable: bool,
+    ) -> Result<Vec<i32>> {
+        let index = |&value: &Value| {
+            if value == Value::ABSENT {
+                return Ok(-1);
+            }
+            if let Some(index) = self.indices[value.index()] {
+                return Ok(index);
+            }
+            let name = match self.signature_names.get(&value) {
+                Some(&name) => name.to_owned(),
+                None => model.names.unique(stem),
+            };
+            self.write(model, value, &name, is_variable)
+        };
+        values.iter().map(index).collect()
+    }
+
+    fn write(
+        &mut self,
+        model: &mut Model,
+        value: Value,
+        name: &str,
+        is_variable: bool,
+    ) -> Result<i32> {
+        let fact = self.graph.fact(value);
+        model.reserve(name.len())?;
+        let buffer = fact.tensor().map_or(Ok(0), |tensor| model.buffers.add(tensor))?;
+        let sizes = |free| -> Vec<i32> {
+            fact.dims().iter().map(|dim| dim.fixed().map_or(free, |size| size as i32)).collect()
+        };
+        let (shape, signature) = (sizes(1), sizes(-1));
+        let fbb = &mut model.fbb;
+        self.tables.push(table!(fbb, Tensor TensorArgs {
+            shape: Some(fbb.create_vector(&shape)),
+            shape_signature: (shape != signature).then(|| fbb.create_vector(&signature)),
+            has_rank: fact.shape.is_some(),
+            type_: tensor_type(fact.dtype)?,
+            name: Some(fbb.create_string(name)),
+            buffer,
+            is_variable,
+        }));
+        Ok(*self.indices[value.index()].insert(self.tables.len() as i32 - 1))
+    }
+}
+
+pub fn tensor_type(dtype: DType) -> Result<TensorType> {
+    Ok(match dtype {
+        DType::F16 => TensorType::FLOAT16,
+        DType::BF16 => TensorType::BFLOAT16,
+        DType::F32 => TensorType::FLOAT32,
+        DType::F64 => TensorType::FLOAT64,
+        DType::I8 => TensorType::INT8,
+        DType::I16 => TensorType::INT16,
+        DType::I32 => TensorType::INT32,
+        DType::I64 => TensorType::INT64,
+        DType::U8 => TensorType::UINT8,
+        DType::U16 => TensorType::UINT16,
+        DType::U32 => TensorType::UINT32,
+        DType::U64 => TensorType::UINT64,
+        DType::Bool => TensorType::BOOL,
+        DType::String => TensorType::STRING,
+        DType::C64 => TensorType::COMPLEX64,
+        DType::C128 => TensorType::COMPLEX128,
+        DType::Resource => TensorType::RESOURCE,
+        DType::Variant => TensorType::VARIANT,
+        DType::Unknown => bail!(UnsupportedUse, "a tensor has a type that .tflite lacks"),
+    })
+}
