@@ -26,7 +26,7 @@ pub enum Known {
     Variable(Arc<str>),
     /// The handle of the lookup table with this shared name.
     Table(Arc<str>),
-    List(Arc<List>),
+    List(Box<List>),
     /// An optional, with its components if it has a value.
     Optional(Option<Vec<Value>>),
 }
@@ -36,10 +36,9 @@ pub enum Known {
 pub enum List {
     /// Nothing has been written yet, so the element shape may be partly or wholly unknown.
     Blank { dtype: DType, element: Option<Shape>, length: Value },
-    /// One tensor whose first axis counts the elements.
-    Stacked(Value),
-    /// One tensor for each element that has been written. Only constant indices lead here.
-    Items { dtype: DType, items: Vec<Option<Value>> },
+    /// The first axis of `rows` counts the elements. If their shapes may differ, each is padded to
+    /// the largest, and `sizes` is an int32 matrix with the true shape of each.
+    Stacked { rows: Value, sizes: Option<Value> },
 }
 
 impl Fact {
@@ -54,6 +53,11 @@ impl Fact {
     pub fn constant(tensor: Tensor) -> Self {
         let (dtype, shape) = (tensor.dtype(), shape_of(tensor.shape()));
         Self { dtype, shape: Some(shape), known: Known::Constant(tensor) }
+    }
+
+    /// A list, a handle or an optional.
+    pub fn handle(dtype: DType, known: Known) -> Self {
+        Self { dtype, shape: Some(Vec::new()), known }
     }
 
     /// The same type and shape, with nothing known of the contents.

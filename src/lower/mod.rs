@@ -1,1 +1,120 @@
-//! From the source module to the program that will be written.
+//! From source functions to graphs, in one walk for each signature.
+//!
+//! The walk carries facts into every call, so a function is specialised for each call site, and
+//! fused or inlined there. A node that cannot be lowered becomes [`Op::Refused`] and the walk goes
+//! on. Those that survive pruning are the errors, all reported together.
+
+mod branch;
+mod budget;
+mod decision;
+mod form;
+mod inputs;
+mod repeat;
+mod walk;
+
+pub use decision::Decision;
+use indexmap::IndexSet;
+
+use crate::diagnostic::{Diagnostic, Result, ensure, error};
+
+use crate::ir::source::{Function, Module, Name, Signature};
+use crate::ir::{Builder, Entry, Fact, Graph, Node, Op, Program};
+use crate::ops::Resources;
+use crate::options::Options;
+use crate::passes::prune;
+
+pub struct Lowered {
+    pub program: Program,
+    pub decisions: Vec<Decision>,
+}
+
+struct Lowering<'a> {
+    module: &'a Module,
+    options: &'a Options,
+    resources: Resources,
+    decisions: Vec<Decision>,
+    /// Source nodes visited so far.
+    visited: usize,
+    /// Loops and branches around the current node.
+    depth: usize,
+}
+
+pub fn lower(module: &Module, options: &Options) -> Result<Lowered> {
+    let signatures = inputs::select(module, options)?;
+    let roots = signatures.iter().map(|(signature, _)| &signature.function);
+    budget::check(module, roots.chain(&module.initializers))?;
+
+    let resources = Resources::new(module);
+    let mut lowering =
+        Lowering { module, options, resources, decisions: Vec::new(), visited: 0, depth: 0 };
+    module.initializers.iter().try_for_each(|name| lowering.initialize(name))?;
+    loop {
+        lowering.decisions.clear();
+        let written = lowering.resources.written_count();
+        let entries =
+            signatures.iter().map(|(signature, inputs)| lowering.entry(signature, inputs));
+        let entries = entries.collect::<Result<Vec<_>>>()?;
+        if lowering.resources.written_count() == written {
+            let initializer = lowering.resources.initializer(entries.iter().map(|e| &e.graph))?;
+            return Ok(Lowered {
+                program: Program { entries, initializer },
+                decisions: lowering.decisions,
+            });
+        }
+    }
+}
+
+/// Why the program cannot be written: one diagnostic for each source node at fault.
+pub fn refusals(program: &Program) -> Vec<Diagnostic> {
+    let mut reasons = IndexSet::new();
+    for graph in program.graphs() {
+        graph.walk(&mut |_, node| {
+            if let Op::Refused { reason: Some(reason), .. } = &node.op {
+                reasons.insert(reason.clone());
+            }
+        });
+    }
+    reasons.into_iter().collect()
+}
+
+impl<'a> Lowering<'a> {
+    fn function(&self, name: &Name) -> Result<&'a Function> {
+        let function = self.module.functions.get(name);
+        function.ok_or_else(|| error!(InvalidModel, "the model has no function `{name}`"))
+    }
+
+    fn initialize(&mut self, name: &Name) -> Result<()> {
+        let mut b = Builder::default();
+        self.resources.initializing = true;
+        self.run(&mut b, self.function(name)?, Vec::new())?;
+        self.resources.initializing = false;
+        let graph = b.finish(Vec::new());
+        let at_run_time = |node: &&Node| node.op.subgraphs().next().is_some() && node.has_effect();
+        match graph.nodes.iter().find(at_run_time) {
+            Some(node) => {
+                Err(error!(UnsupportedUse, "an initializer cannot write in a loop or branch")
+                    .at(&node.origin))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn entry(&mut self, signature: &Signature, inputs: &[Fact]) -> Result<Entry> {
+        let Signature { key, function, .. } = signature;
+        let (mut b, args) = Builder::default().subgraph(inputs)?;
+        let mut outputs = self.run(&mut b, self.function(function)?, args)?;
+        ensure!(outputs.len() == signature.outputs.len(), InvalidModel, "`{key}` lacks an output");
+        for (value, name) in outputs.iter_mut().zip(&signature.outputs) {
+            let dtype = b.dtype(*value);
+            if !dtype.is_data() && !b.fact(*value).is_refused() {
+                let reason =
+                    error!(UnsupportedUse, "output `{name}` of `{key}` is a {dtype}, not data");
+                *value = walk::refuse(&mut b, Some(reason), &[], false)?;
+            }
+        }
+        let mut graph: Graph = b.finish(outputs);
+        prune(&mut graph);
+        let (inputs, outputs) = (signature.inputs.clone(), signature.outputs.clone());
+        Ok(Entry { key: key.clone(), inputs, outputs, graph })
+    }
+}

@@ -47,6 +47,10 @@ pub struct Entry {
     pub outputs: &'static [&'static str],
     /// Limits, or how the result differs from TensorFlow's. It goes into the table of ops.
     pub note: &'static str,
+    /// Whether the rule also accepts handles, lists and operands of unknown rank.
+    pub takes_anything: bool,
+    /// Whether the op must run even if nothing uses its results.
+    pub effect: bool,
 }
 
 pub enum Rule {
@@ -63,7 +67,11 @@ pub enum Rule {
 
 impl Entry {
     const fn new(name: &'static str, rule: Rule) -> Self {
-        Self { name, rule, outputs: &[], note: "" }
+        Self { name, rule, outputs: &[], note: "", takes_anything: false, effect: false }
+    }
+
+    const fn taking_anything(self) -> Self {
+        Self { takes_anything: true, ..self }
     }
 
     const fn outputs(self, outputs: &'static [&'static str]) -> Self {
@@ -89,7 +97,7 @@ const fn left_out(name: &'static str, reason: &'static str) -> Entry {
 
 /// A source node, with its operands already lowered.
 ///
-/// Outside `flow`, each operand is a tensor of data with a known rank. Nothing else is checked.
+/// Unless the entry takes anything, each operand is a tensor of data with a known rank.
 pub struct Args<'a> {
     pub op: &'a str,
     pub inputs: &'a [Value],

@@ -1,8 +1,66 @@
 //! Ops that carry values without computing: calls, control flow, lists, variables and tables.
 
-use super::Entry;
+mod identity;
+mod list;
+mod list_ops;
+mod resources;
+mod subgraph;
+mod table;
+mod variable;
+mod vocabulary;
 
-pub const FAMILIES: &[&[Entry]] = &[];
+pub use resources::Resources;
 
-pub enum Control {}
-pub struct Resources;
+use super::{Args, Entry, Rule, left_out};
+use crate::diagnostic::Result;
+use crate::ir::{Builder, Value};
+
+pub const FAMILIES: &[&[Entry]] =
+    &[ENTRIES, identity::ENTRIES, list_ops::ENTRIES, table::ENTRIES, variable::ENTRIES];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Control {
+    Call,
+    /// A call whose last operand picks a device.
+    CallOnDevice,
+    If,
+    Case,
+    While,
+}
+
+const ENTRIES: &[Entry] = &[
+    control("PartitionedCall", Control::Call),
+    control("StatefulPartitionedCall", Control::Call),
+    control("TPUPartitionedCall", Control::CallOnDevice).note("An ordinary call."),
+    control("If", Control::If),
+    control("StatelessIf", Control::If),
+    control("Case", Control::Case),
+    control("StatelessCase", Control::Case),
+    control("While", Control::While).note("A loop variable keeps its rank."),
+    control("StatelessWhile", Control::While).note("A loop variable keeps its rank."),
+    left_out(
+        "XlaCallModule",
+        "It holds compiled StableHLO, not TensorFlow ops. Export with the TensorFlow backend \
+         (KERAS_BACKEND=tensorflow), or with jax2tf.convert(..., native_serialization=False, \
+         enable_xla=False) in a JAX release that still has those options.",
+    ),
+    left_out("PyFunc", CALLS_PYTHON),
+    left_out("PyFuncStateless", CALLS_PYTHON),
+    left_out("EagerPyFunc", CALLS_PYTHON),
+];
+
+const CALLS_PYTHON: &str = "It calls Python. Write the function with TensorFlow ops.";
+
+const fn control(name: &'static str, kind: Control) -> Entry {
+    Entry::new(name, Rule::Control(kind)).taking_anything()
+}
+
+type StatefulRule = fn(&mut Builder, &mut Resources, &Args) -> Result<Vec<Value>>;
+
+const fn reads(name: &'static str, lower: StatefulRule) -> Entry {
+    Entry::new(name, Rule::Stateful(lower)).taking_anything()
+}
+
+const fn writes(name: &'static str, lower: StatefulRule) -> Entry {
+    Entry { effect: true, ..reads(name, lower) }
+}

@@ -1,0 +1,56 @@
+//! Picks the signatures to convert, and the types of their inputs.
+
+use crate::diagnostic::{Result, bail, ensure, error};
+use crate::ir::source::{Module, Signature};
+use crate::ir::{Dim, Dims, Fact, Shape};
+use crate::options::Options;
+
+pub fn select<'a>(
+    module: &'a Module,
+    options: &Options,
+) -> Result<Vec<(&'a Signature, Vec<Fact>)>> {
+    let keys = || module.signatures.iter().map(|signature| &signature.key);
+    if let Some(key) = options.signatures.iter().find(|&key| !keys().any(|known| known == key)) {
+        bail!(InvalidOption, "the model has no signature `{key}`; it has {}", listed(keys()));
+    }
+    let wanted = |key| options.signatures.is_empty() || options.signatures.contains(key);
+    let chosen: Vec<&Signature> = module.signatures.iter().filter(|s| wanted(&s.key)).collect();
+    let names = || chosen.iter().flat_map(|signature| &signature.inputs);
+    if let Some(name) =
+        options.input_shapes.keys().find(|&name| !names().any(|known| known == name))
+    {
+        bail!(InvalidOption, "the model has no input `{name}`; it has {}", listed(names()));
+    }
+    chosen
+        .iter()
+        .map(|&signature| Ok((signature, input_facts(module, signature, options)?)))
+        .collect()
+}
+
+fn listed<'a>(names: impl Iterator<Item = &'a String>) -> String {
+    let names: indexmap::IndexSet<String> = names.map(|name| format!("`{name}`")).collect();
+    if names.is_empty() { "none".into() } else { Vec::from_iter(names).join(", ") }
+}
+
+fn input_facts(module: &Module, signature: &Signature, options: &Options) -> Result<Vec<Fact>> {
+    let key = &signature.key;
+    let params = module.functions.get(&signature.function).map(|function| &function.params);
+    let params = params.filter(|params| params.len() == signature.inputs.len());
+    let params = params.ok_or_else(|| error!(InvalidModel, "`{key}` does not fit its function"))?;
+    let pin = |(declared, name): (&Fact, &String)| {
+        let what = format!("input `{name}` of signature `{key}`");
+        ensure!(declared.dtype.is_data(), UnsupportedUse, "{what} has type {}", declared.dtype);
+        let Some(given) = options.input_shapes.get(name) else {
+            return Ok(declared.without_value());
+        };
+        let given: Shape = given.iter().map(|&size| size.into()).collect();
+        let free = vec![Dim::Unknown; given.len()];
+        let sizes = declared.shape.as_ref().unwrap_or(&free);
+        let merged: Option<Shape> = sizes.iter().zip(&given).map(|(a, b)| a.meet(*b)).collect();
+        match merged.filter(|_| sizes.len() == given.len()) {
+            Some(shape) => Ok(Fact::new(declared.dtype, shape)),
+            None => bail!(InvalidOption, "{what} is {declared}, so it cannot be {}", Dims(&given)),
+        }
+    };
+    params.iter().zip(&signature.inputs).map(pin).collect()
+}

@@ -1,0 +1,251 @@
+//! Lowers a function node by node, inlining calls with a stack of its own.
+
+use super::{Decision, Lowering, budget, form};
+use crate::diagnostic::{Diagnostic, Result, bail, ensure, error};
+use crate::fuse::{self, Decline};
+use crate::ir::source::{Body, Edge, Function, Node};
+use crate::ir::{Builder, DType, Fact, Op, Value};
+use crate::limits::{MAX_CONTROL_DEPTH, MAX_NODES};
+use crate::ops::{self, Args, Control, Entry, Rule};
+
+/// A function that is being inlined.
+struct Frame<'a> {
+    function: &'a Function,
+    body: &'a Body,
+    args: Vec<Value>,
+    /// The results of the nodes lowered so far.
+    results: Vec<Results>,
+}
+
+enum Results {
+    Each(Vec<Value>),
+    /// One value stands for all results of a refused node, however many it has.
+    Refused(Value),
+}
+
+enum Step<'a> {
+    Done(Vec<Value>),
+    Inline(Frame<'a>),
+    /// An operand comes from a refused node.
+    Blocked,
+}
+
+impl<'a> Frame<'a> {
+    fn new(function: &'a Function, args: Vec<Value>) -> Result<Self> {
+        let (name, wanted, given) = (&function.name, function.params.len(), args.len());
+        ensure!(wanted == given, InvalidModel, "`{name}` takes {wanted} arguments, not {given}");
+        let Some(body) = &function.body else { bail!(UnsupportedUse, "`{name}` has no body") };
+        Ok(Self { function, body, args, results: Vec::with_capacity(body.nodes.len()) })
+    }
+
+    fn values(&self, b: &mut Builder, edges: &[Edge]) -> Result<Vec<Value>> {
+        let value = |&edge: &Edge| match edge {
+            Edge::Param(index) => Ok(self.args[index]),
+            Edge::Result { node, output } => match &self.results[node] {
+                Results::Each(values) if output < values.len() => Ok(values[output]),
+                Results::Refused(value) => Ok(*value),
+                Results::Each(_) => {
+                    let node = &self.body.nodes[node];
+                    let reason =
+                        error!(UnsupportedUse, "{}: result {output} is not supported", node.op);
+                    refuse(b, Some(reason.at(&node.origin(self.function))), &[], false)
+                }
+            },
+        };
+        edges.iter().map(value).collect()
+    }
+}
+
+/// Appends a refused node. It keeps its operands alive, so that their faults are reported too.
+pub fn refuse(
+    b: &mut Builder,
+    reason: Option<Diagnostic>,
+    operands: &[Value],
+    effect: bool,
+) -> Result<Value> {
+    let operands: Vec<Value> =
+        operands.iter().flat_map(|&value| form::tensors_in(b, value)).collect();
+    b.push(Op::Refused { reason, effect }, &operands, Fact::unranked(DType::Unknown))
+}
+
+impl<'a> Lowering<'a> {
+    /// Inlines `function` into `b`. Only a fault that ends the whole conversion is an `Err`.
+    pub(super) fn run(
+        &mut self,
+        b: &mut Builder,
+        function: &'a Function,
+        args: Vec<Value>,
+    ) -> Result<Vec<Value>> {
+        let caller = b.origin.clone();
+        let mut frame = Frame::new(function, args)?;
+        let mut callers: Vec<Frame> = Vec::new();
+        loop {
+            let Some(node) = frame.body.nodes.get(frame.results.len()) else {
+                let returned = frame.values(b, &frame.body.returns)?;
+                let Some(outer) = callers.pop() else {
+                    b.origin = caller;
+                    return Ok(returned);
+                };
+                frame = outer;
+                frame.results.push(Results::Each(returned));
+                continue;
+            };
+            let origin = node.origin(frame.function);
+            b.origin = origin.clone();
+            let inputs = frame.values(b, &node.inputs)?;
+            let entry = ops::entry(&node.op).filter(|entry| !matches!(entry.rule, Rule::LeftOut));
+            let step = match entry {
+                Some(entry) => {
+                    self.supported(b, entry, node, &inputs).map_err(|e| e.within(&node.op))
+                }
+                None => self.unsupported(b, node, &inputs),
+            };
+            self.visited += 1;
+            if self.visited > MAX_NODES {
+                return Err(budget::too_many_nodes());
+            }
+            let reason = match step {
+                Ok(Step::Done(values)) => {
+                    frame.results.push(Results::Each(values));
+                    continue;
+                }
+                Ok(Step::Inline(callee)) => {
+                    callers.push(std::mem::replace(&mut frame, callee));
+                    continue;
+                }
+                Ok(Step::Blocked) => None,
+                Err(reason) => Some(reason.at(&origin)),
+            };
+            let touches_state = inputs.iter().any(|&input| b.dtype(input) == DType::Resource);
+            let effect = match entry {
+                Some(Entry { rule: Rule::Control(_), .. }) | None => node.awaited || touches_state,
+                Some(entry) => entry.effect,
+            };
+            if self.resources.initializing && effect {
+                let unknown = error!(UnsupportedUse, "its initial value uses an unsupported op");
+                let reason = reason.clone().unwrap_or(unknown.at(&origin));
+                inputs.iter().for_each(|&input| self.resources.spoil(b.fact(input), &reason));
+            }
+            frame.results.push(Results::Refused(refuse(b, reason, &inputs, effect)?));
+        }
+    }
+
+    /// Runs `function` as the body of a loop or a branch, in that subgraph's builder.
+    pub(super) fn run_nested(
+        &mut self,
+        b: &mut Builder,
+        function: &'a Function,
+        args: Vec<Value>,
+    ) -> Result<Vec<Value>> {
+        let initializing = std::mem::take(&mut self.resources.initializing);
+        let results = self.deeper(|this| this.run(b, function, args));
+        self.resources.initializing = initializing;
+        results
+    }
+
+    pub(super) fn deeper<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let limit = MAX_CONTROL_DEPTH;
+        ensure!(self.depth < limit, Limit, "loops and branches are nested more than {limit} deep");
+        self.depth += 1;
+        let result = work(self);
+        self.depth -= 1;
+        result
+    }
+
+    fn supported(
+        &mut self,
+        b: &mut Builder,
+        entry: &Entry,
+        node: &Node,
+        inputs: &[Value],
+    ) -> Result<Step<'a>> {
+        let args = Args { op: &node.op, inputs, attrs: &node.attrs };
+        if let Rule::Control(control) = entry.rule {
+            return self.control(b, control, &args);
+        }
+        if any_refused(b, inputs) {
+            return Ok(Step::Blocked);
+        }
+        for fact in inputs.iter().map(|&input| b.fact(input)).filter(|_| !entry.takes_anything) {
+            ensure!(fact.dtype.is_data(), UnsupportedUse, "an operand is a {}", fact.dtype);
+            if fact.shape.is_none() {
+                let help = "pin an input with --input-shape, or use tf.ensure_shape in the model";
+                return Err(error!(UnsupportedUse, "an operand's rank is unknown").with_help(help));
+            }
+        }
+        Ok(Step::Done(match entry.rule {
+            Rule::One(lower) => vec![lower(b, &args)?],
+            Rule::Many(lower) => lower(b, &args)?,
+            Rule::Stateful(lower) => lower(b, &mut self.resources, &args)?,
+            Rule::Control(_) | Rule::LeftOut => unreachable!("handled by the caller"),
+        }))
+    }
+
+    fn unsupported(&mut self, b: &mut Builder, node: &Node, inputs: &[Value]) -> Result<Step<'a>> {
+        if self.options.allow_custom_ops && !self.resources.initializing {
+            return Ok(match any_refused(b, inputs) {
+                true => Step::Blocked,
+                false => {
+                    Step::Done(fuse::custom_node(b, node, inputs).map_err(|e| e.within(&node.op))?)
+                }
+            });
+        }
+        let help = match ops::entry(&node.op) {
+            Some(entry) => entry.note,
+            None => {
+                "if the app has a kernel for it, write it as a custom op with --allow-custom-ops"
+            }
+        };
+        Err(error!(UnsupportedOp, "{} is not supported", node.op).with_help(help))
+    }
+
+    fn control(&mut self, b: &mut Builder, control: Control, node: &Args) -> Result<Step<'a>> {
+        match (control, node.inputs) {
+            (Control::Call, args) | (Control::CallOnDevice, [args @ .., _]) => {
+                self.call(b, self.function(node.attrs.get("f")?)?, args)
+            }
+            (Control::While, _) => self.repeat(b, node).map(Step::Done),
+            (Control::If | Control::Case, [selector, args @ ..]) => {
+                let branches = self.branches(control, node)?;
+                let index = super::branch::index(b, control, *selector)?;
+                match super::branch::known_choice(b, index, &branches) {
+                    Some(function) => Ok(Step::Inline(Frame::new(function, args.to_vec())?)),
+                    None => self.branch(b, index, &branches, args).map(Step::Done),
+                }
+            }
+            (_, []) => bail!(InvalidModel, "takes an operand"),
+        }
+    }
+
+    fn call(
+        &mut self,
+        b: &mut Builder,
+        function: &'a Function,
+        args: &[Value],
+    ) -> Result<Step<'a>> {
+        let facts = || args.iter().map(|&arg| b.fact(arg).clone()).collect::<Vec<_>>();
+        if let Some(verdict) = fuse::consider(function, &facts(), self.options) {
+            // The body of a function that may fuse is full of ops that would be listed for nothing.
+            let fusable = !matches!(&verdict.outcome, Err(d) if d.kind == Decline::Unknown);
+            if fusable && any_refused(b, args) {
+                return Ok(Step::Blocked);
+            }
+            self.decisions.push(Decision::of(&verdict, function, Some(b.origin.clone())));
+            match verdict.outcome {
+                Ok(plan) => return (plan.build)(b, args).map(Step::Done),
+                Err(declined) if declined.kind == Decline::Fatal => bail!(
+                    FusionDeclined,
+                    "`{}` must fuse, because its body is only a stub, but {}",
+                    function.name,
+                    declined.reason
+                ),
+                Err(_) => {}
+            }
+        }
+        Ok(Step::Inline(Frame::new(function, args.to_vec())?))
+    }
+}
+
+fn any_refused(b: &Builder, values: &[Value]) -> bool {
+    values.iter().any(|&value| b.fact(value).is_refused())
+}

@@ -1,0 +1,104 @@
+//! What lowering knows about variables and tables.
+//!
+//! A variable is a constant until some signature is seen to write it. Lowering then starts over, so
+//! that earlier reads see the write too. Initializers run at conversion: their writes change what
+//! variables and tables start with, and leave no operator behind.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+
+use bytes::Bytes;
+use indexmap::{IndexMap, IndexSet};
+
+use crate::diagnostic::{Diagnostic, Result, error};
+use crate::ir::source::{Module, Name};
+use crate::ir::{Builder, DType, Dim, Fact, Graph, Known, Op, Shape, Tensor};
+
+#[derive(Default)]
+pub struct Resources {
+    /// Set while an initializer's own nodes are lowered.
+    pub initializing: bool,
+    pub(super) values: HashMap<Name, Tensor>,
+    pub(super) declared_shapes: HashMap<Name, Option<Shape>>,
+    pub(super) written: HashSet<Name>,
+    pub(super) table_types: HashMap<Name, [DType; 2]>,
+    /// Keys and values. Integer keys are sorted.
+    pub(super) tables: HashMap<Name, [Tensor; 2]>,
+    /// The keys and values of each TFLite table, which may hold row numbers in place of values.
+    pub(super) emitted_tables: HashMap<Name, [Tensor; 2]>,
+    pub(super) assets: IndexMap<Bytes, PathBuf>,
+    /// Why an initializer could not set a resource. It matters only if a signature uses that one.
+    failures: HashMap<Name, Diagnostic>,
+}
+
+impl Resources {
+    pub fn new(module: &Module) -> Self {
+        let values = module.variables.iter().map(|(name, value)| (name.clone(), value.clone()));
+        Self { values: values.collect(), assets: module.assets.clone(), ..Self::default() }
+    }
+
+    pub fn written_count(&self) -> usize {
+        self.written.len()
+    }
+
+    /// Records that an initializer failed on this operand, if it is a variable or a table.
+    pub fn spoil(&mut self, operand: &Fact, reason: &Diagnostic) {
+        if let Known::Variable(name) | Known::Table(name) = &operand.known {
+            self.failures.entry(name.clone()).or_insert_with(|| reason.clone());
+        }
+    }
+
+    /// What `contents` holds for a resource once the model is loaded.
+    pub(super) fn loaded<'a, T>(
+        &self,
+        contents: &'a HashMap<Name, T>,
+        name: &Name,
+    ) -> Result<&'a T> {
+        match (self.failures.get(name), contents.get(name)) {
+            (Some(reason), _) => Err(reason.clone().within(format!("`{name}` cannot be filled"))),
+            (_, Some(value)) => Ok(value),
+            _ => Err(error!(InvalidModel, "`{name}` has no saved value and no initializer")),
+        }
+    }
+
+    /// The graph that fills the variables and tables which `graphs` use, if there are any.
+    pub fn initializer<'a>(
+        &self,
+        graphs: impl Iterator<Item = &'a Graph>,
+    ) -> Result<Option<Graph>> {
+        let mut b = Builder::default();
+        let mut done = IndexSet::new();
+        let mut handles = Vec::new();
+        for graph in graphs {
+            graph.walk(&mut |_, node| match &node.op {
+                Op::VarHandle { name } | Op::Hashtable { name, .. } if done.insert(name) => {
+                    handles.push((name, node));
+                }
+                _ => {}
+            });
+        }
+        for (name, node) in handles {
+            b.origin = node.origin.clone();
+            let (fill, contents) = match node.op {
+                Op::VarHandle { .. } if !self.values.contains_key(name) => continue,
+                Op::VarHandle { .. } => {
+                    (Op::AssignVariable, std::slice::from_ref(&self.values[name]))
+                }
+                _ => (Op::HashtableImport, &self.emitted_tables[name][..]),
+            };
+            let mut operands = vec![b.resource(node.op.clone())?];
+            operands.extend(contents.iter().map(|tensor| b.constant(tensor.clone())));
+            b.push_many(fill, &operands, Vec::new())?;
+        }
+        Ok(Some(b.finish(Vec::new())).filter(|graph| !graph.nodes.is_empty()))
+    }
+}
+
+impl Builder {
+    /// The run-time handle that `op` gives. A table's has one element, and a variable's is a scalar.
+    pub(super) fn resource(&mut self, op: Op) -> Result<crate::ir::Value> {
+        let shape =
+            if matches!(op, Op::Hashtable { .. }) { vec![Dim::Fixed(1)] } else { Vec::new() };
+        self.push(op, &[], Fact::new(DType::Resource, shape))
+    }
+}
