@@ -1,7 +1,28 @@
-//! Converts TensorFlow models to `.tflite`.
+//! Converts TensorFlow models to `.tflite`, with fused operators and without TensorFlow.
+//!
+//! The converted model computes what the source computes, or conversion stops and says why.
+//!
+//! ```
+//! use tflite_fuse::Converter;
+//!
+//! let converter = Converter::new("fixtures/keras_lstm").require_fusion(true);
+//! let (bytes, report) = converter.convert_to_bytes()?;
+//!
+//! assert_eq!(&bytes[4..8], b"TFL3");
+//! assert_eq!(report.fusions[0].operator.as_deref(), Some("UNIDIRECTIONAL_SEQUENCE_LSTM"));
+//! # Ok::<(), tflite_fuse::Error>(())
+//! ```
+//!
+//! The default feature `cli` builds the `tflite-fuse` command. The library does not need it.
 #![allow(dead_code, unused_imports, unused_macros)]
 
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+mod converter;
+mod destination;
 mod diagnostic;
+mod error;
 mod fuse;
 mod import;
 mod ir;
@@ -13,4 +34,13 @@ mod passes;
 mod pipeline;
 mod recurrent;
 mod report;
+mod summary;
 mod tflite;
+
+pub use converter::Converter;
+pub use diagnostic::{Code, Diagnostic, Origin};
+pub use error::Error;
+pub use options::{Quantization, RnnForm};
+pub use report::{
+    CustomKernel, Fusion, Inspection, KnownOp, Report, Signature, TensorSpec, known_ops,
+};

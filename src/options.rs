@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 /// How recurrent layers are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum RnnForm {
     /// A fused op whose state is set from the source's initial state on every invocation.
@@ -19,6 +20,7 @@ pub enum RnnForm {
 
 /// How weights are made smaller. Inputs and outputs stay float32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum Quantization {
     /// Weights are stored as float16, at half the size.
@@ -38,6 +40,9 @@ pub(crate) struct Options {
     pub outputs: Vec<String>,
     /// Shapes by input name. `None` leaves a dimension free.
     pub input_shapes: IndexMap<String, Vec<Option<i64>>>,
+    /// Inputs and outputs that come first, in this order. The rest follow, sorted by name.
+    pub input_order: Vec<String>,
+    pub output_order: Vec<String>,
     pub rnn: RnnForm,
     pub quantize: Option<Quantization>,
     pub require_fusion: bool,

@@ -1,0 +1,127 @@
+//! The commands and their flags. The comments here are the text of `--help`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::{PathBufValueParser, TypedValueParser};
+use clap::error::ErrorKind;
+use clap::{Args, Parser};
+
+use crate::{Converter, Quantization, RnnForm};
+
+/// Converts TensorFlow models to .tflite, with fused operators and without TensorFlow
+#[derive(Parser)]
+#[command(name = "tflite-fuse", bin_name = "tflite-fuse", version)]
+pub enum Command {
+    /// Convert a model
+    Convert {
+        /// The .tflite file to write, or - for standard output
+        #[arg(short, long, value_name = "OUT.tflite", value_parser = destination())]
+        output: PathBuf,
+        /// Also write the full report as JSON, to a file or to -
+        #[arg(long, value_name = "FILE.json", value_parser = destination())]
+        report: Option<PathBuf>,
+        /// Store weights in a smaller type
+        #[arg(long, value_name = "TYPE")]
+        quantize: Option<Quantization>,
+        /// Fail if an annotated function cannot be fused
+        #[arg(long)]
+        require_fusion: bool,
+        #[command(flatten)]
+        source: Source,
+    },
+    /// Show a model's signatures, its fusions and the ops that cannot be converted
+    Inspect {
+        /// Print JSON, with an entry for each node at fault
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        source: Source,
+    },
+    /// List the TensorFlow ops that can be converted
+    Ops {
+        /// Print JSON, with the ops that are left out too
+        #[arg(long)]
+        json: bool,
+        /// Print Markdown tables, with the ops that are left out too
+        #[arg(long, conflicts_with = "json")]
+        markdown: bool,
+    },
+    /// Compare a converted model with its source (needs the Python package)
+    #[command(disable_help_flag = true)]
+    Verify {
+        #[arg(allow_hyphen_values = true, hide = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
+#[derive(Args)]
+pub struct Source {
+    /// A SavedModel folder, a frozen GraphDef (.pb, .pbtxt) or an .mlir file
+    model: PathBuf,
+    /// Take only this signature; may be repeated [default: all]
+    #[arg(long, value_name = "KEY")]
+    signature: Vec<String>,
+    /// Pin an input's shape, as in image=1,224,224,3; -1 or ? leaves a size free; may be repeated
+    #[arg(long, value_name = "NAME=SIZES", value_parser = input_shape)]
+    input_shape: Vec<(String, Vec<i64>)>,
+    /// How to write recurrent layers
+    #[arg(long, value_name = "FORM", default_value = "fused")]
+    rnn: RnnForm,
+    /// Use only the kernels of stock LiteRT, by lowering the other annotated functions
+    #[arg(long)]
+    portable: bool,
+    /// Write an op that cannot be lowered as a custom operator
+    #[arg(long)]
+    allow_custom_ops: bool,
+    /// The input tensors of a GraphDef [default: inferred]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    inputs: Vec<String>,
+    /// The output tensors of a GraphDef [default: inferred]
+    #[arg(long, value_name = "C,D", value_delimiter = ',')]
+    outputs: Vec<String>,
+    /// The tags of the meta graph to read [default: the only one, or serve]
+    #[arg(long, value_name = "TAG,TAG", value_delimiter = ',')]
+    tags: Vec<String>,
+}
+
+impl Source {
+    pub fn converter(self) -> Result<Converter, clap::Error> {
+        let mut converter = Converter::new(self.model)
+            .signatures(self.signature)
+            .tags(self.tags)
+            .inputs(self.inputs)
+            .outputs(self.outputs)
+            .rnn(self.rnn)
+            .portable(self.portable)
+            .allow_custom_ops(self.allow_custom_ops);
+        for (index, (name, sizes)) in self.input_shape.iter().enumerate() {
+            if self.input_shape[..index].iter().any(|(earlier, _)| earlier == name) {
+                let message = format!("--input-shape names `{name}` twice\n");
+                return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message));
+            }
+            converter = converter.input_shape(name, sizes);
+        }
+        Ok(converter)
+    }
+}
+
+fn destination() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().map(|path| match path.as_os_str() == "-" {
+        true => "/dev/stdout".into(),
+        false => path,
+    })
+}
+
+fn input_shape(text: &str) -> Result<(String, Vec<i64>), String> {
+    let (name, sizes) = text
+        .rsplit_once('=')
+        .filter(|(name, _)| !name.is_empty())
+        .ok_or("expected a name and sizes, as in image=1,224,224,3")?;
+    let size = |text: &str| match (text.trim(), text.trim().parse::<i32>()) {
+        ("?", _) => Ok(-1),
+        (_, Ok(size @ -1..)) => Ok(size.into()),
+        _ => Err(format!("`{text}` is not -1, ? or a size up to {}", i32::MAX)),
+    };
+    Ok((name.into(), sizes.split_terminator(',').map(size).collect::<Result<_, _>>()?))
+}

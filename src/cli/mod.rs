@@ -1,0 +1,97 @@
+//! The `tflite-fuse` command. The binary and the Python package both run it.
+
+mod arguments;
+mod op_table;
+mod progress;
+#[cfg(unix)]
+mod unix;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::Path;
+
+use clap::Parser;
+
+use self::arguments::Command;
+use crate::diagnostic::Printable;
+use crate::{Converter, Error, known_ops, summary};
+
+const HOW_TO_VERIFY: &str = "\
+error: `verify` runs TensorFlow and LiteRT, so it is part of the Python package
+  help: run `pip install '.[verify]'` in a checkout of tflite-fuse, or install its wheel with that
+        extra, and then `python -m tflite_fuse verify MODEL OUT.tflite`";
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("{}", printable_lines(.0))]
+    Usage(#[from] clap::Error),
+    #[error("{HOW_TO_VERIFY}")]
+    NeedsPython,
+    #[error(transparent)]
+    Conversion(#[from] Error),
+    #[error("error[io]: {0}")]
+    Io(#[from] io::Error),
+}
+
+/// Runs a command line, whose first item is the program's name, and returns the exit code.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let outcome = match Command::try_parse_from(arguments) {
+        Ok(command) => execute(command),
+        Err(help) if !help.use_stderr() => print(io::stdout(), &help.to_string()),
+        Err(error) => Err(error.into()),
+    };
+    let Err(failure) = outcome else { return 0 };
+    // If standard error cannot be written, the exit code is all that is left.
+    let _ = print(io::stderr(), &format!("{failure}\n"));
+    match failure {
+        Failure::Conversion(_) | Failure::Io(_) => 1,
+        Failure::Usage(_) | Failure::NeedsPython => 2,
+    }
+}
+
+fn execute(command: Command) -> Result<(), Failure> {
+    let text = match command {
+        Command::Convert { output, report, quantize, require_fusion, source } => {
+            let converter = source.converter()?.quantize(quantize).require_fusion(require_fusion);
+            return convert(converter, &output, report.as_deref());
+        }
+        Command::Inspect { json, source } => {
+            let inspection = progress::with_bar(source.converter()?, |c| c.inspect())?;
+            if json { summary::json(&inspection) } else { inspection.to_string() }
+        }
+        Command::Ops { json: true, .. } => summary::json(&Vec::from_iter(known_ops())),
+        Command::Ops { markdown: true, .. } => op_table::markdown(),
+        Command::Ops { .. } => op_table::text(),
+        Command::Verify { .. } => return Err(Failure::NeedsPython),
+    };
+    print(io::stdout(), &text)
+}
+
+fn convert(mut converter: Converter, output: &Path, report: Option<&Path>) -> Result<(), Failure> {
+    #[cfg(unix)]
+    unix::clean_up_on_signals()?;
+    #[cfg(unix)]
+    let stdout_is_taken = report.into_iter().chain([output]).any(unix::is_stdout);
+    #[cfg(not(unix))]
+    let stdout_is_taken = false;
+
+    if let Some(path) = report {
+        converter = converter.save_report(path);
+    }
+    let report = progress::with_bar(converter, |converter| converter.convert_to_path(output))?;
+    let text = format!("wrote {}: {report}", Printable(&output.to_string_lossy()));
+    if stdout_is_taken { print(io::stderr(), &text) } else { print(io::stdout(), &text) }
+}
+
+/// A reader that has left, as `head` does, is no failure.
+fn print(mut stream: impl Write, text: &str) -> Result<(), Failure> {
+    match stream.write_all(text.as_bytes()).and_then(|()| stream.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// A usage error quotes arguments, which may be the names of a stranger's files.
+fn printable_lines(error: &clap::Error) -> String {
+    Vec::from_iter(error.to_string().lines().map(|line| Printable(line).to_string())).join("\n")
+}

@@ -1,0 +1,231 @@
+//! The library's entry point.
+
+use std::fmt;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::destination::Destination;
+use crate::diagnostic::{Result, ensure, error};
+use crate::error::Error;
+use crate::ir::{Program, Value};
+use crate::limits::{MAX_DIM, MAX_RANK};
+use crate::options::{Options, Quantization, RnnForm};
+use crate::report::{Inspection, Report};
+use crate::tflite::Plan;
+use crate::{pipeline, summary};
+
+/// A source model and the choices for converting it.
+///
+/// The model is a SavedModel folder, a frozen GraphDef (`.pb`, `.pbtxt`) or an `.mlir` file. It is
+/// read anew by each conversion, and must not change during one.
+#[derive(Clone)]
+#[must_use]
+pub struct Converter {
+    model: PathBuf,
+    options: Options,
+    report_path: Option<PathBuf>,
+    progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
+}
+
+impl fmt::Debug for Converter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Converter");
+        fields.field("model", &self.model).field("options", &self.options).finish_non_exhaustive()
+    }
+}
+
+impl Converter {
+    /// A converter for all signatures of the model at this path.
+    pub fn new(model: impl Into<PathBuf>) -> Self {
+        let progress = Arc::new(|_, _| {});
+        Self { model: model.into(), options: Options::default(), report_path: None, progress }
+    }
+
+    /// Converts only the signatures with these keys.
+    pub fn signatures(mut self, keys: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.options.signatures = strings(keys);
+        self
+    }
+
+    /// Reads the meta graph with these tags. The default is the only one, or else `serve`.
+    pub fn tags(mut self, tags: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.options.tags = strings(tags);
+        self
+    }
+
+    /// Names the input tensors of a GraphDef. By default they are inferred.
+    pub fn inputs(mut self, tensors: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.options.inputs = strings(tensors);
+        self
+    }
+
+    /// Names the output tensors of a GraphDef. By default they are inferred.
+    pub fn outputs(mut self, tensors: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.options.outputs = strings(tensors);
+        self
+    }
+
+    /// Pins the shape of an input. A size of -1 leaves that dimension as it is.
+    pub fn input_shape(mut self, name: impl Into<String>, sizes: &[i64]) -> Self {
+        let shape = sizes.iter().map(|&size| (size != -1).then_some(size)).collect();
+        self.options.input_shapes.insert(name.into(), shape);
+        self
+    }
+
+    /// Puts these inputs first in each signature that has them, for apps that go by position.
+    pub fn input_order(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.options.input_order = strings(names);
+        self
+    }
+
+    /// Puts these outputs first in each signature that has them, for apps that go by position.
+    pub fn output_order(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.options.output_order = strings(names);
+        self
+    }
+
+    /// Picks how recurrent layers are written.
+    pub fn rnn(mut self, form: RnnForm) -> Self {
+        self.options.rnn = form;
+        self
+    }
+
+    /// Stores weights in a smaller type.
+    pub fn quantize(mut self, quantization: impl Into<Option<Quantization>>) -> Self {
+        self.options.quantize = quantization.into();
+        self
+    }
+
+    /// Makes a declined fusion an error.
+    pub fn require_fusion(mut self, require: bool) -> Self {
+        self.options.require_fusion = require;
+        self
+    }
+
+    /// Lowers the body of each function whose fused kernel stock LiteRT lacks.
+    pub fn portable(mut self, portable: bool) -> Self {
+        self.options.portable = portable;
+        self
+    }
+
+    /// Writes an op that cannot be lowered as a custom operator, whose kernel the app registers.
+    pub fn allow_custom_ops(mut self, allow: bool) -> Self {
+        self.options.allow_custom_ops = allow;
+        self
+    }
+
+    /// Also saves the report as JSON, if the conversion succeeds.
+    pub fn save_report(mut self, path: impl Into<PathBuf>) -> Self {
+        self.report_path = Some(path.into());
+        self
+    }
+
+    /// Calls `progress` with the bytes written so far and the file's size, from any thread.
+    pub fn on_progress(mut self, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        self.progress = Arc::new(progress);
+        self
+    }
+
+    /// Converts to a file, which appears whole or not at all. Weights are streamed.
+    pub fn convert_to_path(&self, path: impl AsRef<Path>) -> Result<Report, Error> {
+        let path = path.as_ref();
+        let output = Destination::open(path, &self.model)?;
+        ensure!(!output.is_terminal(), InvalidOption, "cannot write a binary model to a terminal");
+        self.convert(Some(&output), |plan, progress| match output.is_seekable() {
+            true => plan.write_to_file(output.file(), progress),
+            false => plan.write_to(&mut output.file(), progress),
+        })
+    }
+
+    /// Converts to a writer. After an error, the writer may hold a part of the file.
+    pub fn convert_to_writer(&self, mut writer: impl Write) -> Result<Report, Error> {
+        self.convert(None, |plan, progress| plan.write_to(&mut writer, progress))
+    }
+
+    /// Converts to memory.
+    pub fn convert_to_bytes(&self) -> Result<(Vec<u8>, Report), Error> {
+        let mut bytes = Vec::new();
+        let report = self.convert(None, |plan, progress| {
+            let size = plan.size();
+            let reserved = bytes.try_reserve_exact(size.try_into().unwrap_or(usize::MAX));
+            reserved.map_err(|_| error!(Limit, "the model's {size} bytes do not fit in memory"))?;
+            plan.write_to(&mut bytes, progress)
+        })?;
+        Ok((bytes, report))
+    }
+
+    /// Says what a conversion would do. It fails only if the model cannot be read.
+    pub fn inspect(&self) -> Result<Inspection, Error> {
+        self.check_shapes()?;
+        Ok(pipeline::inspect(&self.model, &self.options)?.into())
+    }
+
+    /// Nothing is put in place until both the model and the report have been written.
+    fn convert(
+        &self,
+        output: Option<&Destination>,
+        write: impl FnOnce(&Plan, &(dyn Fn(u64) + Sync)) -> Result<()>,
+    ) -> Result<Report, Error> {
+        self.check_shapes()?;
+        let open = |path| Destination::open(path, &self.model);
+        let report_file = self.report_path.as_deref().map(open).transpose()?;
+        let collide = output.zip(report_file.as_ref()).is_some_and(|(a, b)| a.collides_with(b));
+        ensure!(!collide, InvalidOption, "the report and the converted model need different paths");
+
+        let mut built = pipeline::build(&self.model, &self.options).map_err(Error::new)?;
+        reorder(&mut built.program, &self.options)?;
+        let plan = Plan::new(&built.program)?;
+        let report = Report::new(&built, &plan);
+        write(&plan, &|written| (self.progress)(written, report.size))?;
+        if let Some(file) = &report_file {
+            file.write(&summary::json(&report))?;
+        }
+        Destination::commit(&Vec::from_iter(report_file.iter().chain(output)))?;
+        Ok(report)
+    }
+
+    fn check_shapes(&self) -> Result<()> {
+        for (name, shape) in &self.options.input_shapes {
+            let fits = shape.iter().flatten().all(|size| (0..=MAX_DIM).contains(size));
+            ensure!(
+                fits && shape.len() <= MAX_RANK,
+                InvalidOption,
+                "the shape of `{name}` can have up to {MAX_RANK} sizes, each from -1 to {MAX_DIM}"
+            );
+        }
+        Ok(())
+    }
+}
+
+fn strings(items: impl IntoIterator<Item: Into<String>>) -> Vec<String> {
+    items.into_iter().map(Into::into).collect()
+}
+
+fn reorder(program: &mut Program, options: &Options) -> Result<()> {
+    let entries = program.entries.iter_mut();
+    let inputs = entries.map(|entry| (&mut entry.inputs, &mut entry.graph.inputs));
+    move_to_front("input", &options.input_order, inputs.collect())?;
+    let entries = program.entries.iter_mut();
+    let outputs = entries.map(|entry| (&mut entry.outputs, &mut entry.graph.outputs));
+    move_to_front("output", &options.output_order, outputs.collect())
+}
+
+/// `lists` holds the names and the values of each signature.
+fn move_to_front(
+    kind: &str,
+    order: &[String],
+    lists: Vec<(&mut Vec<String>, &mut Vec<Value>)>,
+) -> Result<()> {
+    for name in order {
+        let exists = lists.iter().any(|(names, _)| names.contains(name));
+        ensure!(exists, InvalidOption, "no signature has an {kind} `{name}` to put in order");
+    }
+    for (names, values) in lists {
+        let mut pairs: Vec<_> = names.drain(..).zip(values.drain(..)).collect();
+        let place = |name: &String| order.iter().position(|n| n == name).unwrap_or(order.len());
+        pairs.sort_by_cached_key(|(name, _)| place(name));
+        (*names, *values) = pairs.into_iter().unzip();
+    }
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! Reports and errors as text and as JSON. Neither form holds a model's control characters.
+
+use std::fmt::{self, Display, Formatter};
+use std::hash::Hash;
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use crate::diagnostic::{Diagnostic, Printable};
+use crate::report::{Fusion, Inspection, Report, TensorSpec};
+
+/// A summary shows this many of one kind, and counts the rest.
+const SHOWN: usize = 8;
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let operators: usize = self.operators.values().sum();
+        let plural = if operators == 1 { "" } else { "s" };
+        writeln!(f, "{operators} operator{plural}, {} bytes", self.size)?;
+        write_fusions(f, &self.fusions, SHOWN)?;
+        for kernel in &self.custom_kernels {
+            let (name, source) = (Printable(&kernel.name), Printable(&kernel.source));
+            writeln!(f, "custom kernel to register: {name}\n  from: {source}")?;
+        }
+        write_notes(f, "", &self.notes)
+    }
+}
+
+impl Display for Inspection {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for signature in &self.signatures {
+            writeln!(f, "signature {}", Printable(&signature.key))?;
+            signature.inputs.iter().try_for_each(|input| writeln!(f, "  input  {input}"))?;
+            signature.outputs.iter().try_for_each(|output| writeln!(f, "  output {output}"))?;
+        }
+        write_fusions(f, &self.fusions, usize::MAX)?;
+        write_notes(f, "", &self.notes)?;
+        match self.problems.as_slice() {
+            [] => writeln!(f, "every op can be converted"),
+            problems => writeln!(f, "{}", Problems(problems)),
+        }
+    }
+}
+
+impl Display for TensorSpec {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", Printable(&self.name), self.dtype)?;
+        let Some(shape) = &self.shape else { return f.write_str(" of unknown rank") };
+        let dims: Vec<_> = shape.iter().map(|&size| size.into()).collect();
+        crate::ir::Dims(&dims).fmt(f)
+    }
+}
+
+/// Functions with one verdict stand together, so that its reason and notes appear once.
+fn write_fusions(f: &mut Formatter<'_>, fusions: &[Fusion], shown: usize) -> fmt::Result {
+    let verdicts = group(fusions, |fusion| (&fusion.operator, &fusion.reason, &fusion.notes));
+    for ((operator, reason, notes), alike) in verdicts {
+        let functions = group(alike, |fusion| (&fusion.function, &fusion.annotation));
+        for ((function, annotation), calls) in functions.iter().take(shown) {
+            let what = Printable(if annotation.is_empty() { "loop" } else { annotation });
+            let times =
+                if calls.len() > 1 { format!(", {} calls", calls.len()) } else { "".into() };
+            let subject = format!("{what} (`{}`{times})", Printable(function));
+            match operator {
+                Some(operator) => writeln!(f, "fused: {subject} -> {}", Printable(operator))?,
+                None => writeln!(f, "not fused: {subject}")?,
+            }
+        }
+        if functions.len() > shown {
+            writeln!(f, "  and {} more like these", functions.len() - shown)?;
+        }
+        if let Some(reason) = reason {
+            writeln!(f, "  reason: {}", Printable(reason))?;
+        }
+        write_notes(f, "  ", notes)?;
+    }
+    Ok(())
+}
+
+fn write_notes(f: &mut Formatter<'_>, indent: &str, notes: &[String]) -> fmt::Result {
+    notes.iter().try_for_each(|note| writeln!(f, "{indent}note: {}", Printable(note)))
+}
+
+/// Displays diagnostics by op and then by message. No op is left out, but repeats are.
+pub(crate) struct Problems<'a>(pub &'a [Diagnostic]);
+
+impl Display for Problems<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut blocks = Vec::new();
+        let mut shown = 0;
+        for of_op in group(self.0, |d| (d.code(), d.origin().map(|at| at.op()))).into_values() {
+            for alike in group(of_op, |d| (d.message(), d.help())).into_values().take(SHOWN) {
+                shown += alike.len().min(SHOWN);
+                blocks.push(with_all_origins(&alike));
+            }
+        }
+        if shown < self.0.len() {
+            let total = self.0.len();
+            blocks.push(format!(
+                "{shown} of {total} faults are shown; `tflite-fuse inspect --json` lists each one"
+            ));
+        }
+        f.write_str(&blocks.join("\n"))
+    }
+}
+
+/// The first diagnostic, with the others' origins below its own.
+fn with_all_origins(alike: &[&Diagnostic]) -> String {
+    let mut lines: Vec<String> = alike[0].to_string().lines().map(String::from).collect();
+    let origins = alike.iter().take(SHOWN).skip(1).filter_map(|other| other.origin());
+    let rest = (alike.len() > SHOWN).then(|| format!("  and at {} more", alike.len() - SHOWN));
+    let below = lines.len().min(2);
+    lines.splice(below..below, origins.map(|origin| format!("  at {origin}")).chain(rest));
+    lines.join("\n")
+}
+
+/// Groups items in the order in which each key first appears.
+fn group<'a, T, K: Hash + Eq>(
+    items: impl IntoIterator<Item = &'a T>,
+    key: impl Fn(&'a T) -> K,
+) -> IndexMap<K, Vec<&'a T>> {
+    let mut groups = IndexMap::<K, Vec<&T>>::new();
+    items.into_iter().for_each(|item| groups.entry(key(item)).or_default().push(item));
+    groups
+}
+
+/// Indented JSON. It escapes more than JSON requires, because it is often shown on a terminal.
+pub(crate) fn json(value: &impl Serialize) -> String {
+    let text = serde_json::to_string_pretty(value).expect("reports have only strings as keys");
+    let mut escaped = String::with_capacity(text.len() + 1);
+    for c in text.chars().chain(['\n']) {
+        if c < '\x7f' {
+            escaped.push(c);
+        } else {
+            escaped.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        }
+    }
+    escaped
+}
