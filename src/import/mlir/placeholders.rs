@@ -1,0 +1,105 @@
+//! The inputs and outputs of a whole GraphDef, which MLIR prints as a function that has neither.
+
+use std::collections::HashMap;
+
+use super::entries::{distinct, tensor_name};
+use crate::diagnostic::{Result, ensure, error};
+use crate::import::graph::{Graph, producer};
+use crate::ir::Fact;
+use crate::ir::source::{Edge, Function, Module, Node};
+use crate::options::Options;
+
+/// Gives `function` its parameters, results and body. Returns the names of its inputs and outputs.
+pub fn cut(
+    mut graph: Graph,
+    function: &mut Function,
+    options: &Options,
+    module: &mut Module,
+) -> Result<[Vec<String>; 2]> {
+    let chosen = |tensors: &[String]| -> Result<Vec<_>> {
+        tensors.iter().map(|tensor| find(&graph, tensor)).collect()
+    };
+    let (inputs, mut outputs) = (chosen(&options.inputs)?, chosen(&options.outputs)?);
+    if outputs.is_empty() {
+        outputs = sinks(&graph);
+    }
+    let edge = |&(node, output): &Port| Edge::Result { node, output };
+    graph.returns = outputs.iter().map(edge).collect();
+    let fed: HashMap<Edge, Edge> = inputs.iter().map(edge).zip((0..).map(Edge::Param)).collect();
+    for edge in graph.nodes.iter_mut().flat_map(|node| &mut node.inputs).chain(&mut graph.returns) {
+        *edge = *fed.get(edge).unwrap_or(edge);
+    }
+    let slots = |ports: &[Port]| -> (Vec<_>, Vec<_>) {
+        ports.iter().map(|&(node, output)| slot(&graph.nodes[node], output)).unzip()
+    };
+    let ((mut inputs, mut params), (outputs, results)) = (slots(&inputs), slots(&outputs));
+
+    let mut body = graph.into_body(&function.name, module)?;
+    for node in body.nodes.iter_mut().filter(|node| is_placeholder(node)) {
+        let (name, fact) = slot(node, 0);
+        ensure!(
+            options.inputs.is_empty(),
+            InvalidOption,
+            "`{name}` is needed, but is not an input"
+        );
+        (node.op, node.inputs) = ("Identity".into(), vec![Edge::Param(params.len())]);
+        inputs.push(name);
+        params.push(fact);
+    }
+    (function.params, function.results, function.body) = (params, results, Some(body));
+
+    let names = [inputs, outputs].map(|names| distinct(names.into_iter()));
+    for (side, given, names) in
+        [("inputs", &options.inputs, &names[0]), ("outputs", &options.outputs, &names[1])]
+    {
+        if given.is_empty() && !names.is_empty() {
+            module.notes.push(format!("chose the {side} {}", names.join(", ")));
+        }
+    }
+    Ok(names)
+}
+
+/// A node and one of its results.
+type Port = (usize, usize);
+
+fn find(graph: &Graph, tensor: &str) -> Result<Port> {
+    let split = tensor.rsplit_once(':').and_then(|(node, k)| Some((node, k.parse().ok()?)));
+    let (name, output) = split.unwrap_or((tensor, 0));
+    let name = name.trim_start_matches('%');
+    let node = graph.nodes.iter().position(|node| node.name.trim_start_matches('%') == name);
+    let node = node.ok_or_else(|| {
+        error!(InvalidOption, "there is no node named `{name}`")
+            .with_help("nodes keep their names only in MLIR printed with `show_debug_info=True`")
+    })?;
+    let count = graph.nodes[node].results.len();
+    ensure!(output < count, InvalidOption, "node `{name}` has {count} outputs");
+    Ok((node, output))
+}
+
+fn slot(node: &Node, output: usize) -> (String, Fact) {
+    let tensor = format!("{}:{output}", node.name.trim_start_matches('%'));
+    (tensor_name(&tensor).to_owned(), node.results[output].clone())
+}
+
+fn is_placeholder(node: &Node) -> bool {
+    &*node.op == "Placeholder" && !node.results.is_empty()
+}
+
+/// The nodes that nothing uses and that depend on a placeholder, but for TF1's loose ends.
+fn sinks(graph: &Graph) -> Vec<Port> {
+    let (mut used, mut fed) = (vec![false; graph.nodes.len()], vec![false; graph.nodes.len()]);
+    let mut candidates = Vec::new();
+    for (index, node) in graph.nodes.iter().enumerate() {
+        let sources: Vec<usize> = node.inputs.iter().copied().filter_map(producer).collect();
+        sources.iter().chain(&graph.controls[index]).for_each(|&source| used[source] = true);
+        let is_fed = sources.iter().any(|&source| fed[source]);
+        fed[index] = is_fed || is_placeholder(node);
+        let is_loose = match &*node.op {
+            "Switch" | "Exit" => true,
+            "Identity" => sources.iter().any(|&source| &*graph.nodes[source].op == "Switch"),
+            _ => node.results.is_empty(),
+        };
+        candidates.extend((is_fed && !is_loose).then_some(index));
+    }
+    candidates.into_iter().filter(|&node| !used[node]).map(|node| (node, 0)).collect()
+}
