@@ -11,14 +11,17 @@ use crate::ir::{
 use crate::limits::MAX_RANK;
 use crate::ops::{Args, Entry, op};
 
+const FINITE: &str = "Without XNNPACK, an infinite result becomes the largest finite number.";
+const NAN: &str = "A NaN operand may be skipped, where TensorFlow gives NaN.";
+
 pub const ENTRIES: &[Entry] = &[
-    op("Add", |b, args| lower(b, args, Binary::Add)),
-    op("AddV2", |b, args| lower(b, args, Binary::Add)),
+    op("Add", |b, args| lower(b, args, Binary::Add)).note(FINITE),
+    op("AddV2", |b, args| lower(b, args, Binary::Add)).note(FINITE),
     op("Atan2", |b, args| lower(b, args, Binary::Atan2)),
     op("BitwiseXor", |b, args| lower(b, args, Binary::BitwiseXor)),
-    op("Div", |b, args| lower(b, args, Binary::Div)),
-    op("Equal", |b, args| lower(b, args, Binary::Equal)),
-    op("FloorDiv", |b, args| lower(b, args, Binary::FloorDiv)),
+    op("Div", |b, args| lower(b, args, Binary::Div)).note(FINITE),
+    op("Equal", |b, args| lower_equality(b, args, Binary::Equal)),
+    op("FloorDiv", |b, args| lower(b, args, Binary::FloorDiv)).note(FINITE),
     op("FloorMod", |b, args| lower(b, args, Binary::FloorMod)),
     op("Greater", |b, args| lower(b, args, Binary::Greater)),
     op("GreaterEqual", |b, args| lower(b, args, Binary::GreaterEqual)),
@@ -26,16 +29,16 @@ pub const ENTRIES: &[Entry] = &[
     op("LessEqual", |b, args| lower(b, args, Binary::LessEqual)),
     op("LogicalAnd", |b, args| lower(b, args, Binary::And)),
     op("LogicalOr", |b, args| lower(b, args, Binary::Or)),
-    op("Maximum", |b, args| lower(b, args, Binary::Maximum)),
-    op("Minimum", |b, args| lower(b, args, Binary::Minimum)),
-    op("Mul", |b, args| lower(b, args, Binary::Mul)),
-    op("NotEqual", |b, args| lower(b, args, Binary::NotEqual)),
-    op("Pow", |b, args| lower(b, args, Binary::Pow)),
-    op("RealDiv", |b, args| lower(b, args, Binary::Div)),
+    op("Maximum", |b, args| lower(b, args, Binary::Maximum)).note(NAN),
+    op("Minimum", |b, args| lower(b, args, Binary::Minimum)).note(NAN),
+    op("Mul", |b, args| lower(b, args, Binary::Mul)).note(FINITE),
+    op("NotEqual", |b, args| lower_equality(b, args, Binary::NotEqual)),
+    op("Pow", |b, args| lower(b, args, Binary::Pow))
+        .note("An integer result that overflows may differ from TensorFlow's."),
+    op("RealDiv", |b, args| lower(b, args, Binary::Div)).note(FINITE),
     op("RightShift", |b, args| lower(b, args, Binary::RightShift)),
     op("SquaredDifference", |b, args| lower(b, args, Binary::SquaredDifference)),
-    op("Sub", |b, args| lower(b, args, Binary::Sub)),
-    op("BiasAdd", |b, args| lower(b, args, Binary::Add)),
+    op("Sub", |b, args| lower(b, args, Binary::Sub)).note(FINITE),
 ];
 
 fn lower(b: &mut Builder, args: &Args, kind: Binary) -> Result<Value> {
@@ -43,10 +46,18 @@ fn lower(b: &mut Builder, args: &Args, kind: Binary) -> Result<Value> {
     b.binary(kind, x, y)
 }
 
+fn lower_equality(b: &mut Builder, args: &Args, kind: Binary) -> Result<Value> {
+    let lenient = !args.attrs.get_or("incompatible_shape_error", true)?;
+    if lenient && b.broadcast_shape(args.inputs).is_err() {
+        return b.scalar(Bool, (kind == Binary::NotEqual).into());
+    }
+    lower(b, args, kind)
+}
+
 fn is_defined(kind: Binary, dtype: DType) -> bool {
     match kind {
         Binary::And | Binary::Or => dtype == Bool,
-        Binary::Equal | Binary::NotEqual => dtype.is_data() && !dtype.is_complex(),
+        Binary::Equal | Binary::NotEqual => dtype.is_data(),
         Binary::BitwiseXor | Binary::RightShift => dtype.is_integer(),
         Binary::Atan2 => dtype.is_float(),
         _ => dtype.is_float() || dtype.is_integer(),
@@ -59,9 +70,8 @@ fn kernel_types(kind: Binary) -> &'static [DType] {
     match kind {
         Binary::And | Binary::Or => &[Bool],
         Binary::Equal | Binary::NotEqual => &[F32, I32, I64, Bool, String],
-        Binary::BitwiseXor | Binary::RightShift => &[I8, I16, I32, U8, U16, U32],
+        Binary::BitwiseXor | Binary::RightShift => &[I8, I16, I32, I64, U8, U16, U32],
         Binary::Atan2 => &[F32, F64],
-        Binary::Pow | Binary::Div | Binary::FloorDiv => &[F32, I32],
         _ => &[F32, I32, I64],
     }
 }
@@ -136,7 +146,10 @@ impl Builder {
 
     pub fn binary(&mut self, kind: Binary, x: Value, y: Value) -> Result<Value> {
         let dtype = self.common_dtype(&[x, y])?;
-        ensure!(is_defined(kind, dtype), UnsupportedUse, "{kind:?} is not supported for {dtype}");
+        if dtype.is_complex() {
+            return self.complex_binary(kind, x, y);
+        }
+        ensure!(is_defined(kind, dtype), UnsupportedUse, "LiteRT cannot compute this in {dtype}");
         let [x, y] = self.shrink_splats([x, y])?;
         let result = self.binary_fact(kind, x, y)?;
         if let Some(operand) = self.unchanged_operand(kind, x, y, result.dims()) {
@@ -197,6 +210,21 @@ impl Builder {
     /// The operands have one of the [`kernel_types`].
     fn push_binary(&mut self, kind: Binary, x: Value, y: Value) -> Result<Value> {
         let mut result = self.binary_fact(kind, x, y)?;
+        let exponent = self.uniform(y).filter(|_| kind == Binary::Pow && self.rank(y) == 0);
+        match (kind, self.dtype(x), exponent) {
+            // XNNPACK has no power.
+            (_, _, Some(2.0)) => return self.unary(Unary::Square, x),
+            (_, F32, Some(0.5)) => return self.unary(Unary::Sqrt, x),
+            // The kernel fails on a zero divisor, and does not round the quotient first.
+            (Binary::FloorDiv, F32, _) => return self.formula([x, y], |[x, y]| (x / y).floor()),
+            (Binary::Atan2, ..) => {
+                // The kernel does not broadcast.
+                let operands = self.stretch_together(x, y)?;
+                return self.push(Op::Binary(kind, Activation::None), &operands, result);
+            }
+            (_, I64, _) if let Some(rewritten) = self.int64_binary(kind, x, y) => return rewritten,
+            _ => {}
+        }
         if let Some((_, elements)) = self.combined_elements(kind, x, y, result.dims())
             && !kind.is_comparison()
         {

@@ -1,7 +1,10 @@
 //! What all elementwise ops share: broadcasting, and folding that keeps a splat a splat.
 
 use crate::diagnostic::{Result, bail};
-use crate::ir::{Builder, Dim, Dims, Fact, Op, Shape, Tensor, Value, fixed_dims};
+use crate::ir::{Builder, Dim, Dims, Fact, Op, Shape, Tensor, Value, element_count, fixed_dims};
+
+/// Past this rank, kernels that broadcast abort the process.
+const MAX_BROADCAST_RANK: usize = 8;
 
 fn broadcast_pair(a: &[Dim], b: &[Dim]) -> Result<Shape> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
@@ -87,7 +90,40 @@ impl Builder {
         operands: &[Value],
         result: Fact,
     ) -> Result<Value> {
-        self.push(op, operands, result)
+        let shape = result.dims().to_vec();
+        if shape.len() <= MAX_BROADCAST_RANK {
+            return self.push(op, operands, result);
+        }
+        let sizes = self.broadcast_sizes(operands)?;
+        let mut flatten = |&operand: &Value| {
+            let whole = self.broadcast_to(operand, sizes)?;
+            self.reshape_to(whole, &[Dim::Unknown])
+        };
+        let flat = operands.iter().map(&mut flatten).collect::<Result<Vec<_>>>()?;
+        let flat = self.push(op, &flat, Fact::new(result.dtype, [element_count(&shape)]))?;
+        self.reshape(flat, sizes)
+    }
+
+    /// Both operands in their common shape, for ops that do not broadcast.
+    pub(super) fn stretch_together(&mut self, x: Value, y: Value) -> Result<[Value; 2]> {
+        let shape = self.broadcast_shape(&[x, y])?;
+        let sizes = self.broadcast_sizes(&[x, y])?;
+        let mut stretch =
+            |x| if self.shape(x) == shape { Ok(x) } else { self.broadcast_to(x, sizes) };
+        Ok([stretch(x)?, stretch(y)?])
+    }
+
+    /// [`Self::broadcast_shape`] as an int32 vector.
+    fn broadcast_sizes(&mut self, operands: &[Value]) -> Result<Value> {
+        let shape = self.broadcast_shape(operands)?;
+        if !shape.iter().any(|dim| matches!(dim, Dim::Unknown)) {
+            return self.dims_vector(&shape);
+        }
+        let ones = self.int_vector(&vec![1; shape.len()]);
+        operands.iter().try_fold(ones, |sizes, &operand| {
+            let inputs = [sizes, self.shape_tensor(operand)?];
+            self.push(Op::BroadcastArgs, &inputs, self.fact(ones).without_value())
+        })
     }
 }
 

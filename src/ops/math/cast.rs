@@ -2,13 +2,25 @@
 
 use super::evaluate;
 use crate::diagnostic::{Diagnostic, Result, ensure, error};
-use crate::ir::{Builder, DType, Dim, Fact, Known, Op, Value};
+use crate::ir::{Builder, DType, Dim, Fact, Known, Op, Tensor, Value};
 use crate::ops::{Entry, op};
 
-pub const ENTRIES: &[Entry] = &[op("Cast", |b, args| {
-    let [x] = args.operands()?;
-    b.cast(x, args.attrs.get("DstT")?)
-})];
+pub const ENTRIES: &[Entry] = &[
+    op("Bitcast", |b, args| {
+        let [x] = args.operands()?;
+        b.bitcast(x, args.attrs.get("type")?)
+    }),
+    op("Cast", |b, args| {
+        let ([x], dtype): (_, DType) = (args.operands()?, args.attrs.get("DstT")?);
+        let rounds = b.dtype(x).is_float() && dtype.is_float() && !holds(dtype, b.dtype(x));
+        let truncates = rounds && args.attrs.get_or("Truncate", false)?;
+        ensure!(!truncates, UnsupportedUse, "LiteRT rounds a cast to {dtype}, and cannot truncate");
+        b.cast(x, dtype)
+    })
+    .note(
+        "A real that the integer type cannot hold, which TensorFlow leaves undefined, saturates.",
+    ),
+];
 
 /// Whether `wide` holds every value of `narrow`, and is the same kind of number.
 fn holds(wide: DType, narrow: DType) -> bool {
@@ -45,26 +57,59 @@ impl Builder {
         let numeric = from.size().is_some() && dtype.size().is_some();
         ensure!(numeric, UnsupportedUse, "cannot cast {from} to {dtype}");
         let mut result = Fact::new(dtype, self.shape(x));
-        if !from.is_complex() {
-            let compute = move |x: &[_], shape: &[i64]| evaluate::cast(&x[0], dtype, shape);
-            if let Some(folded) = self.fold_elementwise(&[x], &result, compute)? {
-                return Ok(folded);
-            }
+        if from.is_complex() {
+            let part = if dtype == DType::C64 { DType::F32 } else { DType::F64 };
+            return match dtype.is_complex() {
+                true => self.on_parts(x, |b, x| b.cast(x, part)),
+                false => self.formula([x], |[z]| z.real().cast(dtype)),
+            };
+        }
+        let compute = move |x: &[_], shape: &[i64]| evaluate::cast(&x[0], dtype, shape);
+        if let Some(folded) = self.fold_elementwise(&[x], &result, compute)? {
+            return Ok(folded);
         }
         if let Some(node) = self.producer(x).filter(|node| node.op == Op::Cast)
             && holds(from, self.dtype(node.inputs[0]))
         {
             return self.cast(node.inputs[0], dtype);
         }
-        for dtype in [from, dtype] {
-            if matches!(dtype, DType::U64 | DType::C128) {
-                return Err(no_kernel(dtype));
+        match (from, dtype) {
+            (DType::U64, _) if !dtype.is_float() && !dtype.is_complex() => {
+                return self.formula([x], |[x]| x.bitcast(DType::I64).cast(dtype));
             }
+            (_, DType::U64) if !from.is_float() => {
+                return self.formula([x], |[x]| x.cast(DType::I64).bitcast(dtype));
+            }
+            (DType::U64, _) => return Err(no_kernel(from)),
+            (_, DType::U64 | DType::C128) => return Err(no_kernel(dtype)),
+            _ => {}
         }
         if let Some(elements) = self.elements(x).filter(|_| dtype.is_index()) {
             result.known = known_elements(dtype, elements);
         }
-        self.push_elementwise(Op::Cast, &[x], result)
+        self.push(Op::Cast, &[x], result)
+    }
+
+    /// A wider type takes up the last axis, and a narrower one adds an axis.
+    pub fn bitcast(&mut self, x: Value, dtype: DType) -> Result<Value> {
+        let (from, mut shape) = (self.dtype(x), self.shape(x));
+        if from == dtype {
+            return Ok(x);
+        }
+        let invalid =
+            || error!(InvalidModel, "cannot read the bits of {} as {dtype}", self.fact(x));
+        let (old, new) = from.size().zip(dtype.size()).ok_or_else(invalid)?;
+        if old > new {
+            shape.push(Dim::Fixed((old / new) as i64));
+        } else if old < new {
+            shape
+                .pop()
+                .filter(|dim| dim.may_equal(Dim::Fixed((new / old) as i64)))
+                .ok_or_else(invalid)?;
+        }
+        self.push_or_fold(Op::Bitcast, &[x], Fact::new(dtype, shape), move |x, shape| {
+            Tensor::from_bytes(dtype, shape, x[0].bytes()?)
+        })
     }
 
     /// Runs `compute` on the operands in a type that its kernels support, and casts the result back

@@ -32,15 +32,33 @@ pub fn positions(from: &[i64], to: &[i64]) -> impl Iterator<Item = usize> + use<
 }
 
 pub fn cast(x: &Tensor, dtype: DType, shape: &[i64]) -> Result<Tensor> {
-    if x.dtype().is_integer() && dtype.is_integer() {
-        Tensor::from_ints(dtype, shape, x.ints()?)
-    } else {
-        Tensor::from_floats(dtype, shape, x.floats()?)
+    in_pieces(x, dtype, shape, |piece| match x.dtype().is_integer() && dtype.is_integer() {
+        true => Tensor::from_ints(dtype, piece.shape(), piece.ints()?),
+        false => Tensor::from_floats(dtype, piece.shape(), piece.floats()?),
+    })
+}
+
+/// Maps a few elements at a time, so that large weights are never held as `f64`.
+fn in_pieces(
+    x: &Tensor,
+    dtype: DType,
+    shape: &[i64],
+    map: impl Fn(&Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let (bytes, size) = (x.bytes()?, x.dtype().size().unwrap_or(1));
+    let mut mapped = Vec::with_capacity(x.len() as usize * dtype.size().unwrap_or(1));
+    for piece in bytes.chunks(size << 14) {
+        let count = (piece.len() / size) as i64;
+        let piece = Tensor::from_bytes(x.dtype(), &[count], bytes.slice_ref(piece))?;
+        mapped.extend_from_slice(&map(&piece)?.bytes()?);
     }
+    Tensor::from_bytes(dtype, shape, mapped.into())
 }
 
 pub fn map_floats(x: &Tensor, shape: &[i64], f: impl Fn(f64) -> f64) -> Result<Tensor> {
-    Tensor::from_floats(x.dtype(), shape, x.floats()?.into_iter().map(f))
+    in_pieces(x, x.dtype(), shape, |piece| {
+        Tensor::from_floats(x.dtype(), piece.shape(), piece.floats()?.into_iter().map(&f))
+    })
 }
 
 pub fn unary(kind: Unary, x: &Tensor, shape: &[i64]) -> Result<Tensor> {
@@ -183,7 +201,7 @@ pub fn select([condition, x, y]: [&Tensor; 3], shape: &[i64]) -> Result<Tensor> 
 }
 
 /// The operation that a reduction repeats, and what it gives for no elements.
-pub fn reduction_step(kind: Reduction) -> (Binary, f64) {
+fn reduction_step(kind: Reduction) -> (Binary, f64) {
     match kind {
         Reduction::Sum | Reduction::Mean => (Binary::Add, 0.0),
         Reduction::Prod => (Binary::Mul, 1.0),

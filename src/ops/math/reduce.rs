@@ -2,28 +2,59 @@
 
 use super::cast::known_elements;
 use super::evaluate;
-use crate::diagnostic::{Result, ensure};
+use crate::diagnostic::{Result, ensure, error};
 use crate::ir::DType::{Bool, F32, I32, I64};
-use crate::ir::op::Reduction;
+use crate::ir::op::{Reduction, Unary};
 use crate::ir::{Builder, DType, Dim, Fact, Op, Shape, Value, element_count, fixed_dims};
 use crate::ops::{Args, Entry, op, resolve_axis};
+
+const EXTREME: &str = "NaNs are skipped. Without XNNPACK, an empty axis of free size gives the \
+    largest finite magnitude and not an infinity.";
 
 pub const ENTRIES: &[Entry] = &[
     op("All", |b, args| lower(b, args, Reduction::All)),
     op("Any", |b, args| lower(b, args, Reduction::Any)),
-    op("Max", |b, args| lower(b, args, Reduction::Max)),
+    op("EuclideanNorm", |b, args| {
+        let [x, axes] = args.operands()?;
+        ensure!(b.dtype(x).is_float(), UnsupportedUse, "takes real numbers, not {}", b.dtype(x));
+        let squares = b.unary(Unary::Square, x)?;
+        let sum = lower(b, &Args { inputs: &[squares, axes], ..*args }, Reduction::Sum)?;
+        b.unary(Unary::Sqrt, sum)
+    }),
+    op("L2Loss", |b, args| {
+        let sum =
+            |b: &mut Builder, x| b.reduce(Reduction::Sum, x, &Vec::from_iter(0..b.rank(x)), false);
+        b.formula(args.operands()?, |[x]| x.square().apply(sum) * 0.5)
+    }),
+    op("Max", |b, args| lower(b, args, Reduction::Max)).note(EXTREME),
     op("Mean", |b, args| lower(b, args, Reduction::Mean)),
-    op("Min", |b, args| lower(b, args, Reduction::Min)),
+    op("Min", |b, args| lower(b, args, Reduction::Min)).note(EXTREME),
     op("Prod", |b, args| lower(b, args, Reduction::Prod)),
     op("Sum", |b, args| lower(b, args, Reduction::Sum)),
 ];
 
+/// Past this rank, XNNPACK still takes reductions and softmax, and then fails the whole model.
+pub const MAX_XNNPACK_RANK: usize = 6;
+
 fn lower(b: &mut Builder, args: &Args, kind: Reduction) -> Result<Value> {
     let [x, axes] = args.operands()?;
-    let axes = b.const_ints(axes, "the axes")?;
-    let axes: Vec<usize> =
-        axes.iter().map(|&axis| resolve_axis(axis, b.rank(x))).collect::<Result<_>>()?;
-    b.reduce(kind, x, &axes, args.attrs.get_or("keep_dims", false)?)
+    let (rank, keep_dims) = (b.rank(x), args.attrs.get_or("keep_dims", false)?);
+    ensure!(b.dtype(axes).is_index(), InvalidModel, "the axes must be int32 or int64");
+    if let Some(axes) = b.ints(axes) {
+        let axes = axes.iter().map(|&axis| resolve_axis(axis, rank));
+        return b.reduce(kind, x, &axes.collect::<Result<Vec<_>>>()?, keep_dims);
+    }
+    let shape = if keep_dims {
+        b.shape(x).iter().map(|dim| dim.join(Dim::Fixed(1))).collect()
+    } else {
+        let count = element_count(&b.shape(axes)).fixed();
+        let count =
+            count.ok_or_else(|| error!(UnsupportedUse, "the number of axes must be fixed"))?;
+        ensure!(count <= rank as i64, InvalidModel, "cannot reduce {count} axes at rank {rank}");
+        vec![Dim::Unknown; rank - count as usize]
+    };
+    let axes = b.cast(axes, I32)?;
+    b.push_reduce(kind, [x, axes], keep_dims, Fact::new(b.dtype(x), shape))
 }
 
 fn reduced_shape(shape: &[Dim], axes: &[usize], keep_dims: bool) -> Shape {
@@ -32,6 +63,10 @@ fn reduced_shape(shape: &[Dim], axes: &[usize], keep_dims: bool) -> Shape {
         false => Some(dim),
     };
     shape.iter().enumerate().filter_map(reduced).collect()
+}
+
+fn is_logical(kind: Reduction) -> bool {
+    matches!(kind, Reduction::Any | Reduction::All)
 }
 
 impl Builder {
@@ -43,49 +78,68 @@ impl Builder {
         keep_dims: bool,
     ) -> Result<Value> {
         let (dtype, shape) = (self.dtype(x), self.shape(x));
-        let logical = matches!(kind, Reduction::Any | Reduction::All);
-        let defined = if logical { dtype == Bool } else { dtype.is_float() || dtype.is_integer() };
-        ensure!(defined, UnsupportedUse, "{kind:?} is not supported for {dtype}");
-        axes.iter().try_for_each(|&axis| resolve_axis(axis as i64, shape.len()).map(drop))?;
-        if axes.is_empty() {
-            return Ok(x);
+        if dtype.is_complex() && matches!(kind, Reduction::Sum | Reduction::Mean) {
+            return self.on_parts(x, |b, part| b.reduce(kind, part, axes, keep_dims));
         }
-        let mut result = Fact::new(dtype, reduced_shape(&shape, axes, keep_dims));
-        if let Some(kept) = fixed_dims(&reduced_shape(&shape, axes, true)) {
+        let real = dtype.is_float() || dtype.is_integer();
+        let defined = if is_logical(kind) { dtype == Bool } else { real };
+        ensure!(defined, UnsupportedUse, "LiteRT cannot compute this in {dtype}");
+        axes.iter().try_for_each(|&axis| resolve_axis(axis as i64, shape.len()).map(drop))?;
+        let (axes, others): (Vec<_>, Vec<_>) =
+            (0..shape.len()).partition(|axis| axes.contains(axis));
+        if axes.iter().all(|&axis| shape[axis].is(1)) {
+            return if keep_dims || axes.is_empty() { Ok(x) } else { self.squeeze(x, &axes) };
+        }
+        let mut result = Fact::new(dtype, reduced_shape(&shape, &axes, keep_dims));
+        if let Some(kept) = fixed_dims(&reduced_shape(&shape, &axes, true)) {
             let compute = move |x: &[_], _: &[i64]| evaluate::reduce(kind, &x[0], &kept);
             if let Some(folded) = self.fold(&[x], &result, compute)? {
                 return Ok(folded);
             }
+        }
+        if shape.len() > MAX_XNNPACK_RANK {
+            let sorted = self.transpose(x, &[&others[..], &axes].concat())?;
+            let rows = self.as_matrix(sorted, others.len())?;
+            let reduced = self.reduce(kind, rows, &[1], false)?;
+            return self.restore_shape(reduced, result.dims());
         }
         if let Some(elements) = self.elements(x).filter(|_| kind == Reduction::Prod)
             && element_count(result.dims()).is(1)
         {
             result.known = known_elements(dtype, vec![element_count(&elements)]);
         }
-        let axes: Vec<i64> =
-            (0..shape.len()).filter(|axis| axes.contains(axis)).map(|axis| axis as i64).collect();
-        let axes = self.int_vector(&axes);
-        let supported: &[DType] = if logical { &[Bool] } else { &[F32, I32, I64] };
+        let axes = self.int_vector(&Vec::from_iter(axes.iter().map(|&axis| axis as i64)));
+        self.push_reduce(kind, [x, axes], keep_dims, result)
+    }
+
+    fn push_reduce(
+        &mut self,
+        kind: Reduction,
+        [x, axes]: [Value; 2],
+        keep_dims: bool,
+        result: Fact,
+    ) -> Result<Value> {
+        let supported: &[DType] = if is_logical(kind) { &[Bool] } else { &[F32, I32, I64] };
         self.widened([x], supported, |b, [x]| {
             b.push(Op::Reduce { kind, keep_dims }, &[x, axes], Fact { dtype: b.dtype(x), ..result })
         })
     }
 
-    pub fn cumsum(
-        &mut self,
-        x: Value,
-        axis: usize,
-        exclusive: bool,
-        reverse: bool,
-    ) -> Result<Value> {
-        resolve_axis(axis as i64, self.rank(x))?;
-        let compute = move |x: &[_], _: &[i64]| evaluate::cumsum(&x[0], axis, exclusive, reverse);
-        if let Some(folded) = self.fold(&[x], &self.fact(x).without_value(), compute)? {
-            return Ok(folded);
-        }
-        let axis = self.int(axis as i64);
-        self.widened([x], &[F32, I32, I64], |b, [x]| {
-            b.push(Op::Cumsum { exclusive, reverse }, &[x, axis], b.fact(x).without_value())
-        })
+    /// Merges the axes before `split` into rows, and the others into columns.
+    pub(super) fn as_matrix(&mut self, x: Value, split: usize) -> Result<Value> {
+        let shape = self.shape(x);
+        let mut size = |dims: &[Dim]| {
+            let dims = self.dims_vector(dims)?;
+            self.reduce(Reduction::Prod, dims, &[0], true)
+        };
+        let sizes = [size(&shape[..split])?, size(&shape[split..])?];
+        let sizes = self.concat(&sizes, 0)?;
+        self.reshape(x, sizes)
+    }
+
+    /// Reshapes to fixed sizes and symbols of this graph.
+    pub(super) fn restore_shape(&mut self, x: Value, shape: &[Dim]) -> Result<Value> {
+        let shape = self.dims_vector(shape)?;
+        self.reshape(x, shape)
     }
 }

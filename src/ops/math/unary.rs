@@ -7,12 +7,14 @@ use crate::ir::op::{Binary, Unary};
 use crate::ir::{Builder, DType, Fact, Op, Value};
 use crate::ops::{Args, Entry, op};
 
+const PERIODIC: &str = "With XNNPACK, inaccurate for magnitudes above 1e7.";
+
 pub const ENTRIES: &[Entry] = &[
     op("Abs", |b, args| lower(b, args, Unary::Abs)),
     op("Ceil", |b, args| lower(b, args, Unary::Ceil)),
-    op("Cos", |b, args| lower(b, args, Unary::Cos)),
+    op("Cos", |b, args| lower(b, args, Unary::Cos)).note(PERIODIC),
     op("Elu", |b, args| lower(b, args, Unary::Elu)),
-    op("Exp", |b, args| lower(b, args, Unary::Exp)),
+    op("Exp", |b, args| lower(b, args, Unary::Exp)).note("With XNNPACK, NaN gives 0."),
     op("Floor", |b, args| lower(b, args, Unary::Floor)),
     op("Log", |b, args| lower(b, args, Unary::Log)),
     op("LogicalNot", |b, args| lower(b, args, Unary::Not)),
@@ -21,10 +23,11 @@ pub const ENTRIES: &[Entry] = &[
     op("Relu6", |b, args| lower(b, args, Unary::Relu6)),
     op("Rint", |b, args| lower(b, args, Unary::Round)),
     op("Round", |b, args| lower(b, args, Unary::Round)),
-    op("Rsqrt", |b, args| lower(b, args, Unary::Rsqrt)),
+    op("Rsqrt", |b, args| lower(b, args, Unary::Rsqrt))
+        .note("With XNNPACK, 0 gives NaN and not infinity."),
     op("Sigmoid", |b, args| lower(b, args, Unary::Logistic)),
     op("Sign", |b, args| lower(b, args, Unary::Sign)),
-    op("Sin", |b, args| lower(b, args, Unary::Sin)),
+    op("Sin", |b, args| lower(b, args, Unary::Sin)).note(PERIODIC),
     op("Sqrt", |b, args| lower(b, args, Unary::Sqrt)),
     op("Square", |b, args| lower(b, args, Unary::Square)),
     op("Tanh", |b, args| lower(b, args, Unary::Tanh)),
@@ -50,6 +53,9 @@ fn is_defined(kind: Unary, dtype: DType) -> bool {
 impl Builder {
     pub fn unary(&mut self, kind: Unary, x: Value) -> Result<Value> {
         let dtype = self.dtype(x);
+        if dtype.is_complex() {
+            return self.complex_unary(kind, x);
+        }
         ensure!(is_defined(kind, dtype), InvalidModel, "{kind:?} is not defined for {dtype}");
         let result = Fact::new(dtype, self.shape(x));
         let compute = move |x: &[_], shape: &[i64]| evaluate::unary(kind, &x[0], shape);
@@ -64,16 +70,17 @@ impl Builder {
             Unary::Sign => &[F32, F64],
             _ => &[F32],
         };
-        self.widened([x], supported, |b, [x]| b.push_unary(kind, x))
+        self.widened([x], supported, |b, [x]| b.push_same(Op::Unary(kind), x))
     }
 
-    fn push_unary(&mut self, kind: Unary, x: Value) -> Result<Value> {
-        self.push_elementwise(Op::Unary(kind), &[x], self.fact(x).without_value())
+    /// Appends an op whose result has the type and shape of its operand.
+    pub(super) fn push_same(&mut self, op: Op, x: Value) -> Result<Value> {
+        self.push(op, &[x], self.fact(x).without_value())
     }
 
     fn integer_unary(&mut self, kind: Unary, x: Value) -> Result<Value> {
         match kind {
-            Unary::Neg => self.widened([x], &[I32, I64], |b, [x]| b.push_unary(kind, x)),
+            Unary::Neg => self.widened([x], &[I32, I64], |b, [x]| b.push_same(Op::Unary(kind), x)),
             Unary::Square => self.mul(x, x),
             Unary::Sign => self.widened([x], &[I32, I64], |b, [x]| b.clamp(x, -1.0, 1.0)),
             Unary::Relu => self.with_scalar(Binary::Maximum, x, 0.0),
@@ -86,7 +93,7 @@ impl Builder {
         }
     }
 
-    pub(super) fn clamp(&mut self, x: Value, low: f64, high: f64) -> Result<Value> {
+    fn clamp(&mut self, x: Value, low: f64, high: f64) -> Result<Value> {
         let capped = self.with_scalar(Binary::Minimum, x, high)?;
         self.with_scalar(Binary::Maximum, capped, low)
     }

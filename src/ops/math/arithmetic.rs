@@ -1,0 +1,99 @@
+//! Arithmetic and tests that are a few builtins.
+
+use super::functions::log1p;
+use super::term::{Formula, Term};
+use crate::diagnostic::{Result, bail, ensure};
+use crate::ir::op::{Activation, Binary};
+use crate::ir::{Builder, DType, Dim, Fact, Op, Tensor, Value};
+use crate::ops::{Args, Entry, op};
+
+pub const ENTRIES: &[Entry] = &[
+    op("AccumulateNV2", add_all),
+    op("AddN", add_all),
+    op("ApproximateEqual", |b, args| {
+        let tolerance = f64::from(args.attrs.get_or("tolerance", 1e-5f32)?);
+        b.formula(args.operands()?, |[x, y]| (x - y).abs().lt(tolerance))
+    }),
+    op("BiasAdd", bias_add),
+    op("BiasAddV1", bias_add),
+    op("Bucketize", bucketize),
+    op("ClipByValue", |b, args| lower(b, args, |[x, low, high]| x.min(high).max(low))),
+    op("DivNoNan", |b, args| lower(b, args, |[x, y]| (x / y).when(y.ne(0.0), 0.0))),
+    op("Inv", |b, args| lower(b, args, |[x]| 1.0 / x)),
+    op("IsFinite", |b, args| compare_with_infinity(b, args, Binary::Less)),
+    op("IsInf", |b, args| compare_with_infinity(b, args, Binary::GreaterEqual)),
+    op("IsNan", |b, args| lower(b, args, |[x]| x.ne(x))),
+    op("Mod", |b, args| lower(b, args, |[x, y]| truncated_mod(x, y))),
+    op("MulNoNan", |b, args| lower(b, args, |[x, y]| (x * y).when(y.ne(0.0), 0.0))),
+    op("Reciprocal", |b, args| lower(b, args, |[x]| 1.0 / x)),
+    op("TruncateDiv", |b, args| lower(b, args, |[x, y]| truncated(x / y))),
+    op("TruncateMod", |b, args| lower(b, args, |[x, y]| truncated_mod(x, y))),
+    op("Xdivy", |b, args| lower(b, args, |[x, y]| (x / y).when(x.ne(0.0), 0.0))),
+    op("Xlog1py", |b, args| lower(b, args, |[x, y]| (x * log1p(y)).when(x.ne(0.0), 0.0))),
+    op("Xlogy", |b, args| lower(b, args, |[x, y]| (x * y.log()).when(x.ne(0.0), 0.0))),
+];
+
+pub fn lower<const N: usize>(b: &mut Builder, args: &Args, body: Formula<N>) -> Result<Value> {
+    b.formula(args.operands()?, body)
+}
+
+fn add_all(b: &mut Builder, args: &Args) -> Result<Value> {
+    b.common_dtype(args.inputs)?;
+    args.inputs[1..].iter().try_fold(args.inputs[0], |sum, &x| b.add(sum, x))
+}
+
+fn bias_add(b: &mut Builder, args: &Args) -> Result<Value> {
+    let [x, bias] = args.operands()?;
+    let ([channels], shape) = (b.shape_of_rank(bias, "the bias")?, b.shape(x));
+    ensure!(shape.len() >= 2, InvalidModel, "the input must have rank 2 or more");
+    let axis = match args.attrs.get_or("data_format", "NHWC")? {
+        "NHWC" => shape.len() - 1,
+        "NCHW" => 1,
+        _ => bail!(InvalidModel, "`data_format` must be NHWC or NCHW"),
+    };
+    let found = shape[axis];
+    ensure!(found.may_equal(channels), InvalidModel, "{found} channels get {channels} biases");
+    let mut aligned = vec![Dim::Fixed(1); shape.len() - axis];
+    aligned[0] = channels;
+    let bias = b.reshape_to(bias, &aligned)?;
+    b.add(x, bias)
+}
+
+fn bucketize(b: &mut Builder, args: &Args) -> Result<Value> {
+    let [x] = args.operands()?;
+    let boundaries: Vec<f32> = args.attrs.get("boundaries")?;
+    ensure!(boundaries.is_sorted(), InvalidModel, "the boundaries must be sorted");
+    let dtype = b.dtype(x);
+    let known = dtype.is_index() || matches!(dtype, DType::F32 | DType::F64);
+    ensure!(known, InvalidModel, "cannot put {dtype} into buckets");
+    let op = Op::Bucketize { boundaries: boundaries.clone() };
+    b.push_or_fold(op, &[x], Fact::new(DType::I32, b.shape(x)), move |x, shape| {
+        // C++ compares an integer with a float32 as a float32.
+        let compared = |x: f64| if dtype == DType::F64 { x } else { f64::from(x as f32) };
+        let bucket = |x: f64| boundaries.partition_point(|&edge| x.is_nan() || x >= edge.into());
+        let buckets = x[0].floats()?.into_iter().map(|x| bucket(compared(x)) as i64);
+        Tensor::from_ints(DType::I32, shape, buckets)
+    })
+}
+
+fn compare_with_infinity(b: &mut Builder, args: &Args, kind: Binary) -> Result<Value> {
+    let [x] = args.operands()?;
+    ensure!(b.dtype(x).is_float(), InvalidModel, "takes real numbers, not {}", b.dtype(x));
+    // Without XNNPACK, a division by zero gives the largest finite number.
+    let quotient = b.operands_of::<2>(x, Op::Binary(Binary::Div, Activation::None));
+    let infinity = if quotient.is_some() { f32::MAX.into() } else { f64::INFINITY };
+    b.formula([x], |[x]| x.abs().binary(kind, infinity))
+}
+
+fn truncated(x: Term) -> Term {
+    if x.dtype().is_float() { x.abs().floor() * x.sign() } else { x }
+}
+
+/// The remainder that has the sign of `x`.
+pub fn truncated_mod<'s>(x: Term<'s>, y: Term<'s>) -> Term<'s> {
+    if x.dtype().is_float() {
+        return x.abs().floor_mod(y.abs()) * x.sign();
+    }
+    let rest = x.floor_mod(y);
+    (rest - y).when((rest.sign() * x.sign()).lt(0.0), rest)
+}
