@@ -114,7 +114,7 @@ impl Builder {
 
     /// Runs `compute` on the operands in a type that its kernels support, and casts the result back
     /// unless it is of another kind, as that of a comparison is.
-    pub(super) fn widened<const N: usize>(
+    pub fn widened<const N: usize>(
         &mut self,
         mut operands: [Value; N],
         supported: &[DType],
@@ -130,7 +130,7 @@ impl Builder {
     }
 
     /// The type of operands that must all have the same one.
-    pub(super) fn common_dtype(&self, operands: &[Value]) -> Result<DType> {
+    pub fn common_dtype(&self, operands: &[Value]) -> Result<DType> {
         let mut dtypes = operands.iter().map(|&operand| self.dtype(operand));
         let first =
             dtypes.next().ok_or_else(|| error!(InvalidModel, "takes at least 1 operand"))?;

@@ -54,7 +54,7 @@ fn lower_from_real(b: &mut Builder, args: &Args, axes: usize) -> Result<Value> {
         _ => {}
     }
     let (outer, last) = (&lengths[..axes - 1], lengths[axes - 1]);
-    let x = b.crop(x, &lengths)?;
+    let x = b.keep_first(x, &lengths)?;
     b.formula([x], |[x]| along_axes(half_spectrum(x, last), outer, 1, forward).join())
 }
 
@@ -63,7 +63,7 @@ fn lower_to_real(b: &mut Builder, args: &Args, axes: usize) -> Result<Value> {
     let (outer, last) = (&lengths[..axes - 1], lengths[axes - 1]);
     let used = [outer, &[last / 2 + 1]].concat();
     b.formula([z], |[z]| {
-        let half = Pair::of(z).map(|part| part.apply(|b, part| b.crop(part, &used)));
+        let half = Pair::of(z).map(|part| part.apply(|b, part| b.keep_first(part, &used)));
         // The Hartley transform is its own inverse, and takes reals.
         let spectrum = hartley(along_axes(half, outer, 1, inverse), last);
         hartley(half_spectrum(spectrum, last), last) / last as f64
@@ -139,7 +139,7 @@ fn half_spectrum(x: Term, length: i64) -> Pair {
     }
     if length > MAX_MATRIX_LENGTH {
         let all = bluestein(Pair { re: x, im: table(x, &[], |_| 0.0) }, length);
-        return all.map(|part| part.apply(|b, part| b.crop(part, &[bins])));
+        return all.map(|part| part.apply(|b, part| b.keep_first(part, &[bins])));
     }
     let angle = |at: i64| -TAU * (at / length * (at % length) % length) as f64 / length as f64;
     let basis = rotations(x, &[bins, length], angle);
@@ -174,7 +174,7 @@ fn bluestein<'s>(z: Pair<'s>, length: i64) -> Pair<'s> {
     let filter = rotations(z.re, &[padded], |at| angle(at.min(padded - at)));
     // The kernel pads the signal with zeros.
     let convolved = inverse(forward(z * chirp, padded) * forward(filter, padded), padded);
-    convolved.map(|part| part.apply(|b, part| b.crop(part, &[length]))) * chirp
+    convolved.map(|part| part.apply(|b, part| b.keep_first(part, &[length]))) * chirp
 }
 
 /// A constant of unit numbers, in the formula of `any`.
@@ -191,7 +191,7 @@ fn table<'s>(any: Term<'s>, shape: &[i64], element: impl Fn(i64) -> f64) -> Term
 
 impl Builder {
     /// Keeps the first `sizes` elements of the last axes.
-    fn crop(&mut self, x: Value, sizes: &[i64]) -> Result<Value> {
+    fn keep_first(&mut self, x: Value, sizes: &[i64]) -> Result<Value> {
         let (shape, outer) = (self.shape(x), self.rank(x) - sizes.len());
         if shape[outer..].iter().zip(sizes).all(|(dim, &size)| dim.is(size)) {
             return Ok(x);
