@@ -33,3 +33,10 @@ impl<'a> Annotation<'a> {
         self.text.split(',').skip(1).map(str::trim)
     }
 }
+
+/// The attributes that can be a kernel's options. TensorFlow's own start with `_`, and a zero byte
+/// would end a key early.
+pub fn public(attrs: &Attrs) -> impl Iterator<Item = (&str, &Attr)> {
+    let named = attrs.iter().map(|(name, attr)| (&**name, attr));
+    named.filter(|(name, _)| !name.starts_with('_') && !name.contains('\0'))
+}

@@ -2,47 +2,91 @@
 
 use std::sync::Arc;
 
-use super::flexbuffer::{self, Flex, Map};
+use super::annotation::public;
+use super::flexbuffer::{Flex, encode};
+use super::signature::{Call, named};
+use super::{Declined, Kernel, Plan, USER_KERNEL, detection_postprocess};
 use crate::diagnostic::{Result, ensure, error};
 use crate::ir::op::Custom;
-use crate::ir::source::{Attr, Attrs, Node};
-use crate::ir::{Builder, Fact, Op, Value};
+use crate::ir::source::{Attr, Node};
+use crate::ir::{Builder, DType, Fact, Op, Value};
+
+/// A custom operator with the facts of its results.
+pub struct CustomOp {
+    custom: Custom,
+    results: Vec<Fact>,
+}
+
+impl CustomOp {
+    pub(super) fn new(name: &str, kernel: Kernel, options: Vec<u8>, results: Vec<Fact>) -> Self {
+        let kernel_source = match kernel {
+            Kernel::From(source) => Some(source.into()),
+            Kernel::Stock | Kernel::StockWithStub => None,
+        };
+        Self {
+            custom: Custom { name: name.into(), options, kernel_source, effect: false },
+            results,
+        }
+    }
+
+    /// The plan that passes the call's arguments straight to the operator.
+    pub fn plan(self) -> Plan {
+        Plan::new(self.custom.name.clone(), |b, args| self.push(b, args))
+    }
+
+    /// Like [`Self::plan`], but one argument is cast to the only type that the kernel reads.
+    pub fn plan_with_cast(self, position: usize, dtype: DType) -> Plan {
+        Plan::new(self.custom.name.clone(), move |b, args| {
+            let mut args = args.to_vec();
+            args[position] = b.cast(args[position], dtype)?;
+            self.push(b, &args)
+        })
+    }
+
+    fn push(self, b: &mut Builder, inputs: &[Value]) -> Result<Vec<Value>> {
+        b.push_many(Op::Custom(Arc::new(self.custom)), inputs, self.results)
+    }
+}
+
+impl Call<'_> {
+    /// The custom operator for this call, whose kernel comes from where the registry says.
+    pub fn custom(&self, name: &str, options: Vec<u8>, results: Vec<Fact>) -> CustomOp {
+        CustomOp::new(name, self.kernel, options, results)
+    }
+}
 
 /// Writes a node that has no lowering as a custom operator of the same name.
+///
+/// As in TensorFlow's converter, attributes that are shapes, tensors or functions are left out.
 pub fn custom_node(b: &mut Builder, node: &Node, inputs: &[Value]) -> Result<Vec<Value>> {
-    let source = match node.op.starts_with("TFText>") {
-        true => "TensorFlow Text's `tflite_registrar`",
-        false => "your own code",
+    let facts: Vec<Fact> = inputs.iter().map(|&input| b.fact(input).clone()).collect();
+    if &*node.op == detection_postprocess::NAME {
+        return named("operand", detection_postprocess::ARGUMENTS, &facts)
+            .and_then(|operands| detection_postprocess::operator(operands, &node.attrs))
+            .map_err(|Declined { reason, .. }| error!(InvalidModel, "{reason}"))?
+            .push(b, inputs);
+    }
+    for dtype in facts.iter().chain(&node.results).map(|fact| fact.dtype) {
+        ensure!(dtype.is_data(), UnsupportedUse, "a custom op cannot take or give type {dtype}");
+    }
+    let kernel = match node.op.starts_with("TFText>") {
+        true => Kernel::From("`tflite_registrar` in TensorFlow Text"),
+        false => USER_KERNEL,
     };
-    let custom = Custom {
-        name: node.op.to_string(),
-        options: flexbuffer::encode(&options_of(&node.attrs)?),
-        kernel_source: Some(source.into()),
-        effect: node.awaited,
-    };
+    let options = public(&node.attrs).filter_map(|(key, attr)| Some((key, option_of(attr)?)));
     let results = node.results.iter().map(Fact::without_value).collect();
-    b.push_many(Op::Custom(Arc::new(custom)), inputs, results)
+    let mut operator = CustomOp::new(&node.op, kernel, encode(&options.collect()), results);
+    operator.custom.effect = node.awaited;
+    operator.push(b, inputs)
 }
 
-/// Names that start with `_` are TensorFlow's own bookkeeping, and are left out.
-fn options_of(attrs: &Attrs) -> Result<Map<'_>> {
-    let public = attrs.iter().filter(|(name, _)| !name.starts_with('_'));
-    public
-        .map(|(name, attr)| {
-            ensure!(!name.contains('\0'), InvalidModel, "attribute `{name}` has a zero byte");
-            let unfit = || error!(UnsupportedUse, "attribute `{name}` cannot be a custom option");
-            Ok((&**name, option_of(attr).ok_or_else(unfit)?))
-        })
-        .collect()
-}
-
-fn option_of(attr: &Attr) -> Option<Flex<'_>> {
+pub fn option_of(attr: &Attr) -> Option<Flex<'_>> {
     Some(match attr {
         Attr::Bool(value) => Flex::Bool(*value),
         Attr::Int(value) => Flex::Int(*value),
         Attr::Float(value) => Flex::Float(*value),
         Attr::Bytes(text) => Flex::String(text),
         Attr::List(items) => Flex::Vector(items.iter().map(option_of).collect::<Option<_>>()?),
-        _ => return None,
+        Attr::Type(_) | Attr::Shape(_) | Attr::Tensor(_) | Attr::Func(..) => return None,
     })
 }

@@ -15,13 +15,24 @@ pub enum Flex<'a> {
     Int(i64),
     Float(f32),
     String(&'a [u8]),
-    /// Each item has its own type.
+    /// Written as a typed vector if the items have one type, as TensorFlow's converter does.
     Vector(Vec<Flex<'a>>),
-    /// A typed vector.
-    Ints(Vec<i64>),
 }
 
-#[derive(Clone, Copy)]
+impl Flex<'_> {
+    /// The type of a vector that holds only items like this one.
+    fn vector_type(&self) -> Type {
+        match self {
+            Self::Bool(_) => Type::Bools,
+            Self::Int(_) => Type::Ints,
+            Self::Float(_) => Type::Floats,
+            Self::String(_) => Type::Strings,
+            Self::Vector(_) => Type::Vector,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
 enum Type {
     Int = 1,
     Float = 3,
@@ -30,8 +41,11 @@ enum Type {
     Map = 9,
     Vector = 10,
     Ints = 11,
+    Floats = 13,
     Keys = 14,
+    Strings = 15,
     Bool = 26,
+    Bools = 36,
 }
 
 /// What a parent stores for one item.
@@ -93,11 +107,9 @@ impl Encoder {
             }
             Flex::Vector(items) => {
                 let slots: Vec<Slot> = items.iter().map(|item| self.item(item)).collect();
-                self.vector(Type::Vector, &[], &slots)
-            }
-            Flex::Ints(values) => {
-                let slots: Vec<Slot> = values.iter().copied().map(Slot::Int).collect();
-                self.vector(Type::Ints, &[], &slots)
+                let kind = items.first().map_or(Type::Ints, Flex::vector_type);
+                let is_typed = items.iter().all(|item| item.vector_type() == kind);
+                self.vector(if is_typed { kind } else { Type::Vector }, &[], &slots)
             }
         }
     }

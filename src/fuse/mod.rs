@@ -6,13 +6,23 @@
 
 mod annotation;
 mod custom;
+mod dense_image_warp;
+mod detection_postprocess;
+mod embedding;
 mod flexbuffer;
+mod fusable_op;
 mod keras_lstm;
+mod max_unpooling;
+mod ngrams;
+mod padded_nms;
+mod sgnn_projection;
 mod signature;
+mod simple_cell;
+mod whitespace_tokenizer;
 
 use annotation::Annotation;
 pub use custom::custom_node;
-use signature::Call;
+use signature::{Call, mismatch};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::source::Function;
@@ -22,11 +32,38 @@ use crate::options::Options;
 const FUSIONS: &[Fusion] = &[
     fusion("lstm_*", Kernel::Stock, keras_lstm::check),
     fusion("indy_lstm_*", Kernel::Stock, keras_lstm::check),
+    fusion("LSTMCellSimple", Kernel::Stock, simple_cell::check_plain).tokens(CELL_TOKENS),
+    fusion("LayerNormalizedLstmCellSimple", Kernel::Stock, simple_cell::check_normalized)
+        .tokens(CELL_TOKENS),
+    fusion("embedding_matmul", Kernel::Stock, embedding::check),
+    fusion("non_max_suppression_padded_v2", Kernel::Stock, padded_nms::check),
+    fusion(detection_postprocess::NAME, Kernel::StockWithStub, detection_postprocess::check),
+    fusion("addons:DenseImageWarp", PERCEPTION, dense_image_warp::check),
+    fusion("addons:MaxUnpooling2D", PERCEPTION, max_unpooling::check),
+    fusion("tftext:WhitespaceTokenizer", SUPPORT_LIBRARY, whitespace_tokenizer::check),
+    fusion("tftext:Ngrams", SUPPORT_LIBRARY, ngrams::check),
+    fusion("tftext:custom:SgnnProjection", SEQ_FLOW_LITE, sgnn_projection::check),
 ];
+
+/// For an annotation that is marked as fusable and has none of the names above.
+const FUSABLE: Fusion = fusion("*", USER_KERNEL, fusable_op::check);
+
+const CELL_TOKENS: &[&str] = &[simple_cell::COUPLED];
+
+const PERCEPTION: Kernel =
+    Kernel::From("github.com/google-ai-edge/LiteRT, in tflite/kernels/perception");
+const SUPPORT_LIBRARY: Kernel = Kernel::From(
+    "github.com/tensorflow/tflite-support, in tensorflow_lite_support/custom_ops/kernel",
+);
+const SEQ_FLOW_LITE: Kernel =
+    Kernel::From("github.com/tensorflow/models, in research/seq_flow_lite/models/sgnn");
+const USER_KERNEL: Kernel = Kernel::From("your own code");
 
 struct Fusion {
     /// The annotation's name. A final `*` stands for any text.
     name: &'static str,
+    /// The words that may follow the name.
+    tokens: &'static [&'static str],
     kernel: Kernel,
     check: fn(&Call) -> Checked<Plan>,
 }
@@ -42,10 +79,14 @@ enum Kernel {
 }
 
 const fn fusion(name: &'static str, kernel: Kernel, check: fn(&Call) -> Checked<Plan>) -> Fusion {
-    Fusion { name, kernel, check }
+    Fusion { name, tokens: &[], kernel, check }
 }
 
 impl Fusion {
+    const fn tokens(self, tokens: &'static [&'static str]) -> Self {
+        Self { tokens, ..self }
+    }
+
     fn matches(&self, name: &str) -> bool {
         self.name.strip_suffix('*').map_or(self.name == name, |prefix| name.starts_with(prefix))
     }
@@ -127,7 +168,8 @@ fn check(
     args: &[Fact],
     options: &Options,
 ) -> Checked<Plan> {
-    let Some(fusion) = FUSIONS.iter().find(|fusion| fusion.matches(annotation.name())) else {
+    let named = FUSIONS.iter().find(|fusion| fusion.matches(annotation.name()));
+    let Some(fusion) = named.or(fusable_op::is_marked(annotation).then_some(&FUSABLE)) else {
         return Err(Declined::new(Decline::Unknown, "no fusion is known for this annotation"));
     };
     if options.portable && matches!(fusion.kernel, Kernel::From(_)) {
@@ -135,7 +177,11 @@ fn check(
         return Err(Declined::new(Decline::ByOption, reason));
     }
     let call = Call { function, annotation, args, options, kernel: fusion.kernel };
-    (fusion.check)(&call).map_err(|declined| match fusion.kernel {
+    let outcome = match annotation.tokens().find(|token| !fusion.tokens.contains(token)) {
+        Some(token) => Err(mismatch!("the token `{token}` is not known")),
+        None => (fusion.check)(&call),
+    };
+    outcome.map_err(|declined| match fusion.kernel {
         Kernel::StockWithStub => Declined { kind: Decline::Fatal, ..declined },
         _ => declined,
     })

@@ -40,13 +40,27 @@ impl<'a> Call<'a> {
         named("argument", roles, self.args)
     }
 
+    /// The first arguments of a function that may take more.
+    pub fn leading_arguments<const N: usize>(
+        &self,
+        roles: [&'a str; N],
+    ) -> Checked<[Operand<'a>; N]> {
+        named("argument", roles, &self.args[..N.min(self.args.len())])
+    }
+
     /// The declared results of a function that gives exactly these.
     pub fn results<const N: usize>(&self, roles: [&'a str; N]) -> Checked<[Operand<'a>; N]> {
         named("result", roles, &self.function.results)
     }
 }
 
-fn named<'a, const N: usize>(
+/// The value of an attribute that a kernel reads as a positive int32.
+pub fn positive(name: &str, value: i64) -> Checked<i32> {
+    let fitting = i32::try_from(value).ok().filter(|&value| value > 0);
+    fitting.ok_or_else(|| mismatch!("attribute `{name}` must be a positive int32, not {value}"))
+}
+
+pub fn named<'a, const N: usize>(
     noun: &'static str,
     roles: [&'a str; N],
     facts: &'a [Fact],
@@ -78,6 +92,22 @@ impl<'a> Operand<'a> {
         Ok(self)
     }
 
+    /// The type of an operand that must hold indices.
+    pub fn index_type(self) -> Checked<DType> {
+        require!(self.fact.dtype.is_index(), "{self} must be int32 or int64, not {}", self.fact);
+        Ok(self.fact.dtype)
+    }
+
+    /// The sizes of an operand that must have this type and at least this rank.
+    pub fn dims_from(self, dtype: DType, least_rank: usize) -> Checked<&'a [Dim]> {
+        let (fact, shape) = (self.fact, self.has_type(dtype)?.ranked()?);
+        require!(
+            shape.len() >= least_rank,
+            "{self} must have rank {least_rank} or more, not {fact}"
+        );
+        Ok(shape)
+    }
+
     /// The sizes of an operand that must have this type and rank `R`.
     pub fn sizes<const R: usize>(self, dtype: DType) -> Checked<[Dim; R]> {
         let sizes = self.has_type(dtype)?.fact.shape.as_deref().and_then(|s| s.try_into().ok());
@@ -93,7 +123,7 @@ impl<'a> Operand<'a> {
 
     /// Requires the type, the rank, and sizes that can equal `shape` at run time.
     pub fn is(self, dtype: DType, shape: &[Dim]) -> Checked<()> {
-        require!(self.fact.shape.is_some(), "{self} must have a known rank, not {}", self.fact);
+        self.ranked()?;
         self.may_be(dtype, shape)
     }
 
@@ -109,6 +139,20 @@ impl<'a> Operand<'a> {
     /// The value of a constant with one element.
     pub fn number(self) -> Option<f64> {
         self.fact.tensor().filter(|tensor| tensor.len() == 1)?.floats().ok()?.pop()
+    }
+
+    /// A rule, in words and as a test, that can be checked only if the operand is a constant.
+    pub fn if_constant(self, rule: &str, holds: fn(f64) -> bool) -> Checked<()> {
+        match self.number() {
+            Some(value) if !holds(value) => {
+                Err(mismatch!("{self} must be {rule}, not {}", value as f32))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn ranked(self) -> Checked<&'a [Dim]> {
+        self.fact.shape.as_deref().ok_or_else(|| mismatch!("{self} must have a known rank"))
     }
 }
 

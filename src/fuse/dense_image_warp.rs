@@ -1,0 +1,16 @@
+//! `addons:DenseImageWarp` to the custom operator `DenseImageWarp`, which has no options.
+
+use super::signature::{Call, require};
+use super::{Checked, Plan};
+use crate::ir::{DType, Dim, Fact};
+
+pub fn check(call: &Call) -> Checked<Plan> {
+    let [image, flow] = call.arguments(["image", "flow"])?;
+    let [warped] = call.results(["warped"])?;
+    let shape @ [batch, height, width, _] = image.sizes(DType::F32)?;
+    let large_enough = [height, width].iter().all(|side| side.fixed().is_none_or(|size| size >= 2));
+    require!(large_enough, "{image} must be at least 2 high and 2 wide, not {}", image.fact);
+    flow.is(DType::F32, &[batch, height, width, Dim::Fixed(2)])?;
+    warped.may_be(DType::F32, &shape)?;
+    Ok(call.custom("DenseImageWarp", Vec::new(), vec![Fact::new(DType::F32, shape)]).plan())
+}

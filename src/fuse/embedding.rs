@@ -1,0 +1,39 @@
+//! `embedding_matmul`, the product of one-hot ids and a table, to EMBEDDING_LOOKUP.
+
+use super::signature::{Call, require};
+use super::{Checked, Plan};
+use crate::diagnostic::Result;
+use crate::ir::op::Binary;
+use crate::ir::{Builder, DType, Fact, Op, Value};
+
+pub fn check(call: &Call) -> Checked<Plan> {
+    let [table, ids] = call.arguments(["table", "ids"])?;
+    let [rows] = call.results(["rows"])?;
+    let table_shape = table.dims_from(DType::F32, 2)?;
+    require!(!table_shape[0].is(0), "{table} must have at least one row, not {}", table.fact);
+    let ids_shape = ids.dims_from(ids.index_type()?, 0)?;
+    rows.may_be(DType::F32, &[ids_shape, &table_shape[1..]].concat())?;
+    Ok(Plan::new("EMBEDDING_LOOKUP", |b, args| Ok(vec![look_up(b, args[0], args[1])?])))
+}
+
+/// An id outside the table gives zeros, as the product does. It would fail the kernel.
+fn look_up(b: &mut Builder, table: Value, ids: Value) -> Result<Value> {
+    let row_shape = b.shape(table)[1..].to_vec();
+    let flat = b.flatten(ids)?;
+    let count = b.dim(table, 0)?;
+    let last = b.with_scalar(Binary::Sub, count, 1.0)?;
+    let last = b.cast(last, b.dtype(ids))?;
+    let nearest = b.with_scalar(Binary::Maximum, flat, 0.0)?;
+    let nearest = b.binary(Binary::Minimum, nearest, last)?;
+    let mut in_range = b.binary(Binary::Equal, nearest, flat)?;
+    for axis in 1..=row_shape.len() {
+        in_range = b.expand_dims(in_range, axis)?;
+    }
+
+    let inputs = [b.cast(nearest, DType::I32)?, table];
+    let shape = [b.shape(flat), row_shape.clone()].concat();
+    let rows = b.push(Op::EmbeddingLookup, &inputs, Fact::new(DType::F32, shape))?;
+    let zero = b.scalar(DType::F32, 0.0)?;
+    let rows = b.select(in_range, rows, zero)?;
+    b.reshape_to(rows, &[b.shape(ids), row_shape].concat())
+}

@@ -1,0 +1,106 @@
+//! Lingvo's `LSTMCellSimple` and `LayerNormalizedLstmCellSimple` to LSTM, which runs one step.
+//!
+//! The function takes no state: the operator keeps h and c from one invocation to the next. Its
+//! weights are one matrix, with the rows for the input above those for h, and a block of columns for
+//! each gate.
+
+use super::signature::{Call, require};
+use super::{Checked, Decline, Declined, Plan};
+use crate::diagnostic::Result;
+use crate::ir::op::StateStart;
+use crate::ir::{Builder, DType, Fact, Op, Value, shape_of};
+use crate::options::RnnForm;
+
+/// The token that drops the input gate, which is then 1 minus the forget gate.
+pub const COUPLED: &str = "CoupleInputForgetGates";
+
+/// Lingvo's default `cell_value_cap`.
+const CELL_CLIP: f32 = 10.0;
+
+pub fn check_plain(call: &Call) -> Checked<Plan> {
+    call.arguments(["input", "weights", "bias", "projection"])?;
+    check(call)
+}
+
+pub fn check_normalized(call: &Call) -> Checked<Plan> {
+    let [_, weights, .., scale] =
+        call.arguments(["input", "weights", "bias", "projection", "scale"])?;
+    let plan = check(call)?;
+    scale.is(DType::F32, &weights.fact.dims()[1..])?;
+    Ok(plan)
+}
+
+fn check(call: &Call) -> Checked<Plan> {
+    let [input, weights, bias, projection] =
+        call.leading_arguments(["input", "weights", "bias", "projection"])?;
+    let [output] = call.results(["output"])?;
+    let [batch, features] = input.fixed_sizes(DType::F32)?;
+    let [units, outputs] = projection.fixed_sizes(DType::F32)?;
+    for operand in [input, projection] {
+        let is_empty = operand.fact.dims().iter().any(|size| size.is(0));
+        require!(!is_empty, "{operand} must not be empty, as {} is", operand.fact);
+    }
+    let coupled = call.annotation.tokens().any(|token| token == COUPLED);
+    let columns = units * if coupled { 3 } else { 4 };
+    weights.fixed_sizes::<2>(DType::F32)?;
+    weights.is(DType::F32, &shape_of(&[features + outputs, columns]))?;
+    bias.is(DType::F32, &shape_of(&[columns]))?;
+    output.may_be(DType::F32, &shape_of(&[batch, outputs]))?;
+    if matches!(call.options.rnn, RnnForm::Loop | RnnForm::Unrolled) {
+        let reason = "the operator needs variable tensors, which this recurrent form rules out";
+        return Err(Declined::new(Decline::ByOption, reason));
+    }
+
+    let cell = Cell { batch, features, units, outputs, coupled };
+    Ok(Plan::new("LSTM", move |b, args| cell.build(b, args))
+        .note("h and c carry over to the next invocation until the app resets variable tensors")
+        .note(format!("the cell state is clipped to ±{CELL_CLIP}, which is Lingvo's default")))
+}
+
+struct Cell {
+    batch: i64,
+    features: i64,
+    units: i64,
+    outputs: i64,
+    coupled: bool,
+}
+
+impl Cell {
+    fn build(&self, b: &mut Builder, args: &[Value]) -> Result<Vec<Value>> {
+        let weights = b.transpose(args[1], &[1, 0])?;
+        let from_input = b.slice_axis(weights, 1, 0, Some(self.features))?;
+        let from_state = b.slice_axis(weights, 1, self.features, None)?;
+        let scales = args.get(4).map(|&scale| self.gates(b, scale)).transpose()?;
+        let (peepholes, projection_bias) = ([Value::ABSENT; 3], Value::ABSENT);
+        let inputs = [
+            &[args[0]][..],
+            &self.gates(b, from_input)?,
+            &self.gates(b, from_state)?,
+            &peepholes,
+            &self.gates(b, args[2])?,
+            &[b.transpose(args[3], &[1, 0])?, projection_bias],
+            &[self.state(b, self.outputs)?, self.state(b, self.units)?],
+            &scales.unwrap_or([Value::ABSENT; 4]),
+        ];
+        let op = Op::LstmCell { cell_clip: CELL_CLIP };
+        b.push_many(op, &inputs.concat(), vec![self.rows(self.outputs)])
+    }
+
+    /// Cuts Lingvo's blocks c, i, f, o along the first axis into the kernel's order i, f, c, o.
+    fn gates(&self, b: &mut Builder, stacked: Value) -> Result<[Value; 4]> {
+        let mut block =
+            |at: i64| b.slice_axis(stacked, 0, at * self.units, Some((at + 1) * self.units));
+        Ok(match self.coupled {
+            true => [Value::ABSENT, block(1)?, block(0)?, block(2)?],
+            false => [block(1)?, block(2)?, block(0)?, block(3)?],
+        })
+    }
+
+    fn state(&self, b: &mut Builder, width: i64) -> Result<Value> {
+        b.push(Op::State(StateStart::Kept), &[], self.rows(width))
+    }
+
+    fn rows(&self, width: i64) -> Fact {
+        Fact::new(DType::F32, shape_of(&[self.batch, width]))
+    }
+}
