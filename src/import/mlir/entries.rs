@@ -8,7 +8,6 @@ use super::symbols::Names;
 use super::syntax::{Attribute, Dictionary};
 use crate::ir::source::{Name, Signature};
 
-const DEFAULT_KEY: &str = "serving_default";
 const ENTRY_FUNCTION: &str = "tf.entry_function";
 const EXPORTED_NAMES: &str = "tf_saved_model.exported_names";
 
@@ -111,12 +110,13 @@ pub fn distinct(wanted: impl Iterator<Item = String>) -> Vec<String> {
     wanted.map(|name| names.fresh(&name).to_string()).collect()
 }
 
-/// One signature for each exported name.
+/// One signature for each exported name. As in TensorFlow, a lone entry point that exports none
+/// gets no key, and so no SignatureDef.
 pub fn signatures(entries: Vec<Entry>) -> Vec<Signature> {
     let (is_alone, mut keys, mut signatures) = (entries.len() == 1, Names::default(), Vec::new());
     for Entry { source, caller, mut exported_as, inputs, outputs } in entries {
         if exported_as.is_empty() {
-            exported_as.push(if is_alone { DEFAULT_KEY } else { &source }.to_owned());
+            exported_as.push(if is_alone { "" } else { &source }.to_owned());
         }
         signatures.extend(exported_as.iter().map(|key| Signature {
             key: keys.fresh(key).to_string(),

@@ -14,14 +14,17 @@ use crate::ir::source::{Attr, Attrs, Name};
 
 /// Names that are unique across the file.
 #[derive(Default)]
-pub struct Names(HashSet<Name>);
+pub struct Names {
+    taken: HashSet<Name>,
+    clashes: usize,
+}
 
 impl Names {
     pub fn fresh(&mut self, wanted: &str) -> Name {
-        let (mut name, mut number) = (Name::from(wanted), self.0.len());
-        while !self.0.insert(name.clone()) {
-            name = format!("{wanted}_{number}").into();
-            number += 1;
+        let mut name = Name::from(wanted);
+        while !self.taken.insert(name.clone()) {
+            self.clashes += 1;
+            name = format!("{wanted}_{}", self.clashes).into();
         }
         name
     }

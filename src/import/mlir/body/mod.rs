@@ -163,10 +163,11 @@ impl<'a> Walk<'_, '_, 'a> {
         /// TensorFlow's `shared_name` for a resource that is shared with nothing.
         const ANONYMOUS: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
         let shared = op.attrs.text("shared_name").filter(|name| !name.is_empty());
-        let name = match shared.as_ref().or(self.symbols.chunk.name_at(&op.location)) {
-            Some(name) if name != ANONYMOUS => name,
-            _ => return self.translation.names.fresh("anonymous resource").to_string(),
-        };
+        let name =
+            match shared.as_deref().or(self.symbols.chunk.name_at(&op.location).map(|n| &**n)) {
+                Some(name) if name != ANONYMOUS => name,
+                _ => return self.translation.names.fresh("anonymous resource").to_string(),
+            };
         match op.attrs.text("container").filter(|container| !container.is_empty()) {
             Some(container) => self.symbols.shared_name(&format!("{container}:{name}")),
             None => self.symbols.shared_name(name),
@@ -175,11 +176,12 @@ impl<'a> Walk<'_, '_, 'a> {
 
     /// A node for `op`, named by its location, or else by its first result.
     fn node(&self, op: &Operation<'a>, kind: &str, inputs: Vec<Edge>, attrs: Attrs) -> Node {
-        let located = self.symbols.chunk.name_at(&op.location).map(|name| &**name);
-        let result = op.results.first().map(|(name, _)| *name);
-        let name = located.or(result).or(self.frame.island.as_deref()).unwrap_or(kind);
+        let located = self.symbols.chunk.name_at(&op.location).cloned();
+        let result = || op.results.first().map(|(name, _)| Name::from(*name));
+        let name =
+            located.or_else(result).or(self.frame.island.clone()).unwrap_or_else(|| kind.into());
         let tensors = op.result_types.iter().filter(|ty| !matches!(ty, Type::Token));
-        Node { results: tensors.map(fact).collect(), ..new_node(name.into(), kind, inputs, attrs) }
+        Node { results: tensors.map(fact).collect(), ..new_node(name, kind, inputs, attrs) }
     }
 
     fn push(&mut self, node: Node, mut controls: Vec<usize>) -> usize {

@@ -95,7 +95,8 @@ impl<'a> Walk<'_, '_, 'a> {
         role: &str,
         frame: Frame,
     ) -> Translated<'a, Attr> {
-        let name = self.translation.names.fresh(&format!("{}/{role}", self.function));
+        // The name is clipped, since any number of regions may repeat it.
+        let name = self.translation.names.fresh(&format!("{:.200}/{role}", self.function));
         let results = frame.graph.returns.iter().map(|&edge| frame.fact(edge).clone()).collect();
         let module = &mut self.translation.module;
         let body = Some(frame.graph.into_body(&name, module).at(op.span)?);

@@ -151,7 +151,7 @@ impl<'a> Grammar<'_, 'a> {
                 // TensorFlow writes the op as `MatMul:` and the node as `name@function`.
                 let node = text.split('@').next().filter(|node| !node.is_empty());
                 let node = node.filter(|_| line.is_none() && !text.ends_with(':'));
-                Ok((rest, Vec::from_iter(node.map(|node| Label::Name(unescape_text(node))))))
+                Ok((rest, Vec::from_iter(node.map(|node| Label::Name(unescape_text(node).into())))))
             }
         }
     }

@@ -11,7 +11,7 @@ use super::tokens::{
 };
 use super::{Attribute, Dictionary, Operand, Operation, Region, Type};
 use crate::diagnostic::error;
-use crate::import::mlir::fault::Fault;
+use crate::import::mlir::fault::{Fault, fault};
 use crate::ir::DType;
 
 /// Branches of one `_SwitchN`, each of which is a result that the text does not spell out.
@@ -176,8 +176,7 @@ impl<'a> Grammar<'_, 'a> {
                 .parse(input)?;
         let (ways, controls) = ways.unwrap_or_default();
         if ways > MAX_WAYS {
-            let error = error!(Limit, "this op has more than {MAX_WAYS} branches");
-            return Err(Fault::new(op.span, error).into());
+            return Err(fault!(op.span, Limit, "this op has more than {MAX_WAYS} branches").into());
         }
         (op.operands, op.attrs) = ([link, operands, controls].concat(), attrs);
         if let Some((name, _, constant)) = frame {

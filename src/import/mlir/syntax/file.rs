@@ -8,8 +8,7 @@ use nom::{Offset, Parser};
 
 use super::Chunk;
 use super::tokens::{Parsed, id, is_next, list, name, skip, string, token, word};
-use crate::diagnostic::error;
-use crate::import::mlir::fault::Fault;
+use crate::import::mlir::fault::{Fault, fault};
 
 /// Depth of regions, attributes, types, locations and aliases inside one another.
 const MAX_NESTING: usize = 128;
@@ -31,21 +30,21 @@ impl<'a> Grammar<'_, 'a> {
     /// The grammar for what is nested in the rule that starts at `input`.
     pub fn deeper(self, input: &'a str) -> Result<Self, Fault<'a>> {
         if self.depth == MAX_NESTING {
-            let error = error!(Limit, "the text is nested more than {MAX_NESTING} levels deep");
-            return Err(Fault::new(&skip(input)[..0], error));
+            return Err(fault!(
+                &skip(input)[..0],
+                Limit,
+                "the text is nested more than {MAX_NESTING} levels deep"
+            ));
         }
         Ok(Self { depth: self.depth + 1, ..self })
     }
 
     /// The text that `alias` stands for, which the caller parses again.
     pub fn expand(self, alias: &'a str) -> Result<&'a str, Fault<'a>> {
-        let undefined = || Fault::new(alias, error!(Corrupt, "this alias is not defined"));
+        let undefined = || fault!(alias, Corrupt, "this alias is not defined");
         let text = *self.aliases.get(alias).ok_or_else(undefined)?;
-        let too_much = || {
-            let error =
-                error!(Limit, "aliases expand to over {MAX_EXPANSION} times the file's size");
-            Fault::new(alias, error)
-        };
+        let too_much =
+            || fault!(alias, Limit, "aliases expand to over {MAX_EXPANSION} times the file's size");
         self.budget.set(self.budget.get().checked_sub(text.len()).ok_or_else(too_much)?);
         Ok(text)
     }

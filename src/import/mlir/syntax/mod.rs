@@ -16,6 +16,7 @@ use std::collections::HashMap;
 
 pub use file::parse;
 
+use crate::ir::source::Name;
 use crate::ir::{DType, Shape};
 
 /// The text between two `// -----` lines.
@@ -23,7 +24,7 @@ use crate::ir::{DType, Shape};
 pub struct Chunk<'a> {
     pub ops: Vec<Operation<'a>>,
     /// The node name that each location alias gives.
-    pub locations: HashMap<&'a str, Cow<'a, str>>,
+    pub locations: HashMap<&'a str, Name>,
     /// The hexadecimal strings that `dense_resource` constants refer to.
     pub resources: HashMap<Cow<'a, str>, &'a str>,
 }
@@ -62,7 +63,7 @@ pub struct Region<'a> {
 pub type Location<'a> = Vec<Label<'a>>;
 
 pub enum Label<'a> {
-    Name(Cow<'a, str>),
+    Name(Name),
     Alias(&'a str),
 }
 
@@ -105,7 +106,7 @@ pub enum Encoding {
 pub struct Dictionary<'a>(pub Vec<(Cow<'a, str>, Attribute<'a>)>);
 
 impl<'a> Chunk<'a> {
-    pub fn name_at<'s>(&'s self, location: &'s Location<'a>) -> Option<&'s Cow<'a, str>> {
+    pub fn name_at<'s>(&'s self, location: &'s Location<'a>) -> Option<&'s Name> {
         location.iter().find_map(|label| match label {
             Label::Name(name) => Some(name),
             Label::Alias(alias) => self.locations.get(alias),

@@ -8,8 +8,7 @@ use super::tokens::{
     Parsed, after, commas, count, expected, id, list, name, skip, starting, token,
 };
 use super::{Operand, Operation, Region, Type};
-use crate::diagnostic::error;
-use crate::import::mlir::fault::Fault;
+use crate::import::mlir::fault::fault;
 
 impl<'a> Grammar<'_, 'a> {
     /// `operation ::= ((value (':' count)?),+ '=')? (generic | custom) location`
@@ -52,9 +51,12 @@ impl<'a> Grammar<'_, 'a> {
             (|i| self.any_dictionary(i), token(":"), |i| self.function_type(i)).parse(input)?;
         if params.len() != op.operands.len() {
             let (operands, types) = (op.operands.len(), params.len());
-            let error =
-                error!(Corrupt, "this op has {operands} operands, but its type has {types}");
-            return Err(Fault::new(op.span, error).into());
+            return Err(fault!(
+                op.span,
+                Corrupt,
+                "this op has {operands} operands, but its type has {types}"
+            )
+            .into());
         }
         op.attrs.0.extend(attrs.0);
         op.result_types = results;
@@ -71,8 +73,12 @@ impl<'a> Grammar<'_, 'a> {
         loop {
             rest = skip(rest);
             if rest.starts_with('^') {
-                let error = error!(UnsupportedFormat, "a region of several blocks is not read");
-                return Err(Fault::new(&rest[..1], error).into());
+                return Err(fault!(
+                    &rest[..1],
+                    UnsupportedFormat,
+                    "a region of several blocks is not read"
+                )
+                .into());
             }
             if rest.is_empty() || rest.starts_with('}') {
                 return Ok((token("}")(rest)?.0, Region { params, ops }));

@@ -11,7 +11,7 @@ use nom::sequence::preceded;
 use nom::{IResult, Parser};
 
 use crate::diagnostic::error;
-use crate::import::mlir::fault::Fault;
+use crate::import::mlir::fault::{Fault, fault};
 
 pub type Parsed<'a, T> = IResult<&'a str, T, Mismatch<'a>>;
 
@@ -167,7 +167,7 @@ pub fn symbol(input: &str) -> Parsed<'_, Cow<'_, str>> {
 /// `count ::= digit+`
 pub fn count<T: std::str::FromStr>(input: &str) -> Parsed<'_, T> {
     let (rest, digits) = lexeme("a whole number", input, digit1)?;
-    let too_large = |_| Fault::new(digits, error!(Limit, "this number is too large"));
+    let too_large = |_| fault!(digits, Limit, "this number is too large");
     Ok((rest, digits.parse().map_err(too_large)?))
 }
 
@@ -192,9 +192,9 @@ pub fn string(input: &str) -> Parsed<'_, &str> {
             return Ok((after, &inside[..inside.len() - rest.len()]));
         }
         let Some(escaped) = rest.strip_prefix('\\') else {
-            return Err(Fault::new(quote, error!(Corrupt, "this string is never closed")).into());
+            return Err(fault!(quote, Corrupt, "this string is never closed").into());
         };
-        let unknown = || Fault::new(&rest[..1], error!(Corrupt, "MLIR has no such escape"));
+        let unknown = || fault!(&rest[..1], Corrupt, "MLIR has no such escape");
         rest = escape(escaped).ok_or_else(unknown)?.1;
     }
 }
@@ -241,7 +241,7 @@ pub fn angled(input: &str) -> Parsed<'_, &str> {
     let (mut rest, mut depth) = (inside, 1usize);
     while depth > 0 {
         let stop = rest.bytes().position(|byte| matches!(byte, b'<' | b'>' | b'"' | b'-' | b'/'));
-        let unclosed = || Fault::new(open, error!(Corrupt, "this bracket is never closed"));
+        let unclosed = || fault!(open, Corrupt, "this bracket is never closed");
         rest = &rest[stop.ok_or_else(unclosed)?..];
         rest = match rest.as_bytes() {
             [b'"', ..] => string(rest)?.0,

@@ -9,8 +9,7 @@ use super::file::Grammar;
 use super::tokens::{
     Parsed, after, angled, count, expected, id, is_next, list, skip, starting, token, word,
 };
-use crate::diagnostic::error;
-use crate::import::mlir::fault::Fault;
+use crate::import::mlir::fault::fault;
 use crate::ir::{DType, Dim, Shape};
 use crate::limits::MAX_RANK;
 
@@ -96,8 +95,9 @@ pub fn shape(input: &str) -> Parsed<'_, Option<Shape>> {
     let (mut rest, mut dims) = (input, Vec::new());
     while let (after, Some(dim)) = opt(free().or(count.map(Dim::Fixed))).parse(rest)? {
         if dims.len() == MAX_RANK {
-            let error = error!(Limit, "a tensor has more than {MAX_RANK} dimensions");
-            return Err(Fault::new(&input[..0], error).into());
+            return Err(
+                fault!(&input[..0], Limit, "a tensor has more than {MAX_RANK} dimensions").into()
+            );
         }
         dims.push(dim);
         rest = past_x(after);
