@@ -11,7 +11,7 @@ use super::tokens::{Parsed, id, is_next, list, name, skip, string, token, word};
 use crate::import::mlir::fault::{Fault, fault};
 
 /// Depth of regions, attributes, types, locations and aliases inside one another.
-const MAX_NESTING: usize = 128;
+const MAX_NESTING: usize = 64;
 
 /// Aliases may stand for this many times the length of the text, and a megabyte more.
 const MAX_EXPANSION: usize = 8;

@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use nom::branch::alt;
 use nom::bytes::complete::{tag, take_while, take_while1};
 use nom::character::complete::{char, digit0, digit1, hex_digit1, one_of, satisfy};
-use nom::combinator::{cut, opt, recognize};
+use nom::combinator::{cut, opt};
 use nom::multi::separated_list1;
-use nom::sequence::preceded;
+use nom::sequence::{preceded, terminated};
 use nom::{IResult, Parser};
 
 use crate::diagnostic::error;
@@ -79,13 +79,17 @@ pub fn is_next(start: &str, input: &str) -> bool {
     skip(input).starts_with(start)
 }
 
-/// Makes `parser` a token that errors call `rule`.
+/// The text that `parser` matches, as a token that errors call `rule`. This goes by lengths: nom
+/// 8.0's `recognize` goes by addresses, and loses the last digits of a number that ends the input.
 fn lexeme<'a, T>(
     rule: &'static str,
     input: &'a str,
     mut parser: impl Rule<'a, T>,
-) -> Parsed<'a, T> {
-    parser.parse(skip(input)).or_else(|_| expected(rule, input))
+) -> Parsed<'a, &'a str> {
+    let start = skip(input);
+    let Ok((rest, _)) = parser.parse(start) else { return expected(rule, start) };
+    let (matched, rest) = start.split_at(start.len() - rest.len());
+    Ok((rest, matched))
 }
 
 /// Punctuation, or a whole word.
@@ -140,14 +144,12 @@ fn in_word(c: char) -> bool {
 /// `word ::= (letter | '_') (letter | digit | [_$.])*`
 pub fn word(input: &str) -> Parsed<'_, &str> {
     let first = satisfy(|c| c.is_ascii_alphabetic() || c == '_');
-    lexeme("a name", input, recognize((first, take_while(in_word))))
+    lexeme("a name", input, (first, take_while(in_word)))
 }
 
 /// `id ::= sigil (letter | digit | [_$.-])+`, such as `%0`, `^bb0`, `#loc` or `!tf_type.string`.
 pub fn id<'a>(sigil: char, rule: &'static str) -> impl Fn(&'a str) -> Parsed<'a, &'a str> {
-    move |input| {
-        lexeme(rule, input, recognize((char(sigil), take_while1(|c| in_word(c) || c == '-'))))
-    }
+    move |input| lexeme(rule, input, (char(sigil), take_while1(|c| in_word(c) || c == '-')))
 }
 
 /// `name ::= word | string`
@@ -174,9 +176,9 @@ pub fn count<T: std::str::FromStr>(input: &str) -> Parsed<'_, T> {
 /// `number ::= '-'? ('0x' hex-digit+ | digit+ ('.' digit* ([eE] [+-]? digit+)?)?)`
 pub fn number(input: &str) -> Parsed<'_, &str> {
     let exponent = (one_of("eE"), opt(one_of("+-")), digit1);
-    let decimal = recognize((digit1, opt((char('.'), digit0, opt(exponent)))));
-    let digits = alt((recognize((tag("0x"), hex_digit1)), decimal));
-    lexeme("a number", input, recognize((opt(char('-')), digits)))
+    let decimal = terminated(digit1, opt((char('.'), digit0, opt(exponent))));
+    let digits = alt((preceded(tag("0x"), hex_digit1), decimal));
+    lexeme("a number", input, (opt(char('-')), digits))
 }
 
 /// `string ::= '"' ([^"\\\n] | '\' escape)* '"'`, `escape ::= ["\\nt] | hex-digit hex-digit`

@@ -25,6 +25,8 @@ fn numbers() {
         ("dense<[0x7F800000, 0xC0000000]>", "tensor<2xf32>", &[f64::INFINITY, -2.0]),
         ("dense<[0.5, 0x3C00]>", "tensor<2xf16>", &[0.5, 1.0]),
         ("dense<[0.5, 0x3F80]>", "tensor<2xbf16>", &[0.5, 1.0]),
+        ("dense<1.25e+02>", "tensor<2xf32>", &[125.0; 2]),
+        ("dense<0x3F800000>", "tensor<f32>", &[1.0]),
         ("dense<0.1>", "tensor<f64>", &[0.1]),
         ("dense<[255, -128, 0x10]>", "tensor<3xi8>", &[-1.0, -128.0, 16.0]),
         ("dense<[255, 0]>", "tensor<2xui8>", &[255.0, 0.0]),

@@ -72,8 +72,8 @@ fn deep_nesting_is_refused() {
 #[test]
 fn nesting_below_the_limit_is_read() {
     let (open, close) = ("\"tf.CaseRegion\"(%x) ({", "}) : (tensor<2xf32>) -> ()");
-    let text = function(&(open.repeat(120) + &close.repeat(120)));
-    assert_eq!(read(&text).unwrap().functions.len(), 122);
+    let text = function(&(open.repeat(56) + &close.repeat(56)));
+    assert_eq!(read(&text).unwrap().functions.len(), 58);
 }
 
 #[test]
