@@ -211,8 +211,25 @@ messages! {
     }
 }
 
-/// The members of `DataType`. The reference form of each has `_REF` after its name and 100 more.
-pub const DATA_TYPES: &[(i32, &str, DType)] = &[
+/// The other fields of the messages that make up a graph. In text, a name that is neither here nor
+/// above is an error, because a misspelt field would change the model. Other messages skip any name.
+const UNUSED_FIELDS: &[(&str, &[&str])] = &[
+    ("GraphDef", &["version", "debug_info"]),
+    ("NodeDef", &["device", "experimental_debug_info", "experimental_type"]),
+    ("AttrEntry", &[]),
+    ("AttrValue", &["placeholder"]),
+    ("ListValue", &[]),
+    ("NameAttrList", &[]),
+    ("TensorShapeProto", &[]),
+    ("Dim", &["name"]),
+    ("TensorProto", &["version_number", "resource_handle_val", "variant_val", "float8_val"]),
+];
+
+/// The reference form of a type has this added to its number, and `_REF` to its name.
+const REF_TYPE_OFFSET: i32 = 100;
+
+/// The members of `DataType` that are converted.
+const DATA_TYPES: &[(i32, &str, DType)] = &[
     (0, "DT_INVALID", DType::Unknown),
     (1, "DT_FLOAT", DType::F32),
     (2, "DT_DOUBLE", DType::F64),

@@ -5,9 +5,11 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use prost::Message;
 
-use super::nodes::Nodes;
+use super::nodes::{Nodes, name_resource};
 use super::op_defs;
-use super::proto::{self, AttrEntry, FunctionDef, FunctionDefLibrary, OpDef, decode, find_attr};
+use super::proto::{
+    self, AttrEntry, FunctionDef, FunctionDefLibrary, NameAttrList, OpDef, decode, find_attr,
+};
 use crate::diagnostic::{Result, error};
 use crate::ir::source::{Attr, Attrs, Function, Module, Name};
 use crate::ir::{Fact, Shape};
@@ -104,9 +106,13 @@ impl Library {
             results.push(fact(arg, cut.fetch(tensor)?));
         }
         for entry in &def.control_ret {
-            cut.run(&entry.value)?;
+            cut.run(nodes.find(&entry.value)?);
         }
-        let body = Some(cut.finish()?.into_body(name, module)?);
+        let mut graph = cut.finish()?;
+        for node in &mut graph.nodes {
+            name_resource(node, name, true)?;
+        }
+        let body = Some(graph.into_body(name, module)?);
         Ok(Function { name: name.clone(), params, results, attrs: annotations(&def.attr)?, body })
     }
 }
@@ -119,5 +125,18 @@ pub fn shape_hints(attrs: &[AttrEntry], name: &str) -> Result<Vec<Option<Shape>>
 }
 
 fn annotations(entries: &[AttrEntry]) -> Result<Attrs> {
-    proto::attrs(entries.iter().filter(|entry| entry.key != "_input_shapes"))
+    let mut attrs = proto::attrs(entries.iter().filter(|entry| entry.key != "_input_shapes"))?;
+    parse_annotation(&mut attrs);
+    Ok(attrs)
+}
+
+/// Turns an `_implements` string that is a NameAttrList in text into the attribute that it spells.
+pub fn parse_annotation(attrs: &mut Attrs) {
+    let Some(Attr::Bytes(text)) = attrs.raw("_implements") else { return };
+    let parsed = proto::from_text::<NameAttrList>(text).and_then(|binary| decode(&binary));
+    if let Ok(NameAttrList { name, attr }) = parsed
+        && let (false, Ok(parameters)) = (name.is_empty(), proto::attrs(&attr))
+    {
+        attrs.set("_implements", Attr::Func(name.into(), parameters));
+    }
 }

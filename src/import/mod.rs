@@ -1,8 +1,10 @@
 //! Readers: from a path to a [`Module`].
 
 mod bundle;
+mod endpoints;
 mod files;
 mod graph;
+mod graph_def;
 mod library;
 mod mlir;
 mod nodes;
@@ -11,25 +13,109 @@ mod proto;
 mod saved_model;
 mod session;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::diagnostic::{Diagnostic, Result, error};
+use bytes::Bytes;
+
+use crate::diagnostic::{Diagnostic, Result, ensure, error};
 use crate::ir::source::Module;
 use crate::options::Options;
+use files::in_file;
+use proto::{GraphDef, SavedModel};
+
+const SAVED_MODEL_FILES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
+const EXPORT_KERAS: &str =
+    "export it as a SavedModel: keras.models.load_model(FILE).export(FOLDER)";
 
 pub fn read(path: &Path, options: &Options) -> Result<Module> {
     if path.metadata().map_err(|error| Diagnostic::io("read", path, &error))?.is_dir() {
-        return read(&path.join("saved_model.pb"), options);
+        return read(&model_in(path)?, options);
     }
-    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    match &*extension {
+    match &*extension(path) {
         "mlir" => mlir::read(path, options),
-        "keras" | "h5" | "hdf5" => Err(error!(
-            UnsupportedFormat,
-            "{} is a Keras file, which holds layers and no TensorFlow graph",
-            path.display()
-        )
-        .with_help("export it as a SavedModel: keras.models.load_model(FILE).export(FOLDER)")),
-        _ => saved_model::parse(&files::map(path)?, path, options),
+        _ => {
+            refuse_other_formats(path)?;
+            parse(&files::map(path)?, path, options)
+        }
     }
+}
+
+/// A SavedModel or a GraphDef, binary or text, given the contents of the file at `path`.
+pub fn parse(bytes: &Bytes, path: &Path, options: &Options) -> Result<Module> {
+    // The contents decide, because graphs get saved under either name and in either encoding.
+    let (is_saved_model, binary) = match proto::first_field(bytes) {
+        "saved_model_schema_version" | "meta_graphs" => {
+            (true, proto::from_text::<SavedModel>(bytes))
+        }
+        field if field == "node" || extension(path) == "pbtxt" => {
+            (false, proto::from_text::<GraphDef>(bytes))
+        }
+        _ => (is_binary_saved_model(bytes, path), Ok(bytes.clone())),
+    };
+    let binary = binary.map_err(in_file(path))?;
+    if is_saved_model {
+        let cuts = !options.inputs.is_empty() || !options.outputs.is_empty();
+        ensure!(
+            !cuts,
+            InvalidOption,
+            "--inputs and --outputs are for a GraphDef, not a SavedModel"
+        );
+        saved_model::parse(&binary, path, options)
+    } else {
+        ensure!(
+            options.tags.is_empty(),
+            InvalidOption,
+            "--tags is for a SavedModel, not a GraphDef"
+        );
+        graph_def::parse(&binary, options).map_err(in_file(path))
+    }
+}
+
+/// Field 1 is a SavedModel's version, which is a number, and a GraphDef's nodes.
+fn is_binary_saved_model(bytes: &[u8], path: &Path) -> bool {
+    match bytes.first() {
+        Some(0x08) => true,
+        Some(0x0a) => false,
+        _ => path.ends_with(SAVED_MODEL_FILES[0]),
+    }
+}
+
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+fn refuse_other_formats(path: &Path) -> Result<()> {
+    let (kind, help) = match &*extension(path) {
+        "keras" | "h5" | "hdf5" => ("a Keras file, which holds no TensorFlow graph", EXPORT_KERAS),
+        "tflite" | "lite" => ("already a TFLite model", "pass the model that it was made from"),
+        "ckpt" | "index" | "meta" => ("part of a checkpoint", "restore it and export a SavedModel"),
+        "zip" | "tar" | "gz" | "tgz" => ("an archive", "unpack it and pass the model inside"),
+        "onnx" | "pt" | "pth" | "safetensors" => {
+            ("not a TensorFlow model", "pass a SavedModel folder, or a .pb, .pbtxt or .mlir file")
+        }
+        _ => return Ok(()),
+    };
+    Err(error!(UnsupportedFormat, "{} is {kind}", path.display()).with_help(help))
+}
+
+fn model_in(folder: &Path) -> Result<PathBuf> {
+    // A broken link counts, so that the error names it.
+    let file = |folder: &Path| {
+        SAVED_MODEL_FILES
+            .iter()
+            .map(|name| folder.join(name))
+            .find(|f| f.symlink_metadata().is_ok())
+    };
+    file(folder).ok_or_else(|| {
+        let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let is_model = |path: &PathBuf| {
+            file(path).is_some() || matches!(&*extension(path), "pb" | "pbtxt" | "mlir")
+        };
+        let help = match entries.filter(is_model).min() {
+            Some(model) => format!("did you mean {}?", model.display()),
+            None if folder.join("config.json").exists() => EXPORT_KERAS.into(),
+            None => "pass the folder that tf.saved_model.save or model.export wrote".into(),
+        };
+        error!(UnsupportedFormat, "{} holds no saved_model.pb", folder.display()).with_help(help)
+    })
 }

@@ -6,10 +6,10 @@
 //! | Parameter | | `name` |
 //! | Control | `^node` | `^node` |
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 
-use super::graph::{Graph, new_node, producer};
+use super::graph::{Graph, is_variable, new_node, producer};
 use super::library::{Library, shape_hints};
 use super::op_defs;
 use super::proto::{self, ArgDef, NodeDef};
@@ -63,6 +63,24 @@ impl<'a> Nodes<'a> {
         Ok(shapes.into_iter().nth(output).flatten())
     }
 
+    /// The tensors and nodes that a node of a GraphDef depends on, as far as they exist.
+    pub fn predecessors(&self, node: usize) -> impl Iterator<Item = Port> {
+        let inputs = self.defs[node].input.iter();
+        inputs.filter_map(|input| self.port(input.trim_start_matches('^')).ok())
+    }
+
+    /// Whether each node of a GraphDef runs when `fetches` are computed from `feeds`.
+    pub fn needed_by(&self, fetches: &[Port], feeds: &[Port]) -> Vec<bool> {
+        let feeds: HashSet<&Port> = feeds.iter().collect();
+        let (mut needed, mut pending) = (vec![false; self.defs.len()], fetches.to_vec());
+        while let Some(port) = pending.pop() {
+            if !feeds.contains(&port) && !std::mem::replace(&mut needed[port.0], true) {
+                pending.extend(self.predecessors(port.0));
+            }
+        }
+        needed
+    }
+
     /// A part of a GraphDef, whose parameters are the `feeds`.
     pub fn cut(&'a self, feeds: &[Port]) -> Cut<'a> {
         let feeds = feeds.iter().enumerate().map(|(param, &port)| (port, param)).collect();
@@ -88,7 +106,7 @@ impl<'a> Nodes<'a> {
         }
     }
 
-    fn attrs(&self, index: usize) -> Result<Attrs> {
+    pub fn attrs(&self, index: usize) -> Result<Attrs> {
         proto::attrs(self.defs[index].attr.iter().filter(|entry| !HINTS.contains(&&*entry.key)))
     }
 
@@ -97,7 +115,9 @@ impl<'a> Nodes<'a> {
         let def = &self.defs[index];
         let mut node = new_node((*def.name).into(), &def.op, Vec::new(), self.attrs(index)?);
         let entry = ops::entry(&def.op);
-        if entry.is_none() && self.library.is_function(&def.op) {
+        if def.op == "_Retval" {
+            node.op = "Identity".into();
+        } else if entry.is_none() && self.library.is_function(&def.op) {
             let callee = std::mem::replace(&mut node.op, "PartitionedCall".into());
             node.attrs = [("f", Attr::Func(callee, Attrs::default()))].into_iter().collect();
         } else if entry.is_none_or(|entry| matches!(entry.rule, Rule::LeftOut)) {
@@ -137,6 +157,20 @@ impl<'a> Nodes<'a> {
     }
 }
 
+/// Gives a node that makes a variable or table a `shared_name` that tells its resource from others.
+/// `scope` is the function that holds it, if any. Unless `shares`, each node is its own resource.
+pub fn name_resource(node: &mut Node, scope: &str, shares: bool) -> Result<()> {
+    if is_variable(&node.op) || matches!(&*node.op, "VarHandleOp" | "HashTable" | "HashTableV2") {
+        let (scope, name) = match node.attrs.get_or("shared_name", "")? {
+            shared if shares && !shared.is_empty() => (node.attrs.get_or("container", "")?, shared),
+            _ => (scope, &*node.name),
+        };
+        let name = if scope.is_empty() { name.to_owned() } else { format!("{scope}:{name}") };
+        node.attrs.set("shared_name", Attr::Bytes(name.into()));
+    }
+    Ok(())
+}
+
 fn result_number(text: &str, tensor: &str) -> Result<usize> {
     let number = text.parse().ok().filter(|&number| number < MAX_RESULTS);
     number.ok_or_else(|| error!(InvalidModel, "`{tensor}` is not the name of a tensor"))
@@ -154,6 +188,10 @@ pub struct Cut<'a> {
 }
 
 impl Cut<'_> {
+    pub fn fetch_port(&mut self, port: Port) {
+        self.returns.push(self.fed_or_computed(port));
+    }
+
     /// Adds a result, and gives the shape that the file declares for it.
     pub fn fetch(&mut self, tensor: &str) -> Result<Option<Shape>> {
         let edge = self.edge(tensor)?;
@@ -169,9 +207,8 @@ impl Cut<'_> {
     }
 
     /// Adds a node that runs for its side effects.
-    pub fn run(&mut self, node: &str) -> Result<()> {
-        self.targets.push(self.nodes.port(node)?.0);
-        Ok(())
+    pub fn run(&mut self, node: usize) {
+        self.targets.push(node);
     }
 
     pub fn finish(mut self) -> Result<Graph> {
@@ -217,15 +254,18 @@ impl Cut<'_> {
             return Ok(Edge::Param(param));
         }
         let mut parts = tensor.splitn(3, ':');
-        let (node, output) = match (parts.next(), parts.next(), parts.next()) {
+        let port = match (parts.next(), parts.next(), parts.next()) {
             (Some(node), Some(argument), Some(number)) => {
                 let node = self.nodes.find(node)?;
                 (node, self.first_result(node, argument)? + result_number(number, tensor)?)
             }
             _ => self.nodes.port(tensor)?,
         };
-        let feed = self.feeds.get(&(node, output));
-        Ok(feed.map_or(Edge::Result { node, output }, |&param| Edge::Param(param)))
+        Ok(self.fed_or_computed(port))
+    }
+
+    fn fed_or_computed(&self, port @ (node, output): Port) -> Edge {
+        self.feeds.get(&port).map_or(Edge::Result { node, output }, |&param| Edge::Param(param))
     }
 
     fn first_result(&mut self, node: usize, argument: &str) -> Result<usize> {

@@ -1,21 +1,20 @@
 //! Functions cut out of a top-level graph, as `Session.run` cuts them: by feeds and fetches.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use bytes::Bytes;
 
-use super::graph::{Graph, new_node};
-use super::nodes::Nodes;
-use crate::diagnostic::Result;
-use crate::ir::source::{Attr, Attrs, Body, Function, Module, Name, Signature};
-use crate::ir::{Fact, Tensor};
+use super::graph::{Graph, constant};
+use super::nodes::{Nodes, Port, name_resource};
+use crate::diagnostic::{Result, ensure};
+use crate::ir::source::{Attrs, Body, Function, Module, Name, Signature};
+use crate::ir::{DType, Fact, Tensor};
 
 /// An input or output of a signature.
-pub struct Feed {
+pub struct Endpoint {
     pub name: String,
-    /// The graph's name for it.
-    pub tensor: String,
+    pub port: Port,
     pub fact: Fact,
 }
 
@@ -44,27 +43,40 @@ impl<'a> Session<'a> {
     pub fn add_signature(
         &mut self,
         key: &str,
-        inputs: Vec<Feed>,
-        outputs: Vec<Feed>,
+        inputs: Vec<Endpoint>,
+        outputs: Vec<Endpoint>,
+        effects: &[usize],
     ) -> Result<()> {
-        let ports = inputs.iter().map(|input| self.nodes.port(&input.tensor));
-        let mut cut = self.nodes.cut(&ports.collect::<Result<Vec<_>>>()?);
-        for output in &outputs {
-            cut.fetch(&output.tensor)?;
+        let mut fed = HashSet::new();
+        for Endpoint { name, port, fact } in &inputs {
+            ensure!(
+                fed.insert(port),
+                InvalidModel,
+                "input `{name}` names the same tensor as another"
+            );
+            let known = fact.dtype != DType::Unknown;
+            ensure!(
+                known,
+                UnsupportedUse,
+                "the type of input `{name}` is not stated or not supported"
+            );
         }
+        let mut cut = self.nodes.cut(&Vec::from_iter(inputs.iter().map(|input| input.port)));
+        outputs.iter().for_each(|output| cut.fetch_port(output.port));
+        effects.iter().for_each(|&node| cut.run(node));
         let name = self.unused_name(key);
         let body = self.body(cut.finish()?, &name)?;
-        let split = |feeds: Vec<Feed>| feeds.into_iter().map(|f| (f.name, f.fact)).unzip();
+        let split = |ends: Vec<Endpoint>| ends.into_iter().map(|end| (end.name, end.fact)).unzip();
         let ((inputs, params), (outputs, results)) = (split(inputs), split(outputs));
         self.add_function(&name, params, results, body);
         self.module.signatures.push(Signature { key: key.into(), function: name, inputs, outputs });
         Ok(())
     }
 
-    pub fn add_initializer(&mut self, targets: &[String]) -> Result<()> {
-        let body = self.effects_of(targets)?;
+    pub fn add_initializer(&mut self, targets: &[usize]) -> Result<()> {
+        let name = self.unused_name("initializer");
+        let body = self.effects_of(targets, &name)?;
         if body.nodes.iter().any(|node| &*node.op != "NoOp") {
-            let name = self.unused_name("initializer");
             self.add_function(&name, Vec::new(), Vec::new(), body);
             self.module.initializers.push(name);
         }
@@ -72,12 +84,10 @@ impl<'a> Session<'a> {
     }
 
     /// A body that runs these nodes and returns nothing.
-    pub fn effects_of(&mut self, targets: &[String]) -> Result<Body> {
+    pub fn effects_of(&mut self, targets: &[usize], name: &Name) -> Result<Body> {
         let mut cut = self.nodes.cut(&[]);
-        for target in targets {
-            cut.run(target)?;
-        }
-        self.body(cut.finish()?, &"initializer".into())
+        targets.iter().for_each(|&node| cut.run(node));
+        self.body(cut.finish()?, name)
     }
 
     pub fn finish(mut self) -> Result<Module> {
@@ -101,16 +111,9 @@ impl<'a> Session<'a> {
 
     fn body(&mut self, mut graph: Graph, name: &Name) -> Result<Body> {
         for node in &mut graph.nodes {
+            name_resource(node, "", self.shares_resources)?;
             if let Some(path) = self.assets.get(&node.name) {
-                let attrs =
-                    [("dtype", Attr::Type(path.dtype())), ("value", Attr::Tensor(path.clone()))];
-                *node =
-                    new_node(node.name.clone(), "Const", Vec::new(), attrs.into_iter().collect());
-            } else if matches!(&*node.op, "VarHandleOp" | "HashTableV2") {
-                let shared: &str = node.attrs.get_or("shared_name", "")?;
-                if shared.is_empty() || !self.shares_resources {
-                    node.attrs.set("shared_name", Attr::Bytes(node.name.to_string().into()));
-                }
+                *node = constant(node.name.clone(), path.clone());
             }
         }
         graph.into_body(name, &mut self.module)

@@ -2,18 +2,26 @@
 
 mod attrs;
 mod tensor;
+mod text;
+mod tokens;
 
 use bytes::Bytes;
 use prost::Message;
 
 pub use attrs::{attr, attrs, find_attr};
 pub use tensor::{dtype, fixed_shape, shape, split_strings, tensor};
+pub use text::{first_field, from_text};
 
 use crate::diagnostic::{Result, error};
 use crate::ir::DType;
 
-/// What the text format needs to know of a field.
-pub struct Field {
+/// What the text format needs to know of a message.
+pub struct Declaration {
+    name: &'static str,
+    fields: &'static [Field],
+}
+
+struct Field {
     name: &'static str,
     number: u32,
     kind: Kind,
@@ -26,7 +34,13 @@ pub enum Kind {
     Float,
     Double,
     Bytes,
-    Message(fn() -> &'static [Field]),
+    Message(fn() -> &'static Declaration),
+}
+
+impl Kind {
+    fn declaration(self) -> Option<&'static Declaration> {
+        if let Self::Message(declaration) = self { Some(declaration()) } else { None }
+    }
 }
 
 pub trait Declared {
@@ -80,7 +94,7 @@ macro_rules! messages {
                     number: $number,
                     kind: messages!(@kind $type $(, $undecoded)?),
                 }),+];
-                FIELDS
+                &Declaration { name: stringify!($message), fields: FIELDS }
             });
         }
     )+};

@@ -2,12 +2,13 @@
 
 use bytes::Bytes;
 
-use super::{DATA_TYPES, TensorProto, TensorShapeProto, decode, varint};
+use super::{DATA_TYPES, REF_TYPE_OFFSET, TensorProto, TensorShapeProto, decode, varint};
 use crate::diagnostic::{Result, bail, ensure, error};
 use crate::ir::{DType, Dim, Shape, Tensor, fixed_dims};
 use crate::limits::MAX_RANK;
 
-pub const REF_TYPE_OFFSET: i32 = 100;
+/// The size to which a short list of several values may grow.
+const MAX_REPEATED_BYTES: i64 = 256 << 20;
 
 pub fn dtype(number: i32) -> DType {
     let number = if number > REF_TYPE_OFFSET { number - REF_TYPE_OFFSET } else { number };
@@ -111,6 +112,3 @@ fn fill(values: Tensor, shape: &[i64]) -> Result<Tensor> {
         }
     }
 }
-
-/// The size to which a short list of several values may grow.
-const MAX_REPEATED_BYTES: i64 = 256 << 20;

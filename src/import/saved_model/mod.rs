@@ -3,23 +3,23 @@
 
 mod restore;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
 use bytes::Bytes;
 
 use super::bundle::Bundle;
+use super::endpoints::declared;
 use super::files::{self, in_file};
 use super::library::Library;
 use super::nodes::Nodes;
 use super::proto::{
-    self, AssetFileDef, CollectionDef, GraphDef, MetaGraphDef, SavedModel, SignatureDef,
-    TensorInfo, TensorInfoEntry, decode,
+    self, AssetFileDef, CollectionDef, GraphDef, MetaGraphDef, NodeDef, SavedModel, SavedObject,
+    SavedObjectGraph, SignatureDef, TensorInfo, TensorInfoEntry, decode,
 };
-use super::session::{Feed, Session};
+use super::session::{Endpoint, Session};
 use crate::diagnostic::{Result, ensure, error};
-use crate::ir::Fact;
-use crate::ir::source::{Module, Name};
+use crate::ir::source::{Attr, Module, Name};
 use crate::options::Options;
 
 /// Listed among the signatures, but no entry point.
@@ -66,14 +66,29 @@ fn graph(
         entries.map(|entry| (entry.key, entry.value.unwrap_or_default())).collect();
     signatures.remove(TRAIN_OP);
     let init_ops = init_ops(&meta, signatures.remove(INIT_OP))?;
-    for (key, signature) in signatures {
-        add_signature(&mut session, &key, signature)
-            .map_err(|error| error.within(format_args!("signature `{key}`")))?;
+    let version = graph.versions.unwrap_or_default().producer;
+    for (key, SignatureDef { inputs, outputs }) in signatures {
+        let add = || {
+            let call = meta.object_graph_def.as_ref().filter(|_| outputs.is_empty());
+            let call = call.map(|objects| call_of(&key, objects, &nodes)).transpose()?;
+            let inputs = endpoints(&nodes, inputs, version)?;
+            session.add_signature(
+                &key,
+                inputs,
+                endpoints(&nodes, outputs, version)?,
+                call.as_slice(),
+            )
+        };
+        add().map_err(|error| error.within(format_args!("signature `{key}`")))?;
     }
-    session.add_initializer(&init_ops)?;
+    let node = |name: &String| Ok(nodes.port(name)?.0);
+    session.add_initializer(&init_ops.iter().map(node).collect::<Result<Vec<_>>>()?)?;
 
     let saved = match meta.saver_def.filter(|saver| !saver.restore_op_name.is_empty()) {
-        Some(saver) => restore::trace(session.effects_of(&[saver.restore_op_name])?, &library)?,
+        Some(saver) => {
+            let body = session.effects_of(&[node(&saver.restore_op_name)?], &"restore".into())?;
+            restore::trace(body, &library)?
+        }
         None => HashMap::new(),
     };
     Ok((session.finish()?, saved))
@@ -85,7 +100,7 @@ fn choose(model: SavedModel, tags: &[String]) -> Result<MetaGraphDef> {
         model.meta_graphs.iter().map(decode).collect::<Result<_>>()?;
     ensure!(!metas.is_empty(), Corrupt, "it holds no meta graph, so it is not a SavedModel");
     let set = |tags: &[String]| {
-        let tags: std::collections::BTreeSet<&str> = tags.iter().map(String::as_str).collect();
+        let tags: BTreeSet<&str> = tags.iter().map(String::as_str).collect();
         Vec::from_iter(tags).join(",")
     };
     let found: Vec<String> = metas
@@ -134,17 +149,36 @@ fn by_name(entries: Vec<TensorInfoEntry>) -> BTreeMap<String, TensorInfo> {
     entries.into_iter().map(|entry| (entry.key, entry.value.unwrap_or_default())).collect()
 }
 
-fn add_signature(session: &mut Session, key: &str, signature: SignatureDef) -> Result<()> {
-    let feed = |(name, info): (String, TensorInfo)| {
-        ensure!(
-            !info.name.is_empty(),
-            UnsupportedUse,
-            "`{name}` is a sparse or composite tensor; export its components as plain tensors"
-        );
-        let shape = info.tensor_shape.as_ref().map(proto::shape).transpose()?.flatten();
-        let fact = Fact { shape, ..Fact::unranked(proto::dtype(info.dtype)) };
-        Ok(Feed { name, tensor: info.name, fact })
+fn endpoints(nodes: &Nodes, entries: Vec<TensorInfoEntry>, version: i32) -> Result<Vec<Endpoint>> {
+    let endpoint = |(name, info): (String, TensorInfo)| {
+        if info.name.is_empty() {
+            let error = error!(UnsupportedUse, "`{name}` is a sparse or ragged tensor");
+            return Err(error.with_help("export its components as plain tensors"));
+        }
+        let port = nodes.port(&info.name)?;
+        // A signature that was built by hand may give only the name.
+        let mut fact = declared(nodes, port, version)?;
+        if info.dtype != 0 {
+            fact.dtype = proto::dtype(info.dtype);
+        }
+        fact.shape =
+            info.tensor_shape.as_ref().map(proto::shape).transpose()?.flatten().or(fact.shape);
+        Ok(Endpoint { name, port, fact })
     };
-    let tensors = |entries| by_name(entries).into_iter().map(feed).collect::<Result<Vec<_>>>();
-    session.add_signature(key, tensors(signature.inputs)?, tensors(signature.outputs)?)
+    by_name(entries).into_iter().map(endpoint).collect()
+}
+
+/// The node that calls a TF2 signature. If that has no outputs, only the object graph tells.
+fn call_of(key: &str, objects: &Bytes, nodes: &Nodes) -> Result<usize> {
+    let missing = || error!(InvalidModel, "it has no outputs, and no node calls it");
+    let objects: SavedObjectGraph = decode(objects)?;
+    let object =
+        |id: i32| decode::<SavedObject>(objects.nodes.get(id as usize).ok_or_else(missing)?);
+    let child = |parent: SavedObject, name: &str| {
+        object(parent.children.iter().find(|c| c.local_name == name).ok_or_else(missing)?.node_id)
+    };
+    let function = child(child(object(0)?, "signatures")?, key)?.bare_concrete_function;
+    let name = function.unwrap_or_default().concrete_function_name;
+    let calls = |def: &NodeDef| matches!(proto::find_attr(&def.attr, "f"), Ok(Some(Attr::Func(f, _))) if *f == name);
+    nodes.defs.iter().position(calls).ok_or_else(missing)
 }

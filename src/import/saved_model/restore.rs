@@ -3,7 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::diagnostic::{Result, error};
+use crate::import::graph;
 use crate::import::library::Library;
+use crate::ir::Tensor;
 use crate::ir::source::{Body, Edge, Module, Name, Node};
 
 /// A tensor in the checkpoint, or a slice of one.
@@ -18,11 +20,8 @@ pub fn trace(body: Body, library: &Library) -> Result<HashMap<Name, Saved>> {
     let mut visited = HashSet::new();
     let mut pending = vec![(body, Vec::<Option<Name>>::new())];
     while let Some((body, params)) = pending.pop() {
-        let sources = sources(&body);
-        let source = |edge: Edge| match edge {
-            Edge::Result { node, output: 0 } => sources[node],
-            edge => edge,
-        };
+        let sources = graph::sources(&body.nodes, 0..body.nodes.len());
+        let source = |edge| graph::source(&sources, edge);
         let resource = |edge: &Edge| match source(*edge) {
             Edge::Param(index) => params.get(index).cloned().flatten(),
             Edge::Result { node, .. } => shared_name(&body.nodes[node]).map(Name::from),
@@ -62,23 +61,10 @@ pub fn shared_name(node: &Node) -> Option<&str> {
     node.attrs.get("shared_name").ok()
 }
 
-/// For each node, where its first result comes from if Identity nodes are skipped.
-fn sources(body: &Body) -> Vec<Edge> {
-    let mut sources: Vec<Edge> = Vec::with_capacity(body.nodes.len());
-    for (index, node) in body.nodes.iter().enumerate() {
-        sources.push(match (&*node.op, &node.inputs[..]) {
-            ("Identity", &[Edge::Result { node, output: 0 }]) => sources[node],
-            ("Identity", &[edge]) => edge,
-            _ => Edge::Result { node: index, output: 0 },
-        });
-    }
-    sources
-}
-
 fn strings(body: &Body, edge: Edge) -> Result<Vec<String>> {
     let Edge::Result { node, .. } = edge else {
         return Err(error!(UnsupportedUse, "the checkpoint's keys are not constants"));
     };
-    let strings = body.nodes[node].attrs.get::<&crate::ir::Tensor>("value")?.strings()?;
+    let strings = body.nodes[node].attrs.get::<&Tensor>("value")?.strings()?;
     Ok(strings.iter().map(|bytes| String::from_utf8_lossy(bytes).into_owned()).collect())
 }
