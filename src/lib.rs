@@ -32,6 +32,8 @@ mod ops;
 mod options;
 mod passes;
 mod pipeline;
+#[cfg(feature = "python")]
+mod python;
 mod recurrent;
 mod report;
 mod summary;

@@ -76,7 +76,7 @@ impl From<Inspected> for Inspection {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Signature {
-    /// Its name, such as `serving_default`.
+    /// Its name, such as `serving_default`. It is empty for MLIR that exports no name.
     pub key: String,
     /// The inputs, in the order of the file.
     pub inputs: Vec<TensorSpec>,

@@ -29,7 +29,10 @@ impl Display for Report {
 impl Display for Inspection {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for signature in &self.signatures {
-            writeln!(f, "signature {}", Printable(&signature.key))?;
+            match signature.key.as_str() {
+                "" => writeln!(f, "no signature; inputs and outputs go by position")?,
+                key => writeln!(f, "signature {}", Printable(key))?,
+            }
             signature.inputs.iter().try_for_each(|input| writeln!(f, "  input  {input}"))?;
             signature.outputs.iter().try_for_each(|output| writeln!(f, "  output {output}"))?;
         }

@@ -37,6 +37,7 @@ import runtime
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = Path(os.environ.get("TFLITE_FUSE_BINARY", ROOT / "target/debug/tflite-fuse")).resolve()
+LSTM = ROOT / "fixtures/keras_lstm"
 DEFAULT = "serving_default"
 TOLERANCE = 1e-4
 

@@ -1,0 +1,29 @@
+"""Converts TensorFlow models to `.tflite`, with fused operators.
+
+TensorFlow is imported only to export a model that is not yet saved, and to verify one.
+"""
+
+from ._convert import Conversion, convert
+from ._lite import OpsSet, Optimize, TargetSpec, TFLiteConverter, UnsupportedSettingError
+from ._native import __version__
+from ._report import ConversionError, Diagnostic, Fusion, Report
+from ._verify import OutputError, Verification, VerificationError, verify
+
+__all__ = [
+    "Conversion",
+    "ConversionError",
+    "Diagnostic",
+    "Fusion",
+    "OpsSet",
+    "Optimize",
+    "OutputError",
+    "Report",
+    "TFLiteConverter",
+    "TargetSpec",
+    "UnsupportedSettingError",
+    "Verification",
+    "VerificationError",
+    "__version__",
+    "convert",
+    "verify",
+]

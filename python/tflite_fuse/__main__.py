@@ -1,0 +1,57 @@
+"""The `tflite-fuse` command. `verify` runs here, and every other command in the Rust library."""
+
+import argparse
+import math
+import os
+import signal
+import sys
+
+from . import _native
+from ._verify import TOLERANCE, VerificationError, printable, verify
+
+
+def _verify(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="tflite-fuse verify",
+        description="Run a model on TensorFlow and its conversion on LiteRT, and compare them.",
+    )
+    parser.add_argument("model", metavar="MODEL", help="a SavedModel, GraphDef, .keras or .h5 file")
+    parser.add_argument("converted", metavar="OUT.tflite")
+    parser.add_argument("--data", metavar="FILE.npz", help="inputs by NAME, or as 0/NAME, 1/NAME")
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        default=TOLERANCE,
+        help="the error allowed, as a share of an output's largest value (default: %(default)s)",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="for the inputs (default: 0)")
+    parser.add_argument("--tags", type=lambda text: text.split(","), default=[], metavar="TAG,TAG")
+    options = parser.parse_args(arguments)
+    if options.seed < 0 or not 0 <= options.tolerance < math.inf:
+        parser.error("--seed and --tolerance must be finite and not negative")
+
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    try:
+        result = verify(**vars(options))
+    except (ImportError, ValueError, VerificationError) as error:
+        print(f"error: {printable(error)}", file=sys.stderr)
+        return 2 if isinstance(error, ImportError) else 1
+    print(result)
+    return 0 if result.ok else 1
+
+
+def main() -> int:
+    # Python would hold Ctrl-C back until the Rust code returns.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler and sys.argv[1:2] != [
+        "verify"
+    ]:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    match sys.argv[1:]:
+        case ["verify", *arguments]:
+            return _verify(arguments)
+        case _:
+            return _native.run_command(sys.argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

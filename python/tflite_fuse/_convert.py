@@ -1,0 +1,77 @@
+"""`convert`: from any kind of model to a `.tflite` file."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Literal
+
+from . import _native
+from ._report import Report
+from ._source import StrPath, names, on_disk
+
+
+class Conversion:
+    """A converted model, with the `report` on it and a `summary` of that for people."""
+
+    def __init__(self, model: bytes | Path, report: Report, summary: str) -> None:
+        self._model = model
+        self.report = report
+        self.summary = summary
+
+    @property
+    def model(self) -> bytes:
+        """The `.tflite` file. If it was streamed to `output`, this reads it from there."""
+        return self._model.read_bytes() if isinstance(self._model, Path) else self._model
+
+    def __repr__(self) -> str:
+        return f"<Conversion: {self.summary.splitlines()[0]}>"
+
+
+def convert(
+    model: object,
+    output: StrPath | None = None,
+    *,
+    signatures: Iterable[str] = (),
+    input_shapes: Mapping[str, Iterable[int | None]] | None = None,
+    rnn: Literal["fused", "fused-keep-state", "loop", "unrolled"] = "fused",
+    quantize: Literal["fp16", "dynamic-int8"] | None = None,
+    require_fusion: bool = False,
+    portable: bool = False,
+    allow_custom_ops: bool = False,
+    inputs: Iterable[str] = (),
+    outputs: Iterable[str] = (),
+    tags: Iterable[str] = (),
+    report: StrPath | None = None,
+    input_signature: Sequence[object] | None = None,
+    trackable: object = None,
+) -> Conversion:
+    """Converts a model, and writes it to `output` if that is given.
+
+    `model` is the path of a SavedModel, a GraphDef, an `.mlir`, a `.keras` or an `.h5` file; or a
+    Keras model, a `tf.Module`, a `tf.function`, a concrete function, or a list or dict of those
+    functions. The options are those of the command line, and two for models that must be exported:
+    `input_signature` has a `tf.TensorSpec` for each argument, and `trackable` is the object that
+    owns the lookup tables that functions use.
+
+    Raises `ConversionError` if the model cannot be converted.
+    """
+    path = None if output is None else Path(output).absolute()
+    with on_disk(model, input_signature, trackable, written=(output, report)) as source:
+        settings = SimpleNamespace(
+            signatures=names(signatures),
+            tags=names(tags),
+            inputs=names(inputs),
+            outputs=names(outputs),
+            input_shapes={name: list(shape) for name, shape in (input_shapes or {}).items()},
+            input_order=source.input_order,
+            output_order=source.output_order,
+            rnn=rnn,
+            quantize=quantize,
+            require_fusion=bool(require_fusion),
+            portable=bool(portable),
+            allow_custom_ops=bool(allow_custom_ops),
+            report=report,
+        )
+        content, report_json, summary = _native.convert(source.path, path, settings)
+    return Conversion(path or content or b"", json.loads(report_json), summary)

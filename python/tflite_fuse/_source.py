@@ -1,0 +1,53 @@
+"""Brings any kind of model into a form that the converter reads from disk."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+StrPath = str | os.PathLike[str]
+
+KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    input_order: Sequence[str] = ()
+    output_order: Sequence[str] = ()
+
+
+def names(given: Iterable[str]) -> list[str]:
+    """A string stands for one name, not for its letters."""
+    return [given] if isinstance(given, str) else list(given)
+
+
+@contextmanager
+def on_disk(
+    model: object,
+    input_signature: Sequence[object] | None = None,
+    trackable: object = None,
+    written: Iterable[StrPath | None] = (),
+) -> Iterator[Source]:
+    """The model's own path, or that of a temporary export. `written` must not be the model."""
+    if isinstance(model, str | os.PathLike):
+        model = Path(model)
+        if model.suffix.lower() not in KERAS_SUFFIXES or not model.is_file():
+            if input_signature is not None or trackable is not None:
+                raise ValueError(
+                    "input_signature and trackable are for models that are not yet exported; "
+                    "use input_shapes to pin the sizes of this one"
+                )
+            yield Source(model)
+            return
+        if any(path and os.path.exists(path) and model.samefile(path) for path in written):
+            raise ValueError(f"cannot write {model}: that would overwrite the source model")
+
+    try:
+        from . import _export
+    except ModuleNotFoundError as error:
+        raise ImportError(f"exporting this model needs TensorFlow: {error}") from error
+    with tempfile.TemporaryDirectory(prefix="tflite-fuse-") as folder:
+        yield _export.export(model, Path(folder), input_signature, trackable)

@@ -1,0 +1,12 @@
+# Sourced from the repository's root. Puts a Python environment with the tests' packages on PATH.
+# It is made in .venv, unless TFLITE_FUSE_VENV names one that is ready.
+
+venv=${TFLITE_FUSE_VENV:-$PWD/.venv}
+if [ -z "${TFLITE_FUSE_VENV:-}" ] && ! cat tests/requirements*.txt | cmp -s - "$venv/installed"; then
+    "${PYTHON:-python3}" -m venv --clear "$venv"
+    "$venv/bin/python" -m pip install --disable-pip-version-check -r tests/requirements.txt
+    "$venv/bin/python" -m pip install --disable-pip-version-check --no-deps \
+        -r tests/requirements-no-deps.txt
+    cat tests/requirements*.txt >"$venv/installed"
+fi
+export PATH="$venv/bin:$PATH"

@@ -1,0 +1,98 @@
+//! `tflite_fuse._native`, the compiled part of the Python package.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::{Converter, Error, cli, summary};
+
+pyo3::import_exception!(tflite_fuse._report, ConversionError);
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        ConversionError::new_err((error.to_string(), summary::json(&error.diagnostics())))
+    }
+}
+
+#[derive(FromPyObject)]
+struct Settings {
+    signatures: Vec<String>,
+    tags: Vec<String>,
+    inputs: Vec<String>,
+    outputs: Vec<String>,
+    input_shapes: BTreeMap<String, Vec<Option<i64>>>,
+    input_order: Vec<String>,
+    output_order: Vec<String>,
+    rnn: String,
+    quantize: Option<String>,
+    require_fusion: bool,
+    portable: bool,
+    allow_custom_ops: bool,
+    report: Option<PathBuf>,
+}
+
+impl Settings {
+    fn converter(self, model: PathBuf) -> PyResult<Converter> {
+        let mut converter = Converter::new(model)
+            .signatures(self.signatures)
+            .tags(self.tags)
+            .inputs(self.inputs)
+            .outputs(self.outputs)
+            .input_order(self.input_order)
+            .output_order(self.output_order)
+            .rnn(choice("rnn", &self.rnn)?)
+            .quantize(self.quantize.map(|name| choice("quantize", &name)).transpose()?)
+            .require_fusion(self.require_fusion)
+            .portable(self.portable)
+            .allow_custom_ops(self.allow_custom_ops);
+        for (name, shape) in self.input_shapes {
+            let sizes: Vec<i64> = shape.iter().map(|size| size.unwrap_or(-1)).collect();
+            converter = converter.input_shape(name, &sizes);
+        }
+        Ok(match self.report {
+            Some(path) => converter.save_report(path),
+            None => converter,
+        })
+    }
+}
+
+/// Choices are spelled as on the command line.
+fn choice<T: ValueEnum>(option: &str, name: &str) -> PyResult<T> {
+    T::from_str(name, false).map_err(|_| {
+        let values = T::value_variants().iter().filter_map(T::to_possible_value);
+        let names = Vec::from_iter(values.map(|value| value.get_name().to_owned())).join(", ");
+        PyValueError::new_err(format!("{option} must be one of {names}, not {name:?}"))
+    })
+}
+
+/// Returns the file's bytes unless it went to `output`, the report as JSON, and the summary.
+#[pyfunction]
+fn convert(
+    py: Python<'_>,
+    model: PathBuf,
+    output: Option<PathBuf>,
+    settings: Settings,
+) -> PyResult<(Option<Vec<u8>>, String, String)> {
+    let converter = settings.converter(model)?;
+    let (bytes, report) = py.detach(|| match output {
+        Some(path) => converter.convert_to_path(path).map(|report| (None, report)),
+        None => converter.convert_to_bytes().map(|(bytes, report)| (Some(bytes), report)),
+    })?;
+    Ok((bytes, summary::json(&report), report.to_string()))
+}
+
+#[pyfunction]
+fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| cli::run(arguments))
+}
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(convert, module)?)?;
+    module.add_function(wrap_pyfunction!(run_command, module)?)
+}
