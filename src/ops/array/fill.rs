@@ -3,7 +3,7 @@
 use crate::diagnostic::{Result, ensure};
 use crate::ir::op::{Binary, Unary};
 use crate::ir::{Builder, DType, Dim, Dims, Fact, Op, Shape, Tensor, Value};
-use crate::ops::{Entry, op};
+use crate::ops::{Args, Entry, op, resolve_axis};
 
 pub const ENTRIES: &[Entry] = &[
     op("Fill", |b, args| {
@@ -16,8 +16,8 @@ pub const ENTRIES: &[Entry] = &[
     }),
     op("OnesLike", |b, args| {
         let [x] = args.operands()?;
-        let (dims, one) = (b.shape_tensor(x)?, b.scalar_like(x, 1.0)?);
-        b.fill(dims, one)
+        let one = b.scalar_like(x, 1.0)?;
+        b.broadcast_like(one, x)
     }),
     op("BroadcastTo", |b, args| {
         let [x, shape] = args.operands()?;
@@ -31,7 +31,47 @@ pub const ENTRIES: &[Entry] = &[
         let [start, limit, delta] = args.operands()?;
         b.range(start, limit, delta)
     }),
+    op("LinSpace", linspace),
+    op("Empty", |b, args| {
+        let [dims] = args.operands()?;
+        let zero = b.constant(Tensor::zeros(args.attrs.get("dtype")?, &[])?);
+        b.fill(dims, zero)
+    }),
+    op("OneHot", one_hot),
 ];
+
+fn linspace(b: &mut Builder, args: &Args) -> Result<Value> {
+    let [start, stop, count] = args.operands()?;
+    let count = b.int32_scalar(count)?;
+    let (numbers, gaps) = (b.iota(count)?, b.with_scalar(Binary::Sub, count, 1.0)?);
+    let gaps = b.with_scalar(Binary::Maximum, gaps, 1.0)?;
+    let is_stop = b.binary(Binary::Equal, numbers, gaps)?;
+    let (span, gaps) = (b.sub(stop, start)?, b.cast(gaps, b.dtype(start))?);
+    let step = b.div(span, gaps)?;
+    let values = b.steps_from(start, numbers, step)?;
+    b.select(is_stop, stop, values)
+}
+
+fn one_hot(b: &mut Builder, args: &Args) -> Result<Value> {
+    let [indices, depth, on, off] = args.operands()?;
+    let axis = resolve_axis(args.attrs.get_or("axis", -1)?, b.rank(indices) + 1)?;
+    // The kernel would wrap an int64 index into range.
+    let (indices, depth) = (b.int32(indices)?, b.int32_scalar(depth)?);
+    let inputs = [indices, depth, b.reshape_to(on, &[])?, b.reshape_to(off, &[])?];
+    let mut shape = b.shape(indices);
+    shape.insert(axis, b.single_element(depth, "the depth")?);
+    let result = Fact::new(b.dtype(on), shape);
+    let folded = b.fold(&inputs, &result, move |inputs, shape| {
+        let (indices, depth) = (inputs[0].ints()?, shape[axis]);
+        let inner = shape[axis + 1..].iter().product::<i64>();
+        let is_off = |at: i64| {
+            indices[(at / (depth * inner) * inner + at % inner) as usize] != at / inner % depth
+        };
+        let choices = Tensor::concat(&inputs[2..], 0, &[2])?;
+        choices.take(shape, (0..shape.iter().product()).map(|at| usize::from(is_off(at))))
+    })?;
+    folded.map_or_else(|| b.push_moving(Op::OneHot { axis }, &inputs, result), Ok)
+}
 
 impl Builder {
     pub fn fill(&mut self, dims: Value, scalar: Value) -> Result<Value> {
@@ -86,6 +126,11 @@ impl Builder {
             if self.has_sizes(&target) { self.dims_vector(&target)? } else { self.int32(shape)? };
         let result = self.rearranged(&[x], target, |x, shape| x[0].broadcast(shape))?;
         self.push_moving(Op::BroadcastTo, &[x, shape], result)
+    }
+
+    pub fn broadcast_like(&mut self, x: Value, like: Value) -> Result<Value> {
+        let shape = self.shape_tensor(like)?;
+        self.broadcast_to(x, shape)
     }
 
     pub fn tile(&mut self, x: Value, multiples: Value) -> Result<Value> {
@@ -154,13 +199,39 @@ impl Builder {
 
     /// TensorFlow computes `start + i * delta`. The kernel keeps adding `delta`, which drifts.
     fn float_range(&mut self, [start, limit, delta]: [Value; 3]) -> Result<Value> {
+        let count = self.range_length(start, limit, delta)?;
+        let numbers = self.iota(count)?;
+        self.steps_from(start, numbers, delta)
+    }
+
+    /// The int32 number of steps that start before `limit`. It is negative if they lead away.
+    pub(super) fn range_length(
+        &mut self,
+        start: Value,
+        limit: Value,
+        delta: Value,
+    ) -> Result<Value> {
         let span = self.sub(limit, start)?;
-        let steps = self.div(span, delta)?;
-        let steps = self.unary(Unary::Ceil, steps)?;
-        let count = self.cast(steps, DType::I32)?;
-        let indices = self.iota(count)?;
-        let indices = self.cast(indices, self.dtype(start))?;
-        let offsets = self.binary(Binary::Mul, indices, delta)?;
+        if self.dtype(span).is_float() {
+            let steps = self.div(span, delta)?;
+            let steps = self.unary(Unary::Ceil, steps)?;
+            return self.cast(steps, DType::I32);
+        }
+        let (span, delta) = (self.int32(span)?, self.int32(delta)?);
+        let backwards = self.unary(Unary::Neg, span)?;
+        let rounded = self.binary(Binary::FloorDiv, backwards, delta)?;
+        self.unary(Unary::Neg, rounded)
+    }
+
+    /// `start + numbers * delta`, for int32 `numbers`.
+    pub(super) fn steps_from(
+        &mut self,
+        start: Value,
+        numbers: Value,
+        delta: Value,
+    ) -> Result<Value> {
+        let numbers = self.cast(numbers, self.dtype(start))?;
+        let offsets = self.mul(numbers, delta)?;
         self.add(offsets, start)
     }
 }

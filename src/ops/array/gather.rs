@@ -1,8 +1,9 @@
 //! Ops that pick elements by index.
 
-use crate::diagnostic::{Result, ensure};
+use crate::diagnostic::{Result, bail, ensure};
+use crate::ir::op::{Binary, Reduction};
 use crate::ir::{Builder, DType, Dim, Fact, Op, Shape, Tensor, Value};
-use crate::ops::{Entry, op, resolve_axis};
+use crate::ops::{Args, Entry, op, resolve_axis};
 
 pub const ENTRIES: &[Entry] = &[
     op("Gather", |b, args| {
@@ -18,7 +19,29 @@ pub const ENTRIES: &[Entry] = &[
         };
         b.gather(x, indices, axis, batch_dims)
     }),
+    op("GatherNd", |b, args| {
+        check_index_policy(args)?;
+        let [x, indices] = args.operands()?;
+        b.gather_nd(x, indices)
+    }),
+    op("UnravelIndex", |b, args| {
+        let [indices, shape] = args.operands()?;
+        let (shape, mut rest, mut coordinates) =
+            (b.int32_vector(shape)?, b.index32(indices)?, Vec::new());
+        for size in b.unpack(shape, 0)?.into_iter().rev() {
+            coordinates.insert(0, b.binary(Binary::FloorMod, rest, size)?);
+            rest = b.binary(Binary::FloorDiv, rest, size)?;
+        }
+        let coordinates = b.pack(&coordinates, 0)?;
+        b.cast(coordinates, b.dtype(indices))
+    }),
 ];
+
+pub fn check_index_policy(args: &Args) -> Result<()> {
+    let ignores = args.attrs.get_or("bad_indices_policy", "")? == "IGNORE";
+    ensure!(!ignores, UnsupportedUse, "the kernel cannot ignore indices that are out of range");
+    Ok(())
+}
 
 impl Builder {
     pub fn gather(
@@ -61,6 +84,56 @@ impl Builder {
             result = self.rearranged(&[x], shape, |x, shape| gathered(&x[0], indices, shape))?;
         }
         self.push_moving(Op::Gather { axis, batch_dims }, &[x, indices], result)
+    }
+
+    pub fn gather_nd(&mut self, x: Value, indices: Value) -> Result<Value> {
+        let depth = self.index_depth(indices, self.rank(x))?;
+        if depth == 0 || self.tensor(x).is_some() && self.tensor(indices).is_some() {
+            let (rows, ids) = self.indexed_rows(x, indices)?;
+            return self.gather(rows, ids, 0, 0);
+        }
+        let (indices, picks) = (self.index_operand(indices)?, self.shape(indices));
+        let shape = [&picks[..picks.len() - 1], &self.shape(x)[depth..]].concat();
+        self.push_moving(Op::GatherNd, &[x, indices], Fact::new(self.dtype(x), shape))
+    }
+
+    /// How many axes of a tensor of this rank the last axis of `indices` addresses.
+    pub(super) fn index_depth(&self, indices: Value, rank: usize) -> Result<usize> {
+        let fact = self.fact(indices);
+        match fact.dims().last().map(|depth| depth.fixed()) {
+            Some(Some(depth)) if depth as usize <= rank => Ok(depth as usize),
+            Some(None) => bail!(UnsupportedUse, "the last axis of indices {fact} must be fixed"),
+            _ => bail!(InvalidModel, "indices {fact} do not fit a tensor of rank {rank}"),
+        }
+    }
+
+    /// `x` with the axes that `indices` address merged into one, and the indices into that axis.
+    pub(super) fn indexed_rows(&mut self, x: Value, indices: Value) -> Result<(Value, Value)> {
+        let depth = self.index_depth(indices, self.rank(x))?;
+        let sizes = self.sizes(x, 0..depth)?;
+        Ok((self.merge_leading(x, depth)?, self.flat_indices(indices, &sizes)?))
+    }
+
+    /// Row-major int32 positions for the coordinates along the last axis of `indices`.
+    pub(super) fn flat_indices(&mut self, indices: Value, sizes: &[Value]) -> Result<Value> {
+        let (indices, last) = (self.index32(indices)?, self.rank(indices) - 1);
+        match sizes.len() {
+            0 => self.zeros(DType::I32, &self.shape(indices)[..last]),
+            1 => self.squeeze(indices, &[last]),
+            depth => {
+                let strides = (1..=depth).map(|next| self.product(&sizes[next..]));
+                let strides = strides.collect::<Result<Vec<_>>>()?;
+                let strides = self.pack(&strides, 0)?;
+                let offsets = self.mul(indices, strides)?;
+                self.reduce(Reduction::Sum, offsets, &[last], false)
+            }
+        }
+    }
+
+    /// Indices that are valid only inside a tensor, so that int32 holds them.
+    pub(super) fn index32(&mut self, indices: Value) -> Result<Value> {
+        let indices = self.index_operand(indices)?;
+        self.cast(indices, DType::I32)
     }
 
     /// Indices as int32 or int64.

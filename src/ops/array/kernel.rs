@@ -33,7 +33,7 @@ impl Kernel {
         let (data, types, max_rank): (_, &[DType], _) = match op {
             Op::Transpose | Op::Reverse | Op::BroadcastTo => (0..1, SIZED, 8),
             Op::Fill => (1..2, &[F32, I8, I16, I32, I64, Bool, STRING], MAX_RANK),
-            Op::Tile => (0..1, &[F32, I8, U8, I32, I64, Bool], MAX_RANK),
+            Op::Tile => (0..1, SIZED, MAX_RANK),
             Op::Concat { .. } => (0..inputs, SIZED, MAX_RANK),
             Op::Pack { .. } => (0..inputs, NUMBERS, MAX_RANK),
             Op::Unpack { .. } => (0..1, &[F32, I8, U8, I16, I32, Bool], MAX_RANK),
@@ -41,7 +41,7 @@ impl Kernel {
             Op::Slice | Op::StridedSlice { .. } => (0..1, SIZED_OR_STRING, MAX_RANK - 1),
             Op::DynamicUpdateSlice => (0..2, SIZED, 8),
             Op::Pad => (0..3, NUMBERS, MAX_PAD_RANK),
-            Op::MirrorPad { .. } => (0..1, NUMBERS, MAX_PAD_RANK),
+            Op::MatrixSetDiag => (0..2, NUMBERS, MAX_RANK),
             Op::ReverseSequence { .. } => (0..1, &[F32, U8, I16, I32, I64], MAX_RANK),
             Op::SpaceToBatch | Op::BatchToSpace => (0..1, NO_INT16, 4),
             Op::SpaceToDepth { .. } | Op::DepthToSpace { .. } => (0..1, NO_INT16, 4),

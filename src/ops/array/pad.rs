@@ -1,9 +1,10 @@
 //! Ops that add a border.
 
 use super::kernel::MAX_PAD_RANK;
-use crate::diagnostic::{Result, ensure};
+use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::{Builder, Dim, Fact, Op, Shape, Tensor, Value};
-use crate::ops::{Entry, op};
+use crate::limits::MAX_DIM;
+use crate::ops::{Args, Entry, op};
 
 pub const ENTRIES: &[Entry] = &[
     op("Pad", |b, args| {
@@ -14,7 +15,25 @@ pub const ENTRIES: &[Entry] = &[
         let [x, paddings, fill] = args.operands()?;
         b.pad_by(x, paddings, Some(fill))
     }),
+    op("MirrorPad", mirror_pad),
 ];
+
+fn mirror_pad(b: &mut Builder, args: &Args) -> Result<Value> {
+    let [x, paddings] = args.operands()?;
+    let symmetric = args.attrs.get::<&str>("mode")? == "SYMMETRIC";
+    let (shape, borders) = (b.shape(x), b.borders(b.rank(x), paddings)?);
+    if borders.as_flattened().iter().all(|border| border.is(0)) {
+        return Ok(x);
+    }
+    for (size, border) in shape.iter().zip(&borders) {
+        let widest = size.fixed().map_or(i64::MAX, |size| size - i64::from(!symmetric));
+        let fits = border.iter().all(|border| border.fixed() <= Some(widest));
+        ensure!(fits, InvalidModel, "an axis of size {size} is too short to mirror that far");
+    }
+    let result = Fact::new(b.dtype(x), padded_shape(&shape, &borders));
+    let paddings = b.int32(paddings)?;
+    b.push_moving(Op::MirrorPad { symmetric }, &[x, paddings], result)
+}
 
 impl Builder {
     /// Without `fill`, the border holds zeros.
@@ -26,7 +45,7 @@ impl Builder {
 
     /// Like [`Self::pad`], with a `[rank, 2]` tensor that may be computed.
     pub fn pad_by(&mut self, x: Value, paddings: Value, fill: Option<Value>) -> Result<Value> {
-        let borders = self.borders(x, paddings)?;
+        let borders = self.borders(self.rank(x), paddings)?;
         if borders.as_flattened().iter().all(|border| border.is(0)) {
             return Ok(x);
         }
@@ -34,7 +53,7 @@ impl Builder {
         let is_zero = |fill| self.floats(fill).is_some_and(|fill| fill[0].to_bits() == 0);
         let fill = fill.filter(|&fill| !is_zero(fill));
         if self.rank(x) > MAX_PAD_RANK {
-            return self.pad_each_axis(x, paddings, |b, x, paddings| b.pad_by(x, paddings, fill));
+            return self.pad_each_axis(x, paddings, fill);
         }
         let result = Fact::new(self.dtype(x), padded_shape(&self.shape(x), &borders));
         let inputs: Vec<Value> = [x, self.int32(paddings)?].into_iter().chain(fill).collect();
@@ -44,19 +63,16 @@ impl Builder {
         }
     }
 
-    /// What is known of the border before and after each axis of `x`.
-    pub(super) fn borders(&self, x: Value, paddings: Value) -> Result<Vec<[Dim; 2]>> {
-        let expected = [Dim::Fixed(self.rank(x) as i64), Dim::Fixed(2)];
-        let elements = self.elements(paddings).filter(|_| self.shape(paddings) == expected);
-        let valid = |dim: &Dim| dim.fixed().is_none_or(|border| border >= 0);
-        let elements = elements.filter(|elements| elements.iter().all(valid));
-        ensure!(
-            elements.is_some(),
-            InvalidModel,
-            "the paddings must be two sizes for each axis of {}",
-            self.fact(x)
-        );
-        Ok(elements.unwrap_or_default().as_chunks().0.to_vec())
+    /// What is known of the border before and after each of so many axes.
+    pub(super) fn borders(&self, axes: usize, paddings: Value) -> Result<Vec<[Dim; 2]>> {
+        let fits = self.shape(paddings) == [Dim::Fixed(axes as i64), Dim::Fixed(2)];
+        let valid = |dim: &Dim| dim.fixed().is_none_or(|border| (0..=MAX_DIM).contains(&border));
+        match self.elements(paddings) {
+            Some(elements) if fits && elements.iter().all(valid) => {
+                Ok(elements.as_chunks().0.to_vec())
+            }
+            _ => bail!(InvalidModel, "the borders must be two sizes for each of {axes} axes"),
+        }
     }
 
     /// Pads one axis at a time, at rank 3.
@@ -64,7 +80,7 @@ impl Builder {
         &mut self,
         mut x: Value,
         paddings: Value,
-        pad: impl Fn(&mut Self, Value, Value) -> Result<Value>,
+        fill: Option<Value>,
     ) -> Result<Value> {
         let none = self.zeros(self.dtype(paddings), &[Dim::Fixed(2)])?;
         for axis in 0..self.rank(x) {
@@ -72,7 +88,7 @@ impl Builder {
             if self.uniform(border) != Some(0.0) {
                 let collapsed = self.collapse_around(x, axis)?;
                 let paddings = self.pack(&[none, border, none], 0)?;
-                let padded = pad(self, collapsed, paddings)?;
+                let padded = self.pad_by(collapsed, paddings, fill)?;
                 x = self.expand_around(padded, x, axis)?;
             }
         }

@@ -100,6 +100,12 @@ impl Builder {
         self.reshape_to_sizes(x, &sizes)
     }
 
+    /// Makes one axis of the first `count`, which may be none.
+    pub(super) fn merge_leading(&mut self, x: Value, count: usize) -> Result<Value> {
+        let rest = (count..self.rank(x)).map(|axis| axis..axis + 1);
+        self.merge_axes(x, &Some(0..count).into_iter().chain(rest).collect::<Vec<_>>())
+    }
+
     /// Takes one int32 scalar for each axis.
     pub(super) fn reshape_to_sizes(&mut self, x: Value, sizes: &[Value]) -> Result<Value> {
         let shape = self.pack(sizes, 0)?;

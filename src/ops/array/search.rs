@@ -1,41 +1,208 @@
 //! Ops that find elements by their values.
 
 use crate::diagnostic::{Result, bail, ensure};
-use crate::ir::{Builder, DType, Dim, Fact, Op, Value};
-use crate::ops::{Entry, multi};
+use crate::ir::DType::{self, Bool, F32, I8, I16, I32, I64, U8};
+use crate::ir::op::{Binary, Reduction, Unary};
+use crate::ir::{Builder, Dim, Fact, Op, Tensor, Value};
+use crate::limits::MAX_RESULTS;
+use crate::ops::{Args, Entry, multi, op, resolve_axis};
 
-pub const ENTRIES: &[Entry] = &[multi("TopKV2", |b, args| {
-    let [x, k] = args.operands()?;
-    let [values, indices] = b.top_k(x, k)?;
-    Ok(vec![values, b.cast(indices, args.attrs.get_or("index_type", DType::I32)?)?])
-})
-.outputs(&["values", "indices"])];
+/// The types of TOPK_V2 and UNIQUE.
+const ORDERED: &[DType] = &[F32, I8, U8, I16, I32, I64];
+
+const NAN_LAST: &str = "NaN counts as the smallest number.";
+const NO_NAN: &str = "Vectors of numbers only. The kernel does not tell NaN from other numbers.";
+const PAIRS: &str = "Compares every pair, so memory grows with the product of both lengths.";
+
+pub const ENTRIES: &[Entry] = &[
+    multi("TopKV2", |b, args| {
+        let [x, k] = args.operands()?;
+        let [values, indices] = b.top_k(x, k)?;
+        Ok(vec![values, b.cast(indices, args.attrs.get_or("index_type", I32)?)?])
+    })
+    .outputs(&["values", "indices"])
+    .note(NAN_LAST),
+    multi("ApproxTopK", approx_top_k).outputs(&["values", "indices"]).note("The result is exact."),
+    op("NthElement", nth_element).note(NAN_LAST),
+    op("InTopKV2", in_top_k),
+    multi("Unique", unique).outputs(&["y", "idx"]).note(NO_NAN),
+    multi("UniqueV2", unique).outputs(&["y", "idx"]).note(NO_NAN),
+    multi("UniqueWithCounts", unique).outputs(&["y", "idx", "count"]).note(NO_NAN),
+    multi("UniqueWithCountsV2", unique).outputs(&["y", "idx", "count"]).note(NO_NAN),
+    op("Where", |b, args| {
+        let [condition] = args.operands()?;
+        b.true_places(condition)
+    }),
+    multi("DynamicPartition", dynamic_partition),
+    multi("ListDiff", list_diff).outputs(&["out", "idx"]).note(PAIRS),
+    op("LowerBound", |b, args| count_before(b, args, Binary::Less)).note(PAIRS),
+    op("UpperBound", |b, args| count_before(b, args, Binary::LessEqual)).note(PAIRS),
+];
+
+fn approx_top_k(b: &mut Builder, args: &Args) -> Result<Vec<Value>> {
+    let [x] = args.operands()?;
+    let aggregated = args.attrs.get_or("aggregate_to_topk", true)?;
+    ensure!(
+        aggregated,
+        UnsupportedUse,
+        "without `aggregate_to_topk` the device decides the result"
+    );
+    let axis = resolve_axis(args.attrs.get_or("reduction_dimension", -1)?, b.rank(x))?;
+    let mut swap: Vec<usize> = (0..b.rank(x)).collect();
+    swap.swap(axis, b.rank(x) - 1);
+    let (rows, k) = (b.transpose(x, &swap)?, b.int(args.attrs.get("k")?));
+    let found =
+        if args.attrs.get_or("is_max_k", true)? { b.top_k(rows, k)? } else { b.bottom_k(rows, k)? };
+    found.into_iter().map(|found| b.transpose(found, &swap)).collect()
+}
+
+fn nth_element(b: &mut Builder, args: &Args) -> Result<Value> {
+    let [x, n] = args.operands()?;
+    let k = if args.attrs.get_or("reverse", false)? {
+        b.with_scalar(Binary::Add, n, 1.0)?
+    } else {
+        let size = b.dim(x, resolve_axis(-1, b.rank(x))?)?;
+        b.sub(size, n)?
+    };
+    let [largest, _] = b.top_k(x, k)?;
+    b.index_axis(largest, b.rank(x) - 1, -1)
+}
+
+/// A row with a score that is not finite, or with a target out of range, gives `false`.
+fn in_top_k(b: &mut Builder, args: &Args) -> Result<Value> {
+    let [scores, targets, k] = args.operands()?;
+    b.shape_of_rank::<2>(scores, "the predictions")?;
+    b.shape_of_rank::<1>(targets, "the targets")?;
+    let (targets, classes, k) = (b.int32(targets)?, b.dim(scores, 1)?, b.int32_scalar(k)?);
+    let class = b.binary(Binary::FloorMod, targets, classes)?;
+    let own = b.gather(scores, class, 1, 1)?;
+    let own = b.expand_dims(own, 1)?;
+    let better = b.binary(Binary::Greater, scores, own)?;
+    let rank = b.count_true(better, 1)?;
+    let sizes = b.unary(Unary::Abs, scores)?;
+    let finite = b.with_scalar(Binary::Less, sizes, f64::INFINITY)?;
+    let (finite, exists) =
+        (b.reduce(Reduction::All, finite, &[1], false)?, b.binary(Binary::Equal, class, targets)?);
+    let (valid, near_top) =
+        (b.binary(Binary::And, finite, exists)?, b.binary(Binary::Less, rank, k)?);
+    b.binary(Binary::And, valid, near_top)
+}
+
+/// The axis of the V2 ops makes no difference to a vector.
+fn unique(b: &mut Builder, args: &Args) -> Result<Vec<Value>> {
+    let &[x, ..] = args.inputs else { bail!(InvalidModel, "has no operands") };
+    ensure!(b.rank(x) == 1, UnsupportedUse, "the input must be a vector, not {}", b.fact(x));
+    let index_type = args.attrs.get_or("out_idx", I32)?;
+    let (values, ids) = b.push_ordered(Op::Unique, x, &[], [vec![Dim::Unknown], b.shape(x)])?;
+    let count = b.dim(values, 0)?;
+    let counts = b.segment_sizes(ids, count, ids)?;
+    Ok(vec![values, b.cast(ids, index_type)?, b.cast(counts, index_type)?])
+}
+
+fn dynamic_partition(b: &mut Builder, args: &Args) -> Result<Vec<Value>> {
+    let [x, partitions] = args.operands()?;
+    let count: i64 = args.attrs.get("num_partitions")?;
+    ensure!(count <= MAX_RESULTS as i64, Limit, "a node has more than {MAX_RESULTS} results");
+    let (rows, partitions) = (b.merge_leading(x, b.rank(partitions))?, b.flatten(partitions)?);
+    let partition = |number| {
+        let belongs = b.with_scalar(Binary::Equal, partitions, number as f64)?;
+        b.keep_rows(rows, belongs).map(|[kept, _]| kept)
+    };
+    (0..count).map(partition).collect()
+}
+
+fn list_diff(b: &mut Builder, args: &Args) -> Result<Vec<Value>> {
+    let [x, excluded] = args.operands()?;
+    b.shape_of_rank::<1>(x, "x")?;
+    b.shape_of_rank::<1>(excluded, "y")?;
+    let column = b.expand_dims(x, 1)?;
+    let differs = b.binary(Binary::NotEqual, column, excluded)?;
+    let absent = b.reduce(Reduction::All, differs, &[1], false)?;
+    let [kept, places] = b.keep_rows(x, absent)?;
+    Ok(vec![kept, b.cast(places, args.attrs.get_or("out_idx", I32)?)?])
+}
+
+fn count_before(b: &mut Builder, args: &Args, comes_before: Binary) -> Result<Value> {
+    let [sorted, values] = args.operands()?;
+    b.shape_of_rank::<2>(sorted, "the sorted input")?;
+    b.shape_of_rank::<2>(values, "the values")?;
+    let (sorted, values) = (b.expand_dims(sorted, 1)?, b.expand_dims(values, 2)?);
+    let before = b.binary(comes_before, sorted, values)?;
+    let count = b.count_true(before, 2)?;
+    b.cast(count, args.attrs.get_or("out_type", I32)?)
+}
 
 impl Builder {
     /// The `k` largest elements along the last axis, largest first, and their int32 indices.
     pub fn top_k(&mut self, x: Value, k: Value) -> Result<[Value; 2]> {
-        let k = self.int32(k)?;
+        let k = self.int32_scalar(k)?;
         let (mut shape, count) = (self.shape(x), self.single_element(k, "k")?);
         let Some(last) = shape.last_mut() else { bail!(InvalidModel, "the input is a scalar") };
         let fits = count.fixed().is_none_or(|k| (0..=last.fixed().unwrap_or(k)).contains(&k));
         ensure!(fits, InvalidModel, "cannot take {count} of {last} elements");
         *last = if matches!(count, Dim::Unknown) { Dim::new_symbol() } else { count };
-        let (keys, k) = (self.comparable(x)?, self.reshape_to(k, &[])?);
-        let facts = vec![Fact::new(self.dtype(keys), shape.clone()), Fact::new(DType::I32, shape)];
-        let results = self.push_many(Op::TopK, &[keys, k], facts)?;
-        Ok([self.cast(results[0], self.dtype(x))?, results[1]])
+        self.push_ordered(Op::TopK, x, &[k], [shape.clone(), shape]).map(Into::into)
     }
 
-    /// The same numbers in a type that TOPK_V2 and UNIQUE have.
-    fn comparable(&mut self, x: Value) -> Result<Value> {
-        use DType::*;
-        let wider = match self.dtype(x) {
-            dtype @ (F32 | I8 | U8 | I16 | I32 | I64) => dtype,
-            F16 | BF16 => F32,
-            Bool | U16 => I32,
-            U32 => I64,
-            dtype => bail!(UnsupportedUse, "no builtin operator does this for {dtype}"),
-        };
-        self.cast(x, wider)
+    fn bottom_k(&mut self, x: Value, k: Value) -> Result<[Value; 2]> {
+        let negated = self.unary(Unary::Neg, x)?;
+        let [values, indices] = self.top_k(negated, k)?;
+        Ok([self.unary(Unary::Neg, values)?, indices])
+    }
+
+    /// Appends an operator that compares the elements of `x`, and gives some, and int32 indices.
+    fn push_ordered(
+        &mut self,
+        op: Op,
+        x: Value,
+        others: &[Value],
+        [values, indices]: [Vec<Dim>; 2],
+    ) -> Result<(Value, Value)> {
+        let mut found = x;
+        let values = self.widened([x], ORDERED, |b, [x]| {
+            let facts = vec![Fact::new(b.dtype(x), values), Fact::new(I32, indices)];
+            let results = b.push_many(op, &[&[x], others].concat(), facts)?;
+            found = results[1];
+            Ok(results[0])
+        })?;
+        Ok((values, found))
+    }
+
+    fn count_true(&mut self, x: Value, axis: usize) -> Result<Value> {
+        let ones = self.cast(x, I32)?;
+        self.reduce(Reduction::Sum, ones, &[axis], false)
+    }
+
+    /// The rows of `x` for which the vector `mask` holds, and their int64 numbers.
+    pub(super) fn keep_rows(&mut self, x: Value, mask: Value) -> Result<[Value; 2]> {
+        let places = self.true_places(mask)?;
+        let places = self.flatten(places)?;
+        Ok([self.gather(x, places, 0, 0)?, places])
+    }
+
+    /// The int64 coordinates of each element that is not zero, one row for each.
+    fn true_places(&mut self, condition: Value) -> Result<Value> {
+        ensure!(!self.dtype(condition).is_complex(), UnsupportedUse, "the condition is complex");
+        let (condition, rank) = (self.cast(condition, Bool)?, self.rank(condition) as i64);
+        if let (Some(tensor), Some(holds)) = (self.tensor(condition), self.ints(condition)) {
+            let (shape, places) =
+                (tensor.shape(), (0..).zip(holds).filter(|&(_, holds)| holds != 0));
+            let coordinate =
+                |at: i64, axis: usize| at / shape[axis + 1..].iter().product::<i64>() % shape[axis];
+            let rows: Vec<Vec<i64>> = places
+                .map(|(at, _)| (0..shape.len()).map(|axis| coordinate(at, axis)).collect())
+                .collect();
+            return Ok(self.constant(Tensor::from_ints(
+                I64,
+                &[rows.len() as i64, rank],
+                rows.concat(),
+            )?));
+        }
+        if rank == 0 {
+            let vector = self.flatten(condition)?;
+            let places = self.true_places(vector)?;
+            return self.slice_axis(places, 1, 1, None);
+        }
+        self.push(Op::Where, &[condition], Fact::new(I64, [Dim::Unknown, Dim::Fixed(rank)]))
     }
 }

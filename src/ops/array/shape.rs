@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::diagnostic::{Result, ensure, error};
+use crate::diagnostic::{Result, bail, ensure, error};
 use crate::ir::op::Binary;
 use crate::ir::{Builder, DType, Dim, Fact, Known, Op, Shape, Tensor, Value};
 use crate::ir::{element_count, fixed_dims};
@@ -34,7 +34,33 @@ pub const ENTRIES: &[Entry] = &[
         let [x] = args.operands()?;
         Ok(b.int(b.rank(x) as i64))
     }),
+    op("BroadcastArgs", broadcast_args),
 ];
+
+fn broadcast_args(b: &mut Builder, args: &Args) -> Result<Value> {
+    let [first, second] = args.operands()?;
+    let mut shapes =
+        [b.vector_elements(first, "each shape")?, b.vector_elements(second, "each shape")?];
+    shapes.sort_by_key(Vec::len);
+    let [shorter, mut sizes] = shapes;
+    for (size, &other) in sizes.iter_mut().rev().zip(shorter.iter().rev()) {
+        *size = match (*size, other) {
+            (Dim::Fixed(1), size) | (size, Dim::Fixed(1)) => size,
+            (Dim::Fixed(x), Dim::Fixed(y)) if x != y => {
+                bail!(InvalidModel, "sizes {x} and {y} do not broadcast")
+            }
+            (fixed @ Dim::Fixed(_), _) | (_, fixed @ Dim::Fixed(_)) => fixed,
+            (size, other) => size.join(other),
+        };
+    }
+    let shape = if b.has_sizes(&sizes) {
+        b.dims_vector(&sizes)?
+    } else {
+        let inputs = [b.int32_vector(first)?, b.int32_vector(second)?];
+        b.push(Op::BroadcastArgs, &inputs, vector_fact(&sizes))?
+    };
+    b.cast(shape, b.dtype(first))
+}
 
 fn out_type(args: &Args) -> Result<DType> {
     args.attrs.get_or("out_type", DType::I32)
@@ -154,16 +180,21 @@ impl Builder {
         size.ok_or_else(|| error!(InvalidModel, "{fact} has no axis {axis}"))
     }
 
+    /// The sizes of some axes, as int32 scalars.
+    pub(super) fn sizes(&mut self, x: Value, axes: Range<usize>) -> Result<Vec<Value>> {
+        axes.map(|axis| self.dim(x, axis)).collect()
+    }
+
     /// The product of the sizes of some axes, as an int32 scalar.
     pub fn size_of(&mut self, x: Value, axes: Range<usize>) -> Result<Value> {
-        let dims = &self.shape(x)[axes];
-        let mut product = self.int(dims.iter().filter_map(|dim| dim.fixed()).product());
-        for &dim in dims.iter().filter(|dim| dim.fixed().is_none()) {
-            let size = self.dim_scalar(dim)?;
-            product =
-                if self.uniform(product) == Some(1.0) { size } else { self.mul(product, size)? };
-        }
-        Ok(product)
+        let mut sizes = self.sizes(x, axes)?;
+        sizes.sort_by_key(|&size| self.tensor(size).is_none());
+        self.product(&sizes)
+    }
+
+    pub(super) fn product(&mut self, sizes: &[Value]) -> Result<Value> {
+        let one = self.int(1);
+        sizes.iter().try_fold(one, |product, &size| self.mul(product, size))
     }
 
     /// What is known of each element of a vector with one element for each axis of some tensor.
@@ -217,6 +248,11 @@ impl Builder {
         let raised = self.binary(Binary::Maximum, x, lowest)?;
         let clamped = self.binary(Binary::Minimum, raised, highest)?;
         self.cast(clamped, DType::I32)
+    }
+
+    pub(super) fn int32_scalar(&mut self, x: Value) -> Result<Value> {
+        let scalar = self.reshape_to(x, &[])?;
+        self.int32(scalar)
     }
 
     /// A vector from [`Self::vector_elements`] as an int32 operand.

@@ -146,6 +146,11 @@ impl Builder {
         elements.into_iter().enumerate().map(bound).collect()
     }
 
+    /// The bound that an int32 scalar gives.
+    pub(super) fn bound(&self, scalar: Value) -> Bound {
+        self.ints(scalar).map_or(Bound::Computed(scalar), |at| Bound::Constant(at[0]))
+    }
+
     /// Takes one cut for each axis.
     pub(super) fn cut(&mut self, mut x: Value, mut cuts: Vec<Cut>) -> Result<Value> {
         for axis in (0..cuts.len()).rev() {

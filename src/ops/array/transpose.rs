@@ -4,19 +4,46 @@ use std::ops::Range;
 
 use super::kernel::MAX_DELEGATED_RANK;
 use crate::diagnostic::{Result, ensure};
+use crate::ir::op::Binary;
 use crate::ir::tensor::Stride;
 use crate::ir::{Builder, Fact, Op, Shape, Tensor, Value};
 use crate::ops::{Args, Entry, op, resolve_axis};
 
 pub const ENTRIES: &[Entry] = &[
     op("Transpose", transpose),
+    op("ConjugateTranspose", |b, args| {
+        let transposed = transpose(b, args)?;
+        ensure!(!b.dtype(transposed).is_complex(), UnsupportedUse, "the input is complex");
+        Ok(transposed)
+    }),
     op("ReverseV2", |b, args| {
         let [x, axes] = args.operands()?;
         let axes = b.const_ints(axes, "the axes")?.into_iter().map(|a| resolve_axis(a, b.rank(x)));
         let axes = axes.collect::<Result<Vec<_>>>()?;
         b.reverse(x, &axes)
     }),
+    op("ReverseSequence", reverse_sequence),
+    op("Roll", |b, args| {
+        let [mut x, shifts, axes] = args.operands()?;
+        let shifts = b.flatten(shifts)?;
+        for (at, axis) in (0..).zip(b.const_ints(axes, "the axes")?) {
+            let shift = b.index_axis(shifts, 0, at)?;
+            x = b.roll(x, resolve_axis(axis, b.rank(x))?, shift)?;
+        }
+        Ok(x)
+    }),
 ];
+
+fn reverse_sequence(b: &mut Builder, args: &Args) -> Result<Value> {
+    let [x, lengths] = args.operands()?;
+    let seq_dim = resolve_axis(args.attrs.get("seq_dim")?, b.rank(x))?;
+    let batch_dim = resolve_axis(args.attrs.get_or("batch_dim", 0)?, b.rank(x))?;
+    let [count] = b.shape_of_rank(lengths, "the lengths")?;
+    let fits = seq_dim != batch_dim && count.may_equal(b.shape(x)[batch_dim]);
+    ensure!(fits, InvalidModel, "the axes and the lengths do not fit {}", b.fact(x));
+    let inputs = [x, b.index_operand(lengths)?];
+    b.push_moving(Op::ReverseSequence { seq_dim, batch_dim }, &inputs, b.fact(x).without_value())
+}
 
 fn transpose(b: &mut Builder, args: &Args) -> Result<Value> {
     let [x, permutation] = args.operands()?;
@@ -66,6 +93,24 @@ impl Builder {
         let place = |run: &Range<usize>| groups.partition_point(|group| group.start < run.start);
         let merged = self.merge_axes(x, &groups)?;
         self.transpose(merged, &runs.iter().map(place).collect::<Vec<_>>()).map(Some)
+    }
+
+    fn roll(&mut self, x: Value, axis: usize, shift: Value) -> Result<Value> {
+        if let (Some(size), Some(&[shift])) =
+            (self.shape(x)[axis].fixed(), self.ints(shift).as_deref())
+        {
+            let seam = size - shift.rem_euclid(size.max(1));
+            let parts =
+                [self.slice_axis(x, axis, seam, None)?, self.slice_axis(x, axis, 0, Some(seam))?];
+            return self.concat(&parts, axis);
+        }
+        let size = self.dim(x, axis)?;
+        let (places, period) = (self.iota(size)?, self.with_scalar(Binary::Maximum, size, 1.0)?);
+        let (places, period) =
+            (self.cast(places, self.dtype(shift))?, self.cast(period, self.dtype(shift))?);
+        let shifted = self.sub(places, shift)?;
+        let sources = self.binary(Binary::FloorMod, shifted, period)?;
+        self.gather(x, sources, axis, 0)
     }
 
     pub fn reverse(&mut self, x: Value, axes: &[usize]) -> Result<Value> {

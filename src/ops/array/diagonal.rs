@@ -1,0 +1,295 @@
+//! Ops on the diagonals of matrices. Diagonal `d` holds the places whose column is `row + d`.
+
+use crate::diagnostic::{Printable, Result, bail, ensure};
+use crate::ir::op::Binary;
+use crate::ir::{Builder, Dim, Fact, Op, Value};
+use crate::limits::MAX_DIM;
+use crate::ops::{Args, Entry, op};
+
+const CONSTANT_K: &str = "`k` must be constant.";
+
+pub const ENTRIES: &[Entry] = &[
+    op("MatrixBandPart", band_part),
+    op("MatrixDiag", |b, args| {
+        let [diagonal] = args.operands()?;
+        b.diagonal_matrix(diagonal)
+    }),
+    op("MatrixDiagV2", matrix_diag).note(CONSTANT_K),
+    op("MatrixDiagV3", matrix_diag).note(CONSTANT_K),
+    op("MatrixSetDiag", |b, args| {
+        let [x, diagonal] = args.operands()?;
+        b.set_band(x, diagonal, Band::MAIN)
+    }),
+    op("MatrixSetDiagV2", set_diag).note(CONSTANT_K),
+    op("MatrixSetDiagV3", set_diag).note(CONSTANT_K),
+    op("MatrixDiagPart", |b, args| {
+        let [x] = args.operands()?;
+        b.band_of(x, Band::MAIN, None)
+    }),
+    op("MatrixDiagPartV2", diag_part).note(CONSTANT_K),
+    op("MatrixDiagPartV3", diag_part).note(CONSTANT_K),
+    op("Diag", |b, args| {
+        let [diagonal] = args.operands()?;
+        let flat = b.flatten(diagonal)?;
+        let matrix = b.diagonal_matrix(flat)?;
+        b.reshape_to(matrix, &b.shape(diagonal).repeat(2))
+    }),
+    op("DiagPart", |b, args| {
+        let [x] = args.operands()?;
+        let (rank, half) = (b.rank(x), b.rank(x) / 2);
+        ensure!(rank == 2 * half, InvalidModel, "the rank of {} must be even", b.fact(x));
+        let matrix = b.merge_axes(x, &[0..half, half..rank])?;
+        let diagonal = b.band_of(matrix, Band::MAIN, None)?;
+        b.reshape_to(diagonal, &b.shape(x)[..half])
+    }),
+];
+
+/// Neighbouring diagonals. They are stored highest first, each padded to the longest.
+#[derive(Clone, Copy, PartialEq)]
+struct Band {
+    lowest: i64,
+    highest: i64,
+    /// Whether the padding comes first, for diagonals above and below the main one.
+    right_aligned: [bool; 2],
+}
+
+impl Band {
+    const MAIN: Self = Self { lowest: 0, highest: 0, right_aligned: [false; 2] };
+
+    fn read(b: &Builder, args: &Args, k: Value) -> Result<Self> {
+        let (lowest, highest) = match b.const_ints(k, "k")?[..] {
+            [only] => (only, only),
+            [lowest, highest] if lowest <= highest => (lowest, highest),
+            _ => bail!(InvalidModel, "k must be one diagonal, or a lower and a higher one"),
+        };
+        ensure!(-MAX_DIM < lowest && highest < MAX_DIM, InvalidModel, "k is outside every matrix");
+        let default = if args.op.ends_with("V3") { "RIGHT_LEFT" } else { "LEFT_LEFT" };
+        let right_aligned = match args.attrs.get_or("align", default)? {
+            _ if lowest == highest => [false, false],
+            "LEFT_LEFT" => [false, false],
+            "LEFT_RIGHT" => [false, true],
+            "RIGHT_LEFT" => [true, false],
+            "RIGHT_RIGHT" => [true, true],
+            other => bail!(InvalidModel, "alignment {} is unknown", Printable(other)),
+        };
+        Ok(Self { lowest, highest, right_aligned })
+    }
+
+    /// The trailing axes that hold the band. A single diagonal has no axis that counts it.
+    fn axes(self) -> usize {
+        if self.lowest == self.highest { 1 } else { 2 }
+    }
+
+    /// The rows and the columns that its longest diagonal skips.
+    fn margins(self) -> [i64; 2] {
+        [-self.highest.min(0), self.lowest.max(0)]
+    }
+}
+
+fn band_part(b: &mut Builder, args: &Args) -> Result<Value> {
+    let [x, below, above] = args.operands()?;
+    let sizes = b.matrix_sizes(x)?;
+    let ([rows, columns], mut kept) = (b.coordinates(sizes)?, Vec::new());
+    for (reach, from, to) in [(below, columns, rows), (above, rows, columns)] {
+        let reach = b.int32_scalar(reach)?;
+        let (unlimited, distance) = (b.with_scalar(Binary::Less, reach, 0.0)?, b.sub(to, from)?);
+        let near = b.binary(Binary::LessEqual, distance, reach)?;
+        let everywhere = b.uniform(unlimited) == Some(1.0);
+        kept.push(if everywhere { unlimited } else { b.binary(Binary::Or, unlimited, near)? });
+    }
+    let (inside, zero) = (b.binary(Binary::And, kept[0], kept[1])?, b.scalar_like(x, 0.0)?);
+    b.select(inside, x, zero)
+}
+
+fn matrix_diag(b: &mut Builder, args: &Args) -> Result<Value> {
+    let [diagonals, k, rows, columns, padding] = args.operands()?;
+    let band = Band::read(b, args, k)?;
+    let given = [b.int32_scalar(rows)?, b.int32_scalar(columns)?];
+    let open = given.map(|size| b.uniform(size) == Some(-1.0));
+    if band == Band::MAIN && open == [true; 2] && b.uniform(padding) == Some(0.0) {
+        return b.diagonal_matrix(diagonals);
+    }
+    let (length, mut margins) = (b.last_size(diagonals)?, band.margins());
+    if open == [true; 2] {
+        margins = [margins[0].max(margins[1]); 2];
+    }
+    // A given size is never below the least one, and -1 always is.
+    let [rows, columns] = [0, 1].map(|axis| {
+        let least = b.with_scalar(Binary::Add, length, margins[axis] as f64)?;
+        b.binary(Binary::Maximum, given[axis], least)
+    });
+    let padding = b.reshape_to(padding, &[])?;
+    b.place_band(diagonals, band, [rows?, columns?], padding)
+}
+
+fn set_diag(b: &mut Builder, args: &Args) -> Result<Value> {
+    let [x, diagonals, k] = args.operands()?;
+    b.set_band(x, diagonals, Band::read(b, args, k)?)
+}
+
+fn diag_part(b: &mut Builder, args: &Args) -> Result<Value> {
+    let [x, k, padding] = args.operands()?;
+    let band = Band::read(b, args, k)?;
+    b.band_of(x, band, (band.axes() == 2).then_some(padding))
+}
+
+impl Builder {
+    fn last_size(&mut self, x: Value) -> Result<Value> {
+        self.dim(x, self.rank(x).saturating_sub(1))
+    }
+
+    fn matrix_sizes(&mut self, x: Value) -> Result<[Value; 2]> {
+        let Some(batch) = self.rank(x).checked_sub(2) else {
+            bail!(InvalidModel, "{} is not a matrix", self.fact(x));
+        };
+        Ok([self.dim(x, batch)?, self.dim(x, batch + 1)?])
+    }
+
+    /// The row and the column of each place, in shapes that broadcast to the matrix.
+    fn coordinates(&mut self, [rows, columns]: [Value; 2]) -> Result<[Value; 2]> {
+        let rows = self.iota(rows)?;
+        Ok([self.expand_dims(rows, 1)?, self.iota(columns)?])
+    }
+
+    /// Picks from the last `axes` axes of `x`, by row-major position.
+    fn gather_trailing(&mut self, x: Value, axes: usize, positions: Value) -> Result<Value> {
+        let Some(batch) = self.rank(x).checked_sub(axes) else {
+            bail!(InvalidModel, "{} must have at least {axes} axes", self.fact(x));
+        };
+        let groups: Vec<_> =
+            (0..batch).map(|a| a..a + 1).chain(Some(batch..batch + axes)).collect();
+        let flat = self.merge_axes(x, &groups)?;
+        self.gather(flat, positions, batch, 0)
+    }
+
+    fn diagonal_matrix(&mut self, diagonal: Value) -> Result<Value> {
+        let size = self.last_size(diagonal)?;
+        if self.tensor(diagonal).is_some() && self.foldable_square(diagonal) {
+            let zero = self.scalar_like(diagonal, 0.0)?;
+            return self.place_band(diagonal, Band::MAIN, [size, size], zero);
+        }
+        let mut shape = self.shape(diagonal);
+        shape.push(shape[shape.len() - 1]);
+        self.push_moving(Op::MatrixDiag, &[diagonal], Fact::new(self.dtype(diagonal), shape))
+    }
+
+    fn foldable_square(&self, diagonal: Value) -> bool {
+        self.foldable_shape(&[diagonal], &self.shape(diagonal).repeat(2)).is_some()
+    }
+
+    fn set_band(&mut self, x: Value, diagonals: Value, band: Band) -> Result<Value> {
+        let sizes = self.matrix_sizes(x)?;
+        let (shape, stored) = (self.shape(x), self.shape(diagonals));
+        let longest = self.longest_diagonal(band, sizes)?;
+        let mut expected = shape[..shape.len() - 2].to_vec();
+        expected.extend((band.axes() == 2).then_some(Dim::Fixed(band.highest - band.lowest + 1)));
+        expected.push(self.single_element(longest, "the length")?);
+        let fits = expected.len() == stored.len()
+            && expected.iter().zip(&stored).all(|(a, b)| a.may_equal(*b));
+        ensure!(
+            fits,
+            InvalidModel,
+            "diagonals {} do not fit {}",
+            self.fact(diagonals),
+            self.fact(x)
+        );
+        if band == Band::MAIN && (self.tensor(x).is_none() || self.tensor(diagonals).is_none()) {
+            return self.push_moving(
+                Op::MatrixSetDiag,
+                &[x, diagonals],
+                self.fact(x).without_value(),
+            );
+        }
+        self.place_band(diagonals, band, sizes, x)
+    }
+
+    /// Matrices of these `sizes`, with the band taken from `diagonals` and the rest from `outside`.
+    fn place_band(
+        &mut self,
+        diagonals: Value,
+        band: Band,
+        sizes: [Value; 2],
+        outside: Value,
+    ) -> Result<Value> {
+        let ([rows, columns], longest) = (self.coordinates(sizes)?, self.last_size(diagonals)?);
+        let (numbers, highest) = (self.sub(columns, rows)?, self.int(band.highest));
+        let not_below = self.with_scalar(Binary::GreaterEqual, numbers, band.lowest as f64)?;
+        let not_above = self.binary(Binary::LessEqual, numbers, highest)?;
+        let inside = self.binary(Binary::And, not_below, not_above)?;
+
+        let (lines, along) =
+            (self.sub(highest, numbers)?, self.binary(Binary::Minimum, rows, columns)?);
+        let (starts, indents) = (self.mul(lines, longest)?, self.indents(band, numbers, sizes)?);
+        let firsts = self.add(starts, indents)?;
+        let positions = self.add(firsts, along)?;
+        self.gather_where(inside, diagonals, band.axes(), positions, outside)
+    }
+
+    /// The stored form of a band. `padding` is for a band of several diagonals.
+    fn band_of(&mut self, x: Value, band: Band, padding: Option<Value>) -> Result<Value> {
+        let sizes = self.matrix_sizes(x)?;
+        let (longest, highest) = (self.longest_diagonal(band, sizes)?, self.int(band.highest));
+        let count = self.int(band.highest - band.lowest + 1);
+        let [lines, places] = self.coordinates([count, longest])?;
+        let numbers = if padding.is_some() { self.sub(highest, lines)? } else { highest };
+        let indents = self.indents(band, numbers, sizes)?;
+        let along = self.sub(places, indents)?;
+        let [first_row, first_column] = self.diagonal_starts(numbers)?;
+        let (rows, columns) = (self.add(along, first_row)?, self.add(along, first_column)?);
+        let row_starts = self.mul(rows, sizes[1])?;
+        let positions = self.add(row_starts, columns)?;
+        let Some(padding) = padding else { return self.gather_trailing(x, 2, positions) };
+
+        let lengths = self.diagonal_lengths(numbers, sizes)?;
+        let begun = self.with_scalar(Binary::GreaterEqual, along, 0.0)?;
+        let unfinished = self.binary(Binary::Less, along, lengths)?;
+        let inside = self.binary(Binary::And, begun, unfinished)?;
+        self.gather_where(inside, x, 2, positions, padding)
+    }
+
+    /// Like [`Self::gather_trailing`], with `outside` wherever a position is not `inside`.
+    fn gather_where(
+        &mut self,
+        inside: Value,
+        x: Value,
+        axes: usize,
+        positions: Value,
+        outside: Value,
+    ) -> Result<Value> {
+        let zero = self.int(0);
+        let positions = self.select(inside, positions, zero)?;
+        let picked = self.gather_trailing(x, axes, positions)?;
+        self.select(inside, picked, outside)
+    }
+
+    /// The first row and the first column of the diagonals with these numbers.
+    fn diagonal_starts(&mut self, numbers: Value) -> Result<[Value; 2]> {
+        let column = self.with_scalar(Binary::Maximum, numbers, 0.0)?;
+        Ok([self.sub(column, numbers)?, column])
+    }
+
+    fn diagonal_lengths(&mut self, numbers: Value, [rows, columns]: [Value; 2]) -> Result<Value> {
+        let [first_row, first_column] = self.diagonal_starts(numbers)?;
+        let (down, across) = (self.sub(rows, first_row)?, self.sub(columns, first_column)?);
+        self.binary(Binary::Minimum, down, across)
+    }
+
+    fn longest_diagonal(&mut self, band: Band, sizes: [Value; 2]) -> Result<Value> {
+        let nearest_to_main = self.int(0.clamp(band.lowest, band.highest));
+        self.diagonal_lengths(nearest_to_main, sizes)
+    }
+
+    /// The padding that is stored before each of the diagonals with these numbers.
+    fn indents(&mut self, band: Band, numbers: Value, sizes: [Value; 2]) -> Result<Value> {
+        let zero = self.int(0);
+        if band.right_aligned == [false; 2] {
+            return Ok(zero);
+        }
+        let (longest, lengths) =
+            (self.longest_diagonal(band, sizes)?, self.diagonal_lengths(numbers, sizes)?);
+        let spare = self.sub(longest, lengths)?;
+        let [above, below] = band.right_aligned.map(|right| if right { spare } else { zero });
+        let is_above = self.binary(Binary::Greater, numbers, zero)?;
+        self.select(is_above, above, below)
+    }
+}

@@ -1,0 +1,196 @@
+//! Ops that write elements by index.
+//!
+//! No builtin overwrites part of a tensor by index. So SPARSE_TO_DENSE finds, for each row of the
+//! result, the last update that names it, and GATHER then copies the rows, whatever their type.
+
+use super::gather::check_index_policy;
+use crate::diagnostic::{Result, bail, ensure};
+use crate::ir::DType::{F32, I32, I64};
+use crate::ir::op::{Binary, Reduction};
+use crate::ir::{Builder, Dim, Fact, Op, Tensor, Value};
+use crate::ops::{Args, Entry, op};
+
+const FINITE: &str = "An infinity that every update repeats becomes the nearest finite number.";
+
+pub const ENTRIES: &[Entry] = &[
+    op("ScatterNd", |b, args| {
+        let [indices, updates, shape] = scatter_operands(args)?;
+        b.scatter_nd(indices, updates, shape)
+    }),
+    op("TensorScatterUpdate", |b, args| {
+        let [x, indices, updates] = scatter_operands(args)?;
+        b.tensor_scatter_update(x, indices, updates)
+    }),
+    op("TensorScatterAdd", |b, args| {
+        let [x, indices, updates] = scatter_operands(args)?;
+        b.tensor_scatter_add(x, indices, updates)
+    }),
+    op("TensorScatterSub", |b, args| {
+        let [x, indices, updates] = scatter_operands(args)?;
+        let sums = b.scattered_like(x, indices, updates)?;
+        b.sub(x, sums)
+    }),
+    op("TensorScatterMax", |b, args| extremum(b, args, Reduction::Max, Binary::Maximum))
+        .note(FINITE),
+    op("TensorScatterMin", |b, args| extremum(b, args, Reduction::Min, Binary::Minimum))
+        .note(FINITE),
+    op("TensorStridedSliceUpdate", |b, args| {
+        let [x, begin, end, strides, update] = args.operands()?;
+        let positions = b.positions(x)?;
+        let targets = b.subscript(positions, [begin, end, strides], args.attrs)?;
+        let update = b.broadcast_like(update, targets)?;
+        let (elements, targets, update) = (b.flatten(x)?, b.flatten(targets)?, b.flatten(update)?);
+        let written = b.overwrite_rows(elements, targets, update)?;
+        b.reshape_like(written, x)
+    }),
+    op("SparseToDense", sparse_to_dense),
+    op("DynamicStitch", dynamic_stitch),
+    op("ParallelDynamicStitch", dynamic_stitch),
+    op("InvertPermutation", |b, args| {
+        let [permutation] = args.operands()?;
+        b.shape_of_rank::<1>(permutation, "the permutation")?;
+        let (count, zero) = (b.dim(permutation, 0)?, b.int(0));
+        let inverse = b.last_writers(permutation, count, zero)?;
+        b.cast(inverse, b.dtype(permutation))
+    }),
+];
+
+fn scatter_operands(args: &Args) -> Result<[Value; 3]> {
+    check_index_policy(args)?;
+    args.operands()
+}
+
+fn extremum(b: &mut Builder, args: &Args, reduction: Reduction, pick: Binary) -> Result<Value> {
+    let [x, indices, updates] = scatter_operands(args)?;
+    let [rows, ids, updates] = b.as_rows(x, indices, updates)?;
+    let count = b.dim(rows, 0)?;
+    let extremes = b.segment_reduce(reduction, updates, ids, count)?;
+    let (picked, sizes) = (b.binary(pick, rows, extremes)?, b.segment_sizes(ids, count, rows)?);
+    // A row without updates must keep its infinities.
+    let updated = b.with_scalar(Binary::Greater, sizes, 0.0)?;
+    let written = b.select(updated, picked, rows)?;
+    b.reshape_like(written, x)
+}
+
+fn sparse_to_dense(b: &mut Builder, args: &Args) -> Result<Value> {
+    let [indices, shape, values, default] = args.operands()?;
+    let depth = b.vector_elements(shape, "the shape")?.len();
+    let shape = b.int32_vector(shape)?;
+    let indices = b.reshape_to(indices, &[Dim::Unknown, Dim::Fixed(depth as i64)])?;
+    let sizes = b.unpack(shape, 0)?;
+    let (ids, count) = (b.flat_indices(indices, &sizes)?, b.product(&sizes)?);
+    let (default, values) =
+        (b.reshape_to(default, &[Dim::Fixed(1)])?, b.broadcast_like(values, ids)?);
+    let (choices, one) = (b.concat(&[default, values], 0)?, b.int(1));
+    let sources = b.last_writers(ids, count, one)?;
+    let dense = b.gather(choices, sources, 0, 0)?;
+    b.reshape(dense, shape)
+}
+
+fn dynamic_stitch(b: &mut Builder, args: &Args) -> Result<Value> {
+    let (indices, data) = args.inputs.split_at(args.inputs.len() / 2);
+    ensure!(indices.len() == data.len(), InvalidModel, "takes indices for each data operand");
+    let (mut ids, mut rows) = (Vec::new(), Vec::new());
+    for (&indices, &data) in indices.iter().zip(data) {
+        ids.push(b.flatten(indices)?);
+        rows.push(b.merge_leading(data, b.rank(indices))?);
+    }
+    let (ids, rows) = (b.concat(&ids, 0)?, b.concat(&rows, 0)?);
+    let (count, zero) = (b.segment_count(ids)?, b.int(0));
+    let sources = b.last_writers(ids, count, zero)?;
+    b.gather(rows, sources, 0, 0)
+}
+
+impl Builder {
+    /// Zeros of `shape`, with each update added at its index.
+    pub(super) fn scatter_nd(
+        &mut self,
+        indices: Value,
+        updates: Value,
+        shape: Value,
+    ) -> Result<Value> {
+        let dims = self.vector_elements(shape, "the shape")?;
+        let depth = self.index_depth(indices, dims.len())?;
+        self.check_updates(updates, indices, &dims[depth..])?;
+        let (indices, shape) = (self.index32(indices)?, self.int32_vector(shape)?);
+        // The kernel takes no scalar update.
+        let outer = self.rank(indices) - 1;
+        let (indices, updates) = match outer {
+            0 => (self.expand_dims(indices, 0)?, self.expand_dims(updates, 0)?),
+            _ => (indices, updates),
+        };
+        self.widened([updates], &[F32, I32, I64], |b, [updates]| {
+            b.push(Op::ScatterNd, &[indices, updates, shape], Fact::new(b.dtype(updates), dims))
+        })
+    }
+
+    /// Of several updates for one index the last counts, as on TensorFlow's CPU.
+    pub fn tensor_scatter_update(
+        &mut self,
+        x: Value,
+        indices: Value,
+        updates: Value,
+    ) -> Result<Value> {
+        let [rows, ids, updates] = self.as_rows(x, indices, updates)?;
+        let written = self.overwrite_rows(rows, ids, updates)?;
+        self.reshape_like(written, x)
+    }
+
+    pub fn tensor_scatter_add(
+        &mut self,
+        x: Value,
+        indices: Value,
+        updates: Value,
+    ) -> Result<Value> {
+        let sums = self.scattered_like(x, indices, updates)?;
+        self.add(x, sums)
+    }
+
+    fn scattered_like(&mut self, x: Value, indices: Value, updates: Value) -> Result<Value> {
+        let shape = self.shape_tensor(x)?;
+        self.scatter_nd(indices, updates, shape)
+    }
+
+    fn check_updates(&self, updates: Value, indices: Value, slice: &[Dim]) -> Result<()> {
+        let (updates, indices) = (self.fact(updates), self.fact(indices));
+        let expected = [&indices.dims()[..indices.dims().len() - 1], slice].concat();
+        let fits = expected.len() == updates.dims().len()
+            && expected.iter().zip(updates.dims()).all(|(a, b)| a.may_equal(*b));
+        ensure!(fits, InvalidModel, "updates {updates} do not fit indices {indices}");
+        Ok(())
+    }
+
+    /// The operands of a scatter, with the indexed axes merged into one.
+    fn as_rows(&mut self, x: Value, indices: Value, updates: Value) -> Result<[Value; 3]> {
+        let depth = self.index_depth(indices, self.rank(x))?;
+        self.check_updates(updates, indices, &self.shape(x)[depth..])?;
+        let (rows, ids) = self.indexed_rows(x, indices)?;
+        Ok([rows, self.flatten(ids)?, self.merge_leading(updates, self.rank(ids))?])
+    }
+
+    fn overwrite_rows(&mut self, rows: Value, ids: Value, updates: Value) -> Result<Value> {
+        let count = self.dim(rows, 0)?;
+        let (written, kept) = (self.last_writers(ids, count, count)?, self.iota(count)?);
+        let sources = self.binary(Binary::Maximum, written, kept)?;
+        let choices = self.concat(&[rows, updates], 0)?;
+        self.gather(choices, sources, 0, 0)
+    }
+
+    /// For each of `count` places, `first` plus where it last occurs in the vector `ids`, or else 0.
+    fn last_writers(&mut self, ids: Value, count: Value, first: Value) -> Result<Value> {
+        let (ids, positions) = (self.index_operand(ids)?, self.positions(ids)?);
+        let (writers, shape) = (self.add(positions, first)?, self.flatten(count)?);
+        let result = Fact::new(I32, [self.single_element(count, "the size")?]);
+        let inputs = [ids, shape, writers, self.int(0)];
+        self.push_or_fold(Op::SparseToDense, &inputs, result, |inputs, shape| {
+            let mut dense = vec![0; shape[0] as usize];
+            for (id, writer) in inputs[0].ints()?.into_iter().zip(inputs[2].ints()?) {
+                match usize::try_from(id).ok().and_then(|id| dense.get_mut(id)) {
+                    Some(place) => *place = writer,
+                    None => bail!(InvalidModel, "index {id} is outside {} elements", shape[0]),
+                }
+            }
+            Tensor::from_ints(I32, shape, dense)
+        })
+    }
+}
