@@ -202,11 +202,11 @@ impl Builder {
         let groups: Vec<_> =
             Some(0..1).into_iter().chain(pairs).chain(rest.map(|a| a..a + 1)).collect();
         let merged = self.merge_axes(moved, &groups)?;
-        self.crop(merged, crops)
+        self.crop_borders(merged, crops)
     }
 
     /// Takes the borders `crops` off the axes that follow the batch.
-    fn crop(&mut self, x: Value, crops: Value) -> Result<Value> {
+    fn crop_borders(&mut self, x: Value, crops: Value) -> Result<Value> {
         let crops = self.flatten(crops)?;
         let (crops, mut cuts) = (self.int32_vector(crops)?, vec![Cut::WHOLE; self.rank(x)]);
         for (at, &[before, after]) in self.unpack(crops, 0)?.as_chunks().0.iter().enumerate() {
