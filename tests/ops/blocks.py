@@ -65,11 +65,6 @@ def round_trip(x):
     return blocks, tf.batch_to_space(blocks, [2, 3], crops)
 
 
-def patches(x):
-    window = [1, 2, 3, 1], [1, 2, 1, 1], [1, 1, 2, 1]
-    return [tf.image.extract_patches(x, *window, padding) for padding in ("SAME", "VALID")]
-
-
 def channels_first(x):
     """Only XLA has this layout on a CPU."""
     return tf.nn.space_to_depth(x, 2, "NCHW"), tf.nn.depth_to_space(x, 2, "NCHW")
@@ -140,6 +135,4 @@ ROWS = [
         tf.function(channels_first, jit_compile=True),
         floats(1, 8, 2, 4),
     ),
-    row("ExtractImagePatches", patches, floats(2, 5, 6, 2), folds=True),
-    resized("ExtractImagePatches", patches, (1, 5, 6, 2), (2, 2, 7, 2), make=ints),
 ]

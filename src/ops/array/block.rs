@@ -40,7 +40,6 @@ pub const ENTRIES: &[Entry] = &[
             b.push_moving(Op::DepthToSpace { block }, &[x], Fact::new(b.dtype(x), shape))
         })
     }),
-    op("ExtractImagePatches", extract_patches),
 ];
 
 fn divided(size: Dim, divisor: i64) -> Result<Dim> {
@@ -76,61 +75,7 @@ fn channels_last(
     }
 }
 
-fn extract_patches(b: &mut Builder, args: &Args) -> Result<Value> {
-    let [mut x] = args.operands()?;
-    b.shape_of_rank::<4>(x, "the input")?;
-    let spatial = |name| match args.attrs.get::<Vec<i64>>(name)?[..] {
-        [1, height, width, 1] => block_volume(&[height, width]).map(|_| [height, width]),
-        _ => bail!(InvalidModel, "`{name}` must be [1, height, width, 1]"),
-    };
-    let (sizes, strides, rates) = (spatial("ksizes")?, spatial("strides")?, spatial("rates")?);
-    let same = args.attrs.get::<&str>("padding")? == "SAME";
-    for at in [1, 0] {
-        x = b.windows(x, at + 1, [sizes[at], strides[at], rates[at]], same)?;
-    }
-    let patches = b.transpose(x, &[0, 1, 3, 2, 4, 5])?;
-    b.merge_axes(patches, &[0..1, 1..2, 2..3, 3..6])
-}
-
 impl Builder {
-    /// Replaces an axis by two: one that counts sliding windows, and one within a window.
-    fn windows(
-        &mut self,
-        mut x: Value,
-        axis: usize,
-        [size, stride, rate]: [i64; 3],
-        same: bool,
-    ) -> Result<Value> {
-        let (length, span) = (self.dim(x, axis)?, (size - 1) * rate + 1);
-        let room =
-            self.with_scalar(Binary::Add, length, (stride - if same { 1 } else { span }) as f64)?;
-        let count = self.with_scalar(Binary::FloorDiv, room, stride as f64)?;
-        let covered = self.with_scalar(Binary::Mul, count, stride as f64)?;
-        if same {
-            let needed = self.with_scalar(Binary::Add, covered, (span - stride) as f64)?;
-            let missing = self.sub(needed, length)?;
-            let missing = self.with_scalar(Binary::Maximum, missing, 0.0)?;
-            let before = self.with_scalar(Binary::FloorDiv, missing, 2.0)?;
-            let after = self.sub(missing, before)?;
-            let border = self.pack(&[before, after], 0)?;
-            let border = self.expand_dims(border, 0)?;
-            let paddings = self.all_borders(x, axis, border)?;
-            x = self.pad_by(x, paddings, None)?;
-        }
-        let [zero, stride, span, rate] = [0, stride, span, rate].map(|number| self.int(number));
-        let (starts, offsets) = (self.range(zero, covered, stride)?, self.range(zero, span, rate)?);
-        let starts = self.expand_dims(starts, 1)?;
-        let indices = self.add(starts, offsets)?;
-        self.gather(x, indices, axis, 0)
-    }
-
-    /// Extends the `borders` of the axes from `first` on with zeros for the other axes of `x`.
-    fn all_borders(&mut self, x: Value, first: usize, borders: Value) -> Result<Value> {
-        let [count, _] = self.shape_of_rank(borders, "the borders")?;
-        let after = self.rank(x) as i64 - first as i64 - count.fixed().unwrap_or(0);
-        self.pad(borders, &[[first as i64, after], [0, 0]], None)
-    }
-
     /// Checks the operands that both directions share. Gives the borders of the blocked axes.
     fn block_borders(&mut self, x: Value, block: &[i64], borders: Value) -> Result<Vec<[Dim; 2]>> {
         let fits =
@@ -165,7 +110,8 @@ impl Builder {
         if self.has_block_kernel(x, block) {
             return self.push_blocked(Op::SpaceToBatch, [x, paddings], block, shape);
         }
-        let paddings = self.all_borders(x, 1, paddings)?;
+        let unblocked = (shape.len() - 1 - block.len()) as i64;
+        let paddings = self.pad(paddings, &[[1, unblocked], [0, 0]], None)?;
         let padded = self.pad_by(x, paddings, None)?;
         let (mut sizes, axes) = (self.sizes(padded, 0..shape.len())?, block.len());
         for (at, &block) in block.iter().enumerate().rev() {

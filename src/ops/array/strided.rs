@@ -1,6 +1,7 @@
 //! Slices by Python's rules. With constant bounds they become STRIDED_SLICE, since SLICE makes its
 //! result dynamic as soon as the input has a free dimension.
 
+use super::kernel::MAX_DELEGATED_RANK;
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::op::Binary;
 use crate::ir::source::Attrs;
@@ -13,6 +14,9 @@ pub const ENTRIES: &[Entry] = &[op("StridedSlice", |b, args| {
     let [x, begin, end, strides] = args.operands()?;
     b.subscript(x, [begin, end, strides], args.attrs)
 })];
+
+/// A bit of the shrink mask past every axis. Kernels ignore it, and XNNPACK leaves the operator.
+const NO_AXIS: i32 = 1 << 31;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Bound {
@@ -64,6 +68,18 @@ impl Cut {
         let count = ((end - start + step - step.signum()) / step).max(0);
         Some(Stride { start: if count > 0 { start } else { 0 }, count, step })
     }
+}
+
+/// Whether XNNPACK would take this slice and get it wrong. It does not clamp bounds to the axis,
+/// reads an end of 0 as the whole axis, and overruns its arrays past its highest rank.
+fn misleads_xnnpack(cuts: &[Cut], shape: &[Dim]) -> bool {
+    let is_taken = |cut: &Cut| matches!(cut, Cut::Span { step: Bound::Constant(1), .. });
+    let is_inside = |(&cut, size): (&Cut, &Dim)| {
+        let kept = size.fixed().and_then(|size| cut.stride(size));
+        cut == Cut::WHOLE || kept.is_some_and(|kept| kept.count > 0)
+    };
+    cuts.iter().all(is_taken)
+        && (shape.len() > MAX_DELEGATED_RANK || !cuts.iter().zip(shape).all(is_inside))
 }
 
 impl Builder {
@@ -239,6 +255,9 @@ impl Builder {
 
     fn push_strided_slice(&mut self, x: Value, cuts: &[Cut], result: Fact) -> Result<Value> {
         let (mut begin_mask, mut end_mask, mut shrink_mask) = (0, 0, 0);
+        if misleads_xnnpack(cuts, &self.shape(x)) {
+            shrink_mask = NO_AXIS;
+        }
         let mut vectors: [Vec<Value>; 3] = Default::default();
         for (axis, &cut) in cuts.iter().enumerate() {
             let bounds = match cut {

@@ -13,8 +13,7 @@ pub const ENTRIES: &[Entry] = &[
     op("Transpose", transpose),
     op("ConjugateTranspose", |b, args| {
         let transposed = transpose(b, args)?;
-        ensure!(!b.dtype(transposed).is_complex(), UnsupportedUse, "the input is complex");
-        Ok(transposed)
+        b.conjugate(transposed)
     }),
     op("ReverseV2", |b, args| {
         let [x, axes] = args.operands()?;
