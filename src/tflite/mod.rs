@@ -7,6 +7,7 @@ mod buffers;
 mod model;
 mod operator;
 mod options;
+mod output;
 mod subgraph;
 mod version;
 
@@ -17,11 +18,12 @@ mod schema;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::Write;
 
-use crate::diagnostic::{Result, error};
+use crate::diagnostic::Result;
 use crate::ir::Program;
 use buffers::Layout;
+pub use subgraph::tensor_type;
 
 /// A file whose every offset is settled, and whose weights are still where the source has them.
 pub struct Plan {
@@ -51,26 +53,15 @@ impl Plan {
         &self.operator_counts
     }
 
-    /// `progress` is given the number of bytes written so far.
+    /// `progress` is given the number of bytes written so far. Damaged weights are reported only
+    /// after they have been written.
     pub fn write_to(&self, sink: &mut dyn Write, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
-        let failed = |cause| error!(Io, "cannot write the output: {cause}");
-        sink.write_all(&self.head).map_err(failed)?;
-        let mut done = self.head.len() as u64;
-        for (offset, tensor) in &self.layout.buffers {
-            let bytes = tensor.bytes()?;
-            sink.write_all(&vec![0; (offset - 4 - done) as usize]).map_err(failed)?;
-            sink.write_all(&(bytes.len() as u32).to_le_bytes()).map_err(failed)?;
-            sink.write_all(&bytes).map_err(failed)?;
-            done = offset + bytes.len() as u64;
-            progress(done);
-        }
-        sink.write_all(&vec![0; (self.size() - done) as usize]).map_err(failed)?;
-        progress(self.size());
-        sink.flush().map_err(failed)
+        output::write_in_order(&self.head, &self.layout, sink, progress)
     }
 
-    /// Like [`Self::write_to`], for an empty regular file.
+    /// Like [`Self::write_to`], for an empty regular file. It uses several threads, and its memory
+    /// does not depend on the shape of any tensor.
     pub fn write_to_file(&self, file: &File, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
-        self.write_to(&mut BufWriter::new(file), progress)
+        output::write_in_parallel(&self.head, &self.layout, file, progress)
     }
 }

@@ -88,9 +88,13 @@ pub fn plan(program: &Program, max_flatbuffer: u64) -> Result<Plan> {
         let index = subgraphs.len();
         let written = match program.entries.get(index) {
             Some(entry) => {
-                let written =
-                    subgraph::write(&mut model, graph, &entry.key, Some(entry), initializer)?;
-                signatures.push(signature(&mut model.fbb, entry, index, &written));
+                // An entry without a key is one that the source exports under no name.
+                let exported = !entry.key.is_empty();
+                let name = if exported { &entry.key } else { "main" };
+                let written = subgraph::write(&mut model, graph, name, Some(entry), initializer)?;
+                if exported {
+                    signatures.push(signature(&mut model.fbb, entry, index, &written));
+                }
                 written
             }
             None => subgraph::write(&mut model, graph, &format!("{role}_{index}"), None, None)?,

@@ -132,13 +132,21 @@ impl Tensors<'_> {
         is_variable: bool,
     ) -> Result<i32> {
         let fact = self.graph.fact(value);
-        model.reserve(name.len())?;
+        let scales = fact.tensor().and_then(|tensor| tensor.scales());
+        model.reserve(name.len() + scales.map_or(0, |scales| 12 * scales.values.len()))?;
         let buffer = fact.tensor().map_or(Ok(0), |tensor| model.buffers.add(tensor))?;
         let sizes = |free| -> Vec<i32> {
             fact.dims().iter().map(|dim| dim.fixed().map_or(free, |size| size as i32)).collect()
         };
         let (shape, signature) = (sizes(1), sizes(-1));
         let fbb = &mut model.fbb;
+        let quantization = scales.map(|scales| {
+            table!(fbb, QuantizationParameters QuantizationParametersArgs {
+                scale: Some(fbb.create_vector(&scales.values)),
+                zero_point: Some(fbb.create_vector(&vec![0i64; scales.values.len()])),
+                quantized_dimension: scales.axis.unwrap_or(0) as i32,
+            })
+        });
         self.tables.push(table!(fbb, Tensor TensorArgs {
             shape: Some(fbb.create_vector(&shape)),
             shape_signature: (shape != signature).then(|| fbb.create_vector(&signature)),
@@ -147,6 +155,7 @@ impl Tensors<'_> {
             name: Some(fbb.create_string(name)),
             buffer,
             is_variable,
+            quantization,
         }));
         Ok(*self.indices[value.index()].insert(self.tables.len() as i32 - 1))
     }

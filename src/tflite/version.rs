@@ -54,8 +54,9 @@ impl<'a> Operands<'a> {
         self.result_type(0) == DType::F32 && [self.dtype(1), self.dtype(2)].contains(&DType::I8)
     }
 
-    fn is_per_channel(self, _index: usize) -> bool {
-        false
+    fn is_per_channel(self, index: usize) -> bool {
+        let scales = self.input(index).and_then(|fact| fact.tensor()?.scales());
+        scales.is_some_and(|scales| scales.values.len() > 1)
     }
 }
 

@@ -1,7 +1,5 @@
 //! Tensors to and from numbers. Every real type passes through `f64` or `i64`.
 
-use std::sync::Arc;
-
 use half::{bf16, f16};
 
 use super::{Data, Tensor};
@@ -57,8 +55,7 @@ impl Tensor {
     pub fn from_i32s(shape: &[i64], values: &[i64]) -> Self {
         debug_assert_eq!(shape.iter().product::<i64>(), values.len() as i64);
         let saturated = |&x: &i64| (x.clamp(i32::MIN.into(), i32::MAX.into()) as i32).to_le_bytes();
-        let data = Arc::new(Data::Bytes(encode(values, saturated).into()));
-        Self { dtype: DType::I32, shape: shape.to_vec(), data, steps: 0 }
+        Self::unchecked(DType::I32, shape, Data::Bytes(encode(values, saturated).into()))
     }
 
     /// The elements of a real or bool tensor.

@@ -1,15 +1,27 @@
 //! Constant tensors. Large ones stay on disk, or stay a recipe, until they are written.
 
+mod checksum;
+mod computed;
+mod copy;
 mod elements;
+mod identity;
+mod recipe;
 mod stored;
+mod stream;
+#[cfg(test)]
+mod tests;
 mod view;
+mod window;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
-pub use stored::{DataFile, Stored};
+use computed::Step;
+use stored::Range;
+pub use stored::{DataFile, Reader, Stored};
+pub use stream::{Order, Stream, Tile};
 pub use view::Stride;
 use view::View;
 
@@ -17,45 +29,73 @@ use super::builder::check_shape;
 use super::{DType, Dims, shape_of};
 use crate::diagnostic::{Result, bail, ensure, error};
 
-/// A result with at most this many elements, made of inputs as small, is computed at once.
-const MAX_EAGER: i64 = 1 << 14;
+/// A tensor with at most this many elements, made of inputs as small, is kept in memory.
+const MAX_EAGER: i64 = 1 << 12;
+
+/// A tensor with at most this many elements may be a shape, and is in memory whatever its source.
+const MAX_TINY: i64 = 64;
 
 /// Steps in the recipe of one tensor, which bounds both its time and its recursion.
 const MAX_STEPS: u32 = 64;
 
-type Compute = Box<dyn Fn(&[Tensor], &[i64]) -> Result<Tensor> + Send + Sync>;
+/// Elements that broadcasting may add to a tensor that is read into memory as a whole.
+const MAX_REPEATED: i64 = 1 << 24;
+
+type Compute = dyn Fn(&[Tensor], &[i64]) -> Result<Tensor> + Send + Sync;
 
 /// An immutable row-major tensor. Clones share their data.
 #[derive(Clone)]
 pub struct Tensor {
     dtype: DType,
     shape: Vec<i64>,
-    data: Arc<Data>,
+    shared: Arc<Shared>,
     steps: u32,
+    scales: Option<Arc<Scales>>,
+}
+
+/// What the elements of a quantized tensor stand for: each is multiplied by its scale.
+pub struct Scales {
+    /// One for each index of `axis`, or one for all elements.
+    pub values: Vec<f32>,
+    pub axis: Option<usize>,
+}
+
+struct Shared {
+    data: Data,
+    /// The whole tensor, if it cannot be read in parts and yet small parts of it are wanted.
+    kept: OnceLock<Tensor>,
+    fingerprint: OnceLock<u64>,
 }
 
 enum Data {
     /// Little-endian elements, possibly unaligned.
     Bytes(Bytes),
     Strings(Vec<Bytes>),
-    Stored(Stored),
+    Stored(Arc<Range>),
+    /// Tensors of bytes or stored ranges that follow one another, each with its offset in bytes.
+    Chain(Vec<(u64, Tensor)>),
     View(View),
-    Computed {
-        inputs: Vec<Tensor>,
-        shape: Vec<i64>,
-        compute: Compute,
-    },
+    Computed(Step),
 }
 
 impl Tensor {
     fn new(dtype: DType, shape: &[i64], data: Data) -> Result<Self> {
         check_shape(&shape_of(shape))?;
+        Ok(Self::unchecked(dtype, shape, data))
+    }
+
+    fn unchecked(dtype: DType, shape: &[i64], data: Data) -> Self {
         let steps = match &data {
             Data::View(view) => view.base.steps + 1,
-            Data::Computed { inputs, .. } => steps_after(inputs),
+            Data::Computed(step) => step.inputs.iter().fold(1, |n, x| x.steps.saturating_add(n)),
             _ => 0,
         };
-        Ok(Self { dtype, shape: shape.to_vec(), data: Arc::new(data), steps })
+        let shared = Arc::new(Shared { data, kept: OnceLock::new(), fingerprint: OnceLock::new() });
+        Self { dtype, shape: shape.to_vec(), shared, steps, scales: None }
+    }
+
+    fn data(&self) -> &Data {
+        &self.shared.data
     }
 
     pub fn from_bytes(dtype: DType, shape: &[i64], bytes: Bytes) -> Result<Self> {
@@ -70,10 +110,10 @@ impl Tensor {
         Ok(tensor)
     }
 
-    /// A range of a file, whose checksum is verified whenever it is read.
+    /// A range of a file, whose checksum is verified when any part of it is read.
     pub fn from_file(dtype: DType, shape: &[i64], stored: Stored) -> Result<Self> {
         let size = stored.size;
-        Self::new(dtype, shape, Data::Stored(stored))?.of_size(size)
+        Self::new(dtype, shape, Data::Stored(Range::new(stored)))?.of_size(size)
     }
 
     /// Zeros, `false` or empty strings.
@@ -84,24 +124,6 @@ impl Tensor {
             None => bail!(UnsupportedUse, "a constant cannot have type {dtype}"),
         };
         zero.broadcast(shape)
-    }
-
-    /// The tensor that `compute` makes of `inputs` and `shape`: now if all are small, and otherwise
-    /// each time it is read. `None` if the recipe would be too long.
-    pub fn computed(
-        dtype: DType,
-        shape: &[i64],
-        inputs: Vec<Self>,
-        compute: impl Fn(&[Self], &[i64]) -> Result<Self> + Send + Sync + 'static,
-    ) -> Result<Option<Self>> {
-        if steps_after(&inputs) > MAX_STEPS {
-            return Ok(None);
-        }
-        let small_inputs = inputs.iter().all(|input| input.len() <= MAX_EAGER);
-        let data = Data::Computed { inputs, shape: shape.to_vec(), compute: Box::new(compute) };
-        let tensor = Self::new(dtype, shape, data)?;
-        let eager = small_inputs && tensor.len() <= MAX_EAGER;
-        if eager { tensor.load().map(Some) } else { Ok(Some(tensor)) }
     }
 
     fn of_size(self, size: u64) -> Result<Self> {
@@ -134,7 +156,7 @@ impl Tensor {
 
     /// The elements that it takes to store this tensor, which for a broadcast is fewer than it has.
     pub fn distinct_len(&self) -> i64 {
-        match &*self.data {
+        match self.data() {
             Data::View(view) => self.len().min(view.base.distinct_len()),
             _ => self.len(),
         }
@@ -142,12 +164,12 @@ impl Tensor {
 
     /// Whether reading it touches no file and computes nothing.
     pub fn is_in_memory(&self) -> bool {
-        matches!(*self.data, Data::Bytes(_) | Data::Strings(_))
+        matches!(self.data(), Data::Bytes(_) | Data::Strings(_))
     }
 
     /// The one element that this tensor repeats, if it was made by repeating one.
     pub fn splat_element(&self) -> Option<&Self> {
-        match &*self.data {
+        match self.data() {
             Data::View(view) if view.base.len() == 1 && self.len() > 0 => Some(&view.base),
             _ => (self.len() == 1).then_some(self),
         }
@@ -164,106 +186,42 @@ impl Tensor {
         Ok(reshaped)
     }
 
-    /// The same tensor in memory if it is small, so that folding and merging can see its elements.
-    pub fn load_if_small(self) -> Result<Self> {
-        let cheap = match &*self.data {
-            Data::View(view) => {
-                view.base.len() <= MAX_EAGER && view.base.len() > 1
-                    || self.len() <= 64 && view.base.is_in_memory()
-            }
-            _ => true,
-        };
-        if cheap && self.len() <= MAX_EAGER { self.load() } else { Ok(self) }
+    /// Marks the tensor as quantized, which is the last thing to be done to it.
+    pub fn with_scales(self, scales: Scales) -> Self {
+        Self { scales: Some(Arc::new(scales)), ..self }
     }
 
-    /// The same tensor in memory.
-    pub fn load(&self) -> Result<Self> {
-        match &*self.data {
-            Data::Bytes(_) | Data::Strings(_) => Ok(self.clone()),
-            Data::Stored(stored) => Self::from_bytes(self.dtype, &self.shape, stored.read()?),
-            Data::View(view) => view.load()?.reshape(&self.shape),
-            Data::Computed { inputs, shape, compute } => {
-                compute(inputs, shape)?.load()?.reshape(&self.shape)
-            }
-        }
+    pub fn scales(&self) -> Option<&Scales> {
+        self.scales.as_deref()
+    }
+
+    /// The same tensor in memory if it is small, so that folding and merging can see its elements.
+    /// Unless they are tiny, a splat stays one, and a part of a large tensor stays unread.
+    pub fn load_if_small(self) -> Result<Self> {
+        let stays_a_view = matches!(self.data(), Data::View(view)
+            if view.base.len() == 1 || view.base.len() > MAX_EAGER);
+        let most = if stays_a_view { MAX_TINY } else { MAX_EAGER };
+        if self.len() <= most { self.load() } else { Ok(self) }
     }
 
     /// The little-endian elements of a tensor that does not hold strings.
     pub fn bytes(&self) -> Result<Bytes> {
-        match &*self.load()?.data {
+        match self.load()?.data() {
             Data::Bytes(bytes) => Ok(bytes.clone()),
             _ => bail!(UnsupportedUse, "{self:?} is used where numbers are needed"),
         }
     }
 
     pub fn strings(&self) -> Result<Vec<Bytes>> {
-        match &*self.load()?.data {
-            Data::Strings(strings) => Ok(strings.clone()),
+        Ok(self.load()?.loaded_strings()?.to_vec())
+    }
+
+    fn loaded_strings(&self) -> Result<&[Bytes]> {
+        match self.data() {
+            Data::Strings(strings) => Ok(strings),
             _ => bail!(InvalidModel, "{self:?} is used where strings are needed"),
         }
     }
-
-    /// A tensor of `shape` made of the elements at these flat `positions`.
-    pub fn take(&self, shape: &[i64], positions: impl Iterator<Item = usize>) -> Result<Self> {
-        let out_of_range = || error!(InvalidModel, "an index is out of range for {self:?}");
-        if self.dtype == DType::String {
-            let strings = self.strings()?;
-            let taken = positions.map(|at| strings.get(at).cloned().ok_or_else(out_of_range));
-            return Self::from_strings(shape, taken.collect::<Result<_>>()?);
-        }
-        let (bytes, size) = (self.bytes()?, self.element_size()?);
-        let mut taken = Vec::with_capacity(positions.size_hint().0 * size);
-        for at in positions {
-            taken.extend_from_slice(bytes.chunks_exact(size).nth(at).ok_or_else(out_of_range)?);
-        }
-        Self::from_bytes(self.dtype, shape, taken.into())
-    }
-
-    /// Joins `parts` along `axis`, in memory. The caller has checked that they fit `shape`.
-    pub fn concat(parts: &[Self], axis: usize, shape: &[i64]) -> Result<Self> {
-        fn interleave<T: Clone>(parts: &[impl AsRef<[T]>], rows: usize) -> Vec<T> {
-            let mut joined = Vec::with_capacity(parts.iter().map(|part| part.as_ref().len()).sum());
-            let parts: Vec<&[T]> =
-                parts.iter().map(AsRef::as_ref).filter(|p| !p.is_empty()).collect();
-            for row in 0..if parts.is_empty() { 0 } else { rows } {
-                for part in &parts {
-                    let width = part.len() / rows;
-                    joined.extend_from_slice(&part[row * width..][..width]);
-                }
-            }
-            joined
-        }
-        let rows = shape[..axis].iter().product::<i64>() as usize;
-        match parts.first().map_or(DType::Unknown, Self::dtype) {
-            DType::String => {
-                let parts = parts.iter().map(Self::strings).collect::<Result<Vec<_>>>()?;
-                Self::from_strings(shape, interleave(&parts, rows))
-            }
-            dtype => {
-                let parts = parts.iter().map(Self::bytes).collect::<Result<Vec<_>>>()?;
-                Self::from_bytes(dtype, shape, interleave(&parts, rows).into())
-            }
-        }
-    }
-
-    /// Multiplies float32 elements by one factor for each index of `axis`.
-    pub fn scale(&self, axis: usize, factors: Vec<f32>) -> Result<Option<Self>> {
-        let fits =
-            self.dtype == DType::F32 && self.shape.get(axis) == Some(&(factors.len() as i64));
-        ensure!(fits, InvalidModel, "cannot scale {self:?} by {} factors", factors.len());
-        Self::computed(self.dtype, &self.shape, vec![self.clone()], move |inputs, shape| {
-            let run = shape[axis + 1..].iter().product::<i64>() as usize;
-            let factors = factors.iter().flat_map(|&f| std::iter::repeat_n(f, run)).cycle();
-            let scaled =
-                inputs[0].floats()?.into_iter().zip(factors).map(|(x, f)| x * f64::from(f));
-            Self::from_floats(DType::F32, shape, scaled)
-        })
-    }
-}
-
-/// The length of a recipe that has one more step than its inputs together.
-fn steps_after(inputs: &[Tensor]) -> u32 {
-    inputs.iter().fold(1, |steps, input| steps.saturating_add(input.steps))
 }
 
 /// Never shows elements: no diagnostic may dump weights.

@@ -1,15 +1,20 @@
 //! Tensor data that is still in a file.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use bytes::Bytes;
-
+use super::checksum::Tally;
 use crate::diagnostic::{Diagnostic, Result, ensure};
 
-/// A file that is opened for each read, so that a checkpoint may have any number of shards.
+/// Bytes per read where a range is read only for its checksum.
+const VERIFY_CHUNK: u64 = 1 << 17;
+
+/// A file that is open only while it is read, so that a checkpoint may have any number of shards.
 #[derive(Debug)]
 pub struct DataFile {
     pub path: PathBuf,
@@ -27,22 +32,98 @@ pub struct Stored {
     pub key: Arc<str>,
 }
 
-impl Stored {
-    pub(super) fn read(&self) -> Result<Bytes> {
-        let path = &self.file.path;
-        let mut bytes = vec![0; self.size as usize];
-        let read = File::open(path).and_then(|mut file| {
-            file.seek(SeekFrom::Start(self.offset))?;
-            file.read_exact(&mut bytes)
-        });
-        read.map_err(|error| Diagnostic::io("read", path, &error))?;
-        ensure!(
-            crc32c::crc32c(&bytes) == self.crc32c,
-            Corrupt,
-            "{} is damaged: the checksum of `{}` does not match",
-            path.display(),
-            self.key
-        );
-        Ok(bytes.into())
+pub(super) struct Range {
+    pub stored: Stored,
+    verified: AtomicBool,
+}
+
+impl Range {
+    pub fn new(stored: Stored) -> Arc<Self> {
+        Arc::new(Self { stored, verified: AtomicBool::new(false) })
     }
+
+    fn verify(&self, crc32c: u32) -> Result<()> {
+        let Stored { file, key, .. } = &self.stored;
+        ensure!(
+            crc32c == self.stored.crc32c,
+            Corrupt,
+            "{} is damaged: the checksum of `{key}` does not match",
+            file.path.display()
+        );
+        self.verified.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+/// Reads parts of stored tensors. What it has read may be damaged until [`Self::finish`] succeeds.
+#[derive(Default)]
+pub struct Reader {
+    open: Option<(Arc<DataFile>, File)>,
+    /// By the address of the range, which the entry keeps alive.
+    tallies: HashMap<usize, (Arc<Range>, Tally)>,
+}
+
+impl Reader {
+    pub(super) fn read(&mut self, range: &Arc<Range>, start: u64, piece: &mut [u8]) -> Result<()> {
+        self.read_unchecked(&range.stored, start, piece)?;
+        let entry = self.tallies.entry(Arc::as_ptr(range).addr());
+        entry.or_insert_with(|| (range.clone(), Tally::new(range.stored.size))).1.add(start, piece);
+        Ok(())
+    }
+
+    /// Takes over what `other` has read.
+    pub fn merge(&mut self, other: Self) {
+        for (address, (range, tally)) in other.tallies {
+            match self.tallies.entry(address) {
+                Entry::Occupied(mut entry) => entry.get_mut().1.merge(&tally),
+                Entry::Vacant(entry) => _ = entry.insert((range, tally)),
+            }
+        }
+    }
+
+    /// Verifies the checksum of every tensor that was touched. One that was not read exactly once
+    /// is read again, unless it has passed before.
+    pub fn finish(mut self) -> Result<()> {
+        let mut tallies = Vec::from_iter(std::mem::take(&mut self.tallies).into_values());
+        tallies.sort_by(|(a, _), (b, _)| a.stored.key.cmp(&b.stored.key));
+        for (range, tally) in tallies {
+            match tally.crc32c() {
+                Some(crc32c) => range.verify(crc32c)?,
+                None if range.verified.load(Ordering::Relaxed) => {}
+                None => range.verify(self.checksum(&range.stored)?)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn checksum(&mut self, stored: &Stored) -> Result<u32> {
+        let mut buffer = vec![0; stored.size.min(VERIFY_CHUNK) as usize];
+        (0..stored.size).step_by(VERIFY_CHUNK as usize).try_fold(0, |crc32c, start| {
+            let piece = &mut buffer[..(stored.size - start).min(VERIFY_CHUNK) as usize];
+            self.read_unchecked(stored, start, piece)?;
+            Ok(crc32c::crc32c_append(crc32c, piece))
+        })
+    }
+
+    fn read_unchecked(&mut self, stored: &Stored, start: u64, piece: &mut [u8]) -> Result<()> {
+        let failed = |error| Diagnostic::io("read", &stored.file.path, &error);
+        let (_, file) = match &mut self.open {
+            Some(open) if Arc::ptr_eq(&open.0, &stored.file) => open,
+            open => {
+                open.insert((stored.file.clone(), File::open(&stored.file.path).map_err(failed)?))
+            }
+        };
+        read_at(file, stored.offset + start, piece).map_err(failed)
+    }
+}
+
+#[cfg(unix)]
+fn read_at(file: &mut File, offset: u64, piece: &mut [u8]) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, piece, offset)
+}
+
+#[cfg(not(unix))]
+fn read_at(file: &mut File, offset: u64, piece: &mut [u8]) -> io::Result<()> {
+    io::Seek::seek(file, io::SeekFrom::Start(offset))?;
+    io::Read::read_exact(file, piece)
 }
