@@ -1,0 +1,191 @@
+//! Copies a graph front to back, and offers each node to the rules on the way.
+//!
+//! Rules look at the copy, so they see the results of earlier rewrites. They never delete: what
+//! they bypass is left for pruning. Use counts only tell them whether a rewrite pays.
+
+use std::collections::HashMap;
+
+use crate::diagnostic::Result;
+use crate::ir::{Builder, Fact, Graph, Node, Op, Value};
+
+/// How many rules may follow one another on one node.
+const MAX_DEPTH: u32 = 8;
+
+/// Gives the value that stands for the site's result, or `None` if the rule does not apply.
+pub type Rule = fn(&mut Rewriter, &Site) -> Result<Option<Value>>;
+
+/// A node with one result that is about to be added.
+pub struct Site<'a> {
+    pub op: &'a Op,
+    pub inputs: &'a [Value],
+    pub result: &'a Fact,
+}
+
+/// Unwraps an option, or leaves a rule that does not apply.
+macro_rules! need {
+    ($option:expr) => {
+        match $option {
+            Some(value) => value,
+            None => return Ok(None),
+        }
+    };
+}
+
+/// Leaves a rule unless the condition holds.
+macro_rules! require {
+    ($condition:expr) => {
+        $crate::passes::simplify::rewriter::need!($condition.then_some(()))
+    };
+}
+
+pub(super) use {need, require};
+
+pub struct Rewriter {
+    pub b: Builder,
+    rules: &'static [Rule],
+    depth: u32,
+    /// For each value, its readers among the live nodes of the copy and those yet to be copied.
+    readers: Vec<i64>,
+    /// The results before and after each [`Self::amend`].
+    amended: Vec<[Value; 2]>,
+}
+
+pub fn rewrite(mut old: Graph, rules: &'static [Rule]) -> Result<Graph> {
+    let mut readers = vec![0; old.value_count()];
+    for value in old.nodes.iter().flat_map(read_operands).chain(old.outputs.iter().copied()) {
+        readers[value.index()] += 1;
+    }
+    let b = Builder::default();
+    let mut r = Rewriter { b, rules, depth: 0, readers: Vec::new(), amended: Vec::new() };
+    let mut copies = vec![None; old.value_count()];
+    for &input in &old.inputs {
+        let copy = r.b.input(old.fact(input).clone())?;
+        r.count(copy, readers[input.index()]);
+        copies[input.index()] = Some(copy);
+    }
+    for mut node in std::mem::take(&mut old.nodes) {
+        for subgraph in node.op.subgraphs_mut() {
+            *subgraph = rewrite(std::mem::take(subgraph), rules)?;
+        }
+        node.inputs = r.translate(&node.inputs, &old, &mut copies);
+        r.b.origin = node.origin.clone();
+        let operands: Vec<Value> = read_operands(&node).collect();
+        let results = match node.outputs[..] {
+            [result] if is_plain(&node) => {
+                vec![r.emit(node.op, &node.inputs, old.fact(result).clone())?]
+            }
+            _ => {
+                // Such a node stays, so its operands never lose it as a reader.
+                operands.iter().for_each(|&operand| r.count(operand, 1));
+                let facts = node.outputs.iter().map(|&output| old.fact(output).clone());
+                r.b.push_many(node.op, &node.inputs, facts.collect())?
+            }
+        };
+        for (output, copy) in node.outputs.into_iter().zip(results) {
+            r.count(copy, readers[output.index()]);
+            copies[output.index()] = Some(copy);
+        }
+        operands.into_iter().for_each(|operand| r.count(operand, -1));
+    }
+    let outputs = r.translate(&old.outputs, &old, &mut copies);
+    Ok(measure_amended(r.b.finish(outputs), &r.amended))
+}
+
+fn is_plain(node: &Node) -> bool {
+    node.op.is_pure() && node.outputs.len() == 1
+}
+
+/// The operands whose elements matter, which that of SHAPE does not.
+fn read_operands(node: &Node) -> impl Iterator<Item = Value> {
+    node.operands().filter(|_| node.op != Op::Shape)
+}
+
+/// Moves each amended node up to its original, and has SHAPE measure it instead, so that no layer
+/// runs a second time just for its shape.
+fn measure_amended(mut graph: Graph, amended: &[[Value; 2]]) -> Graph {
+    let mut places = graph.producers();
+    let mut latest = HashMap::new();
+    for [before, after] in amended {
+        places[after.index()] = places[after.index()].min(places[before.index()]);
+    }
+    for [before, after] in amended.iter().rev() {
+        latest.insert(*before, *latest.get(after).unwrap_or(after));
+    }
+    let mut nodes: Vec<(usize, Node)> = graph.nodes.into_iter().enumerate().collect();
+    for (place, node) in &mut nodes {
+        *place = node.outputs.first().and_then(|output| places[output.index()]).unwrap_or(*place);
+        if node.op == Op::Shape {
+            node.inputs[0] = *latest.get(&node.inputs[0]).unwrap_or(&node.inputs[0]);
+        }
+    }
+    nodes.sort_by_key(|(place, _)| *place);
+    graph.nodes = nodes.into_iter().map(|(_, node)| node).collect();
+    graph
+}
+
+impl Rewriter {
+    /// Adds a pure node, or whatever the first rule that applies makes of it.
+    pub fn emit(&mut self, op: Op, inputs: &[Value], result: Fact) -> Result<Value> {
+        let site = Site { op: &op, inputs, result: &result };
+        let rules = if self.depth < MAX_DEPTH { self.rules } else { &[] };
+        self.depth += 1;
+        let rewritten = rules.iter().find_map(|rule| rule(self, &site).transpose());
+        self.depth -= 1;
+        rewritten.unwrap_or_else(|| Ok(self.b.push_many(op, inputs, vec![result])?[0]))
+    }
+
+    /// Adds a twin of the node that computes `value`. It may differ in constants and activation.
+    pub fn amend(&mut self, value: Value, op: Op, inputs: &[Value]) -> Result<Value> {
+        let twin = self.b.push_many(op, inputs, vec![self.b.fact(value).without_value()])?[0];
+        self.amended.push([value, twin]);
+        Ok(twin)
+    }
+
+    pub fn readers(&self, value: Value) -> i64 {
+        self.readers.get(value.index()).copied().unwrap_or(0)
+    }
+
+    /// The node that computes `value`, if bypassing it in one place makes it dead.
+    pub fn exclusive(&self, value: Value) -> Option<&Node> {
+        self.b.producer(value).filter(|_| self.readers(value) <= 1)
+    }
+
+    /// The operands of the `op` that computes `value`.
+    pub fn operands<const N: usize>(&self, value: Value, op: &Op) -> Option<[Value; N]> {
+        self.b.producer(value).filter(|node| node.op == *op)?.inputs[..].try_into().ok()
+    }
+
+    /// Changes a count. A node counts as a reader of its operands while its result has readers.
+    fn count(&mut self, value: Value, change: i64) {
+        let mut pending = vec![(value, change)];
+        while let Some((value, change)) = pending.pop() {
+            if self.readers.len() <= value.index() {
+                self.readers.resize(value.index() + 1, 0);
+            }
+            let readers = &mut self.readers[value.index()];
+            let step = i64::from(*readers + change > 0) - i64::from(*readers > 0);
+            *readers += change;
+            if let Some(node) = self.b.producer(value).filter(|node| step != 0 && is_plain(node)) {
+                pending.extend(read_operands(node).map(|operand| (operand, step)));
+            }
+        }
+    }
+
+    /// The copies of `values`. A constant is copied when it is first needed.
+    fn translate(
+        &mut self,
+        values: &[Value],
+        old: &Graph,
+        copies: &mut [Option<Value>],
+    ) -> Vec<Value> {
+        let mut copy = |value: Value| match old.fact(value).tensor() {
+            Some(tensor) => self.b.constant(tensor.clone()),
+            None => self.b.value(old.fact(value).clone()),
+        };
+        let translate = |&value: &Value| match value {
+            Value::ABSENT => value,
+            _ => *copies[value.index()].get_or_insert_with(|| copy(value)),
+        };
+        values.iter().map(translate).collect()
+    }
+}
