@@ -6,7 +6,7 @@ use crate::ir::{Builder, Dim, Shape, Value};
 use crate::limits::MAX_RANK;
 use crate::ops::{Args, Entry, op};
 
-pub const ENTRIES: &[Entry] = &[op("Einsum", einsum), op("XlaEinsum", einsum)];
+pub const ENTRIES: &[Entry] = &[op("Einsum", einsum)];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Label {
