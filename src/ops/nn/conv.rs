@@ -26,7 +26,7 @@ fn convolve<const N: usize>(
     sliding: Sliding<N>,
     kernel: Kernel<N>,
 ) -> Result<Value> {
-    b.in_float32(operands, |b, [x, filter]| {
+    b.widened(operands, &[DType::F32], |b, [x, filter]| {
         expect_rank(b, filter, N + 2, "the filter")?;
         ensure!(!b.shape(filter).contains(&Dim::Fixed(0)), UnsupportedUse, "the filter is empty");
         sliding.apply(b, x, None, |b, x| kernel(b, x, filter, sliding.window))

@@ -28,7 +28,7 @@ fn transposed<const N: usize>(b: &mut Builder, args: &Args, kernel: Kernel<N>) -
     expect_rank(b, filter, N + 2, "the filter")?;
     let taps = b.shape(filter);
     ensure!(!taps.contains(&Dim::Fixed(0)), UnsupportedUse, "the filter is empty");
-    b.in_float32([x, filter], |b, [x, filter]| {
+    b.widened([x, filter], &[DType::F32], |b, [x, filter]| {
         sliding.layout.apply(b, x, |b, x| {
             let sizes = padded_sizes(b, sizes, [x, filter], &sliding)?;
             let (input, mut shape) = (b.shape(x), b.elements(sizes).unwrap_or_default());

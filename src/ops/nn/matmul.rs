@@ -1,6 +1,5 @@
 //! Matrix products.
 
-use super::fits_float32;
 use crate::diagnostic::{Result, ensure};
 use crate::ir::op::{Activation, Reduction};
 use crate::ir::{Builder, DType, Dim, Fact, Op, Shape, Tensor, Value, element_count};
@@ -27,6 +26,10 @@ const MAX_KERNEL_RANK: usize = 5;
 
 /// A product of constants that needs more multiplications than this is left to the runtime.
 const MAX_FOLDED_PRODUCTS: i64 = 1 << 28;
+
+fn fits_float32(dtype: DType) -> bool {
+    matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
+}
 
 fn batched(b: &mut Builder, args: &Args) -> Result<Value> {
     for (operand, flag) in args.operands::<2>()?.into_iter().zip(["adj_x", "adj_y"]) {
@@ -66,7 +69,9 @@ impl Builder {
             let rows = self.fully_connected(rows, weights, fused)?;
             self.reshape_to(rows, &result)?
         } else if fits_float32(self.dtype(x)) && !depth.is(0) {
-            self.in_float32([x, weights], |b, [x, weights]| b.dense(x, weights, fused, result))?
+            self.widened([x, weights], &[DType::F32], |b, [x, weights]| {
+                b.dense(x, weights, fused, result)
+            })?
         } else {
             let rows = self.expand_dims(x, shape.len())?;
             self.sum_of_products(rows, weights)?
@@ -101,7 +106,7 @@ impl Builder {
         }
         let batches = [a_batch, b_batch].map(|batch| self.value(Fact::new(DType::F32, batch)));
         let shape = [self.broadcast_shape(&batches)?, vec![rows, columns]].concat();
-        self.in_float32([a, b], |builder, operands| {
+        self.widened([a, b], &[DType::F32], |builder, operands| {
             builder.push(Op::BatchMatMul { adj_x, adj_y }, &operands, Fact::new(DType::F32, shape))
         })
     }

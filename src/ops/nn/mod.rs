@@ -12,8 +12,8 @@ mod resize;
 mod window;
 
 use super::Entry;
-use crate::diagnostic::{Result, ensure};
-use crate::ir::{Builder, DType, Dim, Value};
+use crate::diagnostic::Result;
+use crate::ir::{Builder, Dim, Value};
 
 pub const FAMILIES: &[&[Entry]] = &[
     conv::ENTRIES,
@@ -28,22 +28,6 @@ pub const FAMILIES: &[&[Entry]] = &[
 ];
 
 impl Builder {
-    /// Runs `layer`, whose kernel has only float32, on operands of one type. Half-precision ones
-    /// are widened, and the result is rounded back.
-    fn in_float32<const N: usize>(
-        &mut self,
-        mut operands: [Value; N],
-        layer: impl FnOnce(&mut Self, [Value; N]) -> Result<Value>,
-    ) -> Result<Value> {
-        let dtype = self.dtype(operands[0]);
-        ensure!(fits_float32(dtype), UnsupportedUse, "LiteRT has no {dtype} kernel for it");
-        for operand in &mut operands {
-            *operand = self.cast(*operand, DType::F32)?;
-        }
-        let result = layer(self, operands)?;
-        self.cast(result, dtype)
-    }
-
     /// Makes one axis of the first `count`.
     fn merge_leading_axes(&mut self, x: Value, count: usize) -> Result<Value> {
         let others = (count..self.rank(x)).map(|axis| axis..axis + 1);
@@ -56,8 +40,4 @@ impl Builder {
         [shape[axis]] = self.shape_of_rank(vector, "each parameter")?;
         self.reshape_to(vector, &shape)
     }
-}
-
-fn fits_float32(dtype: DType) -> bool {
-    matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
 }

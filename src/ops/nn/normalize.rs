@@ -24,7 +24,7 @@ pub const ENTRIES: &[Entry] = &[
 fn global(b: &mut Builder, args: &Args) -> Result<Value> {
     let epsilon = args.attrs.get("variance_epsilon")?;
     let scaled = args.attrs.get("scale_after_normalization")?;
-    b.in_float32(args.operands()?, |b, [x, mean, variance, offset, scale]| {
+    b.widened(args.operands()?, &[DType::F32], |b, [x, mean, variance, offset, scale]| {
         let scale = if scaled { scale } else { b.scalar_like(x, 1.0)? };
         let factor = factor(b, scale, variance, epsilon)?;
         with_known_moments(b, x, mean, factor, offset)
@@ -125,7 +125,7 @@ fn local_response(b: &mut Builder, args: &Args) -> Result<Value> {
         alpha: args.attrs.get_or("alpha", 1.0)?,
         beta: args.attrs.get_or("beta", 0.5)?,
     };
-    b.in_float32(args.operands()?, |b, [x]| {
+    b.widened(args.operands()?, &[DType::F32], |b, [x]| {
         let shape = b.shape_of_rank::<4>(x, "the input")?;
         b.push(op, &[x], Fact::new(DType::F32, shape))
     })

@@ -33,7 +33,7 @@ fn extract<const N: usize>(b: &mut Builder, args: &Args) -> Result<Value> {
 
 fn morphological_dilation(b: &mut Builder, args: &Args) -> Result<Value> {
     let sliding = Sliding::<2>::of(args.attrs)?;
-    b.in_float32(args.operands()?, |b, [x, filter]| {
+    b.widened(args.operands()?, &[DType::F32], |b, [x, filter]| {
         let [height, width, _] = b.shape_of_rank(filter, "the filter")?;
         let Some(&[height, width]) = fixed_dims(&[height, width]).as_deref() else {
             bail!(UnsupportedUse, "the filter must have a fixed size");

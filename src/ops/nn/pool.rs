@@ -50,7 +50,7 @@ fn pool_2d(
     let dtype = b.dtype(x);
     let exact_as_float = dtype.is_integer() && dtype.size() <= Some(2);
     let x = if exact_as_float { b.cast(x, DType::F32)? } else { x };
-    let y = b.in_float32([x], |b, [x]| {
+    let y = b.widened([x], &[DType::F32], |b, [x]| {
         let fill = (kind == Pooling::Max).then(|| b.scalar(DType::F32, f32::MIN.into()));
         sliding.apply(b, x, fill.transpose()?, |b, x| pool(b, x, kind, size, sliding.window))
     })?;
@@ -73,7 +73,7 @@ fn pool_3d(b: &mut Builder, args: &Args, kind: Pooling) -> Result<Value> {
     let [deep, high, wide] = sliding.layout.spatial(args.attrs.get("ksize")?, 1, "ksize")?;
     let Window { padding, strides: [step, down, across], .. } = sliding.window;
     let window = |strides| Window { padding, strides, dilations: [1; 2] };
-    b.in_float32(args.operands()?, |b, [x]| {
+    b.widened(args.operands()?, &[DType::F32], |b, [x]| {
         sliding.apply(b, x, None, |b, x| {
             let [batch, depth, _, _, channels] = b.shape_of_rank(x, "the input")?;
             let x = b.merge_leading_axes(x, 2)?;
