@@ -12,6 +12,7 @@ use super::syntax::tokens::{
 };
 use super::syntax::{Chunk, Encoding, Type};
 use crate::diagnostic::Diagnostic;
+use crate::import::proto::{self, TensorProto};
 use crate::ir::{DType, Tensor, fixed_dims};
 
 /// Elements of a sparse constant, all of which are in memory when it is used.
@@ -136,18 +137,12 @@ fn resource<'a>(chunk: &Chunk<'a>, body: &'a str, like: &Tensor) -> Result<Tenso
 fn tensor_proto<'a>(body: &'a str, like: &Tensor) -> Result<Tensor, Fault<'a>> {
     let (_, digits) = delimited((name, token(":").or(token(","))), string, end).parse(body)?;
     let bytes = hex(digits)?;
-    let text = bytes.strip_prefix(b"tftensor$").and_then(|text| str::from_utf8(text).ok());
+    let text = bytes.strip_prefix(b"tftensor$");
     let text = text.ok_or_else(|| fault!(digits, Corrupt, "this is not a TensorProto"))?;
-    let tensor = Err::<Tensor, _>(fault!(
-        digits,
-        UnsupportedFormat,
-        "a TensorProto of {} bytes is not read",
-        text.len()
-    ))?;
-    match (tensor.dtype(), tensor.shape()) == (like.dtype(), like.shape()) {
-        true => Ok(tensor),
-        false => Err(fault!(digits, Corrupt, "this is {tensor:?}, but its type is {like:?}")),
-    }
+    let binary = proto::from_text::<TensorProto>(text).at(digits)?;
+    let fits = |tensor: &Tensor| (tensor.dtype(), tensor.shape()) == (like.dtype(), like.shape());
+    let tensor = proto::tensor(&binary).at(digits)?.filter(fits);
+    tensor.ok_or_else(|| fault!(digits, Corrupt, "this TensorProto is not {like:?}"))
 }
 
 /// The elements that have been read so far.

@@ -6,6 +6,7 @@ use super::symbols::Symbols;
 use super::syntax::{Attribute, Dictionary, Operation, Region, Type};
 use super::{Translation, body};
 use crate::import::graph::Graph;
+use crate::import::library::parse_annotation;
 use crate::ir::source::{Attrs, Function, Name};
 
 /// A function as the text has it.
@@ -57,10 +58,11 @@ impl<'c, 'a> Func<'c, 'a> {
         translation: &mut Translation,
     ) -> Result<(Function, Option<Graph>), Fault<'a>> {
         let attrs = symbols.attrs(&self.op.attrs)?;
-        let attrs: Attrs = attrs
+        let mut attrs: Attrs = attrs
             .iter()
             .filter_map(|(name, value)| Some((name.strip_prefix("tf.")?, value.clone())))
             .collect();
+        parse_annotation(&mut attrs);
         let [params, results] = [self.params, self.results].map(|t| t.iter().map(fact).collect());
         let function = Function { name: self.name.clone(), params, results, attrs, body: None };
         let Some(region) = self.region() else { return Ok((function, None)) };

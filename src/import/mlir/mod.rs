@@ -47,6 +47,7 @@ pub fn read(path: &Path, options: &Options) -> Result<Module> {
 
 /// `path` names the text in errors, and its folder holds the assets.
 pub fn from_text(text: &str, path: &Path, options: &Options) -> Result<Module> {
+    ensure!(options.tags.is_empty(), InvalidOption, "--tags is for a SavedModel, not for MLIR");
     let text = text.trim_start_matches('\u{feff}');
     let Translation { mut module, entries, has_elided_constants, .. } =
         translate(text, path, options).map_err(|fault| fault.render(text, path))?;

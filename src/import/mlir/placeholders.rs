@@ -26,9 +26,11 @@ pub fn cut(
     let edge = |&(node, output): &Port| Edge::Result { node, output };
     graph.returns = outputs.iter().map(edge).collect();
     let fed: HashMap<Edge, Edge> = inputs.iter().map(edge).zip((0..).map(Edge::Param)).collect();
-    for edge in graph.nodes.iter_mut().flat_map(|node| &mut node.inputs).chain(&mut graph.returns) {
-        *edge = *fed.get(edge).unwrap_or(edge);
+    for used in graph.nodes.iter_mut().flat_map(|node| &mut node.inputs).chain(&mut graph.returns) {
+        *used = *fed.get(used).unwrap_or(used);
     }
+    let is_fed = |node: usize| fed.contains_key(&edge(&(node, 0)));
+    graph.controls.iter_mut().for_each(|controls| controls.retain(|&node| !is_fed(node)));
     let slots = |ports: &[Port]| -> (Vec<_>, Vec<_>) {
         ports.iter().map(|&(node, output)| slot(&graph.nodes[node], output)).unzip()
     };
@@ -53,7 +55,9 @@ pub fn cut(
         [("inputs", &options.inputs, &names[0]), ("outputs", &options.outputs, &names[1])]
     {
         if given.is_empty() && !names.is_empty() {
-            module.notes.push(format!("chose the {side} {}", names.join(", ")));
+            module
+                .notes
+                .push(format!("inferred {side}: {} (choose with --{side})", names.join(", ")));
         }
     }
     Ok(names)

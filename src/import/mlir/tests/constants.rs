@@ -79,6 +79,16 @@ fn a_splat_is_not_expanded() {
 }
 
 #[test]
+fn tensor_protos() {
+    let proto = "tftensor$dtype: DT_INT32 tensor_shape { dim { size: 3 } } int_val: [4, 5]";
+    let digits: String = proto.bytes().map(|byte| format!("{byte:02X}")).collect();
+    for lead in ["#tf_type<tensor_proto :", "opaque<\"tf\","] {
+        let tensor = constant(&format!("{lead} \"0x{digits}\">"), "tensor<3xi32>");
+        assert_eq!(tensor.ints().unwrap(), [4, 5, 5]);
+    }
+}
+
+#[test]
 fn resources() {
     let blob = r#"{-# dialect_resources: { builtin: { w: "0x040000000100000002000000" } } #-}"#;
     assert_eq!(constant_before("dense_resource<w>", "tensor<2xi32>", blob).ints().unwrap(), [1, 2]);
