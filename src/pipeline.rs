@@ -6,11 +6,12 @@ use indexmap::IndexSet;
 
 use crate::diagnostic::{Diagnostic, Result, error};
 use crate::ir::source::Module;
-use crate::ir::{self, Fact, Graph, Program, Value};
-use crate::lower::{self, Decision, Lowered};
+use crate::ir::{self, Entry, Fact, Graph, Program, Value};
+use crate::lower::decision::{self, Decision};
+use crate::lower::{self, Lowered};
 use crate::options::Options;
 use crate::report::Fusion;
-use crate::{fuse, import, passes};
+use crate::{fuse, import, passes, recurrent};
 
 pub struct Built {
     pub program: Program,
@@ -53,8 +54,14 @@ pub fn build(path: &Path, options: &Options) -> Result<Built, Vec<Diagnostic>> {
 /// Every stage that can refuse a node or decide on a fusion.
 fn translate(module: &Module, options: &Options) -> Result<(Lowered, Vec<Diagnostic>)> {
     let mut lowered = lower::lower(module, options)?;
-    let problems = lower::refusals(&lowered.program);
-    lowered.decisions = IndexSet::<Decision>::from_iter(lowered.decisions).into_iter().collect();
+    let mut problems = lower::refusals(&lowered.program);
+    let mut on_loops = Vec::new();
+    if problems.is_empty() {
+        for Entry { graph, .. } in &mut lowered.program.entries {
+            problems.extend(recurrent::rewrite_loops(graph, options.rnn, &mut on_loops).err());
+        }
+    }
+    lowered.decisions = decision::merge(lowered.decisions, on_loops);
     Ok((lowered, problems))
 }
 

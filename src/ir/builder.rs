@@ -40,6 +40,12 @@ impl Builder {
     pub fn input(&mut self, fact: Fact) -> Result<Value> {
         let value = self.runtime_value(fact)?;
         self.graph.inputs.push(value);
+        // The last input wins. In a loop that is a capture, so reading a size pins no list.
+        for (axis, dim) in self.graph.fact(value).dims().iter().enumerate() {
+            if let Dim::Symbol(symbol) = dim {
+                self.symbol_axes.insert(*symbol, (value, axis));
+            }
+        }
         Ok(value)
     }
 
@@ -163,6 +169,10 @@ impl Builder {
         fixed_dims(shape).filter(|_| after <= before.max(MAX_FOLD_GROWTH))
     }
 
+    pub fn node_count(&self) -> usize {
+        self.graph.nodes.len()
+    }
+
     pub fn fact(&self, value: Value) -> &Fact {
         self.graph.fact(value)
     }
@@ -242,7 +252,7 @@ impl Builder {
         self.producers[value.index()].map(|index| &self.graph.nodes[index])
     }
 
-    /// The first value of this graph that has the symbol among its dimensions, and on which axis.
+    /// A value of this graph that has the symbol among its dimensions, and on which axis.
     pub fn symbol_axis(&self, dim: Dim) -> Option<(Value, usize)> {
         match dim {
             Dim::Symbol(symbol) => self.symbol_axes.get(&symbol).copied(),

@@ -47,6 +47,7 @@ impl Node {
 
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
+    /// In ascending order.
     pub inputs: Vec<Value>,
     pub outputs: Vec<Value>,
     pub nodes: Vec<Node>,

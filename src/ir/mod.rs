@@ -5,6 +5,7 @@
 //! - [`Graph`] holds what will be written: a closed set of [`Op`]s, with a [`Fact`] for each value.
 
 mod builder;
+mod copier;
 mod fact;
 mod graph;
 pub mod op;
@@ -15,6 +16,7 @@ mod types;
 mod verify;
 
 pub use builder::Builder;
+pub use copier::Copier;
 pub use fact::{Fact, Known, List};
 pub use graph::{Entry, Graph, Node, Program, Subgraph, Value};
 pub use op::Op;

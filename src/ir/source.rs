@@ -38,6 +38,7 @@ pub struct Module {
 /// An entry point: names for the parameters and results of a function, in their order.
 #[derive(Debug)]
 pub struct Signature {
+    /// Empty for a model's only entry point if it has no name. Apps then use it by position.
     pub key: String,
     pub function: Name,
     pub inputs: Vec<String>,

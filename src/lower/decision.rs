@@ -1,37 +1,100 @@
 //! What was decided about each annotated function and each recurrent loop, for the report.
 
+use std::collections::HashSet;
+use std::hash::{Hash, Hasher};
+
+use indexmap::{IndexMap, IndexSet};
+
 use crate::diagnostic::{Diagnostic, Origin, error};
-use crate::fuse::{Decline, Verdict};
+use crate::fuse::{Checked, Decline, Verdict};
 use crate::ir::source::Function;
 use crate::report::Fusion;
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+/// The operator, and how it differs from the source.
+pub type Fused = (String, Vec<String>);
+
+#[derive(Clone, PartialEq, Eq)]
 pub struct Decision {
     pub entry: Fusion,
-    /// Whether the user's own options kept it from fusing.
-    pub by_option: bool,
+    declined: Option<Decline>,
+}
+
+impl Hash for Decision {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.entry.hash(state);
+    }
 }
 
 impl Decision {
     pub fn of(verdict: &Verdict, function: &Function, call: Option<Origin>) -> Self {
-        let (plan, declined) = (verdict.outcome.as_ref().ok(), verdict.outcome.as_ref().err());
-        let entry = Fusion {
-            function: function.name.to_string(),
-            annotation: verdict.annotation.clone(),
-            fused: plan.is_some(),
-            operator: plan.map(|plan| plan.operator.clone()),
-            reason: declined.map(|declined| declined.reason.clone()),
-            call,
-            notes: plan.map(|plan| plan.notes.clone()).unwrap_or_default(),
-        };
-        Self { entry, by_option: declined.is_some_and(|d| d.kind == Decline::ByOption) }
+        let outcome =
+            verdict.outcome.as_ref().map(|plan| (plan.operator.clone(), plan.notes.clone()));
+        Self::new(&function.name, &verdict.annotation, call, outcome.map_err(Clone::clone))
+    }
+
+    /// The decision on a recurrent layer that is one node: a loop, or an op hint.
+    pub fn on_layer(origin: &Origin, annotation: &str, outcome: Checked<Fused>) -> Self {
+        Self::new(origin.function(), annotation, Some(origin.clone()), outcome)
+    }
+
+    fn new(
+        function: &str,
+        annotation: &str,
+        call: Option<Origin>,
+        outcome: Checked<Fused>,
+    ) -> Self {
+        let declined = outcome.as_ref().err().cloned();
+        let (operator, notes) = outcome.ok().unzip();
+        Self {
+            declined: declined.as_ref().map(|declined| declined.kind),
+            entry: Fusion {
+                function: function.into(),
+                annotation: annotation.into(),
+                fused: operator.is_some(),
+                operator,
+                reason: declined.map(|declined| declined.reason),
+                call,
+                notes: notes.unwrap_or_default(),
+            },
+        }
     }
 
     /// The error that this decision is when every fusion is required.
     pub fn as_error(&self) -> Option<Diagnostic> {
         let Fusion { function, reason, call, .. } = &self.entry;
-        let reason = reason.as_ref().filter(|_| !self.by_option)?;
+        let reason = reason.as_ref().filter(|_| self.declined != Some(Decline::ByOption))?;
         let error = error!(FusionDeclined, "`{function}` was not fused: {reason}");
         Some(call.iter().fold(error, Diagnostic::at))
     }
+}
+
+/// One list without repeats. A loop in the body of a declined function is the same layer as that
+/// function, so the two decisions become one.
+pub fn merge(on_calls: Vec<Decision>, on_loops: Vec<Decision>) -> Vec<Decision> {
+    let mut loops_in: IndexMap<String, IndexSet<Decision>> = IndexMap::new();
+    for decision in on_loops {
+        loops_in.entry(decision.entry.function.clone()).or_default().insert(decision);
+    }
+    let mut merged = IndexSet::new();
+    let mut absorbed = HashSet::new();
+    for mut decision in on_calls {
+        let loops = loops_in.get(&decision.entry.function).filter(|loops| loops.len() == 1);
+        if let (Some(loops), Some(reason)) = (loops, decision.entry.reason.clone()) {
+            let Fusion { annotation, call, .. } = decision.entry.clone();
+            absorbed.insert(decision.entry.function.clone());
+            let Decision { entry, declined } = loops[0].clone();
+            if declined != Some(Decline::Mismatch) || decision.declined == Some(Decline::Unknown) {
+                decision = Decision { entry: Fusion { annotation, call, ..entry }, declined };
+            }
+            if decision.entry.fused {
+                decision
+                    .entry
+                    .notes
+                    .push(format!("Fused by its loop, not its signature: {reason}."));
+            }
+        }
+        merged.insert(decision);
+    }
+    loops_in.retain(|function, _| !absorbed.contains(function));
+    merged.into_iter().chain(loops_in.into_values().flatten()).collect()
 }

@@ -2,7 +2,7 @@
 
 use crate::diagnostic::{Result, bail, ensure, error};
 use crate::ir::source::{Module, Signature};
-use crate::ir::{Dim, Dims, Fact, Shape};
+use crate::ir::{DType, Dim, Dims, Fact, Shape};
 use crate::options::Options;
 
 pub fn select<'a>(
@@ -38,7 +38,13 @@ fn input_facts(module: &Module, signature: &Signature, options: &Options) -> Res
     let params = params.filter(|params| params.len() == signature.inputs.len());
     let params = params.ok_or_else(|| error!(InvalidModel, "`{key}` does not fit its function"))?;
     let pin = |(declared, name): (&Fact, &String)| {
-        let what = format!("input `{name}` of signature `{key}`");
+        let signature =
+            if key.is_empty() { String::new() } else { format!(" of signature `{key}`") };
+        let what = format!("input `{name}`{signature}");
+        if declared.dtype == DType::Resource {
+            let help = "freeze the function first, with convert_variables_to_constants_v2";
+            return Err(error!(UnsupportedUse, "{what} is a variable").with_help(help));
+        }
         ensure!(declared.dtype.is_data(), UnsupportedUse, "{what} has type {}", declared.dtype);
         let Some(given) = options.input_shapes.get(name) else {
             return Ok(declared.without_value());

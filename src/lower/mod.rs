@@ -6,13 +6,13 @@
 
 mod branch;
 mod budget;
-mod decision;
+pub mod decision;
 mod form;
 mod inputs;
 mod repeat;
 mod walk;
 
-pub use decision::Decision;
+use decision::Decision;
 use indexmap::IndexSet;
 
 use crate::diagnostic::{Diagnostic, Result, ensure, error};

@@ -1,12 +1,14 @@
 //! Lowers a function node by node, inlining calls with a stack of its own.
 
-use super::{Decision, Lowering, budget, form};
+use super::{Lowering, budget, form};
 use crate::diagnostic::{Diagnostic, Result, bail, ensure, error};
 use crate::fuse::{self, Decline};
 use crate::ir::source::{Body, Edge, Function, Node};
 use crate::ir::{Builder, DType, Fact, Op, Value};
 use crate::limits::{MAX_CONTROL_DEPTH, MAX_NODES};
+use crate::lower::decision::Decision;
 use crate::ops::{self, Args, Control, Entry, Rule};
+use crate::recurrent;
 
 /// A function that is being inlined.
 struct Frame<'a> {
@@ -205,6 +207,8 @@ impl<'a> Lowering<'a> {
                 self.call(b, self.function(node.attrs.get("f")?)?, args)
             }
             (Control::While, _) => self.repeat(b, node).map(Step::Done),
+            (Control::LayerHint, inputs) if any_refused(b, inputs) => Ok(Step::Blocked),
+            (Control::LayerHint, _) => self.layer_hint(b, node).map(Step::Done),
             (Control::If | Control::Case, [selector, args @ ..]) => {
                 let branches = self.branches(control, node)?;
                 let index = super::branch::index(b, control, *selector)?;
@@ -215,6 +219,20 @@ impl<'a> Lowering<'a> {
             }
             (_, []) => bail!(InvalidModel, "takes an operand"),
         }
+    }
+
+    fn layer_hint(&mut self, b: &mut Builder, node: &Args) -> Result<Vec<Value>> {
+        let layer = recurrent::hinted_layer(b, node, self.options.rnn)?;
+        self.decisions.push(Decision::on_layer(
+            &b.origin,
+            node.op,
+            Ok(layer.summary(self.options.rnn)),
+        ));
+        let unproduced = error!(UnsupportedUse, "{}: only `Output` is produced", node.op);
+        let unproduced = refuse(b, Some(unproduced.at(&b.origin)), &[], false)?;
+        let mut results = vec![unproduced; layer.state.len()];
+        results.push(layer.emit(b, self.options.rnn)?.sequence);
+        Ok(results)
     }
 
     fn call(

@@ -22,6 +22,7 @@ pub const ENTRIES: &[Entry] = &[
     multi("IdentityN", |_, node| Ok(node.inputs.to_vec())).taking_anything(),
     op("EnsureShape", ensure_shape).taking_anything().note("Not checked at run time."),
     op("ToBool", |b, node| b.truth(node.operands::<1>()?[0])),
+    op("DeviceIndex", device_index).note("The index of the CPU."),
     dropped("NoOp"),
     dropped("Assert").note(NOT_CHECKED),
     dropped("PrintV2").note(NOT_PRINTED),
@@ -45,8 +46,17 @@ const fn dropped(name: &'static str) -> Entry {
 }
 
 fn constant(b: &mut Builder, node: &Args) -> Result<Value> {
-    let tensor: &Tensor = node.attrs.get("value")?;
+    let dtype = node.attrs.get_or("dtype", DType::F32)?;
+    ensure!(dtype.is_data(), UnsupportedUse, "a constant of type {dtype} is not supported");
+    let tensor: Option<&Tensor> = node.attrs.optional("value")?;
+    let tensor =
+        tensor.ok_or_else(|| error!(InvalidModel, "the file does not hold its elements"))?;
     Ok(b.constant(tensor.clone().load_if_small()?))
+}
+
+fn device_index(b: &mut Builder, node: &Args) -> Result<Value> {
+    let devices: Vec<&str> = node.attrs.get("device_names")?;
+    Ok(b.int(devices.iter().position(|&device| device == "CPU").unwrap_or(devices.len()) as i64))
 }
 
 fn ensure_shape(b: &mut Builder, node: &Args) -> Result<Value> {

@@ -157,7 +157,7 @@ fn scatter_items(b: &mut Builder, list: Value, items: Value, indices: Value) -> 
     let needed = b.add(last, one)?;
     let rows = b.lengthen_rows(list.rows, needed)?;
     let indices = b.expand_dims(indices, 1)?;
-    let rows = Err::<Value, _>(error!(UnsupportedUse, "scatter"))?;
+    let rows = b.tensor_scatter_update(rows, indices, items)?;
     Ok(b.stack_value(Stack { rows, sizes: None }))
 }
 

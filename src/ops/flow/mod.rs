@@ -1,5 +1,6 @@
 //! Ops that carry values without computing: calls, control flow, lists, variables and tables.
 
+mod cudnn;
 mod identity;
 mod list;
 mod list_ops;
@@ -15,8 +16,14 @@ use super::{Args, Entry, Rule, left_out};
 use crate::diagnostic::Result;
 use crate::ir::{Builder, Value};
 
-pub const FAMILIES: &[&[Entry]] =
-    &[ENTRIES, identity::ENTRIES, list_ops::ENTRIES, table::ENTRIES, variable::ENTRIES];
+pub const FAMILIES: &[&[Entry]] = &[
+    ENTRIES,
+    cudnn::ENTRIES,
+    identity::ENTRIES,
+    list_ops::ENTRIES,
+    table::ENTRIES,
+    variable::ENTRIES,
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Control {
@@ -26,6 +33,8 @@ pub enum Control {
     If,
     Case,
     While,
+    /// A whole recurrent layer, whose form depends on the options.
+    LayerHint,
 }
 
 const ENTRIES: &[Entry] = &[
@@ -38,6 +47,16 @@ const ENTRIES: &[Entry] = &[
     control("StatelessCase", Control::Case),
     control("While", Control::While).note("A loop variable keeps its rank."),
     control("StatelessWhile", Control::While).note("A loop variable keeps its rank."),
+    control("UnidirectionalSequenceLstm", Control::LayerHint)
+        .outputs(&["Concat", "LastState", "Output"])
+        .note("Only `Output` is produced."),
+    control("UnidirectionalSequenceRnn", Control::LayerHint)
+        .outputs(&["LastState", "Output"])
+        .note("Only `Output` is produced."),
+    left_out(
+        "Placeholder",
+        "The outputs depend on it, but it is not an input. Add it to the signature, or to --inputs.",
+    ),
     left_out(
         "XlaCallModule",
         "It holds compiled StableHLO, not TensorFlow ops. Export with the TensorFlow backend \

@@ -117,7 +117,7 @@ fn gather(b: &mut Builder, resources: &mut Resources, node: &Args) -> Result<Vec
 fn gather_nd(b: &mut Builder, resources: &mut Resources, node: &Args) -> Result<Vec<Value>> {
     let [handle, indices] = node.operands()?;
     let table = resources.read(b, handle)?;
-    Ok(vec![Err::<Value, _>(error!(UnsupportedUse, "scatter"))?])
+    Ok(vec![b.gather_nd(table, indices)?])
 }
 
 fn assign(b: &mut Builder, resources: &mut Resources, node: &Args) -> Result<Vec<Value>> {
@@ -147,11 +147,11 @@ enum Scatter {
 impl Scatter {
     fn apply(self, b: &mut Builder, old: Value, indices: Value, updates: Value) -> Result<Value> {
         match self {
-            Self::Set => Err::<Value, _>(error!(UnsupportedUse, "scatter")),
-            Self::Add => Err::<Value, _>(error!(UnsupportedUse, "scatter")),
+            Self::Set => b.tensor_scatter_update(old, indices, updates),
+            Self::Add => b.tensor_scatter_add(old, indices, updates),
             Self::Sub => {
                 let negated = b.unary(Unary::Neg, updates)?;
-                Err::<Value, _>(error!(UnsupportedUse, "scatter"))
+                b.tensor_scatter_add(old, indices, negated)
             }
         }
     }
