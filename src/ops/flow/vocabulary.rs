@@ -66,7 +66,7 @@ fn column(lines: &[&[u8]], attrs: &Attrs, attr: &str, dtype: DType) -> Result<Te
 fn numbers<T: std::str::FromStr>(fields: &[&[u8]], dtype: DType) -> Result<Vec<T>> {
     let parse = |(field, number): (&&[u8], usize)| {
         let parsed = String::from_utf8_lossy(field).trim().parse();
-        parsed.map_err(|_| error!(Corrupt, "line {number} does not hold a {dtype}"))
+        parsed.map_err(|_| error!(Corrupt, "line {number} is not of type {dtype}"))
     };
     fields.iter().zip(1..).map(parse).collect()
 }
