@@ -9,6 +9,8 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
+use indexmap::IndexMap;
+
 use super::graph::{Graph, is_variable, new_node, producer};
 use super::library::{Library, shape_hints};
 use super::op_defs;
@@ -136,7 +138,7 @@ impl<'a> Nodes<'a> {
     }
 
     /// The number of the first result in each output argument of a node, if it has several.
-    fn first_results(&self, index: usize) -> Result<HashMap<String, usize>> {
+    fn first_results(&self, index: usize) -> Result<IndexMap<String, usize>> {
         let name = &self.defs[index].op;
         let signature = self.library.signature(name)?;
         let Some(op) = signature.as_ref().or(self.library.op(name)) else {
@@ -144,7 +146,7 @@ impl<'a> Nodes<'a> {
             return Ok(outputs.iter().map(|&name| name.to_owned()).zip(0..).collect());
         };
         if op.output_arg.len() < 2 {
-            return Ok(HashMap::new());
+            return Ok(IndexMap::new());
         }
         let mut attrs = self.attrs(index)?;
         op_defs::add_defaults(op, &mut attrs)?;
@@ -181,7 +183,7 @@ pub struct Cut<'a> {
     nodes: &'a Nodes<'a>,
     params: HashMap<&'a str, usize>,
     feeds: HashMap<Port, usize>,
-    first_results: HashMap<usize, HashMap<String, usize>>,
+    first_results: HashMap<usize, IndexMap<String, usize>>,
     hints: HashMap<usize, Vec<Option<Shape>>>,
     returns: Vec<Edge>,
     targets: Vec<usize>,
@@ -277,7 +279,10 @@ impl Cut<'_> {
         match firsts.get(argument) {
             Some(&first) => Ok(first),
             None if firsts.is_empty() => Ok(0),
-            None => bail!(InvalidModel, "node `{name}` ({op}) has no output `{argument}`"),
+            None => {
+                let known = Vec::from_iter(firsts.keys().map(String::as_str)).join(", ");
+                bail!(InvalidModel, "node `{name}` ({op}) has no output `{argument}`, only {known}")
+            }
         }
     }
 }

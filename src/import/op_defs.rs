@@ -10,7 +10,7 @@ use crate::limits::MAX_RESULTS;
 /// the readers rewrite, and those with a list before another. `name*attribute` is a list.
 const OUTPUTS: &[(&str, &[&str])] = &[
     ("Merge", &["output", "value_index"]),
-    ("RaggedGather", &["output_nested_splits*PARAMS_RAGGED_RANK", "output_dense_values"]),
+    ("RaggedGather", &["output_nested_splits*OUTPUT_RAGGED_RANK", "output_dense_values"]),
     ("RefMerge", &["output", "value_index"]),
     ("RefSwitch", &["output_false", "output_true"]),
     ("Switch", &["output_false", "output_true"]),
