@@ -58,7 +58,9 @@ def test_a_named_pipe_is_not_waited_for():
     refused(path, "not a regular file")
 
 
-@pytest.mark.parametrize(("name", "at"), [(FILES[1], b"VARIABLE"), (FILES[2], b"a word to find"), (FILES[2], b"")])
+@pytest.mark.parametrize(
+    ("name", "at"), [(FILES[1], b"VARIABLE"), (FILES[2], b"a word to find"), (FILES[2], b"")]
+)
 def test_a_flipped_bit_fails_its_checksum(model, name, at):
     file = model / name
     data = file.read_bytes()

@@ -151,7 +151,9 @@ def test_every_form_of_constant(name):
     graph, expected = v1.GraphDef(), {}
     for index, form in enumerate(forms):
         node = graph.node.add(name=f"c{index}", op="Const")
-        proto = text_format.Parse(form + " tensor_shape { dim { size: 4 } }", node.attr["value"].tensor)
+        proto = text_format.Parse(
+            form + " tensor_shape { dim { size: 4 } }", node.attr["value"].tensor
+        )
         node.attr["dtype"].type = proto.dtype
         expected[node.name] = tf.io.parse_tensor(proto.SerializeToString(), proto.dtype)
     convert(write(graph, name)).matches([{}], [expected], tolerance=0)

@@ -10,7 +10,19 @@ from google.protobuf import text_format
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from graphs import save_tf1, session_outputs, tf1_graph, v1
-from harness import call, check, convert, export, floats, inspect, refused, save, scratch, spec, trace
+from harness import (
+    call,
+    check,
+    convert,
+    export,
+    floats,
+    inspect,
+    refused,
+    save,
+    scratch,
+    spec,
+    trace,
+)
 
 
 def test_variables_with_one_name_keep_their_own_values():
@@ -33,7 +45,10 @@ def test_a_checkpoint_cut_into_shards_and_slices():
 
 def test_a_signature_without_outputs_still_runs():
     total = tf.Variable(1.0)
-    signatures = {"add": trace(lambda x: (total.assign_add(x), {})[1], spec()), "get": trace(total.read_value)}
+    signatures = {
+        "add": trace(lambda x: (total.assign_add(x), {})[1], spec()),
+        "get": trace(total.read_value),
+    }
     check(save(signatures, total), [call("get"), call("add", x0=2.0), call("get")])
 
 
@@ -62,14 +77,18 @@ def vocabulary_table(table_type):
     file = scratch() / "words.txt"
     file.write_text("the\ncat\nsat\n")
     index = tf.lookup.TextFileIndex
-    lines = tf.lookup.TextFileInitializer(str(file), tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER)
+    lines = tf.lookup.TextFileInitializer(
+        str(file), tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER
+    )
     return table_type(lines, -1), file
 
 
 def tf2_lookup():
     table, file = vocabulary_table(tf.lookup.StaticHashTable)
     offset = tf.Variable(np.int64(10))
-    model = export(lambda x: table.lookup(x) + offset, spec(2, dtype=tf.string), track=[table, offset])
+    model = export(
+        lambda x: table.lookup(x) + offset, spec(2, dtype=tf.string), track=[table, offset]
+    )
     file.unlink()
     return model
 
@@ -104,7 +123,9 @@ def test_other_ways_to_hand_over_a_model(make):
     links = shutil.copytree(model, scratch() / "links", copy_function=os.symlink)
     text = shutil.copytree(model, scratch() / "text")
     binary = text / "saved_model.pb"
-    binary.with_suffix(".pbtxt").write_text(text_format.MessageToString(SavedModel.FromString(binary.read_bytes())))
+    binary.with_suffix(".pbtxt").write_text(
+        text_format.MessageToString(SavedModel.FromString(binary.read_bytes()))
+    )
     binary.unlink()
     for path in (model / "saved_model.pb", links, text):
         assert convert(path).path.read_bytes() == expected, path
@@ -168,7 +189,9 @@ def update_in_a_loop(x, v):
         with tf.control_dependencies([v1.assign_add(v, x * tf.cast(i, tf.float32))]):
             return i + 1
 
-    with tf.control_dependencies([tf.while_loop(lambda i: i < 3, step, [0], parallel_iterations=1)]):
+    with tf.control_dependencies(
+        [tf.while_loop(lambda i: i < 3, step, [0], parallel_iterations=1)]
+    ):
         return v + 1
 
 
@@ -191,7 +214,9 @@ def test_tags_choose_the_meta_graph():
     for factor, tags in enumerate([["train"], ["serve"], ["serve", "tpu"]]):
         with tf1_graph() as session:
             x = v1.placeholder(tf.float32, [1])
-            signatures = {"serving_default": v1.saved_model.predict_signature_def({"x": x}, {"y": x + factor})}
+            signatures = {
+                "serving_default": v1.saved_model.predict_signature_def({"x": x}, {"y": x + factor})
+            }
             if factor:
                 builder.add_meta_graph(tags, signatures)
             else:
