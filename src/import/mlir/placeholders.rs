@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::entries::{distinct, tensor_name};
 use crate::diagnostic::{Result, ensure, error};
-use crate::import::graph::{Graph, producer};
+use crate::import::graph::{Graph, is_writer, producer};
 use crate::ir::Fact;
 use crate::ir::source::{Edge, Function, Module, Node};
 use crate::options::Options;
@@ -89,7 +89,7 @@ fn is_placeholder(node: &Node) -> bool {
     &*node.op == "Placeholder" && !node.results.is_empty()
 }
 
-/// The nodes that nothing uses and that depend on a placeholder, but for TF1's loose ends.
+/// The results of nodes that nothing uses and that depend on a placeholder, less TF1's loose ends.
 fn sinks(graph: &Graph) -> Vec<Port> {
     let (mut used, mut fed) = (vec![false; graph.nodes.len()], vec![false; graph.nodes.len()]);
     let mut candidates = Vec::new();
@@ -100,10 +100,17 @@ fn sinks(graph: &Graph) -> Vec<Port> {
         fed[index] = is_fed || is_placeholder(node);
         let is_loose = match &*node.op {
             "Switch" | "Exit" => true,
+            op if is_writer(op) => true,
             "Identity" => sources.iter().any(|&source| &*graph.nodes[source].op == "Switch"),
             _ => node.results.is_empty(),
         };
         candidates.extend((is_fed && !is_loose).then_some(index));
     }
-    candidates.into_iter().filter(|&node| !used[node]).map(|node| (node, 0)).collect()
+    let outputs = |index: usize| {
+        let Node { op, results, .. } = &graph.nodes[index];
+        // The other results of a batch norm serve only its gradient.
+        let count = if op.starts_with("FusedBatchNorm") { 1 } else { results.len() };
+        (0..count).map(move |output| (index, output))
+    };
+    candidates.into_iter().filter(|&node| !used[node]).flat_map(outputs).collect()
 }

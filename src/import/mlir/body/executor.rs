@@ -22,7 +22,7 @@ impl<'a> Walk<'_, '_, 'a> {
     pub(super) fn island(&mut self, op: &Operation<'a>) -> Translated<'a> {
         let region = only_region(op)?;
         let name = Name::from(op.results.first().map_or("island", |(name, _)| name));
-        let wrapped = region.ops.first().filter(|_| op.attrs.get("wraps").is_some());
+        let wrapped = region.ops.first().filter(|_| op.wraps);
         let mut controls = split(self.operands(op)?).1;
         if !controls.is_empty() && wrapped.is_none_or(|wrapped| !wrapped.regions.is_empty()) {
             controls = vec![self.join(&name, controls)];

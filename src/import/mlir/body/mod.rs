@@ -15,7 +15,7 @@ use super::derived::{self, fact};
 use super::fault::{At, Fault, fault};
 use super::symbols::Symbols;
 use super::syntax::{Attribute, Operation, Region, Type};
-use crate::import::graph::{Graph, new_node};
+use crate::import::graph::{Graph, is_variable, is_writer, new_node};
 use crate::ir::source::{Attr, Attrs, Edge, Name, Node};
 use crate::ir::{DType, Tensor};
 use crate::limits::MAX_RESULTS;
@@ -108,7 +108,7 @@ impl<'a> Walk<'_, '_, 'a> {
                 attrs = callee.map(|callee| ("f", callee.clone())).into_iter().collect();
                 "PartitionedCall"
             }
-            "arith.constant" | "std.constant" | "tf.Const" => {
+            "arith.constant" | "tf.Const" => {
                 attrs = self.constant_value(op, &attrs)?.into_iter().collect();
                 "Const"
             }
@@ -122,11 +122,12 @@ impl<'a> Walk<'_, '_, 'a> {
             name => name.strip_prefix("tf.").unwrap_or(name),
         };
         derived::restore(name, &dtypes, &op.result_types, &mut attrs);
-        if matches!(name, "VarHandleOp" | "HashTableV2") {
+        if is_variable(name) || matches!(name, "VarHandleOp" | "HashTable" | "HashTableV2") {
             attrs.set("shared_name", Attr::Bytes(self.resource_name(op).into()));
         }
         // Outside an island no edge says which ops have effects, so every op that may have is kept.
         let has_effects = op.result_types.is_empty()
+            || is_writer(name)
             || dtypes.contains(&DType::Resource)
             || attrs.functions().next().is_some();
         let node = self.push(self.node(op, name, inputs, attrs), controls);
@@ -163,11 +164,13 @@ impl<'a> Walk<'_, '_, 'a> {
         /// TensorFlow's `shared_name` for a resource that is shared with nothing.
         const ANONYMOUS: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
         let shared = op.attrs.text("shared_name").filter(|name| !name.is_empty());
-        let name =
-            match shared.as_deref().or(self.symbols.chunk.name_at(&op.location).map(|n| &**n)) {
-                Some(name) if name != ANONYMOUS => name,
-                _ => return self.translation.names.fresh("anonymous resource").to_string(),
-            };
+        let goes_by_node = !op.name.contains("HashTable")
+            || matches!(op.attrs.get("use_node_name_sharing"), Some(Attribute::Bool(true)));
+        let node = self.symbols.chunk.name_at(&op.location).filter(|_| goes_by_node);
+        let name = match shared.as_deref().or(node.map(|name| &**name)) {
+            Some(name) if name != ANONYMOUS => name,
+            _ => return self.translation.names.fresh("anonymous resource").to_string(),
+        };
         match op.attrs.text("container").filter(|container| !container.is_empty()) {
             Some(container) => self.symbols.shared_name(&format!("{container}:{name}")),
             None => self.symbols.shared_name(name),

@@ -34,6 +34,9 @@ impl<'a> Grammar<'_, 'a> {
             "tensor.cast" => self.cast(input, op),
             "tf_executor.graph" | "tf_executor.island" => self.island(input, op),
             name if name.starts_with("tf_executor.") => self.executor(input, op),
+            name if !name.contains('.') => {
+                Err(fault!(op.span, Corrupt, "expected an operation").into())
+            }
             _ => {
                 let error = error!(UnsupportedFormat, "this is not an op of TensorFlow's dialects")
                     .with_help("give MLIR as `tf.mlir.experimental` prints it, or the SavedModel");
@@ -141,15 +144,13 @@ impl<'a> Grammar<'_, 'a> {
     /// island ::= ('tf_executor.graph' | 'tf_executor.island' controls)
     ///            ('wraps' operation | region dictionary?)
     /// ```
-    ///
-    /// The region's terminator gives the result types. A wrapped op gets no terminator.
     fn island(self, input: &'a str, op: &mut Operation<'a>) -> Parsed<'a, ()> {
         let inner = self.deeper(input)?;
         let (rest, (controls, wrapped)) =
             (controls, after("wraps", |i| inner.operation(i))).parse(input)?;
         let (rest, region) = match wrapped {
             Some(wrapped) => {
-                op.attrs.push("wraps", Attribute::Bool(true));
+                op.wraps = true;
                 (rest, Region { params: Vec::new(), ops: vec![wrapped] })
             }
             None => terminated(|i| self.region(i), |i| self.any_dictionary(i)).parse(rest)?,

@@ -40,6 +40,8 @@ pub struct Operation<'a> {
     /// Properties and attributes together.
     pub attrs: Dictionary<'a>,
     pub regions: Vec<Region<'a>>,
+    /// Whether this is an island around one op, whose results it yields without saying so.
+    pub wraps: bool,
     /// Those of tensors. The custom forms of `tf_executor` leave out its tokens.
     pub result_types: Vec<Type>,
     pub location: Location<'a>,

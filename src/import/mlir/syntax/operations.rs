@@ -58,6 +58,7 @@ impl<'a> Grammar<'_, 'a> {
             )
             .into());
         }
+        op.attrs.0.reserve_exact(attrs.0.len());
         op.attrs.0.extend(attrs.0);
         op.result_types = results;
         Ok((rest, ()))

@@ -119,7 +119,8 @@ pub fn starting<'a, T: Default>(
 
 /// `item (',' item)*`
 pub fn commas<'a, T>(item: impl Rule<'a, T>) -> impl Rule<'a, Vec<T>> {
-    separated_list1(token(","), cut(item))
+    // Most lists are short, so spare capacity would be most of the tree's memory.
+    separated_list1(token(","), cut(item)).map(|items| items.into_boxed_slice().into_vec())
 }
 
 /// `open (item (',' item)*)? close`

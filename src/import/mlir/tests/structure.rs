@@ -67,7 +67,8 @@ module attributes {tf_saved_model.semantics} {
   "tf_saved_model.session_initializer"() {initializers = [@init]} : () -> ()
   func.func @init(%file: tensor<!tf_type.string> {tf_saved_model.bound_input = @words})
       attributes {tf_saved_model.exported_names = ["init"]} {
-    %0 = "tf.HashTableV2"() {shared_name = ""} : () -> tensor<!tf_type.resource> loc("table")
+    %0 = "tf.HashTableV2"() {shared_name = "", use_node_name_sharing = true}
+        : () -> tensor<!tf_type.resource> loc("table")
     "tf.InitializeTableFromTextFileV2"(%0, %file)
         : (tensor<!tf_type.resource>, tensor<!tf_type.string>) -> ()
     return
@@ -120,6 +121,18 @@ fn entry_points_are_main_or_else_the_public_functions_that_nothing_calls() {
     assert_eq!(entry_points(&[a.clone(), function("@b", Some("a"))]), ["=b/entry"]);
     assert_eq!(entry_points(&[a, b]), ["a=a/entry", "b=b/entry"]);
     assert!(entry_points(&[function("private @a", None)]).is_empty());
+}
+
+#[test]
+fn variables_without_a_name_are_not_shared() {
+    let variable = r#""tf.VarHandleOp"() {shared_name = ""} : () -> !tf_type.resource"#;
+    let module = read(&format!(
+        "!r = !tf_type.resource
+         func.func @main() -> (!r, !r) {{ %0 = {variable} %1 = {variable} return %0, %1 : !r, !r }}"
+    ));
+    let nodes = module.unwrap().functions.swap_remove("main").unwrap().body.unwrap().nodes;
+    let [a, b] = [0, 1].map(|at| nodes[at].attrs.get::<&str>("shared_name").unwrap());
+    assert_ne!(a, b);
 }
 
 #[test]
