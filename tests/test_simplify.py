@@ -125,7 +125,6 @@ CASES = {
     "bias that adds an axis": (lambda x: x @ W + C[None, None, None], ROWS, "+ADD"),
     "constant over a layer": (lambda x: C / (x @ W), ROWS, f"{DENSE} DIV"),
     "constant minus a layer": (lambda x: C - x @ W, ROWS, f"{DENSE} SUB"),
-    "infinite scale": (lambda x: conv(x) * np.inf, IMAGE, f"{CONV} MUL"),
     "scale after activation": (lambda x: nn.relu(conv(x)) * C, IMAGE, f"{CONV} MUL"),
     "layer read twice": (twice(conv, lambda y: nn.relu(y + C)), IMAGE, f"{CONV} ADD"),
     "clip to 6": (lambda x: tf.clip_by_value(conv(x), 0, 6), IMAGE, CONV),

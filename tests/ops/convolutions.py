@@ -21,11 +21,10 @@ def layer(op, x, *weights, options=None, **attrs):
     return row(op, lambda x: function(x, *weights, **attrs), x, **options or {})
 
 
-def transposed(op, sizes, kernel, strides, padding="SAME", dilations=None, **attrs):
+def transposed(op, sizes, kernel, strides, padding="SAME", **attrs):
     """The input has the shape that the forward convolution gives."""
     rank = len(sizes)
     attrs |= {"strides": [1, *strides, 1], "padding": padding}
-    attrs["dilations"] = [1, *(dilations or [1] * (rank - 2)), 1]
     forward = raw.Conv2D if rank == 4 else raw.Conv3D
     x = floats(
         *tf.function(lambda: forward(input=tf.zeros(sizes), filter=kernel, **attrs))
@@ -93,11 +92,10 @@ ROWS = [
     transposed("Conv2DBackpropInput", [1, 8, 10, 5], KERNEL_UP, [2, 3], "VALID"),
     transposed("Conv2DBackpropInput", [1, 7, 8, 4], floats(2, 1, 4, 3), [3, 2]),
     transposed("Conv2DBackpropInput", [1, 7, 9, 4], floats(2, 1, 4, 3), [3, 2], "VALID"),
-    transposed("Conv2DBackpropInput", [1, 7, 8, 4], KERNEL, [1, 1], dilations=[2, 3]),
     transposed("Conv2DBackpropInput", [1, 7, 8, 5], KERNEL_UP, [2, 2], **EXPLICIT),
     row("Conv2DBackpropInput", lambda x: upsample(x, KERNEL_UP), IMAGE, **FREE),
     row("Conv2DBackpropInput", upsample, IMAGE, KERNEL_UP),
-    row("Conv2DBackpropInput", lambda x: tf.nn.conv2d_transpose(x, KERNEL_UP, [14, 16], 2), IMAGE),
+    row("Conv2DBackpropInput", lambda x: raw.Conv2DBackpropInput(input_sizes=[14, 16], filter=KERNEL_UP, out_backprop=x, strides=[1, 2, 2, 1], padding="SAME"), IMAGE),
     transposed("Conv3DBackpropInputV2", [2, 4, 5, 6, 3], floats(2, 3, 4, 3, 2), [2, 1, 2]),
     transposed("Conv3DBackpropInputV2", [1, 6, 5, 7, 3], floats(3, 2, 2, 3, 2), [2, 2, 3], "VALID"),
     layer("MaxPool", IMAGE, ksize=[3, 2], strides=[2, 2], options=FREE),

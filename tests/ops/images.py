@@ -29,7 +29,7 @@ def doubled(op):
 
 def crop(x, size, **attrs):
     def function(x, boxes):
-        return tf.image.crop_and_resize(x, boxes, [0, len(x) - 1, 0], size, **attrs)
+        return tf.image.crop_and_resize(x, boxes, [0, x.shape[0] - 1, 0], size, **attrs)
 
     return row("CropAndResize", function, x, BOXES)
 
