@@ -64,12 +64,18 @@ def softmax(x, axis):
 
 
 def layer_norm(x):
-    return nn.batch_normalization(x, *nn.moments(x, [-1], keepdims=True), C, C + 2, 1e-3)
+    mean = tf.reduce_mean(x, -1, keepdims=True)
+    variance = tf.reduce_mean(tf.math.squared_difference(x, mean), -1, keepdims=True)
+    return nn.batch_normalization(x, mean, variance, C, C + 2, 1e-3)
 
 
 def dilated(x, crop):
     batches = tf.space_to_batch(x, [2, 2], [[2, 2], [0, 0]])
     return tf.batch_to_space(conv(batches, padding="VALID"), [2, 2], [[0, 0], [0, crop]])
+
+
+def heads(x, factor):
+    return tf.einsum("abc,cde->abde", x, HEADS * factor) + PER_HEAD
 
 
 def upsample(x):
@@ -119,7 +125,12 @@ CASES = {
         ROWS,
         f"{DENSE} RESHAPE",
     ),
-    "scaled input": (lambda x: conv(x / (C * C + 1) * 0.5), IMAGE, CONV),
+    "scaled input": (lambda x: conv(x / 255), IMAGE, CONV),
+    "scaled gate": (lambda x: (x * (tf.sin(x) / 6)) @ W, ROWS, f"SIN MUL {DENSE}"),
+    "input scaled by channel": (lambda x: conv(x * C), IMAGE, f"MUL {CONV}"),
+    "scaled scores": (lambda x: tf.einsum("aehd,abhd->ahbe", heads(x, 1), heads(x, 2)) / 2, (1, None, 4), "-DIV -MUL"),
+    "scaled square": (lambda x: (lambda y: tf.matmul(y, y, False, True) / 2)(x @ W), ROWS, f"{DENSE} BATCH_MATMUL DIV"),
+    "dilation and norm": (lambda x: norm(nn.atrous_conv2d(x, K, 2, "SAME")), (None, 6, 6, 4), CONV),
     "shifted input": (lambda x: conv(x + C), IMAGE, f"ADD {CONV}"),
     "scale by row": (lambda x: conv(x) * PER_ROW, IMAGE, f"{CONV} MUL"),
     "bias that adds an axis": (lambda x: x @ W + C[None, None, None], ROWS, "+ADD"),

@@ -1,6 +1,6 @@
 //! What a convolution or a dense layer can take over from its neighbours.
 
-use super::arithmetic::{CLIPS, both_orders, intersect, plain};
+use super::arithmetic::{CLIPS, Product, intersect};
 use super::rewriter::{Rewriter, Site, need, require};
 use crate::diagnostic::Result;
 use crate::ir::op::{Activation, Binary, Padding};
@@ -8,6 +8,9 @@ use crate::ir::{DType, Dim, Op, Tensor, Value, element_count, fixed_dims};
 
 /// Nothing is folded into a layer with more channels, since each one's factor is held in memory.
 const MAX_CHANNELS: i64 = 1 << 20;
+
+/// How many operators may lie between a layer and a factor that is folded into it.
+const MAX_DISTANCE: u32 = 5;
 
 /// Every layer has its weights here.
 const WEIGHTS: usize = 1;
@@ -55,12 +58,26 @@ pub fn scale_or_shift(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
     require!(r.b.fact(y).dims() == site.result.dims());
     let reshape = r.exclusive(y).and(r.operands(y, &Op::Reshape));
     let layer = reshape.map_or(y, |[layer, _]| layer);
+    let constant = need!(r.b.tensor(constant)).clone();
+    let layer = need!(absorb(r, layer, kind, &constant, site.result.dims())?);
+    let Some([_, shape]) = reshape else { return Ok(Some(layer)) };
+    r.emit(Op::Reshape, &[layer, shape], site.result.clone()).map(Some)
+}
+
+/// A layer that also applies `constant`, as it would broadcast to the layer's result in `shape`.
+fn absorb(
+    r: &mut Rewriter,
+    layer: Value,
+    kind: Binary,
+    constant: &Tensor,
+    shape: &[Dim],
+) -> Result<Option<Value>> {
     let node = need!(r.exclusive(layer));
     let (axis, slot) = need!(linear_layer(&node.op));
     let (op, mut inputs) = (node.op.clone(), node.inputs.clone());
     inputs.resize(slot + 1, Value::ABSENT);
     let channels = *need!(r.b.fact(layer).dims().last());
-    let vector = need!(per_channel(need!(r.b.tensor(constant)), site.result.dims(), channels)?);
+    let vector = need!(per_channel(constant, shape, channels)?);
 
     let scales = matches!(kind, Binary::Mul | Binary::Div);
     if scales {
@@ -74,30 +91,67 @@ pub fn scale_or_shift(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
         inputs[slot] = r.b.binary(kind, inputs[slot], vector)?;
         require!(r.b.tensor(inputs[slot]).is_some() && r.b.shape(inputs[slot]) == [channels]);
     }
-    let layer = r.amend(layer, op, &inputs)?;
-    let Some([_, shape]) = reshape else { return Ok(Some(layer)) };
-    r.emit(Op::Reshape, &[layer, shape], site.result.clone()).map(Some)
+    r.amend(layer, op, &inputs).map(Some)
 }
 
 /// ```text
-/// CONV(x * c, w)  =>  CONV(x, w * c)
+/// BATCH_MATMUL(MOVE(LAYER(x, w, b)), y) * c  =>  BATCH_MATMUL(MOVE(LAYER(x, w * c, b * c)), y)
 /// ```
-/// Padding stays zero when it is scaled. It would not if it were shifted, so `x + c` stays.
+/// `c` is one number, as when attention scales its scores. `MOVE` is a few reshapes and transposes.
+pub fn distant_scale(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
+    need!(site.binary());
+    let Product { coefficient, factors } = need!(r.product(site.op, site.inputs));
+    let [y] = factors[..] else { return Ok(None) };
+    require!(is_moderate(coefficient) && r.b.fact(y).dims() == site.result.dims());
+    let coefficient = Tensor::from_floats(DType::F32, &[], [coefficient])?;
+    scale_upstream(r, y, &coefficient, MAX_DISTANCE)
+}
+
+fn scale_upstream(r: &mut Rewriter, y: Value, by: &Tensor, steps: u32) -> Result<Option<Value>> {
+    let node = need!(r.exclusive(y).filter(|_| steps > 0));
+    let linear_operands = match node.op {
+        Op::Reshape | Op::Transpose => 1,
+        Op::BatchMatMul { .. } => 2,
+        _ => return absorb(r, y, Binary::Mul, by, &[]),
+    };
+    let (op, mut inputs) = (node.op.clone(), node.inputs.clone());
+    for slot in 0..linear_operands {
+        if let Some(scaled) = scale_upstream(r, inputs[slot], by, steps - 1)? {
+            inputs[slot] = scaled;
+            return r.amend(y, op, &inputs).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+/// ```text
+/// LAYER(x * c, w)  =>  LAYER(x, w * c)
+/// ```
+/// `c` is one number. Factors that differ by input channel would spoil quantized weights.
 pub fn scaled_input(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
-    require!(matches!(site.op, Op::Conv2d(..) | Op::DepthwiseConv2d(..)));
+    require!(matches!(
+        site.op,
+        Op::Conv2d(..) | Op::DepthwiseConv2d(..) | Op::FullyConnected { .. }
+    ));
     let mut inputs = site.inputs.to_vec();
-    let node = need!(r.exclusive(inputs[0]));
-    let divides = node.op == plain(Binary::Div);
-    require!(divides || node.op == plain(Binary::Mul));
-    let orders = both_orders([node.inputs[0], node.inputs[1]]).into_iter();
-    let found = orders.take(2 - usize::from(divides)).find_map(|[x, c]| Some((x, r.b.tensor(c)?)));
-    let (x, constant) = need!(found);
-    let shape = r.b.shape(inputs[0]);
-    require!(r.b.shape(x) == shape && r.b.shape(inputs[WEIGHTS])[3] == shape[3]);
-    let vector = need!(per_channel(constant, &shape, shape[3])?);
-    inputs[WEIGHTS] = need!(scaled(r, inputs[WEIGHTS], 3, &vector, divides)?);
+    let Product { coefficient, factors } = r.factors(inputs[0]);
+    require!(coefficient != 1.0 && is_moderate(coefficient));
+    let x = match factors[..] {
+        [x] => x,
+        [x, gate] => r.b.mul(x, gate)?,
+        _ => return Ok(None),
+    };
+    require!(r.b.shape(x) == r.b.shape(inputs[0]));
+    let coefficient = Tensor::from_floats(DType::F32, &[], [coefficient])?;
+    let vector = need!(per_channel(&coefficient, &[], r.b.shape(inputs[WEIGHTS])[0])?);
+    inputs[WEIGHTS] = need!(scaled(r, inputs[WEIGHTS], 0, &vector, false)?);
     inputs[0] = x;
     r.emit(site.op.clone(), &inputs, site.result.clone()).map(Some)
+}
+
+/// Whether weights times this factor still fit float16, should they be stored so.
+fn is_moderate(factor: f64) -> bool {
+    (1.0 / 256.0..=256.0).contains(&factor.abs())
 }
 
 /// One element for each channel, if `constant`, broadcast to `shape`, repeats after that many.

@@ -32,6 +32,7 @@ const RECOGNIZE: &[Rule] = &[
 
 const MERGE: &[Rule] = &[
     layers::scale_or_shift,
+    layers::distant_scale,
     layers::clip,
     layers::same_padding,
     layers::scaled_input,

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use crate::diagnostic::Result;
-use crate::ir::{Builder, Fact, Graph, Node, Op, Value};
+use crate::ir::{Builder, Dim, Fact, Graph, Node, Op, Value};
 
 /// How many rules may follow one another on one node.
 const MAX_DEPTH: u32 = 8;
@@ -40,6 +40,7 @@ macro_rules! require {
 
 pub(super) use {need, require};
 
+#[derive(Default)]
 pub struct Rewriter {
     pub b: Builder,
     rules: &'static [Rule],
@@ -48,6 +49,8 @@ pub struct Rewriter {
     readers: Vec<i64>,
     /// The results before and after each [`Self::amend`].
     amended: Vec<[Value; 2]>,
+    /// What the copy calls the symbols that only bypassed nodes had.
+    sizes: HashMap<u64, Dim>,
 }
 
 pub fn rewrite(mut old: Graph, rules: &'static [Rule]) -> Result<Graph> {
@@ -55,8 +58,7 @@ pub fn rewrite(mut old: Graph, rules: &'static [Rule]) -> Result<Graph> {
     for value in old.nodes.iter().flat_map(read_operands).chain(old.outputs.iter().copied()) {
         readers[value.index()] += 1;
     }
-    let b = Builder::default();
-    let mut r = Rewriter { b, rules, depth: 0, readers: Vec::new(), amended: Vec::new() };
+    let mut r = Rewriter { rules, ..Rewriter::default() };
     let mut copies = vec![None; old.value_count()];
     for &input in &old.inputs {
         let copy = r.b.input(old.fact(input).clone())?;
@@ -72,17 +74,18 @@ pub fn rewrite(mut old: Graph, rules: &'static [Rule]) -> Result<Graph> {
         let operands: Vec<Value> = read_operands(&node).collect();
         let results = match node.outputs[..] {
             [result] if is_plain(&node) => {
-                vec![r.emit(node.op, &node.inputs, old.fact(result).clone())?]
+                vec![r.emit(node.op, &node.inputs, r.renamed(old.fact(result)))?]
             }
             _ => {
                 // Such a node stays, so its operands never lose it as a reader.
                 operands.iter().for_each(|&operand| r.count(operand, 1));
-                let facts = node.outputs.iter().map(|&output| old.fact(output).clone());
+                let facts = node.outputs.iter().map(|&output| r.renamed(old.fact(output)));
                 r.b.push_many(node.op, &node.inputs, facts.collect())?
             }
         };
         for (output, copy) in node.outputs.into_iter().zip(results) {
             r.count(copy, readers[output.index()]);
+            r.learn_sizes(old.fact(output), copy);
             copies[output.index()] = Some(copy);
         }
         operands.into_iter().for_each(|operand| r.count(operand, -1));
@@ -134,7 +137,7 @@ impl Rewriter {
         rewritten.unwrap_or_else(|| Ok(self.b.push_many(op, inputs, vec![result])?[0]))
     }
 
-    /// Adds a twin of the node that computes `value`. It may differ in constants and activation.
+    /// Adds a twin of the node that computes `value`. Its operands are the same, twins, or constants.
     pub fn amend(&mut self, value: Value, op: Op, inputs: &[Value]) -> Result<Value> {
         let twin = self.b.push_many(op, inputs, vec![self.b.fact(value).without_value()])?[0];
         self.amended.push([value, twin]);
@@ -169,6 +172,24 @@ impl Rewriter {
                 pending.extend(read_operands(node).map(|operand| (operand, step)));
             }
         }
+    }
+
+    fn learn_sizes(&mut self, original: &Fact, copy: Value) {
+        for (&before, &after) in original.dims().iter().zip(self.b.fact(copy).dims()) {
+            if let (Dim::Symbol(symbol), None) = (before, self.b.symbol_axis(before)) {
+                self.sizes.entry(symbol).or_insert(after);
+            }
+        }
+    }
+
+    fn renamed(&self, fact: &Fact) -> Fact {
+        let mut fact = fact.clone();
+        for dim in fact.shape.iter_mut().flatten() {
+            if let Dim::Symbol(symbol) = dim {
+                *dim = self.sizes.get(symbol).copied().unwrap_or(*dim);
+            }
+        }
+        fact
     }
 
     /// The copies of `values`. A constant is copied when it is first needed.
