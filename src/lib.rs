@@ -36,6 +36,8 @@ mod pipeline;
 mod python;
 mod recurrent;
 mod report;
+#[cfg(test)]
+mod snapshots;
 mod summary;
 mod tflite;
 

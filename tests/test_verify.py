@@ -137,7 +137,7 @@ def test_tf1_saved_model(tmp_path):
         x = v1.placeholder(tf.float32, [None, 2])
         y = x * v1.Variable([2.0, 3.0])
         session.run(v1.global_variables_initializer())
-        v1.saved_model.simple_save(session, str(path), {"in": x}, {"out": y})
+        v1.saved_model.simple_save(session, str(path), {"x": x}, {"y": y})
     assert verify(path, convert(path).path, tags="serve")
 
 

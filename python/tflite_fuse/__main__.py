@@ -41,16 +41,12 @@ def _verify(arguments: list[str]) -> int:
 
 
 def main() -> int:
-    # Python would hold Ctrl-C back until the Rust code returns.
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler and sys.argv[1:2] != [
-        "verify"
-    ]:
+    if sys.argv[1:2] == ["verify"]:
+        return _verify(sys.argv[2:])
+    # Python's handler would hold Ctrl-C back until the Rust code returns.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    match sys.argv[1:]:
-        case ["verify", *arguments]:
-            return _verify(arguments)
-        case _:
-            return _native.run_command(sys.argv)
+    return _native.run_command(sys.argv)
 
 
 if __name__ == "__main__":

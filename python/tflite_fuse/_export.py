@@ -127,45 +127,54 @@ def _load_keras(path: Path, folder: Path) -> Any:
 def _export_keras(model: Any, keras: Any, path: Path, specs: Sequence[Any] | None) -> Source:
     if keras.backend.backend() != "tensorflow":
         raise ValueError("Keras must run on TensorFlow, so set KERAS_BACKEND=tensorflow")
-    # A Sequential model of Keras 3 keeps its graph in a Functional one.
+    # A Sequential model of Keras 3 keeps its graph in a Functional one. A subclass has none.
     graph = getattr(model, "_functional", None) or model
-    has_graph = bool(getattr(graph, "inputs", None))
-    if specs is not None:
-        arguments = list(specs)
-    elif has_graph:
-        arguments = [graph.input]
-    elif hasattr(model, "save_spec") and model.save_spec():
-        arguments = model.save_spec()[0]
+    if getattr(graph, "output_names", None) and graph.inputs:
+        arguments, layers = [_graph_inputs(graph, specs)], graph.output_names
     else:
-        raise ValueError("the Keras model does not declare its inputs, so pass input_signature")
-    if has_graph and len(arguments) > 1:
-        arguments = [arguments]
-
+        arguments, layers = list(specs or _seen_arguments(model)), None
     flat = tf.nest.flatten(arguments)
-    declared = (
-        getattr(graph, "input_names", None) or [x.name for x in graph.inputs] if has_graph else []
-    )
-    given = [x.name if specs is not None or not has_graph else None for x in flat]
-    fallback = declared or [f"input_{index}" for index in range(len(flat))]
-    if len(fallback) != len(flat):
-        raise ValueError(
-            f"the model has {len(fallback)} inputs, but input_signature has {len(flat)}"
-        )
-    structure = arguments[0] if len(arguments) == 1 else arguments
-    input_names, input_order = _names(structure, [a or b for a, b in zip(given, fallback)])
+    declared = [spec.name or f"input_{number}" for number, spec in enumerate(flat, start=1)]
+    input_names, input_order = _names(arguments if arguments[1:] else arguments[0], declared)
     output_order: list[str] = []
 
     def serve(*tensors: Any) -> dict[str, Any]:
         result = model(*tf.nest.pack_sequence_as(arguments, tensors), training=False)
         values = tf.nest.flatten(result)
         numbered = [f"output_{index}" for index in range(len(values))]
-        layers = getattr(graph, "output_names", None) if has_graph else None
         output_names, output_order[:] = _names(result, layers or numbered)
         return dict(zip(output_names, values, strict=True))
 
-    named = [tf.TensorSpec(x.shape, x.dtype, name) for x, name in zip(flat, input_names)]
+    named = map(tf.TensorSpec.from_spec, flat, input_names)
     _save({DEFAULT: tf.function(serve).get_concrete_function(*named)}, [model], path)
     return Source(path, input_order, output_order)
+
+
+def _graph_inputs(graph: Any, specs: Sequence[Any] | None) -> Any:
+    """Specs in the structure of a functional model's inputs, named after them by default."""
+    if any(getattr(x, "sparse", False) or getattr(x, "ragged", False) for x in graph.inputs):
+        raise ValueError("a .tflite model takes only dense inputs, not sparse or ragged ones")
+    own = tf.nest.flatten(graph.input)
+    names = getattr(graph, "input_names", None) or [x.name for x in own]
+    given = own if specs is None else tf.nest.flatten(specs)
+    if len(given) != len(own):
+        raise ValueError(f"the model has {len(own)} inputs, but input_signature has {len(given)}")
+    named = [
+        tf.TensorSpec(x.shape, x.dtype, (x.name if specs else None) or name)
+        for x, name in zip(given, names, strict=True)
+    ]
+    return tf.nest.pack_sequence_as(graph.input, named)
+
+
+def _seen_arguments(model: Any) -> Sequence[Any]:
+    """Specs for what a subclassed model was first called with, with a free batch size."""
+    if hasattr(model, "save_spec") and (seen := model.save_spec()):
+        return list(seen[0])
+    # Keras 3 remembers only shapes, and its own export takes the type from the model too.
+    shape = (model.get_build_config() or {}).get("input_shape")
+    if shape and all(isinstance(size, int | None) for size in shape):
+        return [tf.TensorSpec([None, *shape[1:]], model.input_dtype)]
+    raise ValueError("the Keras model does not declare its inputs, so pass input_signature")
 
 
 def _names(structure: Any, declared: Sequence[str]) -> tuple[list[str], list[str]]:

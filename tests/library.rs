@@ -1,0 +1,58 @@
+//! The public API, as another crate sees it.
+
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex};
+
+use tflite_fuse::{Code, Converter};
+
+fn lstm() -> Converter {
+    Converter::new("fixtures/keras_lstm")
+}
+
+#[test]
+fn a_path_a_writer_and_bytes_get_the_same_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("out.tflite");
+    let (bytes, report) = lstm().convert_to_bytes().unwrap();
+    let mut written = Vec::new();
+    assert_eq!(lstm().convert_to_writer(&mut written).unwrap(), report);
+    assert_eq!(lstm().convert_to_path(&path).unwrap(), report);
+    assert_eq!(report.size, bytes.len() as u64);
+    assert!(written == bytes && std::fs::read(path).unwrap() == bytes);
+}
+
+#[test]
+fn progress_reaches_the_size_of_the_file() {
+    let calls = Arc::new(Mutex::new(Vec::new()));
+    let log = Arc::clone(&calls);
+    let converter = lstm().on_progress(move |done, size| log.lock().unwrap().push((done, size)));
+    let size = converter.convert_to_writer(io::sink()).unwrap().size;
+    assert_eq!(calls.lock().unwrap().iter().max(), Some(&(size, size)));
+}
+
+#[test]
+fn a_failing_writer_is_an_error_and_leaves_no_report() {
+    struct Full;
+    impl Write for Full {
+        fn write(&mut self, _: &[u8]) -> io::Result<usize> {
+            Err(io::ErrorKind::StorageFull.into())
+        }
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let converter = lstm().save_report(folder.path().join("report.json"));
+    assert_eq!(converter.convert_to_writer(Full).unwrap_err().diagnostics()[0].code(), Code::Io);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn options_that_do_not_fit_are_errors() {
+    let shapes = [&[1, -2, 8][..], &[1, i64::MAX, 8], &[1; 33]];
+    let shaped = shapes.map(|sizes| lstm().input_shape("frames", sizes));
+    for converter in shaped.into_iter().chain([lstm().output_order(["absent"])]) {
+        let error = converter.convert_to_bytes().unwrap_err();
+        assert_eq!(error.diagnostics()[0].code(), Code::InvalidOption, "{converter:?}");
+    }
+}
