@@ -32,7 +32,9 @@ def test_first_seeded_draw_is_tensorflows():
 
 
 def test_equal_random_ops_stay_apart():
-    assert abs(draws(lambda shape: tf.random.normal(shape) - tf.random.normal(shape)).var() - 2) < 0.2
+    assert (
+        abs(draws(lambda shape: tf.random.normal(shape) - tf.random.normal(shape)).var() - 2) < 0.2
+    )
 
 
 def test_float16_uniform_stays_below_one():

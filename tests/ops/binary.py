@@ -52,7 +52,11 @@ ROWS = [
         floats(2, 3),
         floats(2, 3),
         shapes=[[None, 3], [None, None]],
-        more=[(floats(1, 3), floats(4, 1)), (floats(4, 3), floats(1, 3)), (floats(0, 3), floats(1, 1))],
+        more=[
+            (floats(1, 3), floats(4, 1)),
+            (floats(4, 3), floats(1, 3)),
+            (floats(0, 3), floats(1, 1)),
+        ],
     ),
     *(rows(f"{REAL} FloorMod Pow", uniform(*HIGH_RANK[-n:]), uniform(2, 1)) for n in (5, 7, 8, 9)),
     row(
@@ -79,7 +83,11 @@ ROWS = [
         rows("Mod TruncateMod SquaredDifference", any_size(t, 30, 1), any_size(t, 30), folds=True)
         for t in ("int32", "int64")
     ),
-    rows(DIVISION, np.int64([[2**63 - 1], [-(2**63) + 1], [0]]), np.int64([1, -1, 2, 3, -7, 2**63 - 1])),
+    rows(
+        DIVISION,
+        np.int64([[2**63 - 1], [-(2**63) + 1], [0]]),
+        np.int64([1, -1, 2, 3, -7, 2**63 - 1]),
+    ),
     rows(DIVISION, np.int64([-(2**63)]), np.int64([1, 2, 3, -7, 2**63 - 1, -(2**63)])),
     *(
         rows("LeftShift RightShift", any_size(t, 9, 1), np.arange(-2, 67, dtype=t))
@@ -97,7 +105,9 @@ ROWS = [
     rows("Equal", np.array([b"a", b"b"]).reshape(2, 1, 1, 1, 1), np.array([b"a", b"c"])),
     row("Equal NotEqual", lambda x, y: [x == y, x != y], floats(2), floats(3)),
     rows("DivNoNan MulNoNan", *ZEROS, folds=True),
-    rows("Xdivy Xlogy Xlog1py", np.float32([0, 0, 2, -3]), np.float32([0, -1, 1e-3, 4]), folds=True),
+    rows(
+        "Xdivy Xlogy Xlog1py", np.float32([0, 0, 2, -3]), np.float32([0, -1, 1e-3, 4]), folds=True
+    ),
     rows("ApproximateEqual", np.float32([1, 1, 1]), np.float32([1, 1.000001, 1.001]), folds=True),
     row(
         "AddN AccumulateNV2",
@@ -128,7 +138,9 @@ ROWS = [
     ),
     row(
         "Bucketize",
-        lambda *xs: [raw.Bucketize(input=x, boundaries=b) for x in xs for b in ([-1, 0, 0, 2.5], [])],
+        lambda *xs: [
+            raw.Bucketize(input=x, boundaries=b) for x in xs for b in ([-1, 0, 0, 2.5], [])
+        ],
         np.float32([-2, -1, 0, 2.5, 9, np.nan]),
         ints(2, 5),
         ints(5, dtype="int64"),
@@ -152,7 +164,14 @@ ROWS = [
         more=[floats(0, 3), floats(5, 3)],
     ),
     *(
-        row("SelectV2", tf.where, bools(3, 1), ints(4, low=0, dtype=t), ints(low=0, dtype=t), folds=True)
+        row(
+            "SelectV2",
+            tf.where,
+            bools(3, 1),
+            ints(4, low=0, dtype=t),
+            ints(low=0, dtype=t),
+            folds=True,
+        )
         for t in ("float16", "float32", "float64", "int8", "int64", "uint64", "bool", "complex64")
     ),
     row(
@@ -164,15 +183,7 @@ ROWS = [
         shapes=[[None], [None], [None, 1]],
         more=[(bools(4), floats(4), floats(2, 1)), (bools(0), floats(0), floats(1, 1))],
     ),
-    row(
-        "SelectV2",
-        tf.where,
-        np.array([[True], [False]]),
-        np.array([b"a", b"bc"]),
-        np.array(b""),
-        shapes=[[None, 1], [None], []],
-        more=[(bools(3, 1), np.array([b"x"]), np.array(b"y"))],
-    ),
+    row("SelectV2", tf.where, bools(2), np.array([b"a", b"bc"]), np.array(b""), refused="string"),
     row(
         "Select",
         lambda x, y, *conditions: [raw.Select(condition=c, x=x, y=y) for c in conditions],

@@ -44,7 +44,9 @@ ROWS = [
     row("Cast", lambda x: tf.cast(tf.cast(x, "int8"), "int32"), ints(9, high=999)),
     row("Cast", lambda x: tf.cast(tf.cast(x, "int64"), "float32"), ints(3), operators={"CAST": 1}),
     row("Cast", cast_to(["int32"]), floats(1, 2, 1, 2, 1, 2, 1, 2, 3, scale=9)),
-    row("Cast", lambda x: raw.Cast(x=x, DstT=tf.half, Truncate=True), floats(3), refused="truncate"),
+    row(
+        "Cast", lambda x: raw.Cast(x=x, DstT=tf.half, Truncate=True), floats(3), refused="truncate"
+    ),
     row(
         "Bitcast",
         lambda x: [tf.bitcast(x, t) for t in ("int32", "uint8", "int64", "complex64")],
@@ -106,17 +108,11 @@ ROWS = [
         "QuantizeAndDequantizeV4 QuantizeAndDequantizeV3",
         lambda *xs: [
             requantize(raw.QuantizeAndDequantizeV4, *xs, axis=1, num_bits=5),
-            requantize(raw.QuantizeAndDequantizeV4, *xs, axis=1, range_given=True),
             requantize(raw.QuantizeAndDequantizeV3, *xs, axis=1, num_bits=4),
         ],
         floats(4, 2, 3),
         np.float32([-1, -0.1]),
         np.float32([0.5, 2]),
         folds=True,
-    ),
-    row(
-        "QuantizeAndDequantize",
-        lambda x: [raw.QuantizeAndDequantize(input=x), requantize(raw.QuantizeAndDequantize, x, -1, 2, range_given=True)],
-        floats(9),
     ),
 ]

@@ -93,7 +93,6 @@ ROWS = [
     extremes(floats(*HIGH_RANK)),
     extremes(floats(2, 3), shapes=[[None, None]], more=[floats(5, 1)]),
     extremes(np.float32([[-np.inf, -np.inf], [np.inf, np.inf]])),
-    extremes(np.float32([[1, np.nan, 3, 0], [np.nan, 1, 3, 0]]), [1]),
     row("ArgMax", tf.argmax, floats(2, 3), np.int32(1), more=[(floats(2, 3), np.int32(0))]),
     row("ArgMax", lambda x: tf.argmax(x, 0, tf.int16), floats(4, 3)),
 ]

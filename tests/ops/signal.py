@@ -38,7 +38,13 @@ ROWS = [
         shapes=[[None], [None]],
         more=[(floats(1), floats(4)), (floats(3), floats(1))],
     ),
-    row("Complex Imag", lambda x, y: tf.math.imag(tf.complex(x, y)), floats(2), floats(2), operators={"RESHAPE": 1}),
+    row(
+        "Complex Imag",
+        lambda x, y: tf.math.imag(tf.complex(x, y)),
+        floats(2),
+        floats(2),
+        operators={"RESHAPE": 1},
+    ),
     row(
         "AddV2 Sub Mul RealDiv Equal NotEqual",
         lambda x, y: [x + y, x - y, x * y, x / y, tf.equal(x, x[0]), tf.not_equal(x, x[0])],
@@ -49,7 +55,16 @@ ROWS = [
     row("RealDiv", tf.divide, np.complex64([1e-10j, 1 + 1j]), np.complex64([1e-10, 1e10j])),
     row(
         "Neg Exp Square Log Sqrt Sign Reciprocal",
-        lambda z: [-z, tf.exp(z), tf.square(z), tf.math.log(z), tf.sqrt(z), tf.sign(z), raw.Reciprocal(x=z)],
+        lambda z: [
+            -z,
+            tf.exp(z),
+            tf.square(z),
+            tf.math.log(z),
+            tf.sqrt(z),
+            raw.Sign(x=z),
+            tf.sign(z),
+            raw.Reciprocal(x=z),
+        ],
         complexes(2, 5),
     ),
     row("Tanh", tf.tanh, complexes(2), refused="complex64"),

@@ -32,7 +32,16 @@ ROWS = [
         shapes=[[None, 3], [2]],
         more=[(floats(999, 3), np.int64([-1, 5]))],
     ),
-    row("StatelessRandomUniformIntV2", lambda seed: tf.random.stateless_uniform([9], seed, -5, 2**31 - 1, tf.int32), SEED),
+    row(
+        "StatelessRandomUniformIntV2",
+        lambda seed: tf.random.stateless_uniform([9], seed, -5, 2**31 - 1, tf.int32),
+        SEED,
+    ),
     row("StatelessRandomGetAlg", uniform_at, np.uint64([2**64 - 2, 5]), tolerance=0),
-    row("StatelessRandomUniformV2", lambda seed: tf.random.stateless_uniform([2], seed, dtype=tf.half), SEED, refused="float16"),
+    row(
+        "StatelessRandomUniformV2",
+        lambda seed: tf.random.stateless_uniform([2], seed, dtype=tf.half),
+        SEED,
+        refused="float16",
+    ),
 ]

@@ -80,9 +80,9 @@ impl Builder {
             if shape.len() <= MAX_XNNPACK_RANK {
                 return b.push_same(op, x);
             }
-            let rows = b.as_matrix(x, last)?;
+            let rows = b.merge_axes(x, &[0..last, last..last + 1])?;
             let rows = b.push_same(op, rows)?;
-            b.restore_shape(rows, &shape)
+            b.reshape_like(rows, x)
         })
     }
 }

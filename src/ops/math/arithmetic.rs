@@ -4,7 +4,7 @@ use super::functions::log1p;
 use super::term::{Formula, Term};
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::op::{Activation, Binary};
-use crate::ir::{Builder, DType, Dim, Fact, Op, Tensor, Value};
+use crate::ir::{Builder, DType, Fact, Op, Tensor, Value};
 use crate::ops::{Args, Entry, op};
 
 pub const ENTRIES: &[Entry] = &[
@@ -53,9 +53,7 @@ fn bias_add(b: &mut Builder, args: &Args) -> Result<Value> {
     };
     let found = shape[axis];
     ensure!(found.may_equal(channels), InvalidModel, "{found} channels get {channels} biases");
-    let mut aligned = vec![Dim::Fixed(1); shape.len() - axis];
-    aligned[0] = channels;
-    let bias = b.reshape_to(bias, &aligned)?;
+    let bias = b.along_axis(bias, axis, shape.len())?;
     b.add(x, bias)
 }
 

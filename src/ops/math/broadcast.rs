@@ -1,7 +1,10 @@
 //! What all elementwise ops share: broadcasting, and folding that keeps a splat a splat.
 
-use crate::diagnostic::{Result, bail};
-use crate::ir::{Builder, Dim, Dims, Fact, Op, Shape, Tensor, Value, element_count, fixed_dims};
+use std::mem;
+use std::ops::Range;
+
+use crate::diagnostic::{Result, bail, ensure};
+use crate::ir::{Builder, Dim, Dims, Fact, Op, Shape, Tensor, Value, fixed_dims};
 
 /// Past this rank, kernels that broadcast abort the process.
 const MAX_BROADCAST_RANK: usize = 8;
@@ -21,6 +24,21 @@ fn broadcast_pair(a: &[Dim], b: &[Dim]) -> Result<Shape> {
         };
     }
     Ok(shape)
+}
+
+/// Splits the axes of a result into runs that may be merged, because each of the `operands`, which
+/// have its rank, either has the whole run or repeats along it.
+fn alike_axes(result: &[Dim], operands: &[Shape]) -> Vec<Range<usize>> {
+    let pattern = |axis: usize| -> Option<Vec<bool>> {
+        let whole =
+            |dim: Dim| if dim == result[axis] { Some(true) } else { dim.is(1).then_some(false) };
+        operands.iter().map(|shape| whole(shape[axis])).collect()
+    };
+    let axes: Vec<usize> = (0..result.len()).filter(|&axis| !result[axis].is(1)).collect();
+    let differs =
+        |pair: &&[usize]| pattern(pair[0]).is_none() || pattern(pair[0]) != pattern(pair[1]);
+    let ends = axes.windows(2).filter(differs).map(|pair| pair[1]).chain([result.len()]);
+    ends.scan(0, |start, end| Some(mem::replace(start, end)..end)).collect()
 }
 
 impl Builder {
@@ -90,18 +108,39 @@ impl Builder {
         operands: &[Value],
         result: Fact,
     ) -> Result<Value> {
-        let shape = result.dims().to_vec();
+        let mut shape = result.dims().to_vec();
         if shape.len() <= MAX_BROADCAST_RANK {
             return self.push(op, operands, result);
         }
-        let sizes = self.broadcast_sizes(operands)?;
-        let mut flatten = |&operand: &Value| {
-            let whole = self.broadcast_to(operand, sizes)?;
-            self.reshape_to(whole, &[Dim::Unknown])
-        };
-        let flat = operands.iter().map(&mut flatten).collect::<Result<Vec<_>>>()?;
-        let flat = self.push(op, &flat, Fact::new(result.dtype, [element_count(&shape)]))?;
-        self.reshape(flat, sizes)
+        let mut aligned = Vec::new();
+        for &operand in operands {
+            let ones = vec![Dim::Fixed(1); shape.len() - self.rank(operand)];
+            aligned.push(self.reshape_to(operand, &[ones, self.shape(operand)].concat())?);
+        }
+        let groups = alike_axes(&shape, &Vec::from_iter(aligned.iter().map(|&x| self.shape(x))));
+        ensure!(
+            groups.len() <= MAX_BROADCAST_RANK,
+            UnsupportedUse,
+            "the kernel cannot broadcast over more than {MAX_BROADCAST_RANK} dimensions"
+        );
+        let merged = aligned.iter().map(|&operand| self.merge_axes(operand, &groups));
+        let merged = merged.collect::<Result<Vec<_>>>()?;
+        let merged =
+            self.push(op, &merged, Fact::new(result.dtype, self.broadcast_shape(&merged)?))?;
+        for (group, dim) in groups.into_iter().zip(self.shape(merged)) {
+            shape[group]
+                .iter_mut()
+                .filter(|old| matches!(old, Dim::Unknown))
+                .for_each(|old| *old = dim);
+        }
+        self.reshape_to(merged, &shape)
+    }
+
+    /// Reshapes a vector so that it broadcasts along `axis` of a tensor of this `rank`.
+    pub(super) fn along_axis(&mut self, vector: Value, axis: usize, rank: usize) -> Result<Value> {
+        let mut shape = vec![Dim::Fixed(1); rank - axis];
+        [shape[0]] = self.shape_of_rank(vector, "an operand with one value per channel")?;
+        self.reshape_to(vector, &shape)
     }
 
     /// Both operands in their common shape, for ops that do not broadcast.

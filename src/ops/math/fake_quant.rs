@@ -4,7 +4,7 @@
 use super::term::Term;
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::op::{Reduction, Unary};
-use crate::ir::{Builder, DType, Dim, Value};
+use crate::ir::{Builder, DType, Value};
 use crate::ops::{Args, Entry, op, resolve_axis};
 
 const NOTE: &str = "Computed in float32: the ranges do not make a quantized model.";
@@ -22,13 +22,6 @@ pub const ENTRIES: &[Entry] = &[
         .note(NOTE),
     op("FakeQuantWithMinMaxVarsPerChannel", |b, args| {
         fake_quant(b, args, args.operands()?, Scaling::Multiply)
-    })
-    .note(NOTE),
-    op("QuantizeAndDequantize", |b, args| {
-        let [x] = args.operands()?;
-        let low = b.scalar_like(x, args.attrs.get_or("input_min", 0f32)?.into())?;
-        let high = b.scalar_like(x, args.attrs.get_or("input_max", 0f32)?.into())?;
-        requantize(b, args, [x, low, high], args.attrs.get_or("num_bits", 8)?)
     })
     .note(NOTE),
     op("QuantizeAndDequantizeV2", requantize_with_attribute).note(NOTE),
@@ -132,9 +125,8 @@ fn range(
         let low = b.reduce(Reduction::Min, x, &axes, true)?;
         return Ok([low, b.reduce(Reduction::Max, x, &axes, true)?]);
     }
-    let mut shape = vec![Dim::Fixed(1); channels.map_or(0, |axis| rank - axis)];
-    if let Some(axis) = channels {
-        shape[0] = b.shape(x)[axis];
+    match channels {
+        Some(axis) => Ok([b.along_axis(low, axis, rank)?, b.along_axis(high, axis, rank)?]),
+        None => Ok([b.reshape_to(low, &[])?, b.reshape_to(high, &[])?]),
     }
-    Ok([b.reshape_to(low, &shape)?, b.reshape_to(high, &shape)?])
 }

@@ -4,7 +4,7 @@
 use std::f64::consts::{PI, TAU};
 
 use super::complex::Pair;
-use super::term::Term;
+use super::term::{Operand, Term};
 use crate::diagnostic::{Result, ensure, error};
 use crate::ir::{Builder, DType, Dim, Fact, Op, Tensor, Value};
 use crate::ops::{Args, Entry, op};
@@ -138,26 +138,21 @@ fn half_spectrum(x: Term, length: i64) -> Pair {
         return Pair::of(x.apply(|b, x| b.rfft(x, length)));
     }
     if length > MAX_MATRIX_LENGTH {
-        let all = bluestein(Pair { re: x, im: table(x, &[], |_| 0.0) }, length);
+        let all = bluestein(Pair { re: x, im: 0.0.beside(x) }, length);
         return all.map(|part| part.apply(|b, part| b.keep_first(part, &[bins])));
     }
-    let angle = |at: i64| -TAU * (at / length * (at % length) % length) as f64 / length as f64;
+    let angle = move |at: i64| -TAU * (at / length * (at % length) % length) as f64 / length as f64;
     let basis = rotations(x, &[bins, length], angle);
     basis.map(|basis| x.apply(|b, x| b.fully_connected(x, basis.value, None)))
 }
 
 /// The whole spectrum of a real signal, given its first half.
 fn mirrored<'s>(half: Pair<'s>, length: i64) -> Pair<'s> {
-    let extend = |part: Term<'s>| {
-        part.apply(|b, part| {
-            let bins: Vec<i64> = (0..length).map(|bin| bin.min(length - bin)).collect();
-            let bins = b.int_vector(&bins);
-            b.gather(part, bins, b.rank(part) - 1, 0)
-        })
-    };
+    let bins = table(half.re, DType::I32, &[length], move |bin| bin.min(length - bin) as f64).value;
+    let extend = |part: Term<'s>| part.apply(|b, part| b.gather(part, bins, b.rank(part) - 1, 0));
     // The first and the middle frequency are real, whatever `half` holds.
-    let sign = |bin: i64| if bin == 0 { 0.0 } else { (length - 2 * bin).signum() as f64 };
-    Pair { re: extend(half.re), im: extend(half.im) * table(half.im, &[length], sign) }
+    let sign = move |bin: i64| if bin == 0 { 0.0 } else { (length - 2 * bin).signum() as f64 };
+    Pair { re: extend(half.re), im: extend(half.im) * table(half.im, DType::F32, &[length], sign) }
 }
 
 /// The Hartley transform of a real signal, given the first half of its spectrum.
@@ -169,25 +164,35 @@ fn hartley(half: Pair, length: i64) -> Term {
 /// The transform as a convolution with a chirp, which may be padded to a power of two.
 fn bluestein<'s>(z: Pair<'s>, length: i64) -> Pair<'s> {
     let padded = (2 * length as u64).next_power_of_two() as i64;
-    let angle = |at: i64| PI * (at * at % (2 * length)) as f64 / length as f64;
-    let chirp = rotations(z.re, &[length], |at| -angle(at));
-    let filter = rotations(z.re, &[padded], |at| angle(at.min(padded - at)));
+    let angle = move |at: i64| PI * (at * at % (2 * length)) as f64 / length as f64;
+    let chirp = rotations(z.re, &[length], move |at| -angle(at));
+    let filter = rotations(z.re, &[padded], move |at| angle(at.min(padded - at)));
     // The kernel pads the signal with zeros.
     let convolved = inverse(forward(z * chirp, padded) * forward(filter, padded), padded);
     convolved.map(|part| part.apply(|b, part| b.keep_first(part, &[length]))) * chirp
 }
 
 /// A constant of unit numbers, in the formula of `any`.
-fn rotations<'s>(any: Term<'s>, shape: &[i64], angle: impl Fn(i64) -> f64) -> Pair<'s> {
-    let part = |f: fn(f64) -> f64| table(any, shape, |at| f(angle(at)));
+fn rotations<'s>(any: Term<'s>, shape: &[i64], angle: impl Elements + Copy) -> Pair<'s> {
+    let part = |f: fn(f64) -> f64| table(any, DType::F32, shape, move |at| f(angle(at)));
     Pair { re: part(libm::cos), im: part(libm::sin) }
 }
 
-/// A float32 constant, in the formula of `any`.
-fn table<'s>(any: Term<'s>, shape: &[i64], element: impl Fn(i64) -> f64) -> Term<'s> {
-    let elements = (0..shape.iter().product()).map(element);
-    any.apply(|b, _| Ok(b.constant(Tensor::from_floats(DType::F32, shape, elements)?)))
+/// A constant in the formula of `any`. A large one is computed only when it is written.
+fn table<'s>(any: Term<'s>, dtype: DType, shape: &[i64], element: impl Elements) -> Term<'s> {
+    let compute = move |_: &[Tensor], shape: &[i64]| {
+        Tensor::from_floats(dtype, shape, (0..shape.iter().product()).map(&element))
+    };
+    any.apply(|b, _| {
+        let table = Tensor::computed(dtype, shape, Vec::new(), compute)?;
+        Ok(b.constant(table.expect("a recipe without inputs has one step")))
+    })
 }
+
+/// Gives the element at each flat position of a table.
+trait Elements: Fn(i64) -> f64 + Send + Sync + 'static {}
+
+impl<F: Fn(i64) -> f64 + Send + Sync + 'static> Elements for F {}
 
 impl Builder {
     /// Keeps the first `sizes` elements of the last axes.

@@ -83,7 +83,7 @@ impl Builder {
             Binary::FloorDiv if from_int32 && small_divisor => {
                 |[x, y]| x.cast(I32).floor_div(y.cast(I32)).cast(I64)
             }
-            Binary::FloorDiv => |[x, y]| exact_quotient(x - x.floor_mod(y), y),
+            Binary::FloorDiv => |[x, y]| x / y - truncated_mod(x, y).ne(x.floor_mod(y)).cast(I64),
             Binary::Div => |[x, y]| exact_quotient(x - truncated_mod(x, y), y),
             Binary::Pow => |[x, y]| power(x, y),
             Binary::SquaredDifference => |[x, y]| (x - y).square(),

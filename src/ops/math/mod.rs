@@ -18,6 +18,8 @@ mod scan;
 mod select;
 mod stateless;
 mod term;
+#[cfg(test)]
+mod tests;
 mod unary;
 
 use super::Entry;

@@ -5,7 +5,7 @@ use super::evaluate;
 use crate::diagnostic::{Result, ensure, error};
 use crate::ir::DType::{Bool, F32, I32, I64};
 use crate::ir::op::{Reduction, Unary};
-use crate::ir::{Builder, DType, Dim, Fact, Op, Shape, Value, element_count, fixed_dims};
+use crate::ir::{Builder, DType, Dim, Fact, Op, Shape, Tensor, Value, element_count, fixed_dims};
 use crate::ops::{Args, Entry, op, resolve_axis};
 
 const EXTREME: &str = "NaNs are skipped. Without XNNPACK, an empty axis of free size gives the \
@@ -90,18 +90,23 @@ impl Builder {
         if axes.iter().all(|&axis| shape[axis].is(1)) {
             return if keep_dims || axes.is_empty() { Ok(x) } else { self.squeeze(x, &axes) };
         }
+        // Kernels start a maximum from the lowest finite number, so an empty operand is folded.
+        let x = match fixed_dims(&shape).filter(|sizes| sizes.contains(&0)) {
+            Some(sizes) => self.constant(Tensor::zeros(dtype, &sizes)?),
+            None => x,
+        };
         let mut result = Fact::new(dtype, reduced_shape(&shape, &axes, keep_dims));
         if let Some(kept) = fixed_dims(&reduced_shape(&shape, &axes, true)) {
             let compute = move |x: &[_], _: &[i64]| evaluate::reduce(kind, &x[0], &kept);
-            if let Some(folded) = self.fold(&[x], &result, compute)? {
+            if let Some(folded) = self.fold_reduction(x, &result, compute)? {
                 return Ok(folded);
             }
         }
         if shape.len() > MAX_XNNPACK_RANK {
             let sorted = self.transpose(x, &[&others[..], &axes].concat())?;
-            let rows = self.as_matrix(sorted, others.len())?;
+            let rows = self.merge_axes(sorted, &[0..others.len(), others.len()..shape.len()])?;
             let reduced = self.reduce(kind, rows, &[1], false)?;
-            return self.restore_shape(reduced, result.dims());
+            return self.reshape_to(reduced, result.dims());
         }
         if let Some(elements) = self.elements(x).filter(|_| kind == Reduction::Prod)
             && element_count(result.dims()).is(1)
@@ -125,21 +130,16 @@ impl Builder {
         })
     }
 
-    /// Merges the axes before `split` into rows, and the others into columns.
-    pub(super) fn as_matrix(&mut self, x: Value, split: usize) -> Result<Value> {
-        let shape = self.shape(x);
-        let mut size = |dims: &[Dim]| {
-            let dims = self.dims_vector(dims)?;
-            self.reduce(Reduction::Prod, dims, &[0], true)
-        };
-        let sizes = [size(&shape[..split])?, size(&shape[split..])?];
-        let sizes = self.concat(&sizes, 0)?;
-        self.reshape(x, sizes)
-    }
-
-    /// Reshapes to fixed sizes and symbols of this graph.
-    pub(super) fn restore_shape(&mut self, x: Value, shape: &[Dim]) -> Result<Value> {
-        let shape = self.dims_vector(shape)?;
-        self.reshape(x, shape)
+    /// Like [`Self::fold`], but not for an operand that is too large to spell out.
+    pub(super) fn fold_reduction(
+        &mut self,
+        x: Value,
+        result: &Fact,
+        compute: impl Fn(&[Tensor], &[i64]) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Result<Option<Value>> {
+        match self.foldable_shape(&[x], &self.shape(x)) {
+            Some(_) => self.fold(&[x], result, compute),
+            None => Ok(None),
+        }
     }
 }

@@ -5,10 +5,10 @@ use super::evaluate;
 use crate::diagnostic::{Result, ensure};
 use crate::ir::DType::{F32, I32, I64};
 use crate::ir::op::{Binary, Reduction};
-use crate::ir::{Builder, DType, Dim, Fact, Op, Tensor, Value};
+use crate::ir::{Builder, DType, Dim, Fact, Op, Tensor, Value, element_count};
 use crate::ops::{Args, Entry, op, resolve_axis};
 
-const NAN: &str = "A NaN is never chosen over a number.";
+const NAN: &str = "Among NaNs, the index may differ from TensorFlow's.";
 
 pub const ENTRIES: &[Entry] = &[
     op("ArgMax", |b, args| lower_arg_extreme(b, args, Reduction::Max)).note(NAN),
@@ -84,6 +84,9 @@ impl Builder {
         if self.dtype(x).is_complex() {
             return self.on_parts(x, |b, part| b.cumsum(part, axis, exclusive, reverse));
         }
+        if element_count(&self.shape(x)).is(0) {
+            return Ok(x);
+        }
         let compute = move |x: &[_], _: &[i64]| evaluate::cumsum(&x[0], axis, exclusive, reverse);
         if let Some(folded) = self.fold(&[x], &self.fact(x).without_value(), compute)? {
             return Ok(folded);
@@ -107,15 +110,14 @@ impl Builder {
 
     /// Moves the elements `distance` places along an axis, or against it, and lets ones in.
     fn shifted(&mut self, x: Value, axis: usize, distance: Value, back: bool) -> Result<Value> {
-        let (zero, one, length) = (self.int(0), self.int(1), self.dim(x, axis)?);
-        let places = self.range(zero, length, one)?;
-        let mut aligned = vec![Dim::Fixed(1); self.rank(x) - axis];
-        aligned[0] = self.shape(x)[axis];
+        let length = self.dim(x, axis)?;
+        let places = self.iota(length)?;
+        let rank = self.rank(x);
         self.formula([x, places, distance, length], |[x, places, distance, length]| {
             let sources = if back { places + distance } else { places - distance };
             let inside = if back { sources.lt(length) } else { sources.gt(-1.0) };
             let sources = sources.when(inside, 0.0).value;
-            let inside = inside.apply(|b, inside| b.reshape_to(inside, &aligned));
+            let inside = inside.apply(|b, inside| b.along_axis(inside, axis, rank));
             x.apply(|b, x| b.gather(x, sources, axis, 0)).when(inside, 1.0)
         })
     }
@@ -143,7 +145,7 @@ impl Builder {
         };
         ensure!(!shape.remove(at).is(0), InvalidModel, "axis {at} is empty");
         let result = Fact::new(dtype, shape);
-        let folded = self.fold(&[x], &result, move |x, shape| {
+        let folded = self.fold_reduction(x, &result, move |x, shape| {
             Tensor::from_ints(dtype, shape, evaluate::arg_extreme(beats, &x[0], at)?)
         })?;
         if let Some(folded) = folded {

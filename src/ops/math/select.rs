@@ -6,23 +6,23 @@ use crate::diagnostic::{Result, ensure};
 use crate::ir::{Builder, DType, Dim, Fact, Op, Value, fixed_dims};
 use crate::ops::{Entry, op};
 
+const NO_STRINGS: &str = "Strings only if all operands are constant.";
+
 pub const ENTRIES: &[Entry] = &[
     op("Select", |b, args| {
         let [mut condition, x, y] = args.operands()?;
         // A vector chooses whole rows.
-        if let [rows] = b.shape(condition)[..]
-            && b.rank(x) > 1
-        {
-            let mut aligned = vec![Dim::Fixed(1); b.rank(x)];
-            aligned[0] = rows;
-            condition = b.reshape_to(condition, &aligned)?;
+        if b.rank(condition) == 1 && b.rank(x) > 1 {
+            condition = b.along_axis(condition, 0, b.rank(x))?;
         }
         b.select(condition, x, y)
-    }),
+    })
+    .note(NO_STRINGS),
     op("SelectV2", |b, args| {
         let [condition, x, y] = args.operands()?;
         b.select(condition, x, y)
-    }),
+    })
+    .note(NO_STRINGS),
 ];
 
 impl Builder {
@@ -46,26 +46,10 @@ impl Builder {
         if let Some(elements) = self.selected_elements(operands, result.dims()) {
             result.known = known_elements(dtype, elements);
         }
-        match dtype {
-            DType::String => self.select_strings(operands),
-            _ if dtype.size().is_none_or(|size| size > 8) => Err(no_kernel(dtype)),
-            _ => self.push_elementwise(Op::Select, &operands, result),
+        if dtype.size().is_none_or(|size| size > 8) {
+            return Err(no_kernel(dtype));
         }
-    }
-
-    /// The kernel takes no strings, so it chooses among their positions.
-    fn select_strings(&mut self, [condition, x, y]: [Value; 3]) -> Result<Value> {
-        let flat = [self.reshape_to(x, &[Dim::Unknown])?, self.reshape_to(y, &[Dim::Unknown])?];
-        let both = self.concat(&flat, 0)?;
-        let (zero, one) = (self.int(0), self.int(1));
-        let (middle, end) = (self.dim(flat[0], 0)?, self.dim(both, 0)?);
-        let mut positions = |start, limit, strings| {
-            let positions = self.range(start, limit, one)?;
-            self.restore_shape(positions, &self.shape(strings))
-        };
-        let (x, y) = (positions(zero, middle, x)?, positions(middle, end, y)?);
-        let chosen = self.select(condition, x, y)?;
-        self.gather(both, chosen, 0, 0)
+        self.push_elementwise(Op::Select, &operands, result)
     }
 
     fn selected_elements(&self, [condition, x, y]: [Value; 3], shape: &[Dim]) -> Option<Vec<Dim>> {

@@ -128,7 +128,7 @@ fn draw(b: &mut Builder, operands: [Value; 4], convert: fn(Words) -> Words) -> R
         let carry = low.lt(0.0).and(next.gt(-1.0)).cast(I64);
         packed(&convert(philox([next, high + carry], halves(element(key.bitcast(I64), 0)))))
     })?;
-    let flat = b.reshape_to(drawn, &[Dim::Unknown])?;
+    let flat = b.flatten(drawn)?;
     let (begin, size) = (b.int_vector(&[0]), b.expand_dims(count, 0)?);
     let used = b.slice(flat, begin, size)?;
     b.reshape(used, shape)
