@@ -6,7 +6,7 @@ use super::reduce::MAX_XNNPACK_RANK;
 use crate::diagnostic::{Result, ensure};
 use crate::ir::op::{Reduction, Unary};
 use crate::ir::{Builder, DType, Op, Value};
-use crate::ops::{Entry, op};
+use crate::ops::{Args, Entry, multi, op};
 
 pub const ENTRIES: &[Entry] = &[
     op("EluGrad", |b, args| lower(b, args, |[dy, y]| (dy * (y + 1.0)).when(y.lt(0.0), dy))),
@@ -32,6 +32,7 @@ pub const ENTRIES: &[Entry] = &[
         let [x] = args.operands()?;
         b.softmax(x)
     }),
+    multi("SoftmaxCrossEntropyWithLogits", cross_entropy).outputs(&["loss", "backprop"]),
     op("SoftplusGrad", |b, args| lower(b, args, |[dy, x]| dy * x.unary(Unary::Logistic))),
     op("Softsign", |b, args| lower(b, args, |[x]| x / (x.abs() + 1.0))),
     op("SqrtGrad", |b, args| lower(b, args, |[y, dy]| dy * 0.5 / y)),
@@ -40,6 +41,15 @@ pub const ENTRIES: &[Entry] = &[
 
 const SELU_ALPHA: f32 = 1.673_263_2;
 const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
+
+fn cross_entropy(b: &mut Builder, args: &Args) -> Result<Vec<Value>> {
+    let [logits, labels] = args.operands()?;
+    let [logits, labels] = b.stretch_together(logits, labels)?;
+    let [_, _] = b.shape_of_rank(logits, "the logits")?;
+    let (logs, probabilities) = (b.log_softmax(logits)?, b.softmax(logits)?);
+    let terms = b.formula([logs, labels], |[logs, labels]| -(logs * labels))?;
+    Ok(vec![b.reduce(Reduction::Sum, terms, &[1], false)?, b.sub(probabilities, labels)?])
+}
 
 impl Builder {
     pub fn leaky_relu(&mut self, x: Value, alpha: f32) -> Result<Value> {

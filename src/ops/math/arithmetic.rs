@@ -53,7 +53,7 @@ fn bias_add(b: &mut Builder, args: &Args) -> Result<Value> {
     };
     let found = shape[axis];
     ensure!(found.may_equal(channels), InvalidModel, "{found} channels get {channels} biases");
-    let bias = b.along_axis(bias, axis, shape.len())?;
+    let bias = b.vector_on_axis(bias, axis, shape.len())?;
     b.add(x, bias)
 }
 

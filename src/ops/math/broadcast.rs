@@ -91,14 +91,19 @@ impl Builder {
         result: &Fact,
         compute: impl Fn(&[Tensor], &[i64]) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Result<Option<Value>> {
-        let element = |&x: &Value| self.tensor(x)?.splat_element()?.reshape(&[]).ok();
-        let elements: Option<Vec<Tensor>> = operands.iter().map(element).collect();
-        let tensor = match (elements, fixed_dims(result.dims())) {
-            (_, Some(shape)) if shape.contains(&0) => Tensor::zeros(result.dtype, &shape)?,
-            (Some(elements), Some(shape)) => compute(&elements, &[])?.broadcast(&shape)?,
-            _ => return self.fold(operands, result, compute),
+        let tensors: Option<Vec<Tensor>> =
+            operands.iter().map(|&x| self.tensor(x).cloned()).collect();
+        let (Some(tensors), Some(shape)) = (tensors, fixed_dims(result.dims())) else {
+            return Ok(None);
         };
-        Ok(Some(self.constant(tensor)))
+        let element = |tensor: &Tensor| tensor.splat_element()?.reshape(&[]).ok();
+        let folded = match tensors.iter().map(element).collect::<Option<Vec<_>>>() {
+            _ if shape.contains(&0) => Some(Tensor::zeros(result.dtype, &shape)?),
+            Some(elements) => Some(compute(&elements, &[])?.broadcast(&shape)?),
+            None if self.foldable_shape(operands, result.dims()).is_none() => None,
+            None => Tensor::elementwise(result.dtype, &shape, tensors, compute)?,
+        };
+        Ok(folded.map(|tensor| self.constant(tensor)))
     }
 
     /// Appends an op that broadcasts its operands and treats all positions alike.
@@ -137,7 +142,7 @@ impl Builder {
     }
 
     /// Reshapes a vector so that it broadcasts along `axis` of a tensor of this `rank`.
-    pub(super) fn along_axis(&mut self, vector: Value, axis: usize, rank: usize) -> Result<Value> {
+    pub fn vector_on_axis(&mut self, vector: Value, axis: usize, rank: usize) -> Result<Value> {
         let mut shape = vec![Dim::Fixed(1); rank - axis];
         [shape[0]] = self.shape_of_rank(vector, "an operand with one value per channel")?;
         self.reshape_to(vector, &shape)

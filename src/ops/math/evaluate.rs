@@ -32,33 +32,15 @@ pub fn positions(from: &[i64], to: &[i64]) -> impl Iterator<Item = usize> + use<
 }
 
 pub fn cast(x: &Tensor, dtype: DType, shape: &[i64]) -> Result<Tensor> {
-    in_pieces(x, dtype, shape, |piece| match x.dtype().is_integer() && dtype.is_integer() {
-        true => Tensor::from_ints(dtype, piece.shape(), piece.ints()?),
-        false => Tensor::from_floats(dtype, piece.shape(), piece.floats()?),
-    })
-}
-
-/// Maps a few elements at a time, so that large weights are never held as `f64`.
-fn in_pieces(
-    x: &Tensor,
-    dtype: DType,
-    shape: &[i64],
-    map: impl Fn(&Tensor) -> Result<Tensor>,
-) -> Result<Tensor> {
-    let (bytes, size) = (x.bytes()?, x.dtype().size().unwrap_or(1));
-    let mut mapped = Vec::with_capacity(x.len() as usize * dtype.size().unwrap_or(1));
-    for piece in bytes.chunks(size << 14) {
-        let count = (piece.len() / size) as i64;
-        let piece = Tensor::from_bytes(x.dtype(), &[count], bytes.slice_ref(piece))?;
-        mapped.extend_from_slice(&map(&piece)?.bytes()?);
+    if x.dtype().is_integer() && dtype.is_integer() {
+        Tensor::from_ints(dtype, shape, x.ints()?)
+    } else {
+        Tensor::from_floats(dtype, shape, x.floats()?)
     }
-    Tensor::from_bytes(dtype, shape, mapped.into())
 }
 
 pub fn map_floats(x: &Tensor, shape: &[i64], f: impl Fn(f64) -> f64) -> Result<Tensor> {
-    in_pieces(x, x.dtype(), shape, |piece| {
-        Tensor::from_floats(x.dtype(), piece.shape(), piece.floats()?.into_iter().map(&f))
-    })
+    Tensor::from_floats(x.dtype(), shape, x.floats()?.into_iter().map(f))
 }
 
 pub fn unary(kind: Unary, x: &Tensor, shape: &[i64]) -> Result<Tensor> {

@@ -65,7 +65,12 @@ const ERFC: &[f64] = &[
 const LARGE: f64 = 8192.0;
 
 /// `exact` folds constants, so that those of float64 keep their precision.
-fn lower(b: &mut Builder, args: &Args, exact: fn(f64) -> f64, body: Formula<1>) -> Result<Value> {
+pub fn lower(
+    b: &mut Builder,
+    args: &Args,
+    exact: fn(f64) -> f64,
+    body: Formula<1>,
+) -> Result<Value> {
     let [x] = args.operands()?;
     let fact = b.fact(x).without_value();
     ensure!(fact.dtype.is_float(), UnsupportedUse, "takes real numbers, not {}", fact.dtype);

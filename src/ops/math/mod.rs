@@ -16,6 +16,7 @@ mod random;
 mod reduce;
 mod scan;
 mod select;
+mod special;
 mod stateless;
 mod term;
 #[cfg(test)]
@@ -39,6 +40,7 @@ pub const FAMILIES: &[&[Entry]] = &[
     reduce::ENTRIES,
     scan::ENTRIES,
     select::ENTRIES,
+    special::ENTRIES,
     stateless::ENTRIES,
     unary::ENTRIES,
 ];

@@ -9,20 +9,20 @@ const SEEDED: &str = "LiteRT cannot give TensorFlow's numbers for a seed. Draw w
 const QUANTIZED: &str = "TensorFlow's quantized types are not converted. Export the float model.";
 
 pub const ENTRIES: &[Entry] = &[
+    left_out("BesselI0", SPECIAL),
     left_out("BesselI0e", SPECIAL),
+    left_out("BesselI1", SPECIAL),
     left_out("BesselI1e", SPECIAL),
     left_out("Betainc", SPECIAL),
     left_out("CumulativeLogsumexp", SPECIAL),
     left_out("Dequantize", QUANTIZED),
     left_out("Digamma", SPECIAL),
-    left_out("Erfinv", SPECIAL),
     left_out("Igamma", SPECIAL),
     left_out("Igammac", SPECIAL),
-    left_out("Lgamma", SPECIAL),
-    left_out("Ndtri", SPECIAL),
     left_out("NextAfter", SPECIAL),
     left_out("Polygamma", SPECIAL),
     left_out("QuantizeV2", QUANTIZED),
+    left_out("RFFTND", "Transform the last axes with `rfft`, `rfft2d` or `rfft3d`."),
     left_out("RandomGamma", REJECTION),
     left_out("RandomPoissonV2", REJECTION),
     left_out("StatelessMultinomial", SEEDED),

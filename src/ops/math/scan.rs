@@ -117,7 +117,7 @@ impl Builder {
             let sources = if back { places + distance } else { places - distance };
             let inside = if back { sources.lt(length) } else { sources.gt(-1.0) };
             let sources = sources.when(inside, 0.0).value;
-            let inside = inside.apply(|b, inside| b.along_axis(inside, axis, rank));
+            let inside = inside.apply(|b, inside| b.vector_on_axis(inside, axis, rank));
             x.apply(|b, x| b.gather(x, sources, axis, 0)).when(inside, 1.0)
         })
     }

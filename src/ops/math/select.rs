@@ -13,7 +13,7 @@ pub const ENTRIES: &[Entry] = &[
         let [mut condition, x, y] = args.operands()?;
         // A vector chooses whole rows.
         if b.rank(condition) == 1 && b.rank(x) > 1 {
-            condition = b.along_axis(condition, 0, b.rank(x))?;
+            condition = b.vector_on_axis(condition, 0, b.rank(x))?;
         }
         b.select(condition, x, y)
     })
