@@ -126,7 +126,7 @@ fn range(
         return Ok([low, b.reduce(Reduction::Max, x, &axes, true)?]);
     }
     match channels {
-        Some(axis) => Ok([b.vector_on_axis(low, axis, rank)?, b.along_axis(high, axis, rank)?]),
+        Some(axis) => Ok([b.vector_on_axis(low, axis, rank)?, b.vector_on_axis(high, axis, rank)?]),
         None => Ok([b.reshape_to(low, &[])?, b.reshape_to(high, &[])?]),
     }
 }

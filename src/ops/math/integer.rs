@@ -30,11 +30,12 @@ fn by_halves<'s>(x: Term<'s>, y: Term<'s>, op: fn(Term<'s>, Term<'s>) -> Term<'s
     op(x.bitcast(I32), y.bitcast(I32)).bitcast(I64)
 }
 
-/// Uses x + y = (x ^ y) + 2 (x & y) on all bits but the lowest, so that the carry is not lost.
 fn and<'s>(x: Term<'s>, y: Term<'s>) -> Term<'s> {
-    if x.dtype() == I64 {
-        return by_halves(x, y, and);
-    }
+    if x.dtype() == I64 { by_halves(x, y, narrow_and) } else { narrow_and(x, y) }
+}
+
+/// Uses x + y = (x ^ y) + 2 (x & y) on all bits but the lowest, so that the carry is not lost.
+fn narrow_and<'s>(x: Term<'s>, y: Term<'s>) -> Term<'s> {
     let (x_high, y_high) = (x.shift_right(1.0), y.shift_right(1.0));
     x_high + y_high - x_high.xor(y_high) + x.floor_mod(2.0) * y.floor_mod(2.0)
 }

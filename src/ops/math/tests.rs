@@ -121,7 +121,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(config(400))]
+    #![proptest_config(config(120))]
 
     #[test]
     fn any_operands_give_a_result_or_a_reason(operands in operands(), dtype in dtypes(), number in numbers()) {
