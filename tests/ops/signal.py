@@ -62,7 +62,6 @@ ROWS = [
             tf.math.log(z),
             tf.sqrt(z),
             raw.Sign(x=z),
-            tf.sign(z),
             raw.Reciprocal(x=z),
         ],
         complexes(2, 5),

@@ -10,8 +10,8 @@ use crate::ops::{Args, Entry, op};
 
 const SAME_START: &str = "With seeds, the first float32 draw is TensorFlow's and later ones differ. \
     A resize starts the stream again.";
-const OTHER_STREAM: &str =
-    "The distribution is TensorFlow's, but the numbers are not, even with seeds.";
+const OTHER_STREAM: &str = "The distribution is TensorFlow's, but the numbers are not, even with seeds. \
+    A resize starts a seeded stream again.";
 
 pub const ENTRIES: &[Entry] = &[
     op("Multinomial", multinomial).note(SAME_START),

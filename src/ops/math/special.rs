@@ -10,12 +10,10 @@ use crate::ir::{Builder, DType, Value};
 use crate::ops::{Args, Entry, op};
 
 pub const ENTRIES: &[Entry] = &[
-    op("Erfinv", |b, args| lower(b, args, |[x]| erfinv(x, (1.0 - x) * (1.0 + x)))),
+    op("Erfinv", |b, args| lower(b, args, |[x]| erfinv(x, (1.0 - x) * (1.0 + x), 1.0))),
     op("Lgamma", |b, args| functions::lower(b, args, libm::lgamma, |[x]| lgamma(x)))
         .note("Near its zeros, such as 1 and 2, the error is about 1e-6 and not relative."),
-    op("Ndtri", |b, args| {
-        lower(b, args, |[p]| erfinv(p * 2.0 - 1.0, p * (1.0 - p) * 4.0) * SQRT_2)
-    }),
+    op("Ndtri", |b, args| lower(b, args, |[p]| erfinv(p * 2.0 - 1.0, p * (1.0 - p) * 4.0, SQRT_2))),
 ];
 
 // Minimax fits in w = -log(1 - x²), the highest power first. The relative error is below 2e-6.
@@ -46,11 +44,11 @@ fn lower(b: &mut Builder, args: &Args, body: Formula<1>) -> Result<Value> {
     b.widened(args.operands()?, &[DType::F32], |b, x| b.formula(x, body))
 }
 
-/// `rest` is 1 - x², which the caller can compute without cancellation.
-fn erfinv<'s>(x: Term<'s>, rest: Term<'s>) -> Term<'s> {
+/// `scale` times erfinv(x). `rest` is 1 - x², which the caller can compute without cancellation.
+fn erfinv<'s>(x: Term<'s>, rest: Term<'s>, scale: f64) -> Term<'s> {
     let w = -rest.log();
     let tail = (1.0 / w.sqrt()).polynomial(TAIL) * w.sqrt();
-    let finite = (w - 2.5).polynomial(CENTRE).when(w.lt(5.0), tail) * x;
+    let finite = (w - 2.5).polynomial(CENTRE).when(w.lt(5.0), tail) * (x * scale);
     let infinite = f64::INFINITY.beside(x).when(x.gt(0.0), f64::NEG_INFINITY);
     finite.when(rest.ne(0.0), infinite)
 }
