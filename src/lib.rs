@@ -48,3 +48,7 @@ pub use options::{Quantization, RnnForm};
 pub use report::{
     CustomKernel, Fusion, Inspection, KnownOp, Report, Signature, TensorSpec, known_ops,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct ReadmeExamples;

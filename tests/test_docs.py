@@ -13,8 +13,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import tflite_fuse
 
+import tflite_fuse
 from harness import BINARY, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

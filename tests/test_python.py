@@ -14,12 +14,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-import tflite_fuse
-from tflite_fuse import TFLiteConverter, UnsupportedSettingError
 
 import harness
 import runtime
+import tflite_fuse
 from harness import LSTM, assert_close, export, floats, shake, spec
+from tflite_fuse import TFLiteConverter, UnsupportedSettingError
 
 both_keras = pytest.mark.parametrize("k", [tf_keras, keras], ids=["keras2", "keras3"])
 
@@ -306,7 +306,7 @@ def test_converter_allows_custom_ops():
 @pytest.mark.parametrize(
     ("setting", "value", "named"),
     [
-        ("representative_dataset", lambda: [], "representative_dataset"),
+        ("representative_dataset", list, "representative_dataset"),
         ("inference_input_type", tf.int8, "inference_input_type"),
         ("_experimental_lower_tensor_list_ops", False, "_experimental_lower_tensor_list_ops"),
         ("optimisations", [], "optimisations"),

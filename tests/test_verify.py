@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-import tflite_fuse
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-from tflite_fuse import VerificationError, verify
-from tflite_fuse.__main__ import main
 
 import harness
+import tflite_fuse
 from harness import LSTM, convert, export, floats, spec
+from tflite_fuse import VerificationError, verify
+from tflite_fuse.__main__ import main
 
 
 @pytest.fixture

@@ -84,7 +84,7 @@ def _candidates(
     batch, length = sizes
     # A free first axis may be a length, or may have to equal another input's.
     choices = [sizes, (length, length), (1, length), *((batch, size) for size in LARGER)]
-    tried = []
+    tried: list[dict[str, list[int]]] = []
     for first, other in [*choices, *((size, size) for size in LARGER), (1, 1)]:
         shapes = {
             name: [n if n >= 0 else other if axis else first for axis, n in enumerate(x.shape)]
