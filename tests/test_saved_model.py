@@ -62,8 +62,23 @@ def test_functions_that_no_signature_reaches_are_not_decoded():
     convert(model).matches([x], [{"y0": np.tanh(x)}])
 
 
+def test_a_signature_that_is_not_chosen_cannot_stop_conversion():
+    with tf1_graph() as session:
+        x, sparse = v1.placeholder(tf.float32, [1]), v1.sparse_placeholder(tf.float32)
+        signature = v1.saved_model.predict_signature_def
+        signatures = {
+            "serving_default": signature({"x": x}, {"y": -x}),
+            "s": signature({"x": sparse}, {"y": x}),
+        }
+        builder = v1.saved_model.Builder(str(model := scratch() / "model"))
+        builder.add_meta_graph_and_variables(session, ["serve"], signatures)
+        builder.save()
+    refused(model, "signature `s`: `x` is a sparse or ragged tensor")
+    convert(model, "--signature", "serving_default").matches([[5.0]], [{"y": [-5.0]}])
+
+
 def test_an_annotation_in_text_is_parsed():
-    inner = tf.function(tf.tanh, experimental_implements="placeholder")
+    inner = tf.function(lambda x: tf.tanh(x), experimental_implements="placeholder")
     model = export(inner, spec(3))
     saved = SavedModel.FromString((model / "saved_model.pb").read_bytes())
     for function in saved.meta_graphs[0].graph_def.library.function:
@@ -189,9 +204,7 @@ def update_in_a_loop(x, v):
         with tf.control_dependencies([v1.assign_add(v, x * tf.cast(i, tf.float32))]):
             return i + 1
 
-    with tf.control_dependencies(
-        [tf.while_loop(lambda i: i < 3, step, [0], parallel_iterations=1)]
-    ):
+    with tf.control_dependencies(tf.while_loop(lambda i: i < 3, step, [0], parallel_iterations=1)):
         return v + 1
 
 

@@ -1,5 +1,6 @@
 """What the readers assume of TensorFlow's messages and ops, held against TensorFlow itself."""
 
+import json
 import re
 
 import tensorflow as tf
@@ -54,8 +55,8 @@ def test_data_types():
 
 
 def supported_ops_with_several_outputs():
-    names = set(re.findall(r"\w+", cli("ops").stdout.split("Left out")[0]))
-    definitions = filter(None, map(op_def_registry.get, sorted(names)))
+    names = [op["name"] for op in json.loads(cli("ops", "--json").stdout) if op["supported"]]
+    definitions = filter(None, map(op_def_registry.get, names))
     return [op for op in definitions if len(op.output_arg) > 1]
 
 

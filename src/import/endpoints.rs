@@ -68,10 +68,9 @@ pub fn outputs(nodes: &Nodes, inputs: &[Port]) -> Result<Vec<Port>> {
     Ok(outputs)
 }
 
-/// How many results of a node that nothing uses could be meant as outputs.
-fn useful_results(nodes: &Nodes, node: usize) -> Result<usize> {
-    let op = &*nodes.defs[node].op;
-    let operand = nodes.predecessors(node).next().map_or("", |(node, _)| &nodes.defs[node].op);
+/// How many results of a node that nothing uses could be meant as outputs, given its op and that
+/// of its first operand.
+pub fn most_outputs(op: &str, operand: &str) -> usize {
     let is_leftover = match op {
         "NoOp" | "Assert" | "Exit" | "Switch" | "PrintV2" | "SaveV2" | "TensorArrayCloseV3" => true,
         "Identity" => operand.ends_with("Switch"),
@@ -79,12 +78,16 @@ fn useful_results(nodes: &Nodes, node: usize) -> Result<usize> {
             is_writer(op) || fills_table(op) || op.starts_with("Assign") || op.ends_with("Summary")
         }
     };
-    if is_leftover {
-        return Ok(0);
+    match op {
+        _ if is_leftover => 0,
+        _ if op.starts_with("FusedBatchNorm") => 1,
+        _ => MAX_RESULTS,
     }
-    if op.starts_with("FusedBatchNorm") {
-        return Ok(1);
-    }
+}
+
+fn useful_results(nodes: &Nodes, node: usize) -> Result<usize> {
+    let op = &*nodes.defs[node].op;
+    let operand = nodes.predecessors(node).next().map_or("", |(node, _)| &nodes.defs[node].op);
     let attrs = nodes.attrs(node)?;
     let count = match ["Tout", "_output_types", "T", "num_split", "num"].map(|key| attrs.raw(key)) {
         [Some(Attr::List(types)), ..] | [_, Some(Attr::List(types)), ..] => types.len(),
@@ -94,7 +97,7 @@ fn useful_results(nodes: &Nodes, node: usize) -> Result<usize> {
         [.., Some(&Attr::Int(count)), _] | [.., Some(&Attr::Int(count))] => count as usize,
         _ => ops::entry(op).map_or(0, |entry| entry.outputs.len()).max(1),
     };
-    Ok(count.min(MAX_RESULTS))
+    Ok(count.min(most_outputs(op, operand)))
 }
 
 /// The type and shape of a tensor, as far as its node's attributes give them. A GraphDef has no

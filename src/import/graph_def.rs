@@ -11,6 +11,7 @@ use super::proto::{GraphDef, decode};
 use super::session::{Endpoint, Session};
 use crate::diagnostic::{Code, Diagnostic, Result, ensure, error};
 use crate::ir::source::Module;
+use crate::ir::{DType, Fact};
 use crate::options::Options;
 
 const SIGNATURE: &str = "serving_default";
@@ -44,13 +45,12 @@ pub fn parse(bytes: &Bytes, options: &Options) -> Result<Module> {
     }
 
     let version = graph.versions.unwrap_or_default().producer;
-    let endpoint = |&port: &Port| {
-        let fact = endpoints::declared(&nodes, port, version)?;
-        Ok(Endpoint { name: name(&nodes, port), port, fact })
-    };
-    let endpoints = |ports: &[Port]| ports.iter().map(endpoint).collect::<Result<_>>();
+    let endpoint = |port, fact| Endpoint { name: name(&nodes, port), port, fact };
+    let fed = |&port: &Port| Ok(endpoint(port, endpoints::declared(&nodes, port, version)?));
+    let fed = inputs.iter().map(fed).collect::<Result<_>>()?;
+    let fetched = outputs.iter().map(|&port| endpoint(port, Fact::unranked(DType::Unknown)));
     let mut session = Session::new(&nodes);
-    session.add_signature(SIGNATURE, endpoints(&inputs)?, endpoints(&outputs)?, &[])?;
+    session.add_signature(SIGNATURE, fed, fetched.collect(), &[])?;
     let needed = nodes.needed_by(&outputs, &inputs);
     session.add_initializer(&table_initializers(&nodes, &needed))?;
     let module = Module { notes, ..session.finish()? };

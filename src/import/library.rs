@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use prost::Message;
 
+use super::budget::Budget;
 use super::nodes::{Nodes, name_resource};
 use super::op_defs;
 use super::proto::{
@@ -29,6 +30,7 @@ struct OpHead {
 }
 
 pub struct Library {
+    pub budget: Budget,
     ops: HashMap<String, OpDef>,
     /// The serialized signature, and the whole serialized function.
     functions: HashMap<String, (Bytes, Bytes)>,
@@ -42,7 +44,7 @@ impl Library {
             functions.insert(decode::<OpHead>(&signature)?.name, (signature, function));
         }
         let ops = op_defs::built_in().chain(ops).map(|op| (op.name.clone(), op)).collect();
-        Ok(Self { ops, functions })
+        Ok(Self { budget: Budget::default(), ops, functions })
     }
 
     pub fn op(&self, name: &str) -> Option<&OpDef> {
@@ -54,7 +56,9 @@ impl Library {
     }
 
     pub fn signature(&self, name: &str) -> Result<Option<OpDef>> {
-        self.functions.get(name).map(|(signature, _)| decode(signature)).transpose()
+        let Some((signature, _)) = self.functions.get(name) else { return Ok(None) };
+        self.budget.spend(signature.len() as u64)?;
+        decode(signature).map(Some)
     }
 
     /// Adds each function that those in `module` can reach. Lowering reports one that is missing.

@@ -1,5 +1,6 @@
 //! Readers: from a path to a [`Module`].
 
+mod budget;
 mod bundle;
 mod endpoints;
 mod files;
@@ -12,6 +13,8 @@ mod op_defs;
 mod proto;
 mod saved_model;
 mod session;
+#[cfg(test)]
+mod tests;
 
 use std::path::{Path, PathBuf};
 

@@ -134,6 +134,7 @@ impl<'a> Nodes<'a> {
             let fact = |dtype| Fact { shape: shapes.next().flatten(), ..Fact::unranked(dtype) };
             node.results = types.into_iter().map(fact).collect();
         }
+        self.library.budget.spend_on(&node, def)?;
         Ok(node)
     }
 
@@ -150,6 +151,7 @@ impl<'a> Nodes<'a> {
         }
         let mut attrs = self.attrs(index)?;
         op_defs::add_defaults(op, &mut attrs)?;
+
         let mut next = 0;
         let first = |(arg, types): (&ArgDef, Vec<DType>)| {
             next += types.len();

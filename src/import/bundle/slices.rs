@@ -71,7 +71,12 @@ pub fn key(name: &str, slice: &TensorSliceProto) -> Vec<u8> {
 }
 
 /// The `wanted` region, made of `pieces`: tensors that overlap it, each with its first index.
-pub fn assemble(dtype: DType, wanted: &Region, pieces: Vec<(Vec<i64>, Tensor)>) -> Result<Tensor> {
+pub fn assemble(
+    dtype: DType,
+    wanted: &Region,
+    mut pieces: Vec<(Vec<i64>, Tensor)>,
+) -> Result<Tensor> {
+    pieces.sort_by(|a, b| a.0.cmp(&b.0));
     let (mut starts, mut parts) = (Vec::<Vec<i64>>::new(), Vec::new());
     for (start, piece) in pieces {
         ensure!(piece.dtype() == dtype, Corrupt, "its slices differ in type");
@@ -89,8 +94,17 @@ pub fn assemble(dtype: DType, wanted: &Region, pieces: Vec<(Vec<i64>, Tensor)>) 
     let count = shape.iter().try_fold(1i64, |count, &size| count.checked_mul(size));
     let given = parts.iter().try_fold(0i64, |given, part| given.checked_add(part.len()));
     ensure!(count.is_some() && count == given, Corrupt, "its slices leave gaps or overlap");
-    if parts.len() == 1 {
-        return Ok(parts.remove(0));
+    if parts.len() <= 1 {
+        return parts.pop().map_or_else(|| Tensor::zeros(dtype, &shape), Ok);
+    }
+    // Pieces that follow one another can be streamed.
+    let mut end = 0;
+    let follows = |(part, start): (&Tensor, &Vec<i64>)| {
+        end += part.shape()[0];
+        part.shape()[1..] == shape[1..] && start[0] + part.shape()[0] == end
+    };
+    if parts.iter().zip(&starts).all(follows) {
+        return Tensor::concat(&parts, 0, &shape);
     }
     let join = move |parts: &[Tensor], shape: &[i64]| match dtype.size() {
         Some(size) => {
@@ -136,4 +150,48 @@ fn paste<T: Clone + Default, Items: AsRef<[T]>>(
     let disjoint = runs.windows(2).all(|pair| pair[0].1 <= pair[1].0);
     ensure!(disjoint, Corrupt, "the slices of a tensor in the checkpoint overlap");
     Ok(joined)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_ordered_codes() {
+        let extent =
+            vec![Extent { start: 2, length: Some(500) }, Extent { start: 64, length: None }];
+        assert_eq!(
+            key("w", &TensorSliceProto { extent }),
+            b"\0w\0\x01\x01\x02\x82\xc1\xf4\xc0\x40\x7f"
+        );
+    }
+
+    #[test]
+    fn slices_must_lie_inside() {
+        assert_eq!(parse("4 3 2,2:-", &[4, 3]).unwrap(), [2..4, 0..3]);
+        for text in
+            ["4 3 2,3:-", "4 3 -1,2:-", "4 3 2,2", "5 3 2,2:-", "4 3 1,9223372036854775807:-"]
+        {
+            assert!(parse(text, &[4, 3]).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn pieces_must_cover_the_region_once() {
+        let join = |wanted: Region, starts: &[[i64; 2]]| {
+            let piece = |(start, first): (&[i64; 2], i64)| {
+                (
+                    start.to_vec(),
+                    Tensor::from_i32s(&[2, 2], &[first, first + 1, first + 2, first + 3]),
+                )
+            };
+            let pieces = starts.iter().zip([0, 10]).map(piece).collect();
+            assemble(DType::I32, &wanted, pieces)?.ints()
+        };
+        assert_eq!(join(vec![0..2, 1..4], &[[0, 2], [0, 0]]).unwrap(), [11, 0, 1, 13, 2, 3]);
+        assert_eq!(join(vec![1..4, 0..2], &[[2, 0], [0, 0]]).unwrap(), [12, 13, 0, 1, 2, 3]);
+        assert!(join(vec![0..2, 0..4], &[[0, 0]]).is_err());
+        assert!(join(vec![0..2, 0..4], &[[0, 0], [0, 1]]).is_err());
+        assert!(join(vec![0..4, 0..2], &[[0, 0], [1, 0]]).is_err());
+    }
 }

@@ -86,3 +86,45 @@ impl Reader<'_> {
         Ok(entries)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A table whose one data block holds `entries`. It must be small enough for one-byte handles.
+    fn table(
+        entries: &[u8],
+        compress: fn(Vec<u8>) -> (u8, Vec<u8>),
+    ) -> Result<HashMap<Vec<u8>, Bytes>> {
+        let mut file = Vec::new();
+        let mut add = |entries: &[u8]| {
+            let (compression, mut block) = compress([entries, &[0, 0, 0, 0, 1, 0, 0, 0]].concat());
+            let handle = [file.len() as u8, block.len() as u8];
+            block.push(compression);
+            let masked = crc32c::crc32c(&block).rotate_right(15).wrapping_add(0xa282_ead8);
+            file.extend(block.into_iter().chain(masked.to_le_bytes()));
+            handle
+        };
+        let [offset, size] = add(entries);
+        let [offset, size] = add(&[0, 1, 2, b'z', offset, size]);
+        file.extend([0, 0, offset, size].into_iter().chain([0; 36]).chain(MAGIC.to_le_bytes()));
+        parse(&file.into())
+    }
+
+    #[test]
+    fn plain_and_snappy_blocks() {
+        let snappy = |block: Vec<u8>| (1, snap::raw::Encoder::new().compress_vec(&block).unwrap());
+        for compress in [|block| (0, block), snappy] {
+            let found = table(b"\0\x02\x01ab1\x01\x01\x02c23", compress).unwrap();
+            assert_eq!(found, [(b"ab".into(), "1".into()), (b"ac".into(), "23".into())].into());
+        }
+    }
+
+    #[test]
+    fn lies_with_a_right_checksum() {
+        let message = |result: Result<_>| result.unwrap_err().message().to_owned();
+        assert!(message(table(b"\x01\0\0", |block| (0, block))).contains("shares more"));
+        assert!(message(table(b"\0\0\x7f", |block| (0, block))).contains("outside its block"));
+        assert!(message(table(b"", |_| (1, b"\xff\xff\xff\xff\x07".into()))).contains("expands"));
+    }
+}

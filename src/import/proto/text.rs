@@ -171,3 +171,51 @@ impl Wire {
         binary.extend_from_slice(payload);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::{ListValue, decode};
+    use super::*;
+
+    fn list(text: &str) -> Result<ListValue> {
+        decode(&from_text::<ListValue>(text.as_bytes())?)
+    }
+
+    #[test]
+    fn numbers() {
+        let found =
+            list("i: [0, -0x10, 017, - 9], f: [.5f, -1E+2, 3, inf]; b: [t, False] i: 1").unwrap();
+        assert_eq!(found.i, [0, -16, 15, -9, 1]);
+        assert_eq!(found.f, [0.5, -100.0, 3.0, f32::INFINITY]);
+        assert_eq!(found.b, [true, false]);
+        assert_eq!(
+            list("type: [DT_INT32, DT_FLOAT_REF, 9, DT_QINT8]").unwrap().r#type,
+            [3, 101, 9, 0]
+        );
+    }
+
+    #[test]
+    fn strings() {
+        let found = list("s: 'a\"#' # comment\n \"\\x41\\1012\\0\\u00e9é\\?\" s: ''").unwrap();
+        assert_eq!(found.s, ["a\"#AA2\0éé?", ""]);
+    }
+
+    #[test]
+    fn mistakes() {
+        for (text, message) in [
+            ("i: 1.5", "line 1, column 7: `1.5` is not a value"),
+            ("i: 9223372036854775808", "is not a value"),
+            ("f: 1,5", "no field `5`"),
+            ("i: 1\ns: 'a\n'", "line 2, column 6: a string is not closed"),
+            (r"s: '\777'", "invalid escape"),
+            (r"s: '\9'", "invalid escape"),
+            ("s: a", "expected a quoted string"),
+            ("shape { dim {", "truncated"),
+            ("shape { > }", "found `>`"),
+            ("i: [1 2]", "expected `]`"),
+        ] {
+            let error = list(text).unwrap_err();
+            assert!(error.message().contains(message), "{text}: {error}");
+        }
+    }
+}

@@ -20,6 +20,7 @@ use super::proto::{
 use super::session::{Endpoint, Session};
 use crate::diagnostic::{Result, ensure, error};
 use crate::ir::source::{Attr, Module, Name};
+use crate::ir::{DType, Fact};
 use crate::options::Options;
 
 /// Listed among the signatures, but no entry point.
@@ -66,6 +67,12 @@ fn graph(
         entries.map(|entry| (entry.key, entry.value.unwrap_or_default())).collect();
     signatures.remove(TRAIN_OP);
     let init_ops = init_ops(&meta, signatures.remove(INIT_OP))?;
+    // If a key is wrong, all stay, so that the error about it can list them.
+    if !options.signatures.is_empty()
+        && options.signatures.iter().all(|key| signatures.contains_key(key))
+    {
+        signatures.retain(|key, _| options.signatures.contains(key));
+    }
     let version = graph.versions.unwrap_or_default().producer;
     for (key, SignatureDef { inputs, outputs }) in signatures {
         let add = || {
@@ -157,12 +164,11 @@ fn endpoints(nodes: &Nodes, entries: Vec<TensorInfoEntry>, version: i32) -> Resu
         }
         let port = nodes.port(&info.name)?;
         // A signature that was built by hand may give only the name.
-        let mut fact = declared(nodes, port, version)?;
-        if info.dtype != 0 {
-            fact.dtype = proto::dtype(info.dtype);
-        }
-        fact.shape =
-            info.tensor_shape.as_ref().map(proto::shape).transpose()?.flatten().or(fact.shape);
+        let fact = match (&info.tensor_shape, proto::dtype(info.dtype)) {
+            (_, DType::Unknown) => declared(nodes, port, version)?,
+            (None, dtype) => Fact { dtype, ..declared(nodes, port, version)? },
+            (Some(shape), dtype) => Fact { shape: proto::shape(shape)?, ..Fact::unranked(dtype) },
+        };
         Ok(Endpoint { name, port, fact })
     };
     by_name(entries).into_iter().map(endpoint).collect()

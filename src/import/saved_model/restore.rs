@@ -2,11 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::diagnostic::{Result, error};
+use bytes::Bytes;
+
+use crate::diagnostic::{Result, bail};
+use crate::import::budget::Budget;
 use crate::import::graph;
 use crate::import::library::Library;
-use crate::ir::Tensor;
-use crate::ir::source::{Body, Edge, Module, Name, Node};
+
+use crate::ir::source::{Attr, Body, Edge, Module, Name, Node};
 
 /// A tensor in the checkpoint, or a slice of one.
 pub struct Saved {
@@ -30,7 +33,7 @@ pub fn trace(body: Body, library: &Library) -> Result<HashMap<Name, Saved>> {
         for (index, node) in body.nodes.iter().enumerate() {
             match (&*node.op, &node.inputs[..]) {
                 ("RestoreV2", &[_, keys, slices]) => {
-                    let strings = |edge| strings(&body, source(edge));
+                    let strings = |edge| strings(&body, source(edge), &library.budget);
                     lists.insert(index, (strings(keys)?, strings(slices)?));
                 }
                 ("AssignVariableOp", [handle, value]) => {
@@ -61,10 +64,15 @@ pub fn shared_name(node: &Node) -> Option<&str> {
     node.attrs.get("shared_name").ok()
 }
 
-fn strings(body: &Body, edge: Edge) -> Result<Vec<String>> {
-    let Edge::Result { node, .. } = edge else {
-        return Err(error!(UnsupportedUse, "the checkpoint's keys are not constants"));
+fn strings(body: &Body, edge: Edge, budget: &Budget) -> Result<Vec<String>> {
+    let value = graph::producer(edge).and_then(|node| body.nodes[node].attrs.raw("value"));
+    let Some(Attr::Tensor(value)) = value else {
+        bail!(UnsupportedUse, "the keys of the checkpoint are not constants")
     };
-    let strings = body.nodes[node].attrs.get::<&Tensor>("value")?.strings()?;
-    Ok(strings.iter().map(|bytes| String::from_utf8_lossy(bytes).into_owned()).collect())
+    budget.spend(value.len() as u64 * size_of::<Saved>() as u64)?;
+    let text = |bytes: &Bytes| {
+        budget.spend(bytes.len() as u64)?;
+        Ok(String::from_utf8_lossy(bytes).into_owned())
+    };
+    value.strings()?.iter().map(text).collect()
 }
