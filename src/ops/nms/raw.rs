@@ -116,7 +116,8 @@ impl Raw {
         if self.padded {
             return Ok(list);
         }
-        let (begin, size) = (b.int_vector(&[0]), b.expand_dims(count, 0)?);
-        b.slice(list, begin, size)
+        // LiteRT's Python API cannot read an empty result of SLICE, but can one of GATHER.
+        let positions = b.iota(count)?;
+        b.gather(list, positions, 0, 0)
     }
 }
