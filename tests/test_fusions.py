@@ -192,10 +192,17 @@ def test_detection_stub_is_never_lowered():
 
 
 def test_tensorflow_text_ops_run_with_their_registrar():
+    pieces = text.FastWordpieceTokenizer(["[UNK]", "one", "t", "##wo", "f", "##our", "a"])
+
     def serve(lines):
-        words = text.WhitespaceTokenizer().tokenize(lines)
+        words, starts, _ = text.WhitespaceTokenizer().tokenize_with_offsets(lines)
         pairs = text.ngrams(words, 2, reduction_type=text.Reduction.STRING_JOIN)
-        return {"pairs": pairs.to_tensor(), "lengths": words.row_lengths(), "words": words.values}
+        return {
+            "pairs": pairs.values,
+            "pairs_per_line": pairs.row_lengths(),
+            "starts": starts.to_tensor(-1),
+            "pieces": pieces.tokenize(lines).to_tensor(),
+        }
 
     model = export(serve, STRINGS)
     refused(model, "TFText>")

@@ -10,6 +10,7 @@ use crate::diagnostic::{Result, ensure, error};
 use crate::ir::op::Custom;
 use crate::ir::source::{Attr, Node};
 use crate::ir::{Builder, DType, Fact, Op, Value};
+use crate::tflite::tensor_type;
 
 /// A custom operator with the facts of its results.
 pub struct CustomOp {
@@ -87,6 +88,7 @@ pub fn option_of(attr: &Attr) -> Option<Flex<'_>> {
         Attr::Float(value) => Flex::Float(*value),
         Attr::Bytes(text) => Flex::String(text),
         Attr::List(items) => Flex::Vector(items.iter().map(option_of).collect::<Option<_>>()?),
-        Attr::Type(_) | Attr::Shape(_) | Attr::Tensor(_) | Attr::Func(..) => return None,
+        Attr::Type(dtype) => Flex::Int(tensor_type(*dtype).ok()?.0.into()),
+        Attr::Shape(_) | Attr::Tensor(_) | Attr::Func(..) => return None,
     })
 }

@@ -149,3 +149,61 @@ impl Encoder {
         self.bytes.extend(&bits.to_le_bytes()[..width]);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use flexbuffers::{FlexBufferType, Reader};
+
+    use super::*;
+
+    fn ints(values: &[i64]) -> Flex<'static> {
+        Flex::Vector(values.iter().copied().map(Flex::Int).collect())
+    }
+
+    #[test]
+    fn scalars_read_back_from_narrow_and_wide_maps() {
+        let long = "x".repeat(70_000);
+        for number in [-3, i64::from(i32::MAX) + 1, i64::MIN] {
+            let bytes = encode(&Map::from([
+                ("number", Flex::Int(number)),
+                ("gain", Flex::Float(0.1)),
+                ("Flag", Flex::Bool(true)),
+                ("text", Flex::String(long.as_bytes())),
+                ("empty", Flex::String(b"")),
+            ]));
+            let map = Reader::get_root(&bytes[..]).unwrap().as_map();
+            assert_eq!(map.idx("number").get_i64(), Ok(number));
+            assert_eq!(map.idx("gain").get_f64(), Ok(0.1f32.into()));
+            assert_eq!(map.idx("Flag").get_bool(), Ok(true));
+            assert_eq!(map.idx("text").as_str(), long);
+            assert_eq!(map.idx("empty").get_str(), Ok(""));
+        }
+    }
+
+    #[test]
+    fn vectors_are_typed_at_every_length() {
+        for values in [&[][..], &[1], &[1, -2], &[1, 2, 3], &[1, 2, 3, 1 << 40]] {
+            let bytes = encode(&Map::from([("list", ints(values))]));
+            let list = Reader::get_root(&bytes[..]).unwrap().as_map().idx("list");
+            assert_eq!(list.flexbuffer_type(), FlexBufferType::VectorInt);
+            let read: Vec<i64> = list.as_vector().iter().map(|item| item.as_i64()).collect();
+            assert_eq!(read, values);
+        }
+    }
+
+    #[test]
+    fn mixed_items_keep_their_own_types() {
+        let mixed = Flex::Vector(vec![Flex::Float(0.5), Flex::String(b"a"), ints(&[7])]);
+        let bytes = encode(&Map::from([("list", mixed)]));
+        let list = Reader::get_root(&bytes[..]).unwrap().as_map().idx("list").as_vector();
+        assert_eq!(list.idx(0).get_f64(), Ok(0.5));
+        assert_eq!(list.idx(1).get_str(), Ok("a"));
+        assert_eq!(list.idx(2).as_vector().idx(0).get_i64(), Ok(7));
+    }
+
+    #[test]
+    fn an_empty_map_is_a_map() {
+        let bytes = encode(&Map::new());
+        assert!(Reader::get_root(&bytes[..]).unwrap().get_map().unwrap().is_empty());
+    }
+}

@@ -18,6 +18,8 @@ mod padded_nms;
 mod sgnn_projection;
 mod signature;
 mod simple_cell;
+#[cfg(test)]
+mod tests;
 mod whitespace_tokenizer;
 
 use annotation::Annotation;

@@ -63,7 +63,8 @@ pub fn check(call: &Call) -> Checked<Plan> {
         let [indices, count] = b.padded_nms(operands)?;
         Ok(vec![if is_flat { b.squeeze(indices, &[0])? } else { indices }, count])
     })
-    .note("an IoU that meets the threshold, or nearly does, may be judged differently");
+    .note("TensorFlow adds 1e-8 to the union of two boxes, and the kernel does not")
+    .note("a box with no coordinate above 0 is dropped, but does not suppress as in TensorFlow");
     Ok(match iou.number() {
         Some(_) => plan,
         None => plan.note("at an IoU threshold of 0, TensorFlow keeps at most `tile_size` boxes"),
