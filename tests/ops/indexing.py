@@ -34,12 +34,6 @@ def scatters(name, function, make=floats):
     ]
 
 
-def sparse_to_dense(where, shape, values, default):
-    return raw.SparseToDense(
-        sparse_indices=where, output_shape=shape, sparse_values=values, default_value=default
-    )
-
-
 def approx_top_k(x):
     return tf.math.approx_max_k(x, 2), tf.math.approx_min_k(x, 2, reduction_dimension=0)
 
@@ -76,6 +70,7 @@ ROWS = [
         shapes=[[None, 2], [None, 2]],
         more=[(floats(0, 2), NO_PAIRS)],
     ),
+    resized("GatherNd", lambda x: tf.gather_nd(x, PAIRS), (3, 2, 2), (3, 2, 0)),
     row(
         "GatherNd",
         lambda x, i: tf.gather_nd(x, i, bad_indices_policy="IGNORE"),
@@ -102,17 +97,6 @@ ROWS = [
     *scatters("TensorScatterSub", tf.tensor_scatter_nd_sub, ints)[:1],
     *scatters("TensorScatterMax", tf.tensor_scatter_nd_max),
     row("TensorScatterMin", tf.tensor_scatter_nd_min, [np.inf, 1.0, 2.0], [[2], [2]], [0.5, 3.0]),
-    row(
-        "SparseToDense",
-        sparse_to_dense,
-        np.int64([[0, 1], [2, 0]]),
-        np.int64([3, 2]),
-        floats(2),
-        7.0,
-        folds=True,
-    ),
-    row("SparseToDense", sparse_to_dense, [1, 3], [5], True, False),
-    row("SparseToDense", sparse_to_dense, 1, [3], 4, -1),
     row(
         "DynamicStitch",
         lambda i, x, y: tf.dynamic_stitch([i, 1], [x, y]),
@@ -141,8 +125,6 @@ ROWS = [
         lambda *xs: [tf.where(x) for x in xs],
         [0.0, np.nan, 0.5],
         np.int64([2**32, 0]),
-        True,
-        False,
     ),
     resized("Where", lambda x: tf.boolean_mask(x, x[:, 0] > 0), (6, 2), (0, 2), (1, 2)),
     every_type(

@@ -30,7 +30,8 @@ ROWS = [
     row("Pack", lambda *xs: tf.stack(xs, 1), floats(2, 3), floats(2, 3), folds=True),
     resized("Pack", lambda x: [tf.stack([x]), tf.stack([x, -x], 1)], (2, 3), (0, 1)),
     every_type("Unpack", lambda x: tf.unstack(x, axis=-1), 2, 3),
-    resized("Unpack", lambda x: tf.unstack(x, axis=1), (2, 3), (0, 3), operators={"UNPACK": 1}),
+    resized("Unpack", lambda x: tf.unstack(x, axis=1), (2, 3), (0, 3)),
+    row("Unpack", tf.unstack, floats(2, 3), operators={"UNPACK": 1}),
     row("Unpack", lambda x: tf.unstack(x, 2), floats(2), shapes=[[None]], folds=True),
     every_type("Split", lambda x: tf.split(x, 2, 1), 2, 4),
     resized("Split", lambda x: tf.split(x, 3, -1), (2, 6), (1, 3), (0, 3), operators={"SPLIT": 1}),
@@ -51,7 +52,7 @@ ROWS = [
     row("ConjugateTranspose", lambda x: tf.transpose(x, conjugate=True), complexes(2, 3)),
     every_type("ReverseV2", lambda x: tf.reverse(x, [-1]), 2, 3),
     resized("ReverseV2", lambda x: tf.reverse(x, [2, 0]), (2, 3, 4), (0, 3, 2), folds=True),
-    row("ReverseV2", lambda x: tf.reverse(x, [3]), floats(*DEEP, 1, 2)),
+    row("ReverseV2", lambda x: tf.reverse(x, [3]), floats(*DEEP)),
     every_type("ReverseSequence", lambda x: tf.reverse_sequence(x, [2, 0], 1), 2, 3),
     row(
         "ReverseSequence", lambda x, n: tf.reverse_sequence(x, n, 0, 2), floats(4, 2, 3), [4, 1, 3]

@@ -122,8 +122,10 @@ ROWS = [
         SPLITS,
     ),
     ragged("RaggedTensorToTensor", lambda x: x.to_tensor(-1), ints),
-    ragged("RaggedTensorToTensor", lambda x: x.to_tensor([7.0, 8.0], [4, 2, None]), inner=[2]),
-    ragged("RaggedTensorToTensor", lambda x: x.to_tensor(shape=[None, x.nrows() + 1])),
+    ragged(
+        "RaggedTensorToTensor", lambda x: x.to_tensor([7.0, 8.0], shape=[4, 2, None]), inner=[2]
+    ),
+    ragged("RaggedTensorToTensor", lambda x: x.to_tensor(shape=tf.stack([-1, x.nrows() + 1]))),
     ragged("RaggedTensorToTensor", lambda x: x.to_tensor(), words, refused="string"),
     row(
         "RaggedTensorToTensor",

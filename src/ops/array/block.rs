@@ -153,9 +153,8 @@ impl Builder {
 
     /// Takes the borders `crops` off the axes that follow the batch.
     fn crop_borders(&mut self, x: Value, crops: Value) -> Result<Value> {
-        let crops = self.flatten(crops)?;
         let (crops, mut cuts) = (self.int32_vector(crops)?, vec![Cut::WHOLE; self.rank(x)]);
-        for (at, &[before, after]) in self.unpack(crops, 0)?.as_chunks().0.iter().enumerate() {
+        for (at, &[before, after]) in self.size_list(crops)?.as_chunks().0.iter().enumerate() {
             let size = self.dim(x, at + 1)?;
             let end = self.sub(size, after)?;
             let [start, end] = [before, end].map(|bound| Some(self.bound(bound)));

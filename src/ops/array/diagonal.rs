@@ -164,17 +164,13 @@ impl Builder {
 
     fn diagonal_matrix(&mut self, diagonal: Value) -> Result<Value> {
         let size = self.last_size(diagonal)?;
-        if self.tensor(diagonal).is_some() && self.foldable_square(diagonal) {
+        let mut shape = self.shape(diagonal);
+        shape.push(shape[shape.len() - 1]);
+        if self.foldable_shape(&[diagonal], &shape).is_some() {
             let zero = self.scalar_like(diagonal, 0.0)?;
             return self.place_band(diagonal, Band::MAIN, [size, size], zero);
         }
-        let mut shape = self.shape(diagonal);
-        shape.push(shape[shape.len() - 1]);
         self.push_moving(Op::MatrixDiag, &[diagonal], Fact::new(self.dtype(diagonal), shape))
-    }
-
-    fn foldable_square(&self, diagonal: Value) -> bool {
-        self.foldable_shape(&[diagonal], &self.shape(diagonal).repeat(2)).is_some()
     }
 
     fn set_band(&mut self, x: Value, diagonals: Value, band: Band) -> Result<Value> {

@@ -37,7 +37,7 @@ pub const ENTRIES: &[Entry] = &[
         let zero = b.constant(Tensor::zeros(args.attrs.get("dtype")?, &[])?);
         b.fill(dims, zero)
     }),
-    op("OneHot", one_hot),
+    op("OneHot", one_hot).note("Strings only if all operands are constant."),
 ];
 
 fn linspace(b: &mut Builder, args: &Args) -> Result<Value> {
@@ -238,11 +238,14 @@ impl Builder {
 
 /// Repeats each axis until the tensor has `shape`.
 fn tile_tensor(tensor: &Tensor, shape: &[i64]) -> Result<Tensor> {
+    if shape.contains(&0) {
+        return Tensor::zeros(tensor.dtype(), shape);
+    }
     let mut tiled = tensor.clone();
     for (axis, &size) in shape.iter().enumerate() {
         let mut sizes = tiled.shape().to_vec();
         let (outer, inner) = (sizes[..axis].iter().product(), sizes[axis..].iter().product());
-        let repeated = [outer, size / sizes[axis].max(1), inner];
+        let repeated = [outer, size / sizes[axis], inner];
         sizes[axis] = size;
         tiled = tiled.reshape(&[outer, 1, inner])?.broadcast(&repeated)?.reshape(&sizes)?;
     }

@@ -2,7 +2,7 @@
 
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::op::{Binary, Reduction};
-use crate::ir::{Builder, DType, Dim, Fact, Op, Shape, Tensor, Value};
+use crate::ir::{Builder, DType, Dim, Fact, Op, Shape, Tensor, Value, element_count};
 use crate::ops::{Args, Entry, op, resolve_axis};
 
 pub const ENTRIES: &[Entry] = &[
@@ -26,14 +26,9 @@ pub const ENTRIES: &[Entry] = &[
     }),
     op("UnravelIndex", |b, args| {
         let [indices, shape] = args.operands()?;
-        let (shape, mut rest, mut coordinates) =
-            (b.int32_vector(shape)?, b.index32(indices)?, Vec::new());
-        for size in b.unpack(shape, 0)?.into_iter().rev() {
-            coordinates.insert(0, b.binary(Binary::FloorMod, rest, size)?);
-            rest = b.binary(Binary::FloorDiv, rest, size)?;
-        }
-        let coordinates = b.pack(&coordinates, 0)?;
-        b.cast(coordinates, b.dtype(indices))
+        let sizes = b.size_list(shape)?;
+        let coordinates = b.unravel(indices, &sizes)?;
+        b.pack(&coordinates, 0)
     }),
 ];
 
@@ -75,8 +70,10 @@ impl Builder {
         let gathered = move |x: &Tensor, indices: &Tensor, shape: &[i64]| {
             gather_tensor(x, &indices.ints()?, axis, batch_dims, shape)
         };
-        if let Some(folded) =
-            self.fold(&[x, indices], &result, move |x, shape| gathered(&x[0], &x[1], shape))?
+        // Folding reads all of `x`, so a huge splat is left alone.
+        if self.foldable_shape(&[x], &source).is_some()
+            && let Some(folded) =
+                self.fold(&[x, indices], &result, move |x, shape| gathered(&x[0], &x[1], shape))?
         {
             return Ok(folded);
         }
@@ -88,7 +85,10 @@ impl Builder {
 
     pub fn gather_nd(&mut self, x: Value, indices: Value) -> Result<Value> {
         let depth = self.index_depth(indices, self.rank(x))?;
-        if depth == 0 || self.tensor(x).is_some() && self.tensor(indices).is_some() {
+        let folds = self.tensor(x).is_some() && self.tensor(indices).is_some();
+        // The kernel fails on empty slices.
+        let has_slices = matches!(element_count(&self.shape(x)[depth..]), Dim::Fixed(1..));
+        if depth == 0 || folds || !has_slices {
             let (rows, ids) = self.indexed_rows(x, indices)?;
             return self.gather(rows, ids, 0, 0);
         }
@@ -114,20 +114,35 @@ impl Builder {
         Ok((self.merge_leading(x, depth)?, self.flat_indices(indices, &sizes)?))
     }
 
-    /// Row-major int32 positions for the coordinates along the last axis of `indices`.
+    /// Row-major positions, in the type of `sizes`, for the coordinates along the last axis.
     pub(super) fn flat_indices(&mut self, indices: Value, sizes: &[Value]) -> Result<Value> {
-        let (indices, last) = (self.index32(indices)?, self.rank(indices) - 1);
+        let dtype = sizes.first().map_or(DType::I32, |&size| self.dtype(size));
+        let (indices, last) = (self.cast(indices, dtype)?, resolve_axis(-1, self.rank(indices))?);
         match sizes.len() {
-            0 => self.zeros(DType::I32, &self.shape(indices)[..last]),
+            0 => self.zeros(dtype, &self.shape(indices)[..last]),
             1 => self.squeeze(indices, &[last]),
             depth => {
-                let strides = (1..=depth).map(|next| self.product(&sizes[next..]));
-                let strides = strides.collect::<Result<Vec<_>>>()?;
+                let strides = (1..depth).map(|next| self.product(&sizes[next..]));
+                let mut strides = strides.collect::<Result<Vec<_>>>()?;
+                strides.push(self.scalar(dtype, 1.0)?);
                 let strides = self.pack(&strides, 0)?;
                 let offsets = self.mul(indices, strides)?;
                 self.reduce(Reduction::Sum, offsets, &[last], false)
             }
         }
+    }
+
+    /// The coordinates of row-major `positions`, one tensor for each of the `sizes`.
+    pub(super) fn unravel(&mut self, mut positions: Value, sizes: &[Value]) -> Result<Vec<Value>> {
+        let mut coordinates = Vec::new();
+        for &size in sizes.iter().skip(1).rev() {
+            // The kernels reject a divisor of 0 even if there is nothing to divide.
+            let size = self.with_scalar(Binary::Maximum, size, 1.0)?;
+            coordinates.insert(0, self.binary(Binary::FloorMod, positions, size)?);
+            positions = self.binary(Binary::FloorDiv, positions, size)?;
+        }
+        coordinates.insert(0, positions);
+        Ok(coordinates)
     }
 
     /// Indices that are valid only inside a tensor, so that int32 holds them.

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::DType::{self, BF16, Bool, F16, F32, I8, I16, I32, I64, U8};
-use crate::ir::{Builder, Dim, Fact, Op, Shape, Tensor, Value};
+use crate::ir::{Builder, Dim, Fact, Op, Shape, Value};
 use crate::limits::MAX_RANK;
 
 /// Past this rank, XNNPACK fails the whole model on some ops instead of leaving them alone.
@@ -136,12 +136,7 @@ impl Builder {
     fn reinterpret(&mut self, x: Value, dtype: DType) -> Result<Value> {
         let source = self.producer(x).filter(|node| node.op == Op::Bitcast).map(|n| n.inputs[0]);
         let unchanged = |&value: &Value| self.dtype(value) == dtype;
-        if let Some(value) = [x].into_iter().chain(source).find(unchanged) {
-            return Ok(value);
-        }
-        self.push_or_fold(Op::Bitcast, &[x], Fact::new(dtype, self.shape(x)), move |x, shape| {
-            Tensor::from_bytes(dtype, shape, x[0].bytes()?)
-        })
+        source.filter(unchanged).map_or_else(|| self.bitcast(x, dtype), Ok)
     }
 
     /// For each element of `x`, its int32 position in row-major order.

@@ -1,11 +1,13 @@
 //! Ops that move, pick or join elements.
 
+mod bincount;
 mod block;
 mod concat;
 mod diagonal;
 mod fill;
 mod gather;
 mod kernel;
+mod omitted;
 mod pad;
 mod ragged;
 mod reshape;
@@ -14,6 +16,7 @@ mod search;
 mod segment;
 mod shape;
 mod slice;
+mod sparse;
 mod split;
 mod strided;
 mod transpose;
@@ -21,11 +24,13 @@ mod transpose;
 use super::Entry;
 
 pub const FAMILIES: &[&[Entry]] = &[
+    bincount::ENTRIES,
     block::ENTRIES,
     concat::ENTRIES,
     diagonal::ENTRIES,
     fill::ENTRIES,
     gather::ENTRIES,
+    omitted::ENTRIES,
     pad::ENTRIES,
     ragged::ENTRIES,
     reshape::ENTRIES,
@@ -34,6 +39,7 @@ pub const FAMILIES: &[&[Entry]] = &[
     segment::ENTRIES,
     shape::ENTRIES,
     slice::ENTRIES,
+    sparse::ENTRIES,
     split::ENTRIES,
     strided::ENTRIES,
     transpose::ENTRIES,

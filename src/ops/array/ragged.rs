@@ -3,9 +3,7 @@
 use crate::diagnostic::{Printable, Result, bail, ensure};
 use crate::ir::op::{Binary, Reduction};
 use crate::ir::{Builder, DType, Dim, Value};
-use crate::ops::{Args, Entry, left_out, multi, op};
-
-const VARIANT: &str = "It packs ragged rows into a variant tensor. Use `to_tensor` before a loop.";
+use crate::ops::{Args, Entry, multi, op};
 
 pub const ENTRIES: &[Entry] = &[
     op("RaggedTensorToTensor", to_tensor)
@@ -17,8 +15,6 @@ pub const ENTRIES: &[Entry] = &[
     ]),
     multi("RaggedRange", range).outputs(&["rt_nested_splits", "rt_dense_values"]),
     multi("RaggedGather", gather).outputs(&["output_nested_splits", "output_dense_values"]),
-    left_out("RaggedTensorToVariant", VARIANT),
-    left_out("RaggedTensorFromVariant", VARIANT),
 ];
 
 /// Goes down the ragged axes with the row number for each place of the result. One past the last
@@ -35,14 +31,14 @@ fn to_tensor(b: &mut Builder, args: &Args) -> Result<Value> {
         levels.iter().map(|&splits| b.row_count(splits)).collect::<Result<Vec<_>>>()?;
     counts.push(b.dim(values, 0)?);
 
-    let height = size_or(b, wanted[0], counts[0])?;
+    let height = b.size_or(wanted[0], counts[0])?;
     let rows = b.iota(height)?;
     let mut rows = b.binary(Binary::Minimum, rows, counts[0])?;
     for ((&starts, &padding), &wanted) in levels.iter().zip(&counts[1..]).zip(&wanted[1..]) {
         let lengths = b.row_lengths(starts)?;
         let lengths = b.pad(lengths, &[[0, 1]], None)?;
         let longest = b.reduce(Reduction::Max, lengths, &[0], false)?;
-        let width = size_or(b, wanted, longest)?;
+        let width = b.size_or(wanted, longest)?;
         let (columns, column) = (b.iota(width)?, b.expand_dims(rows, b.rank(rows))?);
         let (start, length) = (b.gather(starts, column, 0, 0)?, b.gather(lengths, column, 0, 0)?);
         let (inside, item) = (b.binary(Binary::Less, columns, length)?, b.add(start, columns)?);
@@ -81,7 +77,7 @@ fn partition_splits(b: &mut Builder, partitions: &[Value], kinds: &[&str]) -> Re
     Ok(levels)
 }
 
-/// An int32 scalar for each of the `outer` axes. It is negative where the data decides.
+/// An int32 scalar for at least the `outer` axes. It is negative where the data decides.
 fn wanted_sizes(b: &mut Builder, shape: Value, outer: usize, values: Value) -> Result<Vec<Value>> {
     if b.rank(shape) == 0 {
         return Ok(vec![b.int(-1); outer]);
@@ -92,42 +88,26 @@ fn wanted_sizes(b: &mut Builder, shape: Value, outer: usize, values: Value) -> R
         sizes[outer..].iter().zip(inner).all(|(wanted, size)| wanted.is(-1) || wanted == size);
     ensure!(kept, UnsupportedUse, "the shape may resize a uniform axis of {}", b.fact(values));
     let shape = b.int32_vector(shape)?;
-    (0..outer).map(|axis| b.index_axis(shape, 0, axis as i64)).collect()
-}
-
-fn size_or(b: &mut Builder, wanted: Value, natural: Value) -> Result<Value> {
-    let open = b.with_scalar(Binary::Less, wanted, 0.0)?;
-    b.select(open, natural, wanted)
+    b.size_list(shape)
 }
 
 fn to_sparse(b: &mut Builder, args: &Args) -> Result<Vec<Value>> {
-    let &[outermost, .., values] = args.inputs else {
-        bail!(InvalidModel, "takes at least 2 operands")
-    };
+    let &[_, .., values] = args.inputs else { bail!(InvalidModel, "takes at least 2 operands") };
     let flat = b.flatten(values)?;
-    let mut items = b.positions(flat)?;
-    // Both lists run from the innermost axis outwards.
-    let (mut coordinates, mut sizes) = (Vec::new(), Vec::new());
-    for axis in (1..b.rank(values)).rev() {
-        let size = b.dim(values, axis)?;
-        coordinates.push(b.binary(Binary::FloorMod, items, size)?);
-        sizes.push(size);
-        items = b.binary(Binary::FloorDiv, items, size)?;
-    }
+    b.axis_size(values, 0)?;
+    let (positions, mut sizes) = (b.positions(flat)?, b.sizes(values, 0..b.rank(values))?);
+    let mut coordinates = b.unravel(positions, &sizes)?;
+    // Each ragged axis turns the first coordinate into a row and a place in that row.
     for &splits in args.inputs.iter().rev().skip(1) {
         let splits = b.row_splits(splits)?;
         let (row_ids, lengths) = (b.row_ids(splits)?, b.row_lengths(splits)?);
-        let rows = b.gather(row_ids, items, 0, 0)?;
+        let rows = b.gather(row_ids, coordinates[0], 0, 0)?;
         let starts = b.gather(splits, rows, 0, 0)?;
-        coordinates.push(b.sub(items, starts)?);
+        let places = b.sub(coordinates[0], starts)?;
+        coordinates.splice(..1, [rows, places]);
         let longest = b.reduce(Reduction::Max, lengths, &[0], false)?;
-        sizes.push(b.with_scalar(Binary::Maximum, longest, 0.0)?);
-        items = rows;
+        sizes.splice(..1, [b.row_count(splits)?, b.with_scalar(Binary::Maximum, longest, 0.0)?]);
     }
-    coordinates.push(items);
-    sizes.push(b.row_count(outermost)?);
-    coordinates.reverse();
-    sizes.reverse();
     let (indices, shape) = (b.pack(&coordinates, 1)?, b.pack(&sizes, 0)?);
     Ok(vec![b.cast(indices, DType::I64)?, flat, b.cast(shape, DType::I64)?])
 }

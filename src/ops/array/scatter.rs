@@ -43,7 +43,6 @@ pub const ENTRIES: &[Entry] = &[
         let written = b.overwrite_rows(elements, targets, update)?;
         b.reshape_like(written, x)
     }),
-    op("SparseToDense", sparse_to_dense),
     op("DynamicStitch", dynamic_stitch),
     op("ParallelDynamicStitch", dynamic_stitch),
     op("InvertPermutation", |b, args| {
@@ -70,21 +69,6 @@ fn extremum(b: &mut Builder, args: &Args, reduction: Reduction, pick: Binary) ->
     let updated = b.with_scalar(Binary::Greater, sizes, 0.0)?;
     let written = b.select(updated, picked, rows)?;
     b.reshape_like(written, x)
-}
-
-fn sparse_to_dense(b: &mut Builder, args: &Args) -> Result<Value> {
-    let [indices, shape, values, default] = args.operands()?;
-    let depth = b.vector_elements(shape, "the shape")?.len();
-    let shape = b.int32_vector(shape)?;
-    let indices = b.reshape_to(indices, &[Dim::Unknown, Dim::Fixed(depth as i64)])?;
-    let sizes = b.unpack(shape, 0)?;
-    let (ids, count) = (b.flat_indices(indices, &sizes)?, b.product(&sizes)?);
-    let (default, values) =
-        (b.reshape_to(default, &[Dim::Fixed(1)])?, b.broadcast_like(values, ids)?);
-    let (choices, one) = (b.concat(&[default, values], 0)?, b.int(1));
-    let sources = b.last_writers(ids, count, one)?;
-    let dense = b.gather(choices, sources, 0, 0)?;
-    b.reshape(dense, shape)
 }
 
 fn dynamic_stitch(b: &mut Builder, args: &Args) -> Result<Value> {
@@ -177,7 +161,7 @@ impl Builder {
     }
 
     /// For each of `count` places, `first` plus where it last occurs in the vector `ids`, or else 0.
-    fn last_writers(&mut self, ids: Value, count: Value, first: Value) -> Result<Value> {
+    pub(super) fn last_writers(&mut self, ids: Value, count: Value, first: Value) -> Result<Value> {
         let (ids, positions) = (self.index_operand(ids)?, self.positions(ids)?);
         let (writers, shape) = (self.add(positions, first)?, self.flatten(count)?);
         let result = Fact::new(I32, [self.single_element(count, "the size")?]);

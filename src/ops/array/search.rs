@@ -144,7 +144,7 @@ impl Builder {
         self.push_ordered(Op::TopK, x, &[k], [shape.clone(), shape]).map(Into::into)
     }
 
-    fn bottom_k(&mut self, x: Value, k: Value) -> Result<[Value; 2]> {
+    pub(super) fn bottom_k(&mut self, x: Value, k: Value) -> Result<[Value; 2]> {
         let negated = self.unary(Unary::Neg, x)?;
         let [values, indices] = self.top_k(negated, k)?;
         Ok([self.unary(Unary::Neg, values)?, indices])
@@ -174,15 +174,16 @@ impl Builder {
     }
 
     /// The rows of `x` for which the vector `mask` holds, and their int64 numbers.
-    pub(super) fn keep_rows(&mut self, x: Value, mask: Value) -> Result<[Value; 2]> {
+    fn keep_rows(&mut self, x: Value, mask: Value) -> Result<[Value; 2]> {
         let places = self.true_places(mask)?;
         let places = self.flatten(places)?;
         Ok([self.gather(x, places, 0, 0)?, places])
     }
 
     /// The int64 coordinates of each element that is not zero, one row for each.
-    fn true_places(&mut self, condition: Value) -> Result<Value> {
+    pub(super) fn true_places(&mut self, condition: Value) -> Result<Value> {
         ensure!(!self.dtype(condition).is_complex(), UnsupportedUse, "the condition is complex");
+        self.axis_size(condition, 0)?;
         let (condition, rank) = (self.cast(condition, Bool)?, self.rank(condition) as i64);
         if let (Some(tensor), Some(holds)) = (self.tensor(condition), self.ints(condition)) {
             let (shape, places) =
@@ -197,11 +198,6 @@ impl Builder {
                 &[rows.len() as i64, rank],
                 rows.concat(),
             )?));
-        }
-        if rank == 0 {
-            let vector = self.flatten(condition)?;
-            let places = self.true_places(vector)?;
-            return self.slice_axis(places, 1, 1, None);
         }
         self.push(Op::Where, &[condition], Fact::new(I64, [Dim::Unknown, Dim::Fixed(rank)]))
     }

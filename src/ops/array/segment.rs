@@ -5,7 +5,7 @@
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::DType::{self, F32, I32, I64};
 use crate::ir::op::{Binary, Reduction, Unary};
-use crate::ir::{Builder, Dim, Fact, Op, Value, element_count};
+use crate::ir::{Builder, Dim, Fact, Op, Value};
 use crate::ops::{Args, Entry, op};
 
 const NO_INT64: &str = "No int64.";
@@ -27,30 +27,6 @@ pub const ENTRIES: &[Entry] = &[
     op("SparseSegmentMeanWithNumSegments", |b, args| sparse(b, args, Weighting::Size)),
     op("SparseSegmentSqrtN", |b, args| sparse(b, args, Weighting::RootOfSize)),
     op("SparseSegmentSqrtNWithNumSegments", |b, args| sparse(b, args, Weighting::RootOfSize)),
-    op("Bincount", |b, args| {
-        let [values, size, weights] = args.operands()?;
-        let values = b.flatten(values)?;
-        b.bincount(values, None, size, weights, false)
-    }),
-    op("DenseBincount", |b, args| {
-        let [values, size, weights] = args.operands()?;
-        let binary = args.attrs.get_or("binary_output", false)?;
-        if b.rank(values) < 2 {
-            let values = b.flatten(values)?;
-            return b.bincount(values, None, size, weights, binary);
-        }
-        b.shape_of_rank::<2>(values, "the input")?;
-        let count = b.dim(values, 0)?;
-        let rows = b.iota(count)?;
-        let rows = b.expand_dims(rows, 1)?;
-        b.bincount(values, Some([rows, count]), size, weights, binary)
-    }),
-    op("RaggedBincount", |b, args| {
-        let [splits, values, size, weights] = args.operands()?;
-        let splits = b.row_splits(splits)?;
-        let rows = [b.row_ids(splits)?, b.row_count(splits)?];
-        b.bincount(values, Some(rows), size, weights, args.attrs.get_or("binary_output", false)?)
-    }),
 ];
 
 /// What the sum of a segment is divided by.
@@ -190,36 +166,5 @@ impl Builder {
             divisor = self.unary(Unary::Sqrt, divisor)?;
         }
         self.div(sums, divisor)
-    }
-
-    /// `rows` holds each value's row, and the number of rows. Empty `weights` stand for ones.
-    fn bincount(
-        &mut self,
-        values: Value,
-        rows: Option<[Value; 2]>,
-        size: Value,
-        weights: Value,
-        binary: bool,
-    ) -> Result<Value> {
-        let (values, size) = (self.int32(values)?, self.int32_scalar(size)?);
-        let (mut bins, mut sizes) = (values, vec![size]);
-        if let Some([rows, count]) = rows {
-            let starts = self.mul(rows, size)?;
-            bins = self.add(starts, values)?;
-            sizes.insert(0, count);
-        }
-        let (counted, dropped) = (self.binary(Binary::Less, values, size)?, self.int(-1));
-        let (bins, count) = (self.select(counted, bins, dropped)?, self.product(&sizes)?);
-        let weights = if binary || element_count(&self.shape(weights)).is(0) {
-            let one = self.scalar_like(weights, 1.0)?;
-            self.broadcast_like(one, bins)?
-        } else {
-            self.reshape_like(weights, bins)?
-        };
-        let mut sums = self.segment_reduce(Reduction::Sum, weights, bins, count)?;
-        if binary {
-            sums = self.with_scalar(Binary::Minimum, sums, 1.0)?;
-        }
-        self.reshape_to_sizes(sums, &sizes)
     }
 }

@@ -193,8 +193,20 @@ impl Builder {
     }
 
     pub(super) fn product(&mut self, sizes: &[Value]) -> Result<Value> {
-        let one = self.int(1);
-        sizes.iter().try_fold(one, |product, &size| self.mul(product, size))
+        let Some((&first, others)) = sizes.split_first() else { return Ok(self.int(1)) };
+        others.iter().try_fold(first, |product, &size| self.mul(product, size))
+    }
+
+    /// The elements of a shape, as scalars.
+    pub(super) fn size_list(&mut self, shape: Value) -> Result<Vec<Value>> {
+        let rank = self.vector_elements(shape, "the shape")?.len() as i64;
+        (0..rank).map(|axis| self.index_axis(shape, 0, axis)).collect()
+    }
+
+    /// `wanted`, or `natural` where that is negative.
+    pub(super) fn size_or(&mut self, wanted: Value, natural: Value) -> Result<Value> {
+        let open = self.with_scalar(Binary::Less, wanted, 0.0)?;
+        self.select(open, natural, wanted)
     }
 
     /// What is known of each element of a vector with one element for each axis of some tensor.

@@ -1,5 +1,6 @@
 //! Reading and writing a block that is given by its corner and its size.
 
+use super::kernel::MAX_DELEGATED_RANK;
 use super::strided::Cut;
 use crate::diagnostic::{Result, ensure};
 use crate::ir::{Builder, Dim, Fact, Op, Value};
@@ -20,6 +21,8 @@ impl Builder {
     /// A size of -1 reaches to the end of its axis.
     pub fn slice(&mut self, x: Value, begin: Value, size: Value) -> Result<Value> {
         let (starts, sizes) = (self.per_axis(begin, x, "begin")?, self.per_axis(size, x, "size")?);
+        // SLICE keeps a fixed size on a free axis, but XNNPACK overruns its arrays at a high rank.
+        let is_deep = self.rank(x) > MAX_DELEGATED_RANK;
         let (mut cuts, mut shape) = (Vec::new(), Vec::new());
         for ((whole, start), size) in self.shape(x).into_iter().zip(starts).zip(sizes) {
             let (first, count) = (start.fixed().unwrap_or(0), size.fixed().unwrap_or(0));
@@ -40,7 +43,7 @@ impl Builder {
             cuts.push(match (start, size) {
                 _ if size == whole => Some(Cut::WHOLE),
                 (Dim::Fixed(_), Dim::Fixed(-1)) => Some(Cut::between(first, None)),
-                (Dim::Fixed(_), Dim::Fixed(_)) if whole.fixed().is_some() => {
+                (Dim::Fixed(_), Dim::Fixed(_)) if whole.fixed().is_some() || is_deep => {
                     Some(Cut::between(first, Some(end)))
                 }
                 _ => None,

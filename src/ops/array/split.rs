@@ -1,7 +1,8 @@
 //! Ops that cut a tensor into several.
 
+use super::kernel::MAX_DELEGATED_RANK;
 use crate::diagnostic::{Result, ensure, error};
-use crate::ir::{Builder, Dim, Dims, Known, Op, Shape, Value, fixed_dims, shape_of};
+use crate::ir::{Builder, Dim, Dims, Known, Op, Shape, Value, element_count, fixed_dims, shape_of};
 use crate::limits::MAX_RESULTS;
 use crate::ops::{Entry, multi, resolve_axis};
 
@@ -65,8 +66,10 @@ impl Builder {
 
     pub fn split_evenly(&mut self, x: Value, axis: usize, count: i64) -> Result<Vec<Value>> {
         let pieces = result_count(count)?;
-        ensure!(pieces > 0, InvalidModel, "cannot split into 0 parts");
-        match self.axis_size(x, axis)? {
+        let whole = self.axis_size(x, axis)?;
+        let even = pieces > 0 && whole.fixed().is_none_or(|size| size % count == 0);
+        ensure!(even, InvalidModel, "cannot split {whole} into {count} equal parts");
+        match whole {
             Dim::Fixed(size) => self.split(x, axis, &vec![size / count; pieces]),
             _ if pieces == 1 => Ok(vec![x]),
             _ => self.push_split(x, axis, None, &vec![Dim::new_symbol(); pieces]),
@@ -81,6 +84,7 @@ impl Builder {
         count: i64,
     ) -> Result<Vec<Value>> {
         let mut dims = self.elements(sizes).unwrap_or(vec![Dim::Unknown; result_count(count)?]);
+        ensure!(dims.len() as i64 == count, InvalidModel, "there must be {count} sizes");
         dims.iter_mut().filter(|dim| dim.is(-1)).for_each(|dim| *dim = Dim::Unknown);
         let sizes = self.int32_vector(sizes)?;
         self.push_split(x, axis, Some(sizes), &dims)
@@ -93,6 +97,11 @@ impl Builder {
         sizes: Option<Value>,
         dims: &[Dim],
     ) -> Result<Vec<Value>> {
+        if self.rank(x) > MAX_DELEGATED_RANK {
+            let collapsed = self.collapse_around(x, axis)?;
+            let pieces = self.push_split(collapsed, 1, sizes, dims)?;
+            return pieces.into_iter().map(|piece| self.expand_around(piece, x, axis)).collect();
+        }
         let piece = |&dim: &Dim| {
             let mut shape = self.shape(x);
             shape[axis] = dim;
@@ -118,11 +127,15 @@ impl Builder {
         ensure!(fits, InvalidModel, "axis {axis} of {} is not of size {count}", self.fact(x));
         let (dtype, mut shape) = (self.dtype(x), self.shape(x));
         let packed = self.producer(x).is_some_and(|node| node.op == Op::Pack { axis });
-        // The kernel has no type that is wider than 32 bits.
-        if pieces <= 1 || packed || self.is_known(x) || dtype.size() > Some(4) {
+        if pieces <= 1 || packed || self.is_known(x) {
             return (0..count).map(|index| self.index_axis(x, axis, index)).collect();
         }
         shape.remove(axis);
+        // The kernel fails on an empty tensor, and has no type that is wider than 32 bits.
+        if !matches!(element_count(&shape), Dim::Fixed(1..)) || dtype.size() > Some(4) {
+            let slices = self.split(x, axis, &vec![1; pieces])?;
+            return slices.into_iter().map(|slice| self.squeeze(slice, &[axis])).collect();
+        }
         self.push_moving_many(Op::Unpack { axis }, &[x], dtype, vec![shape; pieces])
     }
 
