@@ -87,12 +87,7 @@ fn dynamic_stitch(b: &mut Builder, args: &Args) -> Result<Value> {
 
 impl Builder {
     /// Zeros of `shape`, with each update added at its index.
-    pub(super) fn scatter_nd(
-        &mut self,
-        indices: Value,
-        updates: Value,
-        shape: Value,
-    ) -> Result<Value> {
+    pub fn scatter_nd(&mut self, indices: Value, updates: Value, shape: Value) -> Result<Value> {
         let dims = self.vector_elements(shape, "the shape")?;
         let depth = self.index_depth(indices, dims.len())?;
         self.check_updates(updates, indices, &dims[depth..])?;
