@@ -40,6 +40,12 @@ def sizes(x):
     return tf.where(tf.logical_and(same[0] >= 0, tf.equal(shape[0], shape[0])), fixed, -1)
 
 
+def rounded_quotients(x, y):
+    """`/` on integers gives float64."""
+    forms = [x / y, x / 2, tf.floor(x / y), tf.math.ceil(x / y)]
+    return [tf.cast(form, dtype) for form in forms for dtype in (tf.int32, tf.float32)]
+
+
 HIGH_RANK = (2, 1, 2, 1, 2, 1, 2, 1, 3)
 ZEROS = np.float32([0, 0, 2, -3, np.inf, np.nan]), np.float32([0, 2, 0, 4, 0, 0])
 
@@ -95,6 +101,13 @@ ROWS = [
         for t in ("int8", "int32", "int64")
     ),
     row("FloorDiv", lambda x: tf.cast(x, tf.int64) // 7, any_size("int32", 9)),
+    row("RealDiv Floor Ceil", rounded_quotients, any_size("int32", 20, 1), any_size("int32", 20)),
+    row(
+        "RealDiv",
+        lambda x: x / 2,
+        ints(3),
+        refused="RealDiv: LiteRT cannot compute this in float64",
+    ),
     rows("Pow", uniform(2, 3, high=4), floats(3), folds=True),
     rows("Pow", floats(4, 1), np.float32([0, 1, 2, 3, -1, 0.5])),
     rows("Pow", ints(9, 1), np.int32([0, 1, 2, 9]), folds=True),

@@ -164,6 +164,9 @@ impl Builder {
         {
             return Ok(self.constant(Tensor::from_ints(result.dtype, &shape, elements)?));
         }
+        if (kind, dtype) == (Binary::Div, F64) {
+            return self.divide_integers([x, y], result);
+        }
         self.widened([x, y], kernel_types(kind), |b, [x, y]| b.push_binary(kind, x, y))
     }
 

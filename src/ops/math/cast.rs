@@ -68,10 +68,13 @@ impl Builder {
         if let Some(folded) = self.fold_elementwise(&[x], &result, compute)? {
             return Ok(folded);
         }
-        if let Some(node) = self.producer(x).filter(|node| node.op == Op::Cast)
-            && holds(from, self.dtype(node.inputs[0]))
+        if let Some(operands) = self.divided_integers(x) {
+            return self.cast_quotient(operands, dtype);
+        }
+        if let Some([source]) = self.operands_of(x, Op::Cast)
+            && holds(from, self.dtype(source))
         {
-            return self.cast(node.inputs[0], dtype);
+            return self.cast(source, dtype);
         }
         match (from, dtype) {
             (DType::U64, _) if !dtype.is_float() && !dtype.is_complex() => {

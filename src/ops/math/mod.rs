@@ -12,6 +12,7 @@ mod fourier;
 mod functions;
 mod integer;
 mod omitted;
+mod quotient;
 mod random;
 mod reduce;
 mod scan;

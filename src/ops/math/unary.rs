@@ -63,6 +63,9 @@ impl Builder {
         if let Some(folded) = self.fold_elementwise(&[x], &result, compute)? {
             return Ok(folded);
         }
+        if let Some(operands) = self.divided_integers(x) {
+            return self.round_quotient(kind, operands);
+        }
         if dtype.is_integer() {
             return self.integer_unary(kind, x);
         }
