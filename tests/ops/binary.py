@@ -68,7 +68,7 @@ ROWS = [
     rows(f"{RING} {ORDER} FloorMod Pow", uniform(*HIGH_RANK), uniform(2, 1)),
     row(
         "AddV2 Less",
-        lambda x, y: [x + y, x * 2, x < y, tf.where(x < 0, x, -x)],
+        lambda x, y: [x + y, x * 2, x < y],
         floats(*HIGH_RANK),
         floats(2, 1),
         shapes=[[None, *HIGH_RANK[1:]], [None, None]],

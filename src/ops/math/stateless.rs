@@ -11,7 +11,8 @@ use crate::ir::op::Reduction;
 use crate::ir::{Builder, Dim, Value};
 use crate::ops::{Args, Entry, multi, op};
 
-const NOTE: &str = "The Philox algorithm, with TensorFlow's numbers. Only for float32 or int32.";
+const NOTE: &str = "The Philox algorithm, with TensorFlow's numbers. Only for float32 or int32. \
+    A draw takes several hundred operators.";
 
 pub const ENTRIES: &[Entry] = &[
     op("StatelessRandomGetAlg", |b, _| Ok(b.int(PHILOX))),
