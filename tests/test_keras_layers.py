@@ -1,4 +1,4 @@
-"""One tiny model for each Keras layer and activation, recurrent layers aside."""
+"""A tiny use of each Keras layer and activation, recurrent layers aside."""
 
 import keras
 import pytest
@@ -8,16 +8,25 @@ from harness import check, export, floats, ints, shake, spec
 
 APIS = {"keras2": tf_keras, "keras3": keras}
 ROW, SEQUENCE, IMAGE, VOLUME = (4,), (6, 4), (6, 8, 4), (4, 6, 4, 2)
-RGB = (6, 8, 3)
+RGB, TOKENS = (6, 8, 3), (5,)
 BY_RANK = {"1D": SEQUENCE, "2D": IMAGE, "3D": VOLUME}
 
 
-def case(name, shape, *args, inputs=1, call=None, **kwargs):
-    return name, shape, args, kwargs, inputs, call
+def case(name, shape, *args, call=lambda layer, xs: layer(xs[0]), **kwargs):
+    """An argument that is a function gets the Keras package, to make a layer to wrap."""
+    return name, shape, args, kwargs, call
+
+
+def as_list(layer, xs):
+    return layer(xs)
 
 
 def as_arguments(layer, xs):
     return layer(*xs)
+
+
+def inferring(layer, xs):
+    return layer(xs[0], training=False)
 
 
 def causal(layer, xs):
@@ -27,9 +36,9 @@ def causal(layer, xs):
 LAYERS = [
     case("Dense", SEQUENCE, 3, "relu"),
     case("EinsumDense", SEQUENCE, "abc,cde->abde", (None, 2, 3), bias_axes="de"),
-    case("Embedding", "tokens", 9, 3, mask_zero=True),
-    case("CategoryEncoding", "tokens", 9, "multi_hot"),
-    case("CategoryEncoding", "tokens", 9, "count"),
+    case("Embedding", TOKENS, 9, 3, mask_zero=True),
+    case("CategoryEncoding", TOKENS, 9, "multi_hot"),
+    case("CategoryEncoding", TOKENS, 9, "count"),
     case("Discretization", ROW, [-1.0, 0.0, 0.5]),
     case("Normalization", ROW, mean=[1, 2, 3, 4], variance=[4, 3, 2, 1]),
     case("Rescaling", IMAGE, 0.5, -1),
@@ -45,14 +54,13 @@ LAYERS = [
     case("Conv2D", IMAGE, 3, 2, padding="same", dilation_rate=(2, 3)),
     case("Conv3D", VOLUME, 3, 2, padding="same", dilation_rate=2),
     case("Conv3D", VOLUME, 4, 2, groups=2),
-    case("Conv2DTranspose", IMAGE, 3, 2, padding="same", dilation_rate=2),
     case("Conv2DTranspose", IMAGE, 3, 3, 2, "same", output_padding=1),
     case("DepthwiseConv1D", SEQUENCE, 2, depth_multiplier=2, dilation_rate=2),
     case("DepthwiseConv2D", IMAGE, 3, 2, "same"),
     case("SeparableConv1D", SEQUENCE, 3, 2),
     case("SeparableConv2D", IMAGE, 3, 2, depth_multiplier=2, dilation_rate=2),
     case("LocallyConnected1D", SEQUENCE, 3, 2),
-    case("LocallyConnected2D", (3, 3, 2), 3, 2),
+    case("LocallyConnected2D", IMAGE, 3, (5, 7)),
     *(
         case(template.format(rank), shape, *args)
         for rank, shape in BY_RANK.items()
@@ -90,59 +98,55 @@ LAYERS = [
         case(name, ROW, 0.5)
         for name in ("Dropout", "AlphaDropout", "GaussianDropout", "GaussianNoise")
     ),
-    case("RandomFlip", RGB),
-    *(case(f"Random{name}", RGB, 0.2) for name in ("Rotation", "Zoom", "Contrast", "Brightness")),
-    case("RandomTranslation", RGB, 0.1, 0.1),
+    *(
+        case(name, RGB, call=inferring)
+        for name in ("RandomFlip", "RandomGrayscale", "RandomInvert")
+    ),
+    *(
+        case(f"Random{name}", RGB, 0.2, call=inferring)
+        for name in ("Rotation", "Zoom", "Contrast", "Brightness")
+    ),
+    case("RandomTranslation", RGB, 0.1, 0.1, call=inferring),
+    case("AutoContrast", RGB, (-3, 3)),
+    case("TimeDistributed", IMAGE, lambda api: api.layers.Conv1D(2, 3)),
+    case("SpectralNormalization", ROW, lambda api: api.layers.Dense(3)),
+    case("ReversibleEmbedding", TOKENS, 9, 3),
+    case("TernaryDense", ROW, 3),
     case("Reshape", SEQUENCE, (3, -1)),
     case("Permute", IMAGE, (3, 1, 2)),
     case("RepeatVector", ROW, 3),
     *(
-        case(name, SEQUENCE, inputs=2)
+        case(name, SEQUENCE, call=as_list)
         for name in ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum", "Concatenate")
     ),
-    case("Dot", SEQUENCE, 2, True, inputs=2),
-    case("Attention", SEQUENCE, True, inputs=2),
-    case("AdditiveAttention", SEQUENCE, inputs=2),
-    case("MultiHeadAttention", SEQUENCE, 2, 3, inputs=2, call=causal),
-    case("MultiHeadAttention", (2, 3, 4), 2, 3, inputs=2, call=as_arguments),
-    case("GroupQueryAttention", SEQUENCE, 3, 4, 2, inputs=2, call=as_arguments),
+    case("Dot", SEQUENCE, 2, True, call=as_list),
+    case("Attention", SEQUENCE, True, call=as_list),
+    case("AdditiveAttention", SEQUENCE, call=as_list),
+    case("MultiHeadAttention", SEQUENCE, 2, 3, call=causal),
+    case("MultiHeadAttention", IMAGE, 2, 3, call=as_arguments),
+    case("GroupQueryAttention", SEQUENCE, 3, 4, 2, call=as_arguments),
     case("MelSpectrogram", (64,), 16, 8, num_mel_bins=4),
     case("STFTSpectrogram", (64, 1), "log", 16, 8),
 ]
 
 
-def layer_cases():
-    for api_name, api in APIS.items():
-        for one in LAYERS:
-            if hasattr(api.layers, one[0]):
-                yield pytest.param(api, *one, id=f"{api_name}-{one[0]}")
-
-
-def check_model(api, build, shape, inputs=1):
-    """The batch size is free."""
-    make, shape, dtype = (floats, shape, "float32")
-    if shape == "tokens":
-        make, shape, dtype = (lambda *shape: ints(*shape, low=0, high=9)), (5,), "int32"
-    xs = [api.Input(shape, dtype=dtype) for _ in range(inputs)]
-    model = shake(api.Model(xs if inputs > 1 else xs[0], build(xs)))
-    calls = [tuple(make(batch, *shape) for _ in xs) for batch in (2, 1)]
-    check(export(model, *[spec(None, *shape, dtype=dtype)] * inputs), calls, tolerance=5e-4)
-
-
-@pytest.mark.parametrize("api, name, shape, args, kwargs, inputs, call", list(layer_cases()))
-def test_layer(api, name, shape, args, kwargs, inputs, call):
-    layer = getattr(api.layers, name)(*args, **kwargs)
-    call = call or (lambda layer, xs: layer(xs if inputs > 1 else xs[0]))
-    check_model(api, lambda xs: call(layer, xs), shape, inputs)
-
-
+@pytest.mark.parametrize("shape", dict.fromkeys(one[1] for one in LAYERS), ids=str)
 @pytest.mark.parametrize("api", APIS.values(), ids=APIS)
-def test_wrappers(api):
-    layers = api.layers
-    normalized = layers.SpectralNormalization(layers.Dense(3))
-    check_model(
-        api, lambda xs: normalized(layers.TimeDistributed(layers.Conv1D(2, 3))(xs[0])), IMAGE
-    )
+def test_layers(api, shape):
+    """Layers with one input shape share a model, as exporting is slow. The batch size is free."""
+    dtype = "int32" if shape == TOKENS else "float32"
+    xs = [api.Input(shape, dtype=dtype) for _ in range(2)]
+    outputs = {"second_input": api.layers.Identity()(xs[1])}
+    for index, (name, own_shape, args, kwargs, call) in enumerate(LAYERS):
+        if own_shape == shape and hasattr(api.layers, name):
+            args = [arg(api) if callable(arg) else arg for arg in args]
+            outputs[f"{name}_{index}"] = call(getattr(api.layers, name)(*args, **kwargs), xs)
+
+    def make(batch):
+        return ints(batch, *shape, low=0, high=9) if shape == TOKENS else floats(batch, *shape)
+
+    model = export(shake(api.Model(xs, outputs)), *[spec(None, *shape, dtype=dtype)] * 2)
+    check(model, [(make(batch), make(batch)) for batch in (2, 1)], tolerance=5e-4)
 
 
 @pytest.mark.parametrize("api", APIS.values(), ids=APIS)

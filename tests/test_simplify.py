@@ -128,8 +128,16 @@ CASES = {
     "scaled input": (lambda x: conv(x / 255), IMAGE, CONV),
     "scaled gate": (lambda x: (x * (tf.sin(x) / 6)) @ W, ROWS, f"SIN MUL {DENSE}"),
     "input scaled by channel": (lambda x: conv(x * C), IMAGE, f"MUL {CONV}"),
-    "scaled scores": (lambda x: tf.einsum("aehd,abhd->ahbe", heads(x, 1), heads(x, 2)) / 2, (1, None, 4), "-DIV -MUL"),
-    "scaled square": (lambda x: (lambda y: tf.matmul(y, y, False, True) / 2)(x @ W), ROWS, f"{DENSE} BATCH_MATMUL DIV"),
+    "scaled scores": (
+        lambda x: tf.einsum("aehd,abhd->ahbe", heads(x, 1), heads(x, 2)) / 2,
+        (1, None, 4),
+        "-DIV -MUL",
+    ),
+    "scaled square": (
+        lambda x: (lambda y: tf.matmul(y, y, False, True) / 2)(x @ W),
+        ROWS,
+        f"{DENSE} BATCH_MATMUL DIV",
+    ),
     "dilation and norm": (lambda x: norm(nn.atrous_conv2d(x, K, 2, "SAME")), (None, 6, 6, 4), CONV),
     "shifted input": (lambda x: conv(x + C), IMAGE, f"ADD {CONV}"),
     "scale by row": (lambda x: conv(x) * PER_ROW, IMAGE, f"{CONV} MUL"),

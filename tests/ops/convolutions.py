@@ -95,7 +95,17 @@ ROWS = [
     transposed("Conv2DBackpropInput", [1, 7, 8, 5], KERNEL_UP, [2, 2], **EXPLICIT),
     row("Conv2DBackpropInput", lambda x: upsample(x, KERNEL_UP), IMAGE, **FREE),
     row("Conv2DBackpropInput", upsample, IMAGE, KERNEL_UP),
-    row("Conv2DBackpropInput", lambda x: raw.Conv2DBackpropInput(input_sizes=[14, 16], filter=KERNEL_UP, out_backprop=x, strides=[1, 2, 2, 1], padding="SAME"), IMAGE),
+    row(
+        "Conv2DBackpropInput",
+        lambda x: raw.Conv2DBackpropInput(
+            input_sizes=[14, 16],
+            filter=KERNEL_UP,
+            out_backprop=x,
+            strides=[1, 2, 2, 1],
+            padding="SAME",
+        ),
+        IMAGE,
+    ),
     transposed("Conv3DBackpropInputV2", [2, 4, 5, 6, 3], floats(2, 3, 4, 3, 2), [2, 1, 2]),
     transposed("Conv3DBackpropInputV2", [1, 6, 5, 7, 3], floats(3, 2, 2, 3, 2), [2, 2, 3], "VALID"),
     layer("MaxPool", IMAGE, ksize=[3, 2], strides=[2, 2], options=FREE),

@@ -12,6 +12,9 @@ FREE = {"shapes": [[None, None, None, 3]], "more": [floats(1, 9, 4, 3)]}
 SAMPLINGS = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
 MOMENTS = {"scale": floats(3), "offset": floats(3), "mean": floats(3), "variance": uniform(3)}
 BOXES = np.float32([[0, 0, 1, 1], [0.1, 0.23, 0.8, 0.61], [0.9, 1.2, -0.3, 0.1]])
+WARPS = np.float32(
+    [[1.71, -2.13, 0.37, 0.93, 1.41, -4.2, 0.01, 0.02], [1, 0, -0.5, 0, 1, 0.25, -0.25, 0]]
+)
 KERNELS = "lanczos1 lanczos3 lanczos5 gaussian box triangle keyscubic mitchellcubic".split()
 
 
@@ -32,6 +35,14 @@ def crop(x, size, **attrs):
         return tf.image.crop_and_resize(x, boxes, [0, x.shape[0] - 1, 0], size, **attrs)
 
     return row("CropAndResize", function, x, BOXES)
+
+
+def project(x, interpolation, fill_mode, op="ImageProjectiveTransformV3", options=None):
+    attrs = {"interpolation": interpolation, "fill_mode": fill_mode, "output_shape": [6, 8]}
+    attrs |= {"fill_value": 2.0} if op.endswith("3") else {}
+    transforms = WARPS[: 1 if options else len(x)]
+    function = getattr(raw, op)
+    return row(op, lambda x: function(images=x, transforms=transforms, **attrs), x, **options or {})
 
 
 ROWS = [
@@ -79,4 +90,8 @@ ROWS = [
     crop(IMAGE, [3, 4], extrapolation_value=7.0),
     crop(IMAGE, [1, 5]),
     crop(BYTES, [4, 3], method="nearest"),
+    *(project(IMAGE, "BILINEAR", mode) for mode in ("CONSTANT", "REFLECT", "WRAP")),
+    project(IMAGE, "BILINEAR", "NEAREST", options=FREE),
+    project(IMAGE, "NEAREST", "CONSTANT", "ImageProjectiveTransformV2"),
+    project(BYTES, "NEAREST", "REFLECT"),
 ]

@@ -72,9 +72,7 @@ ROWS = [
     batched(
         "BatchMatMulV3", ints(2, 3, 4, dtype="int8"), ints(2, 4, 2, dtype="int8"), Tout=tf.int32
     ),
-    batched(
-        "BatchMatMulV3", floats(2, 3, 4), floats(2, 4, 2), Tout=tf.float32
-    ),
+    batched("BatchMatMulV3", floats(2, 3, 4), floats(2, 4, 2), Tout=tf.float32),
     einsum("bij,bkj->bik", (2, 3, 4), (2, 5, 4), operators={"BATCH_MATMUL": 1}),
     einsum("bji,bjk->bki", (2, 4, 3), (2, 4, 5), operators={"BATCH_MATMUL": 1}),
     einsum("aecd,abcd->acbe", (2, 5, 3, 4), (2, 6, 3, 4), free=True),
