@@ -9,6 +9,8 @@ from harness import check, export, floats, ints, shake, spec
 APIS = {"keras2": tf_keras, "keras3": keras}
 ROW, SEQUENCE, IMAGE, VOLUME = (4,), (6, 4), (6, 8, 4), (4, 6, 4, 2)
 RGB, TOKENS = (6, 8, 3), (5,)
+# It takes its InputSpec from whichever Keras `tf.keras` is, which here is Keras 3.
+UNBUILDABLE = tf_keras, "SpectralNormalization"
 BY_RANK = {"1D": SEQUENCE, "2D": IMAGE, "3D": VOLUME}
 
 
@@ -138,7 +140,7 @@ def test_layers(api, shape):
     xs = [api.Input(shape, dtype=dtype) for _ in range(2)]
     outputs = {"second_input": api.layers.Identity()(xs[1])}
     for index, (name, own_shape, args, kwargs, call) in enumerate(LAYERS):
-        if own_shape == shape and hasattr(api.layers, name):
+        if own_shape == shape and hasattr(api.layers, name) and (api, name) != UNBUILDABLE:
             args = [arg(api) if callable(arg) else arg for arg in args]
             outputs[f"{name}_{index}"] = call(getattr(api.layers, name)(*args, **kwargs), xs)
 
