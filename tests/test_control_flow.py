@@ -22,6 +22,10 @@ def counted(count, step, *state, shapes=None):
     )[1:]
 
 
+def running(x, reverse):
+    return tf.scan(lambda total, row: total * 0.5 + row, x, reverse=reverse)
+
+
 def test_a_body_may_swap_and_repeat_its_variables():
     model = export(lambda n, a, b, c: counted(n, lambda _, a, b, c: (b, a, a), a, b, c), COUNT, *[spec(4)] * 3)
     check(model, [(n, floats(4), floats(4), floats(4)) for n in (1, 2, 3, 0)])
@@ -32,6 +36,19 @@ def test_a_branch_may_return_one_tensor_twice_or_an_input_or_a_constant():
         return tf.cond(p, lambda: [x * 2] * 2 + [x], lambda: [x, -x, tf.ones(4)])
 
     check(export(serve, True, spec(4)), [(p, floats(4)) for p in (True, False, True)])
+
+
+def test_a_branch_may_return_a_shape_or_a_tensor_that_it_also_reads():
+    def branch(x):
+        y = x + 1
+        return tf.shape(x), tf.shape(x)[0] * 2, tf.shape(x)[0] > 2, y, tf.reshape(y, [-1, 1]) * 3
+
+    def serve(p, x):
+        return tf.cond(p, lambda: branch(x), lambda: branch(-x))
+
+    calls = [(p, floats(n)) for p, n in ((True, 2), (True, 2), (False, 2), (False, 5), (True, 5))]
+    check(export(serve, True, spec(None)), calls)
+    check(export(lambda p, x: serve(p, x)[::3], True, spec(None)), calls)
 
 
 def test_branches_may_differ_in_size():
@@ -63,7 +80,7 @@ def test_a_variable_may_grow(start):
         grow = lambda _, rows: [tf.concat([rows, x[None]], 0)]  # noqa: E731
         return counted(n, grow, tf.zeros([start, 2]), shapes=[[None, 2]])
 
-    check(export(serve, COUNT, spec(2)), [(n, floats(2)) for n in (3, 1, 0, 20)])
+    check(export(serve, COUNT, spec(2)), [(n, floats(2)) for n in (0, 3, 1, 20)])
 
 
 def test_a_variable_may_shrink_to_nothing():
@@ -76,8 +93,9 @@ def test_a_variable_may_shrink_to_nothing():
 
 
 @pytest.mark.parametrize("shape", [(None, 3), (None, None), (None,), (700, 9)])
-def test_scan_at_any_length(shape):
-    model = export(lambda x: tf.scan(lambda total, row: total * 0.5 + row, x), spec(*shape))
+@pytest.mark.parametrize("reverse", [False, True])
+def test_scan_at_any_length(shape, reverse):
+    model = export(lambda x: running(x, reverse), spec(*shape))
     sizes = [[fixed or free for fixed, free in zip(shape, (n, n % 5 + 1))] for n in LENGTHS]
     check(model, [floats(*size) for size in sizes])
 
@@ -87,7 +105,7 @@ def test_map_fills_several_lists_of_several_types():
         types = tf.float32, tf.bool, tf.int64
         return tf.map_fn(lambda r: (r * 2, r > 0, tf.argmax(r)), x, fn_output_signature=types)
 
-    check(export(serve, spec(None, 3)), [floats(n, 3) for n in (*LENGTHS, 0)])
+    check(export(serve, spec(None, 3)), [floats(n, 3) for n in (0, *LENGTHS)])
 
 
 def test_elements_whose_size_only_the_body_knows():
@@ -114,7 +132,7 @@ def test_a_list_may_grow_until_the_data_says_stop(size):
         step = lambda i, x, rows: (i + 1, x + 1, rows.write(i, [x, -x]))  # noqa: E731
         return tf.while_loop(lambda _, x, __: x < limit, step, (0, 0.0, blank))[2].stack()
 
-    check(export(serve, 1.0), [float(n) for n in (*LENGTHS, 0)])
+    check(export(serve, 1.0), [float(n) for n in (0, *LENGTHS)])
 
 
 def test_a_loop_may_push_onto_a_list():
@@ -182,8 +200,24 @@ def test_unsupported_ops_in_loops_and_branches_are_all_listed():
     assert "MatrixSquareRoot is not supported" in error
 
 
-def test_time_is_linear_in_the_length():
-    model = export(lambda x: tf.scan(lambda total, row: total * 0.5 + row, x), spec(None, 256))
+@pytest.mark.parametrize("form", ["loop", "unrolled"])
+@pytest.mark.parametrize(("first", "last"), [(2, 40), (40, 2), (3, 3)])
+def test_a_loop_may_count_from_anywhere_in_either_direction(first, last, form):
+    step = 1 if last >= first else -1
+
+    def serve(x, start):
+        rows = tf.TensorArray(tf.float32, 50, element_shape=[100]).write(0, x)
+        proceeds = (lambda i, _: i <= last) if step > 0 else (lambda i, _: i > last)
+        write = lambda i, rows: (i + step, rows.write(i + 1, x * tf.cast(i, tf.float32)))  # noqa: E731
+        i, rows = tf.while_loop(proceeds, write, (start if form == "loop" else first, rows))
+        return i, rows.stack()
+
+    check(export(serve, spec(100), COUNT), [(floats(100), first + n) for n in (0, 5)], "--rnn", form)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_time_is_linear_in_the_length(reverse):
+    model = export(lambda x: running(x, reverse), spec(None, 256))
     run = runtime.interpreter(convert(model).path).get_signature_runner()
 
     def seconds_per_step(length):

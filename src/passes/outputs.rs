@@ -1,7 +1,10 @@
-//! Gives each output of a graph a tensor of its own wherever the runtime needs one.
+//! Gives the outputs of each graph tensors of their own, wherever the runtime needs that.
 //!
-//! It silently mixes up values if a loop body returns an input in another position, if a branch
-//! returns one tensor twice, or if an entry returns an input. A RESHAPE copies the tensor.
+//! It silently gives wrong values if
+//! - a graph returns one tensor twice, or returns an input (a loop body may, in the same position);
+//! - a branch returns a tensor that it also reads, or one that is computed while the graph is
+//!   prepared, because IF points a branch's outputs at its own memory only after that;
+//! - a loop variable's first dimension goes from 0 to 1 or back in a body without a dynamic tensor.
 
 use std::collections::HashSet;
 
@@ -9,52 +12,115 @@ use crate::diagnostic::Origin;
 use crate::ir::op::{Activation, Binary};
 use crate::ir::{DType, Dim, Fact, Graph, Node, Op, Tensor, Value, fixed_dims};
 
-pub fn separate_outputs(graph: &mut Graph) {
-    separate(graph, false, &Origin::default());
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Plain,
+    Branch,
+    Body,
 }
 
-fn separate(graph: &mut Graph, is_body: bool, origin: &Origin) {
+pub fn separate_outputs(graph: &mut Graph) {
+    separate(graph, Kind::Plain, &Origin::default());
+}
+
+fn separate(graph: &mut Graph, kind: Kind, origin: &Origin) {
     for node in &mut graph.nodes {
         let is_loop = matches!(node.op, Op::While { .. });
-        for (position, inner) in node.op.subgraphs_mut().enumerate() {
-            separate(inner, is_loop && position == 1, &node.origin);
+        let kinds = if is_loop { [Kind::Plain, Kind::Body] } else { [Kind::Branch; 2] };
+        for (inner, kind) in node.op.subgraphs_mut().zip(kinds) {
+            separate(inner, kind, &node.origin);
         }
     }
     let mut taken: HashSet<Value> = graph.inputs.iter().copied().collect();
-    for slot in 0..graph.outputs.len() {
-        let value = graph.outputs[slot];
-        let before = graph.inputs.get(slot).copied().filter(|_| is_body);
-        if before == Some(value) {
-            continue;
-        }
-        // WHILE misses a change of shape in which the first dimension goes from 0 to 1 or back,
-        // unless the body has a tensor whose shape is found only while it runs.
-        let first_dim = |value| graph.fact(value).dims().first();
-        let resized = before.is_some_and(|before| first_dim(before) != first_dim(value));
-        if resized || !taken.insert(value) || graph.fact(value).tensor().is_some() {
-            graph.outputs[slot] = copy(graph, value, resized, origin);
-        }
+    let mut early = HashSet::new();
+    if kind == Kind::Branch {
+        taken.extend(graph.nodes.iter().flat_map(Node::operands));
+        early = computed_early(graph);
+    }
+    let mut editor = Editor { graph, origin };
+    for slot in 0..editor.graph.outputs.len() {
+        let value = editor.graph.outputs[slot];
+        let fact = editor.graph.fact(value).clone();
+        let before = editor.graph.inputs.get(slot).copied().filter(|_| kind == Kind::Body);
+        editor.graph.outputs[slot] = match before {
+            Some(before) if before == value => value,
+            Some(before) if editor.graph.fact(before).dims().first() != fact.dims().first() => {
+                editor.copy_dynamically(value)
+            }
+            _ if fact.tensor().is_some() => editor.graph.add_value(fact),
+            _ if early.contains(&value) => editor.copy_late(value),
+            _ if taken.insert(value) => value,
+            _ => editor.copy(value),
+        };
     }
 }
 
-fn copy(graph: &mut Graph, value: Value, at_run_time: bool, origin: &Origin) -> Value {
-    let fact = graph.fact(value).without_value();
-    let vector = Fact::new(DType::I32, [Dim::from(fact.rank().map(|rank| rank as i64))]);
-    let append = |graph: &mut Graph, op, inputs, fact| {
-        let result = graph.add_value(fact);
-        graph.nodes.push(Node { op, inputs, outputs: vec![result], origin: origin.clone() });
-        result
-    };
-    let mut shape = match fact.shape.as_deref().and_then(fixed_dims) {
-        Some(sizes) => {
-            graph.add_value(Fact::constant(Tensor::from_i32s(&[sizes.len() as i64], &sizes)))
+/// The values that depend on nothing but constants and shapes.
+fn computed_early(graph: &Graph) -> HashSet<Value> {
+    let mut early = HashSet::new();
+    for node in graph.nodes.iter().filter(|node| node.op.is_pure()) {
+        let is_early = |value| early.contains(&value) || graph.fact(value).tensor().is_some();
+        if node.op == Op::Shape || node.operands().all(is_early) {
+            early.extend(&node.outputs);
         }
-        None => append(graph, Op::Shape, vec![value], vector.clone()),
-    };
-    if at_run_time {
-        // MAXIMUM, unlike ADD, is never evaluated while the graph is prepared.
-        let same = Op::Binary(Binary::Maximum, Activation::None);
-        shape = append(graph, same, vec![shape, shape], vector);
     }
-    append(graph, Op::Reshape, vec![value, shape], fact)
+    early
+}
+
+struct Editor<'a> {
+    graph: &'a mut Graph,
+    origin: &'a Origin,
+}
+
+impl Editor<'_> {
+    /// Appends a node whose result is like the value `like`.
+    fn append(&mut self, op: Op, inputs: Vec<Value>, like: Value) -> Value {
+        self.append_as(op, inputs, self.graph.fact(like).without_value())
+    }
+
+    fn append_as(&mut self, op: Op, inputs: Vec<Value>, fact: Fact) -> Value {
+        let result = self.graph.add_value(fact);
+        let origin = self.origin.clone();
+        self.graph.nodes.push(Node { op, inputs, outputs: vec![result], origin });
+        result
+    }
+
+    fn constant(&mut self, shape: &[i64], values: &[i64]) -> Value {
+        self.graph.add_value(Fact::constant(Tensor::from_i32s(shape, values)))
+    }
+
+    fn shape(&mut self, value: Value) -> Value {
+        let fact = self.graph.fact(value);
+        let rank = Dim::from(fact.rank().map(|rank| rank as i64));
+        match fact.shape.as_deref().and_then(fixed_dims) {
+            Some(sizes) => self.constant(&[sizes.len() as i64], &sizes),
+            None => self.append_as(Op::Shape, vec![value], Fact::new(DType::I32, [rank])),
+        }
+    }
+
+    fn copy(&mut self, value: Value) -> Value {
+        let shape = self.shape(value);
+        self.append(Op::Reshape, vec![value, shape], value)
+    }
+
+    /// MAXIMUM is never evaluated while the graph is prepared, so the shape is not known then.
+    fn copy_dynamically(&mut self, value: Value) -> Value {
+        let shape = self.shape(value);
+        let same = Op::Binary(Binary::Maximum, Activation::None);
+        let shape = self.append(same, vec![shape, shape], shape);
+        self.append(Op::Reshape, vec![value, shape], value)
+    }
+
+    /// A copy that is made on each invocation. A RESHAPE of an early value would be early too.
+    fn copy_late(&mut self, value: Value) -> Value {
+        match self.graph.fact(value).dtype {
+            DType::F32 | DType::I32 | DType::I64 => self.append(
+                Op::Binary(Binary::Maximum, Activation::None),
+                vec![value, value],
+                value,
+            ),
+            // A dynamic tensor makes IF copy all results after the branch has run.
+            _ => self.copy_dynamically(value),
+        }
+    }
 }

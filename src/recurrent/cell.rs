@@ -11,8 +11,9 @@
 use std::collections::HashMap;
 
 use super::affine::{self, Affine};
+use super::counter::Counter;
 use super::layer::{Gate, Layer, check_form};
-use super::scan::{Role, Scan};
+use super::scan::{Collection, Role, Scan};
 use crate::diagnostic::{Result, bail, ensure};
 use crate::fuse::Checked;
 use crate::ir::op::{Activation, Binary, Unary};
@@ -28,8 +29,8 @@ pub struct Cell {
 
 #[derive(Clone, Copy)]
 enum Final {
-    Unchanged,
-    Count,
+    /// What counting alone gives.
+    Counted,
     Sequence,
     /// The state with this number, with `leading` axes of size 1 before it.
     State {
@@ -170,17 +171,14 @@ fn final_value(
             scan.producer(next).is_some_and(|n| n.op == Op::Reshape && n.inputs[0] == state);
         next == state || reshaped && dims[leading..] == *step.fact(state).dims()
     };
-    let fills = |lengthens| {
+    let fills = |list: Collection| {
         let length = b.shape(scan.initial[slot])[0];
-        length == steps || lengthens && length.is(0)
+        list.position == Counter::STEPS && (length == steps || list.lengthens && length.is(0))
     };
     match (scan.roles[slot], states.iter().position(is_state)) {
-        (Role::Invariant, _) => Ok(Final::Unchanged),
-        (Role::Counter, _) => Ok(Final::Count),
+        (Role::Invariant | Role::Counter(_), _) => Ok(Final::Counted),
         (Role::Carried, Some(number)) => Ok(Final::State { number, leading }),
-        (Role::Collected { lengthens, .. }, Some(0)) if leading == 1 && fills(lengthens) => {
-            Ok(Final::Sequence)
-        }
+        (Role::Collected(list), Some(0)) if leading == 1 && fills(list) => Ok(Final::Sequence),
         _ => bail!(
             FusionDeclined,
             "the loop gives more than its states and the sequence of its outputs"
@@ -192,16 +190,16 @@ impl Cell {
     /// The fused op, and from it the loop's results.
     pub fn emit(self, b: &mut Builder, scan: &Scan, form: RnnForm) -> Result<Vec<Value>> {
         let outputs = self.layer.emit(b, form)?;
-        let result = |(&result, &initial): (&Final, &Value)| match result {
-            Final::Unchanged => Ok(initial),
-            Final::Count => Ok(self.count),
+        let counted = scan.counted(b, &scan.initial, self.count)?;
+        let result = |(&result, counted): (&Final, Value)| match result {
+            Final::Counted => Ok(counted),
             Final::Sequence if self.layer.time_major => Ok(outputs.sequence),
             Final::Sequence => b.transpose(outputs.sequence, &[1, 0, 2]),
             Final::State { number, leading } => {
                 (0..leading).try_fold(outputs.states[number], |state, _| b.expand_dims(state, 0))
             }
         };
-        self.results.iter().zip(&scan.initial).map(result).collect()
+        self.results.iter().zip(counted).map(result).collect()
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod affine;
 mod cell;
+mod counter;
 mod hint;
 mod layer;
 mod scan;

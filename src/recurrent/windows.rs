@@ -4,7 +4,8 @@
 //! row takes quadratic time. Here the innermost loop fills a window of 16 rows, a loop around it
 //! writes those into a window of 512, and only the outermost one touches the whole list.
 
-use super::scan::{Role, Scan};
+use super::counter::Counter;
+use super::scan::{Collection, Role, Scan};
 use crate::diagnostic::Result;
 use crate::ir::op::Binary;
 use crate::ir::{Builder, Dim, Fact, Value, element_count};
@@ -18,11 +19,13 @@ const CHEAP_LIST: i64 = 4096;
 /// The values that one loop carries.
 #[derive(Clone)]
 struct State {
+    /// The number of steps taken.
+    steps: Value,
     /// The scan's variables. A collected list is only this loop's window of it.
     variables: Vec<Value>,
     /// The tensors that the scan reads a row of.
     sequences: Vec<Value>,
-    /// The counter's value at which this loop stops at the latest.
+    /// The number of steps at which this loop stops at the latest.
     end: Option<Value>,
     /// For each collected list, the row at which the window starts. Empty in the outermost loop.
     starts: Vec<Value>,
@@ -33,8 +36,15 @@ struct State {
 
 impl State {
     fn flat(&self) -> Vec<Value> {
-        [&self.variables, &self.sequences, self.end.as_slice(), &self.starts, &self.offsets]
-            .concat()
+        [
+            &[self.steps],
+            &self.variables[..],
+            &self.sequences,
+            self.end.as_slice(),
+            &self.starts,
+            &self.offsets,
+        ]
+        .concat()
     }
 
     /// A state laid out like this one.
@@ -42,6 +52,7 @@ impl State {
         let mut flat = flat.iter().copied();
         let mut take = |count: usize| flat.by_ref().take(count).collect::<Vec<_>>();
         Self {
+            steps: take(1)[0],
             variables: take(self.variables.len()),
             sequences: take(self.sequences.len()),
             end: take(self.end.iter().len()).pop(),
@@ -52,162 +63,169 @@ impl State {
 }
 
 pub fn emit(b: &mut Builder, scan: &Scan) -> Result<Vec<Value>> {
-    let sequences = scan.reads.iter().map(|&(_, all)| all).collect();
-    let (variables, end) = (scan.initial.clone(), scan.count);
-    let state = State { variables, sequences, end, starts: Vec::new(), offsets: Vec::new() };
-    let worthwhile = |&rows: &i64| scan.collected().any(|slot| gains_from(b, scan, slot, rows));
-    let windows: Vec<i64> = WINDOWS.into_iter().filter(worthwhile).collect();
-    let windows = if scan.cond_is_repeatable() { &windows[..] } else { &[] };
+    let state = State {
+        steps: b.int(0),
+        variables: scan.initial.clone(),
+        sequences: scan.reads.iter().map(|&(_, all)| all).collect(),
+        end: scan.count,
+        starts: Vec::new(),
+        offsets: Vec::new(),
+    };
+    let gains = |rows: i64, (slot, collection): (usize, Collection)| {
+        let shape = b.shape(scan.initial[slot]);
+        let above = |dim: Dim, bound| dim.fixed().is_none_or(|size| size > bound);
+        collection.lengthens
+            || above(shape[0], 2 * rows) && above(element_count(&shape), CHEAP_LIST)
+    };
+    let mut windows = WINDOWS.to_vec();
+    windows.retain(|&rows| {
+        scan.cond_is_repeatable() && scan.collections().any(|list| gains(rows, list))
+    });
 
-    let mut results = repeat(b, scan, state, windows)?;
-    let Some(counter) = scan.counter().map(|slot| results[slot]) else { return Ok(results) };
-    for (slot, role) in scan.roles.iter().enumerate() {
-        match role {
-            Role::Counter => results[slot] = counter,
-            Role::Collected { lengthens: true, .. } => {
-                let before = b.dim(scan.initial[slot], 0)?;
-                let length = b.binary(Binary::Maximum, before, counter)?;
-                results[slot] = b.first_rows(results[slot], length)?;
-            }
-            _ => {}
+    let State { steps, mut variables, .. } = repeat(b, scan, state, &windows)?;
+    for (slot, collection) in scan.collections().filter(|(_, collection)| collection.lengthens) {
+        let mut end = collection.position.after(b, &variables, steps)?;
+        if collection.position != Counter::STEPS {
+            let zero = b.int(0);
+            let wrote = b.binary(Binary::Greater, steps, zero)?;
+            end = b.select(wrote, end, zero)?;
         }
+        let before = b.dim(scan.initial[slot], 0)?;
+        let length = b.binary(Binary::Maximum, before, end)?;
+        variables[slot] = b.first_rows(variables[slot], length)?;
     }
-    Ok(results)
+    scan.counted(b, &variables, steps)
 }
 
-fn lengthens(scan: &Scan, slot: usize) -> bool {
-    matches!(scan.roles[slot], Role::Collected { lengthens: true, .. })
-}
-
-fn gains_from(b: &Builder, scan: &Scan, slot: usize, rows: i64) -> bool {
-    let shape = b.shape(scan.initial[slot]);
-    let above = |dim: Dim, bound| dim.fixed().is_none_or(|size| size > bound);
-    lengthens(scan, slot) || above(shape[0], 2 * rows) && above(element_count(&shape), CHEAP_LIST)
-}
-
-/// One loop, with a loop inside it for each of `windows`. Gives the scan's variables after it.
-fn repeat(b: &mut Builder, scan: &Scan, state: State, windows: &[i64]) -> Result<Vec<Value>> {
+/// One loop, with a loop inside it for each of `windows`.
+fn repeat(b: &mut Builder, scan: &Scan, state: State, windows: &[i64]) -> Result<State> {
     let initial = state.flat();
     let mut facts: Vec<Fact> = initial.iter().map(|&value| b.fact(value).without_value()).collect();
     for (slot, axes) in scan.varying_axes.iter().enumerate() {
         let is_window = !state.starts.is_empty() && scan.roles[slot] != Role::Carried;
         for &axis in axes.iter().filter(|&&axis| axis > 0 || !is_window) {
-            facts[slot].shape.iter_mut().for_each(|shape| shape[axis] = Dim::Unknown);
+            facts[1 + slot].shape.iter_mut().for_each(|shape| shape[axis] = Dim::Unknown);
         }
     }
     let cond = |b: &mut Builder, flat: &[Value]| proceeds(b, scan, &state.with(flat));
     let body = |b: &mut Builder, flat: &[Value]| {
         let mut state = state.with(flat);
-        state.variables = match windows {
+        (state.steps, state.variables) = match windows {
             [] => step(b, scan, &state)?,
             _ => fill_window(b, scan, &state, windows)?,
         };
         Ok(state.flat())
     };
-    Ok(state.with(&b.while_loop_with(&initial, facts, cond, body)?).variables)
+    Ok(state.with(&b.while_loop_with(&initial, facts, cond, body)?))
 }
 
 fn proceeds(b: &mut Builder, scan: &Scan, state: &State) -> Result<Value> {
-    let (Some(counter), Some(end)) = (scan.counter(), state.end) else {
-        return scan.copy_cond(b, &state.variables);
-    };
-    let inside = b.binary(Binary::Less, state.variables[counter], end)?;
+    let Some(end) = state.end else { return scan.copy_cond(b, &state.variables, state.steps) };
+    let inside = b.binary(Binary::Less, state.steps, end)?;
     if scan.count.is_some() {
         return Ok(inside);
     }
-    let wanted = scan.copy_cond(b, &state.variables)?;
+    let wanted = scan.copy_cond(b, &state.variables, state.steps)?;
     b.binary(Binary::And, inside, wanted)
 }
 
-fn step(b: &mut Builder, scan: &Scan, state: &State) -> Result<Vec<Value>> {
-    let Some(counter) = scan.counter().map(|slot| state.variables[slot]) else {
-        return scan.copy_step(b, &state.variables, &[]);
-    };
-    let rows = state.sequences.iter().map(|&all| b.gather(all, counter, 0, 0));
-    let rows = rows.collect::<Result<Vec<_>>>()?;
-    let mut next = scan.copy_step(b, &state.variables, &rows)?;
-    for (list, slot) in scan.collected().enumerate() {
-        let one = b.int(1);
-        let (rows, position) = locate(b, scan, state, (list, slot), one)?;
-        next[slot] = write(b, scan, slot, rows, next[slot], position)?;
+/// The number of steps and the variables after one more.
+fn step(b: &mut Builder, scan: &Scan, state: &State) -> Result<(Value, Vec<Value>)> {
+    let rows = state.sequences.iter().map(|&all| b.gather(all, state.steps, 0, 0));
+    let (rows, one) = (rows.collect::<Result<Vec<_>>>()?, b.int(1));
+    let mut next = scan.copy_step(b, &state.variables, state.steps, &rows)?;
+    for (number, (slot, collection)) in scan.collections().enumerate() {
+        let (list, position) = locate(b, state, number, (slot, collection), one)?;
+        next[slot] = collection.write(b, list, next[slot], position)?;
     }
-    Ok(next)
+    Ok((b.add(state.steps, one)?, next))
 }
 
-/// Runs a loop over the next window of each list, and writes the windows back.
-fn fill_window(b: &mut Builder, scan: &Scan, state: &State, windows: &[i64]) -> Result<Vec<Value>> {
-    let counter = state.variables[scan.counter().expect("a list is collected at the counter")];
-    let mut steps = b.int(windows[0]);
-    if state.starts.is_empty() && scan.collected().any(|slot| lengthens(scan, slot)) {
+/// Like [`step`], but runs a loop over the next window of each list, and writes the windows back.
+fn fill_window(
+    b: &mut Builder,
+    scan: &Scan,
+    state: &State,
+    windows: &[i64],
+) -> Result<(Value, Vec<Value>)> {
+    let mut stride = b.int(windows[0]);
+    if state.starts.is_empty() && scan.collections().any(|(_, collection)| collection.lengthens) {
         // A list at most doubles at a time, so that a short loop reserves little.
         let least = b.int(WINDOWS[1]);
-        let doubling = b.binary(Binary::Maximum, counter, least)?;
-        steps = b.binary(Binary::Minimum, doubling, steps)?;
+        let doubling = b.binary(Binary::Maximum, state.steps, least)?;
+        stride = b.binary(Binary::Minimum, doubling, stride)?;
     }
-    let end = b.add(counter, steps)?;
+    let end = b.add(state.steps, stride)?;
     let end = state.end.map_or(Ok(end), |limit| b.binary(Binary::Minimum, end, limit))?;
     let mut inner =
         State { end: Some(end), starts: Vec::new(), offsets: Vec::new(), ..state.clone() };
 
     let mut places = Vec::new();
-    for (list, slot) in scan.collected().enumerate() {
-        let (rows, position) = locate(b, scan, state, (list, slot), steps)?;
-        let offsets =
-            state.offsets.get(list).map_or_else(|| offsets_in(b, rows, windows[0]), |&o| Ok(o))?;
-        // The last window overlaps the one before it, so that all have one size.
-        let (length, width) = (b.dim(rows, 0)?, b.dim(offsets, 0)?);
-        let last = b.sub(length, width)?;
-        let start = b.binary(Binary::Minimum, position, last)?;
+    for (number, (slot, collection)) in scan.collections().enumerate() {
+        let (list, position) = locate(b, state, number, (slot, collection), stride)?;
+        let offsets = match state.offsets.get(number) {
+            Some(&offsets) => offsets,
+            None => offsets_in(b, list, windows[0])?,
+        };
+        let start = window_start(b, list, offsets, position, collection.position.descends)?;
         let indices = b.add(offsets, start)?;
-        inner.variables[slot] = b.gather(rows, indices, 0, 0)?;
-        inner.starts.push(state.starts.get(list).map_or(Ok(start), |&outer| b.add(outer, start))?);
+        inner.variables[slot] = b.gather(list, indices, 0, 0)?;
+        inner
+            .starts
+            .push(state.starts.get(number).map_or(Ok(start), |&outer| b.add(outer, start))?);
         if let Some(&next) = windows.get(1) {
             inner.offsets.push(offsets_in(b, inner.variables[slot], next)?);
         }
-        places.push((slot, rows, start));
+        places.push((list, start));
     }
-    let mut next = repeat(b, scan, inner, &windows[1..])?;
-    for (slot, rows, start) in places {
-        next[slot] = write(b, scan, slot, rows, next[slot], start)?;
+    let State { steps, mut variables, .. } = repeat(b, scan, inner, &windows[1..])?;
+    for ((slot, collection), (list, start)) in scan.collections().zip(places) {
+        variables[slot] = collection.write(b, list, variables[slot], start)?;
     }
-    Ok(next)
+    Ok((steps, variables))
 }
 
-/// A list or its window, with room for `steps` more rows, and the counter's position in it.
+/// A list or its window, with room for `stride` more rows, and where the next row goes in it.
 fn locate(
     b: &mut Builder,
-    scan: &Scan,
     state: &State,
-    (list, slot): (usize, usize),
-    steps: Value,
+    number: usize,
+    (slot, collection): (usize, Collection),
+    stride: Value,
 ) -> Result<(Value, Value)> {
-    let counter = state.variables[scan.counter().expect("a list is collected at the counter")];
-    let rows = state.variables[slot];
-    match state.starts.get(list) {
-        Some(&start) => Ok((rows, b.sub(counter, start)?)),
-        None if lengthens(scan, slot) => {
-            let needed = b.add(counter, steps)?;
-            Ok((b.lengthen_rows(rows, needed)?, counter))
+    let list = state.variables[slot];
+    let position = collection.position.after(b, &state.variables, state.steps)?;
+    match state.starts.get(number) {
+        Some(&start) => Ok((list, b.sub(position, start)?)),
+        None if collection.lengthens => {
+            let needed = b.add(position, stride)?;
+            Ok((b.lengthen_rows(list, needed)?, position))
         }
-        None => Ok((rows, counter)),
+        None => Ok((list, position)),
     }
 }
 
-fn offsets_in(b: &mut Builder, rows: Value, most: i64) -> Result<Value> {
-    let (length, most) = (b.dim(rows, 0)?, b.int(most));
-    let width = b.binary(Binary::Minimum, length, most)?;
-    b.iota(width)
+/// The last window overlaps the one before it, so that all have one size.
+fn window_start(
+    b: &mut Builder,
+    list: Value,
+    offsets: Value,
+    position: Value,
+    descends: bool,
+) -> Result<Value> {
+    let (length, width) = (b.dim(list, 0)?, b.dim(offsets, 0)?);
+    if descends {
+        let (zero, one) = (b.int(0), b.int(1));
+        let reach = b.sub(width, one)?;
+        let start = b.sub(position, reach)?;
+        return b.binary(Binary::Maximum, start, zero);
+    }
+    let last = b.sub(length, width)?;
+    b.binary(Binary::Minimum, position, last)
 }
 
-fn write(
-    b: &mut Builder,
-    scan: &Scan,
-    slot: usize,
-    rows: Value,
-    new: Value,
-    at: Value,
-) -> Result<Value> {
-    let widens = matches!(scan.roles[slot], Role::Collected { widens: true, .. });
-    let rows = if widens { b.widen_rows(rows, new)? } else { rows };
-    b.write_rows(rows, new, at)
+fn offsets_in(b: &mut Builder, list: Value, most: i64) -> Result<Value> {
+    let (length, most) = (b.dim(list, 0)?, b.int(most));
+    let width = b.binary(Binary::Minimum, length, most)?;
+    b.iota(width)
 }
