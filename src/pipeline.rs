@@ -88,8 +88,10 @@ pub fn inspect(path: &Path, options: &Options) -> Result<Inspected> {
         let verdict = fuse::consider(function, &function.params, options);
         decisions.extend(verdict.map(|verdict| Decision::of(&verdict, function, None)));
     }
-    let signatures = program.entries.iter().map(|entry| Interface {
-        key: entry.key.clone(),
+    let signatures =
+        program.entries.iter().flat_map(|entry| entry.keys().map(move |key| (key, entry)));
+    let signatures = signatures.map(|(key, entry)| Interface {
+        key: key.clone(),
         inputs: named(&entry.inputs, &entry.graph, &entry.graph.inputs),
         outputs: named(&entry.outputs, &entry.graph, &entry.graph.outputs),
     });

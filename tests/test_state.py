@@ -29,6 +29,20 @@ def test_signatures_share_a_variable_that_one_of_them_writes():
     assert alone.operators == {"MUL": 1, "ADD": 1}
 
 
+def test_reads_and_writes_keep_their_order():
+    v, w = tf.Variable(floats(40)), tf.Variable(floats(40))
+
+    def serve(x):
+        before = v.read_value()
+        v.assign(w * 2)
+        between = v + x
+        w.assign(before)
+        v.assign(between * 3)
+        return before - 1, between, v + w
+
+    check(export(serve, spec(40), track=[v, w]), [floats(40) for _ in range(3)])
+
+
 @covers("AssignSubVariableOp")
 def test_writes_in_loops_and_branches_happen_even_if_no_result_needs_them():
     count = tf.Variable(100)

@@ -131,10 +131,19 @@ impl DerefMut for Subgraph {
 /// A signature: a graph, with names for its inputs and outputs in their order.
 #[derive(Clone, Debug)]
 pub struct Entry {
+    /// Empty if the source exports it under no name.
     pub key: String,
+    /// Further keys for the same graph.
+    pub aliases: Vec<String>,
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
     pub graph: Graph,
+}
+
+impl Entry {
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.key).chain(&self.aliases)
+    }
 }
 
 #[derive(Clone, Debug, Default)]

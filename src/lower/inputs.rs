@@ -1,30 +1,49 @@
 //! Picks the signatures to convert, and the types of their inputs.
 
+use super::twins::are_twins;
 use crate::diagnostic::{Result, bail, ensure, error};
 use crate::ir::source::{Module, Signature};
 use crate::ir::{DType, Dim, Dims, Fact, Shape};
 use crate::options::Options;
 
-pub fn select<'a>(
-    module: &'a Module,
-    options: &Options,
-) -> Result<Vec<(&'a Signature, Vec<Fact>)>> {
+/// Looking no further back for a twin keeps the time linear in the number of signatures.
+const MAX_COMPARED: usize = 16;
+
+/// A signature to convert.
+pub struct Chosen<'a> {
+    pub signature: &'a Signature,
+    pub inputs: Vec<Fact>,
+    /// The keys of other signatures that compute the same.
+    pub aliases: Vec<String>,
+}
+
+/// Apps that use a model by position get the first signature, so that is the default one.
+pub fn select<'a>(module: &'a Module, options: &Options) -> Result<Vec<Chosen<'a>>> {
     let keys = || module.signatures.iter().map(|signature| &signature.key);
     if let Some(key) = options.signatures.iter().find(|&key| !keys().any(|known| known == key)) {
         bail!(InvalidOption, "the model has no signature `{key}`; it has {}", listed(keys()));
     }
     let wanted = |key| options.signatures.is_empty() || options.signatures.contains(key);
-    let chosen: Vec<&Signature> = module.signatures.iter().filter(|s| wanted(&s.key)).collect();
+    let mut chosen: Vec<&Signature> = module.signatures.iter().filter(|s| wanted(&s.key)).collect();
     let names = || chosen.iter().flat_map(|signature| &signature.inputs);
     if let Some(name) =
         options.input_shapes.keys().find(|&name| !names().any(|known| known == name))
     {
         bail!(InvalidOption, "the model has no input `{name}`; it has {}", listed(names()));
     }
-    chosen
-        .iter()
-        .map(|&signature| Ok((signature, input_facts(module, signature, options)?)))
-        .collect()
+    chosen.sort_by_key(|signature| signature.key != "serving_default");
+    let mut distinct: Vec<Chosen> = Vec::new();
+    for signature in chosen {
+        let mut recent = distinct.iter_mut().rev().take(MAX_COMPARED);
+        match recent.find(|earlier| are_twins(module, earlier.signature, signature)) {
+            Some(twin) => twin.aliases.push(signature.key.clone()),
+            None => {
+                let inputs = input_facts(module, signature, options)?;
+                distinct.push(Chosen { signature, inputs, aliases: Vec::new() });
+            }
+        }
+    }
+    Ok(distinct)
 }
 
 fn listed<'a>(names: impl Iterator<Item = &'a String>) -> String {

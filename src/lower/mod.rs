@@ -10,6 +10,7 @@ pub mod decision;
 mod form;
 mod inputs;
 mod repeat;
+mod twins;
 mod walk;
 
 use decision::Decision;
@@ -41,7 +42,7 @@ struct Lowering<'a> {
 
 pub fn lower(module: &Module, options: &Options) -> Result<Lowered> {
     let signatures = inputs::select(module, options)?;
-    let roots = signatures.iter().map(|(signature, _)| &signature.function);
+    let roots = signatures.iter().map(|chosen| &chosen.signature.function);
     budget::check(module, roots.chain(&module.initializers))?;
 
     let resources = Resources::new(module);
@@ -51,8 +52,7 @@ pub fn lower(module: &Module, options: &Options) -> Result<Lowered> {
     loop {
         lowering.decisions.clear();
         let written = lowering.resources.written_count();
-        let entries =
-            signatures.iter().map(|(signature, inputs)| lowering.entry(signature, inputs));
+        let entries = signatures.iter().map(|chosen| lowering.entry(chosen));
         let entries = entries.collect::<Result<Vec<_>>>()?;
         if lowering.resources.written_count() == written {
             let initializer = lowering.resources.initializer(entries.iter().map(|e| &e.graph))?;
@@ -99,7 +99,8 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn entry(&mut self, signature: &Signature, inputs: &[Fact]) -> Result<Entry> {
+    fn entry(&mut self, chosen: &inputs::Chosen) -> Result<Entry> {
+        let inputs::Chosen { signature, inputs, aliases } = chosen;
         let Signature { key, function, .. } = signature;
         let (mut b, args) = Builder::default().subgraph(inputs)?;
         let mut outputs = self.run(&mut b, self.function(function)?, args)?;
@@ -115,6 +116,6 @@ impl<'a> Lowering<'a> {
         let mut graph: Graph = b.finish(outputs);
         prune(&mut graph);
         let (inputs, outputs) = (signature.inputs.clone(), signature.outputs.clone());
-        Ok(Entry { key: key.clone(), inputs, outputs, graph })
+        Ok(Entry { key: key.clone(), aliases: aliases.clone(), inputs, outputs, graph })
     }
 }

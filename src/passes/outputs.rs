@@ -5,6 +5,8 @@
 //! - a branch returns a tensor that it also reads, or one that is computed while the graph is
 //!   prepared, because IF points a branch's outputs at its own memory only after that;
 //! - a loop variable's first dimension goes from 0 to 1 or back in a body without a dynamic tensor.
+//!
+//! Its Python API also cannot read an output that is a dynamic tensor and happens to be empty.
 
 use std::collections::HashSet;
 
@@ -14,19 +16,20 @@ use crate::ir::{DType, Dim, Fact, Graph, Node, Op, Tensor, Value, fixed_dims};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
-    Plain,
+    Entry,
+    Condition,
     Branch,
     Body,
 }
 
 pub fn separate_outputs(graph: &mut Graph) {
-    separate(graph, Kind::Plain, &Origin::default());
+    separate(graph, Kind::Entry, &Origin::default());
 }
 
 fn separate(graph: &mut Graph, kind: Kind, origin: &Origin) {
     for node in &mut graph.nodes {
         let is_loop = matches!(node.op, Op::While { .. });
-        let kinds = if is_loop { [Kind::Plain, Kind::Body] } else { [Kind::Branch; 2] };
+        let kinds = if is_loop { [Kind::Condition, Kind::Body] } else { [Kind::Branch; 2] };
         for (inner, kind) in node.op.subgraphs_mut().zip(kinds) {
             separate(inner, kind, &node.origin);
         }
@@ -36,6 +39,11 @@ fn separate(graph: &mut Graph, kind: Kind, origin: &Origin) {
     if kind == Kind::Branch {
         taken.extend(graph.nodes.iter().flat_map(Node::operands));
         early = computed_early(graph);
+    }
+    if kind == Kind::Entry {
+        let dynamic = graph.nodes.iter().filter(|node| sizes_at_run_time(graph, node));
+        let results = dynamic.flat_map(|node| node.outputs.iter().copied());
+        taken.extend(results.filter(|&result| fixed_dims(graph.fact(result).dims()).is_none()));
     }
     let mut editor = Editor { graph, origin };
     for slot in 0..editor.graph.outputs.len() {
@@ -52,6 +60,29 @@ fn separate(graph: &mut Graph, kind: Kind, origin: &Origin) {
             _ if taken.insert(value) => value,
             _ => editor.copy(value),
         };
+    }
+}
+
+/// Whether the node's results may be dynamic tensors, because contents decide their sizes.
+fn sizes_at_run_time(graph: &Graph, node: &Node) -> bool {
+    let is_variable = |&size: &Value| graph.fact(size).tensor().is_none();
+    match node.op {
+        Op::Where | Op::Unique | Op::TopK | Op::Slice | Op::UnsortedSegment(_) => true,
+        Op::NonMaxSuppressionV4 | Op::NonMaxSuppressionV5 | Op::If { .. } | Op::While { .. } => {
+            true
+        }
+        Op::Range | Op::Fill | Op::ScatterNd | Op::SparseToDense => {
+            node.inputs.iter().any(is_variable)
+        }
+        Op::Tile
+        | Op::BroadcastTo
+        | Op::StridedSlice { .. }
+        | Op::Pad
+        | Op::MirrorPad { .. }
+        | Op::SplitV
+        | Op::OneHot { .. }
+        | Op::Reshape => node.inputs[1..].iter().any(is_variable),
+        _ => false,
     }
 }
 
@@ -85,15 +116,13 @@ impl Editor<'_> {
         result
     }
 
-    fn constant(&mut self, shape: &[i64], values: &[i64]) -> Value {
-        self.graph.add_value(Fact::constant(Tensor::from_i32s(shape, values)))
-    }
-
     fn shape(&mut self, value: Value) -> Value {
         let fact = self.graph.fact(value);
         let rank = Dim::from(fact.rank().map(|rank| rank as i64));
         match fact.shape.as_deref().and_then(fixed_dims) {
-            Some(sizes) => self.constant(&[sizes.len() as i64], &sizes),
+            Some(sizes) => self
+                .graph
+                .add_value(Fact::constant(Tensor::from_i32s(&[sizes.len() as i64], &sizes))),
             None => self.append_as(Op::Shape, vec![value], Fact::new(DType::I32, [rank])),
         }
     }

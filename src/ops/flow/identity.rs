@@ -3,6 +3,7 @@
 use crate::diagnostic::{Result, bail, ensure, error};
 use crate::ir::op::Binary;
 use crate::ir::{Builder, DType, Dim, Dims, Fact, Known, Op, Shape, Tensor, Value, element_count};
+use crate::limits::MAX_FOLD_GROWTH;
 use crate::ops::{Args, Entry, multi, op};
 
 const NOT_CHECKED: &str = "Dropped: the converted model does not make this check.";
@@ -51,6 +52,11 @@ fn constant(b: &mut Builder, node: &Args) -> Result<Value> {
     let tensor: Option<&Tensor> = node.attrs.optional("value")?;
     let tensor =
         tensor.ok_or_else(|| error!(InvalidModel, "the file does not hold its elements"))?;
+    // FILL leaves a huge splat to run time.
+    if let Some(element) = tensor.splat_element().filter(|_| tensor.len() > MAX_FOLD_GROWTH) {
+        let (sizes, element) = (b.int_vector(tensor.shape()), b.constant(element.load()?));
+        return b.fill(sizes, element);
+    }
     Ok(b.constant(tensor.clone().load_if_small()?))
 }
 

@@ -79,15 +79,14 @@ impl Resources {
         }
         for (name, node) in handles {
             b.origin = node.origin.clone();
-            let (fill, contents) = match node.op {
-                Op::VarHandle { .. } if !self.values.contains_key(name) => continue,
-                Op::VarHandle { .. } => {
-                    (Op::AssignVariable, std::slice::from_ref(&self.values[name]))
+            let handle = b.resource(node.op.clone())?;
+            let (fill, operands) = match self.emitted_tables.get(name) {
+                Some(contents) if matches!(node.op, Op::Hashtable { .. }) => {
+                    let [keys, values] = contents.clone().map(|tensor| b.constant(tensor));
+                    (Op::HashtableImport, vec![handle, keys, values])
                 }
-                _ => (Op::HashtableImport, &self.emitted_tables[name][..]),
+                _ => (Op::AssignVariable, vec![handle, self.first_value(&mut b, name)?]),
             };
-            let mut operands = vec![b.resource(node.op.clone())?];
-            operands.extend(contents.iter().map(|tensor| b.constant(tensor.clone())));
             b.push_many(fill, &operands, Vec::new())?;
         }
         Ok(Some(b.finish(Vec::new())).filter(|graph| !graph.nodes.is_empty()))

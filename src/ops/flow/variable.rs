@@ -32,7 +32,27 @@ fn name_of(b: &Builder, handle: Value) -> Result<Name> {
     }
 }
 
+/// XNNPACK writes a float variable in place even if the new value is larger, which overruns it. So
+/// one whose size can change is stored as integers, which XNNPACK leaves alone.
+fn stored_type(fact: &Fact) -> DType {
+    match fact.dtype {
+        DType::F32 if fixed_dims(fact.dims()).is_none() => DType::I32,
+        DType::F16 if fixed_dims(fact.dims()).is_none() => DType::I16,
+        dtype => dtype,
+    }
+}
+
+fn reinterpret(b: &mut Builder, x: Value, dtype: DType) -> Result<Value> {
+    if b.dtype(x) == dtype { Ok(x) } else { b.bitcast(x, dtype) }
+}
+
 impl Resources {
+    /// What the initializer assigns to a written variable.
+    pub(super) fn first_value(&self, b: &mut Builder, name: &Name) -> Result<Value> {
+        let value = b.constant(self.loaded(&self.values, name)?.clone());
+        reinterpret(b, value, stored_type(&self.mutable_fact(name)?))
+    }
+
     /// The type and shape of every value that a written variable can hold.
     fn mutable_fact(&self, name: &Name) -> Result<Fact> {
         let initial = self.loaded(&self.values, name)?;
@@ -63,8 +83,9 @@ impl Resources {
             return b.push(Op::ReadVariable, &[handle], fact);
         }
         // The kernel resizes its result only if that is declared without dimensions.
-        let value = b.push(Op::ReadVariable, &[handle], Fact::unranked(fact.dtype))?;
-        b.narrow_shape(value, fact.dims().to_vec())
+        let value = b.push(Op::ReadVariable, &[handle], Fact::unranked(stored_type(&fact)))?;
+        let value = b.narrow_shape(value, fact.dims().to_vec())?;
+        reinterpret(b, value, fact.dtype)
     }
 
     fn write(&mut self, b: &mut Builder, handle: Value, value: Value) -> Result<Vec<Value>> {
@@ -81,6 +102,9 @@ impl Resources {
             && held.rank() == given.rank()
             && sizes.all(|(a, b)| a.may_equal(*b));
         ensure!(fits, UnsupportedUse, "variable `{name}` holds {held} and is given {given}");
+        let shape = held.dims().iter().zip(given.dims()).filter_map(|(a, b)| b.meet(*a)).collect();
+        let value = b.narrow_shape(value, shape)?;
+        let value = reinterpret(b, value, stored_type(&held))?;
         let handle = b.resource(Op::VarHandle { name })?;
         b.push_many(Op::AssignVariable, &[handle, value], Vec::new())
     }
