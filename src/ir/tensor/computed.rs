@@ -100,8 +100,8 @@ impl Tensor {
         map: impl Fn(f32, f32) -> [u8; N] + Send + Sync + 'static,
     ) -> Result<Option<Self>> {
         ensure!(self.dtype == DType::F32, InvalidModel, "{self:?} is used where float32 is needed");
-        let parameters = Vec::from_iter(parameters.iter().map(|x| x.to_le_bytes()));
-        let parameters = self.along(axis, DType::F32, parameters.into_flattened())?;
+        let parameters =
+            self.along(axis, DType::F32, parameters.iter().map(|x| x.to_le_bytes()))?;
         Self::elementwise(dtype, &self.shape, vec![self.clone(), parameters], move |x, shape| {
             let (elements, parameters) = (x[0].bytes()?, x[1].bytes()?);
             let pairs = elements.as_chunks().0.iter().zip(parameters.as_chunks().0);
@@ -111,10 +111,15 @@ impl Tensor {
     }
 
     /// A tensor with one element for each index of `axis`, which broadcasts to this one.
-    pub fn along(&self, axis: Option<usize>, dtype: DType, bytes: Vec<u8>) -> Result<Self> {
+    pub fn along<const N: usize>(
+        &self,
+        axis: Option<usize>,
+        dtype: DType,
+        elements: impl Iterator<Item = [u8; N]>,
+    ) -> Result<Self> {
         let size = |(at, &size)| if Some(at) == axis { size } else { 1 };
         let shape = Vec::from_iter(self.shape.iter().enumerate().map(size));
-        Self::from_bytes(dtype, &shape, bytes.into())
+        Self::from_bytes(dtype, &shape, Vec::from_iter(elements).into_flattened().into())
     }
 
     /// A tensor of `shape` made of the elements at these flat `positions`.

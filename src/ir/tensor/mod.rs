@@ -195,6 +195,13 @@ impl Tensor {
         self.scales.as_deref()
     }
 
+    /// A quantized tensor as plain integers, and the float32 scales that broadcast to them.
+    pub fn split_scales(&self) -> Result<Option<(Self, Self)>> {
+        let Some(Scales { values, axis }) = self.scales() else { return Ok(None) };
+        let scales = self.along(*axis, DType::F32, values.iter().map(|x| x.to_le_bytes()))?;
+        Ok(Some((Self { scales: None, ..self.clone() }, scales)))
+    }
+
     /// The same tensor in memory if it is small, so that folding and merging can see its elements.
     /// Unless they are tiny, a splat stays one, and a part of a large tensor stays unread.
     pub fn load_if_small(self) -> Result<Self> {

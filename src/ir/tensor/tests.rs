@@ -103,9 +103,8 @@ impl Pair {
                 Self(made.unwrap().unwrap(), self.1.iter().rev().copied().collect())
             }
             _ => {
-                let terms = Tensor::from_ints(tensor.dtype(), &[shape[axis]], 0..shape[axis]);
-                let terms = terms.unwrap().bytes().unwrap().to_vec();
-                let terms = tensor.along(Some(axis), tensor.dtype(), terms).unwrap();
+                let terms = (0..shape[axis]).map(i64::to_le_bytes);
+                let terms = tensor.along(Some(axis), DType::I64, terms).unwrap();
                 let add = |x: &[Tensor], shape: &[i64]| {
                     let sums = x[0].ints()?.into_iter().zip(x[1].ints()?).map(|(a, b)| a + b);
                     Tensor::from_ints(x[0].dtype(), shape, sums)

@@ -1,0 +1,102 @@
+//! Narrows float32 tensors. Each is read once to find its range, and again as it is written.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+
+use half::f16;
+
+use crate::diagnostic::Result;
+use crate::ir::tensor::Scales;
+use crate::ir::{DType, Tensor};
+use crate::limits::MAX_FOLD_GROWTH;
+
+/// Adding this to a small float leaves the nearest integer in the low bits of the sum. Unlike
+/// `round`, it becomes vector instructions on every processor.
+const ROUNDING: f32 = (3 << 22) as f32;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Form {
+    F16,
+    /// Symmetric, with a scale for each index of `axis` or one for all.
+    I8 {
+        axis: Option<usize>,
+    },
+}
+
+/// Remembers what it has narrowed, because loops and signatures share their weights.
+#[derive(Default)]
+pub struct Weights {
+    narrowed: Vec<Tensor>,
+    seen: HashMap<(u64, Vec<i64>, Form), (Tensor, Option<usize>)>,
+}
+
+impl Weights {
+    /// A number for [`Self::get`], or `None` if `form` cannot hold the tensor.
+    pub fn narrow(&mut self, tensor: &Tensor, form: Form) -> Result<Option<usize>> {
+        let key = (tensor.fingerprint(), tensor.shape().to_vec(), form);
+        if let Some((earlier, id)) = self.seen.get(&key)
+            && earlier.has_same_elements(tensor)?
+        {
+            return Ok(*id);
+        }
+        let narrowed = narrow(tensor, form)?;
+        let id = narrowed.is_some().then_some(self.narrowed.len());
+        self.narrowed.extend(narrowed);
+        self.seen.insert(key, (tensor.clone(), id));
+        Ok(id)
+    }
+
+    pub fn get(&self, id: usize) -> &Tensor {
+        &self.narrowed[id]
+    }
+}
+
+fn narrow(tensor: &Tensor, form: Form) -> Result<Option<Tensor>> {
+    // Narrowing a huge splat would hide it from the limit on repeated elements.
+    if tensor.dtype() != DType::F32 || tensor.len() > tensor.distinct_len().max(MAX_FOLD_GROWTH) {
+        return Ok(None);
+    }
+    match form {
+        Form::F16 => {
+            let largest = magnitudes(tensor, None)?[0];
+            let normal = f16::MIN_POSITIVE.to_f32()..=f16::MAX.to_f32();
+            if largest != 0.0 && !normal.contains(&largest) {
+                return Ok(None);
+            }
+            tensor.map_f32(DType::F16, None, &[0.0], |x, _| f16::from_f32(x).to_le_bytes())
+        }
+        Form::I8 { axis } => {
+            let largest = magnitudes(tensor, axis)?;
+            if !largest.iter().all(|largest| largest.is_finite()) {
+                return Ok(None);
+            }
+            // XNNPACK refuses a scale that is zero or subnormal.
+            let values = Vec::from_iter(largest.iter().map(|x| (x / 127.0).max(f32::MIN_POSITIVE)));
+            let round = |x: f32, scale: f32| [(x / scale + ROUNDING).to_bits() as u8];
+            let integers = tensor.map_f32(DType::I8, axis, &values, round)?;
+            Ok(integers.map(|integers| integers.with_scales(Scales { values, axis })))
+        }
+    }
+}
+
+/// The largest absolute value for each index of `axis`, or of the whole tensor. NaN beats them all.
+fn magnitudes(tensor: &Tensor, axis: Option<usize>) -> Result<Vec<f32>> {
+    let count = axis.map_or(1, |axis| tensor.shape()[axis]) as u32;
+    let channels = tensor.along(axis, DType::U32, (0..count).map(u32::to_le_bytes))?;
+    // Without their signs, floats are ordered as their bits are.
+    let magnitude = |bytes: &[u8; 4]| u32::from_le_bytes(*bytes) << 1 >> 1;
+    let mut largest = vec![0; count as usize];
+    _ = Tensor::scan(&[tensor, &channels.broadcast(tensor.shape())?], |parts| {
+        let elements = parts[0].as_chunks().0.iter().map(magnitude);
+        if let [only] = &mut largest[..] {
+            *only = elements.fold(*only, u32::max);
+        } else {
+            for (element, &channel) in elements.zip(parts[1].as_chunks().0) {
+                let largest = &mut largest[u32::from_le_bytes(channel) as usize];
+                *largest = element.max(*largest);
+            }
+        }
+        ControlFlow::Continue(())
+    })?;
+    Ok(largest.into_iter().map(f32::from_bits).collect())
+}
