@@ -24,6 +24,8 @@ mod term;
 mod tests;
 mod unary;
 
+pub use term::Term;
+
 use super::Entry;
 
 pub const FAMILIES: &[&[Entry]] = &[

@@ -42,7 +42,7 @@ impl<'s> Operand<'s> for f64 {
 }
 
 impl Builder {
-    pub(super) fn formula<const N: usize>(
+    pub fn formula<const N: usize>(
         &mut self,
         operands: [Value; N],
         body: impl for<'s> FnOnce([Term<'s>; N]) -> Term<'s>,
