@@ -92,8 +92,8 @@ pub fn plan(program: &Program, max_flatbuffer: u64) -> Result<Plan> {
                 let exported = !entry.key.is_empty();
                 let name = if exported { &entry.key } else { "main" };
                 let written = subgraph::write(&mut model, graph, name, Some(entry), initializer)?;
-                if exported {
-                    signatures.push(signature(&mut model.fbb, entry, index, &written));
+                for key in entry.keys().filter(|_| exported) {
+                    signatures.push(signature(&mut model.fbb, key, entry, index, &written));
                 }
                 written
             }
@@ -159,6 +159,7 @@ fn point_at(head: &mut [u8], table: WIPOffset<schema::Buffer>, offset: u64, exte
 
 fn signature(
     fbb: &mut FlatBufferBuilder<'static>,
+    key: &str,
     entry: &Entry,
     index: usize,
     written: &subgraph::Written,
@@ -178,7 +179,7 @@ fn signature(
     table!(fbb, SignatureDef SignatureDefArgs {
         inputs,
         outputs,
-        signature_key: Some(fbb.create_string(&entry.key)),
+        signature_key: Some(fbb.create_string(key)),
         subgraph_index: index as u32,
     })
 }
