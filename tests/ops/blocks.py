@@ -36,6 +36,11 @@ def matrices(x):
     ]
 
 
+def one_diagonal(x, k):
+    diagonal = tf.linalg.diag_part(x, k=k)
+    return tf.linalg.diag(diagonal, k=k), tf.linalg.set_diag(x, -diagonal, k=k)
+
+
 def older_versions(x):
     band = raw.MatrixDiagPartV2(input=x, k=[-1, 1], padding_value=5.0)
     main = raw.MatrixDiagPart(input=x)
@@ -81,6 +86,13 @@ ROWS = [
     resized("MatrixDiagPartV3", parts, (3, 4), (5, 3), make=ints),
     row("MatrixSetDiagV3", copied_bands, floats(2, 4, 3), floats(2, 4, 3), folds=True),
     row("MatrixSetDiagV3", tf.linalg.set_diag, ints(2, 4, 3), ints(2, 3)),
+    row(
+        "MatrixDiagV3 MatrixDiagPartV3 MatrixSetDiagV3",
+        one_diagonal,
+        floats(3, 4),
+        1,
+        more=[(floats(3, 4), -2)],
+    ),
     row("MatrixSetDiagV3", tf.linalg.set_diag, floats(2, 3, 4), floats(2, 3), folds=True),
     row(
         "MatrixDiag MatrixDiagV2 MatrixDiagPart MatrixDiagPartV2 MatrixSetDiag MatrixSetDiagV2",

@@ -2,11 +2,11 @@
 
 use crate::diagnostic::{Printable, Result, bail, ensure};
 use crate::ir::op::Binary;
-use crate::ir::{Builder, Dim, Fact, Op, Value};
-use crate::limits::MAX_DIM;
+use crate::ir::{Builder, Fact, Op, Value};
+
 use crate::ops::{Args, Entry, op};
 
-const CONSTANT_K: &str = "`k` must be constant.";
+const CONSTANT_K: &str = "A range of diagonals must be constant.";
 
 pub const ENTRIES: &[Entry] = &[
     op("MatrixBandPart", band_part),
@@ -18,13 +18,14 @@ pub const ENTRIES: &[Entry] = &[
     op("MatrixDiagV3", matrix_diag).note(CONSTANT_K),
     op("MatrixSetDiag", |b, args| {
         let [x, diagonal] = args.operands()?;
-        b.set_band(x, diagonal, Band::MAIN)
+        let band = Band::main(b);
+        b.set_band(x, diagonal, band)
     }),
     op("MatrixSetDiagV2", set_diag).note(CONSTANT_K),
     op("MatrixSetDiagV3", set_diag).note(CONSTANT_K),
     op("MatrixDiagPart", |b, args| {
         let [x] = args.operands()?;
-        b.band_of(x, Band::MAIN, None)
+        b.main_diagonal(x)
     }),
     op("MatrixDiagPartV2", diag_part).note(CONSTANT_K),
     op("MatrixDiagPartV3", diag_part).note(CONSTANT_K),
@@ -39,7 +40,7 @@ pub const ENTRIES: &[Entry] = &[
         let (rank, half) = (b.rank(x), b.rank(x) / 2);
         ensure!(rank == 2 * half, InvalidModel, "the rank of {} must be even", b.fact(x));
         let matrix = b.merge_axes(x, &[0..half, half..rank])?;
-        let diagonal = b.band_of(matrix, Band::MAIN, None)?;
+        let diagonal = b.main_diagonal(matrix)?;
         b.reshape_to(diagonal, &b.shape(x)[..half])
     }),
 ];
@@ -47,25 +48,33 @@ pub const ENTRIES: &[Entry] = &[
 /// Neighbouring diagonals. They are stored highest first, each padded to the longest.
 #[derive(Clone, Copy, PartialEq)]
 struct Band {
-    lowest: i64,
-    highest: i64,
+    /// An int32 scalar, like `highest`.
+    lowest: Value,
+    highest: Value,
     /// Whether the padding comes first, for diagonals above and below the main one.
     right_aligned: [bool; 2],
 }
 
 impl Band {
-    const MAIN: Self = Self { lowest: 0, highest: 0, right_aligned: [false; 2] };
+    fn single(number: Value) -> Self {
+        Self { lowest: number, highest: number, right_aligned: [false; 2] }
+    }
 
-    fn read(b: &Builder, args: &Args, k: Value) -> Result<Self> {
-        let (lowest, highest) = match b.const_ints(k, "k")?[..] {
-            [only] => (only, only),
-            [lowest, highest] if lowest <= highest => (lowest, highest),
+    fn main(b: &mut Builder) -> Self {
+        Self::single(b.int(0))
+    }
+
+    fn read(b: &mut Builder, args: &Args, k: Value) -> Result<Self> {
+        if b.vector_elements(k, "k")?.len() == 1 {
+            return b.int32_scalar(k).map(Self::single);
+        }
+        let (lowest, highest) = match b.const_ints(k, "a range of diagonals")?[..] {
+            [lowest, highest] if lowest == highest => return Ok(Self::single(b.int(lowest))),
+            [lowest, highest] if lowest < highest => (b.int(lowest), b.int(highest)),
             _ => bail!(InvalidModel, "k must be one diagonal, or a lower and a higher one"),
         };
-        ensure!(-MAX_DIM < lowest && highest < MAX_DIM, InvalidModel, "k is outside every matrix");
         let default = if args.op.ends_with("V3") { "RIGHT_LEFT" } else { "LEFT_LEFT" };
         let right_aligned = match args.attrs.get_or("align", default)? {
-            _ if lowest == highest => [false, false],
             "LEFT_LEFT" => [false, false],
             "LEFT_RIGHT" => [false, true],
             "RIGHT_LEFT" => [true, false],
@@ -80,9 +89,15 @@ impl Band {
         if self.lowest == self.highest { 1 } else { 2 }
     }
 
-    /// The rows and the columns that its longest diagonal skips.
-    fn margins(self) -> [i64; 2] {
-        [-self.highest.min(0), self.lowest.max(0)]
+    fn count(self, b: &mut Builder) -> Result<Value> {
+        let gaps = b.sub(self.highest, self.lowest)?;
+        b.with_scalar(Binary::Add, gaps, 1.0)
+    }
+
+    /// The number of its longest diagonal, which is the nearest to the main one.
+    fn longest(self, b: &mut Builder) -> Result<Value> {
+        let raised = b.with_scalar(Binary::Maximum, self.lowest, 0.0)?;
+        b.binary(Binary::Minimum, raised, self.highest)
     }
 }
 
@@ -106,16 +121,17 @@ fn matrix_diag(b: &mut Builder, args: &Args) -> Result<Value> {
     let band = Band::read(b, args, k)?;
     let given = [b.int32_scalar(rows)?, b.int32_scalar(columns)?];
     let open = given.map(|size| b.uniform(size) == Some(-1.0));
-    if band == Band::MAIN && open == [true; 2] && b.uniform(padding) == Some(0.0) {
+    if band == Band::main(b) && open == [true; 2] && b.uniform(padding) == Some(0.0) {
         return b.diagonal_matrix(diagonals);
     }
-    let (length, mut margins) = (b.last_size(diagonals)?, band.margins());
+    let (length, longest) = (b.last_size(diagonals)?, band.longest(b)?);
+    let mut margins = b.diagonal_starts(longest)?;
     if open == [true; 2] {
-        margins = [margins[0].max(margins[1]); 2];
+        margins = [b.add(margins[0], margins[1])?; 2];
     }
     // A given size is never below the least one, and -1 always is.
     let [rows, columns] = [0, 1].map(|axis| {
-        let least = b.with_scalar(Binary::Add, length, margins[axis] as f64)?;
+        let least = b.add(length, margins[axis])?;
         b.binary(Binary::Maximum, given[axis], least)
     });
     let padding = b.reshape_to(padding, &[])?;
@@ -124,7 +140,8 @@ fn matrix_diag(b: &mut Builder, args: &Args) -> Result<Value> {
 
 fn set_diag(b: &mut Builder, args: &Args) -> Result<Value> {
     let [x, diagonals, k] = args.operands()?;
-    b.set_band(x, diagonals, Band::read(b, args, k)?)
+    let band = Band::read(b, args, k)?;
+    b.set_band(x, diagonals, band)
 }
 
 fn diag_part(b: &mut Builder, args: &Args) -> Result<Value> {
@@ -167,19 +184,24 @@ impl Builder {
         let mut shape = self.shape(diagonal);
         shape.push(shape[shape.len() - 1]);
         if self.foldable_shape(&[diagonal], &shape).is_some() {
-            let zero = self.scalar_like(diagonal, 0.0)?;
-            return self.place_band(diagonal, Band::MAIN, [size, size], zero);
+            let (band, zero) = (Band::main(self), self.scalar_like(diagonal, 0.0)?);
+            return self.place_band(diagonal, band, [size, size], zero);
         }
         self.push_moving(Op::MatrixDiag, &[diagonal], Fact::new(self.dtype(diagonal), shape))
+    }
+
+    fn main_diagonal(&mut self, x: Value) -> Result<Value> {
+        let band = Band::main(self);
+        self.band_of(x, band, None)
     }
 
     fn set_band(&mut self, x: Value, diagonals: Value, band: Band) -> Result<Value> {
         let sizes = self.matrix_sizes(x)?;
         let (shape, stored) = (self.shape(x), self.shape(diagonals));
-        let longest = self.longest_diagonal(band, sizes)?;
         let mut expected = shape[..shape.len() - 2].to_vec();
-        expected.extend((band.axes() == 2).then_some(Dim::Fixed(band.highest - band.lowest + 1)));
-        expected.push(self.single_element(longest, "the length")?);
+        for size in &[band.count(self)?, self.longest_diagonal(band, sizes)?][2 - band.axes()..] {
+            expected.push(self.single_element(*size, "a size")?);
+        }
         let fits = expected.len() == stored.len()
             && expected.iter().zip(&stored).all(|(a, b)| a.may_equal(*b));
         ensure!(
@@ -189,7 +211,9 @@ impl Builder {
             self.fact(diagonals),
             self.fact(x)
         );
-        if band == Band::MAIN && (self.tensor(x).is_none() || self.tensor(diagonals).is_none()) {
+        if band == Band::main(self)
+            && (self.tensor(x).is_none() || self.tensor(diagonals).is_none())
+        {
             return self.push_moving(
                 Op::MatrixSetDiag,
                 &[x, diagonals],
@@ -208,8 +232,8 @@ impl Builder {
         outside: Value,
     ) -> Result<Value> {
         let ([rows, columns], longest) = (self.coordinates(sizes)?, self.last_size(diagonals)?);
-        let (numbers, highest) = (self.sub(columns, rows)?, self.int(band.highest));
-        let not_below = self.with_scalar(Binary::GreaterEqual, numbers, band.lowest as f64)?;
+        let (numbers, highest) = (self.sub(columns, rows)?, band.highest);
+        let not_below = self.binary(Binary::GreaterEqual, numbers, band.lowest)?;
         let not_above = self.binary(Binary::LessEqual, numbers, highest)?;
         let inside = self.binary(Binary::And, not_below, not_above)?;
 
@@ -224,8 +248,8 @@ impl Builder {
     /// The stored form of a band. `padding` is for a band of several diagonals.
     fn band_of(&mut self, x: Value, band: Band, padding: Option<Value>) -> Result<Value> {
         let sizes = self.matrix_sizes(x)?;
-        let (longest, highest) = (self.longest_diagonal(band, sizes)?, self.int(band.highest));
-        let count = self.int(band.highest - band.lowest + 1);
+        let (count, longest, highest) =
+            (band.count(self)?, self.longest_diagonal(band, sizes)?, band.highest);
         let [lines, places] = self.coordinates([count, longest])?;
         let numbers = if padding.is_some() { self.sub(highest, lines)? } else { highest };
         let indents = self.indents(band, numbers, sizes)?;
@@ -271,8 +295,8 @@ impl Builder {
     }
 
     fn longest_diagonal(&mut self, band: Band, sizes: [Value; 2]) -> Result<Value> {
-        let nearest_to_main = self.int(0.clamp(band.lowest, band.highest));
-        self.diagonal_lengths(nearest_to_main, sizes)
+        let number = band.longest(self)?;
+        self.diagonal_lengths(number, sizes)
     }
 
     /// The padding that is stored before each of the diagonals with these numbers.

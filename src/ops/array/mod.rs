@@ -19,6 +19,8 @@ mod slice;
 mod sparse;
 mod split;
 mod strided;
+#[cfg(test)]
+mod tests;
 mod transpose;
 
 use super::Entry;
