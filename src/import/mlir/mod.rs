@@ -33,7 +33,6 @@ struct Translation {
     names: Names,
     /// Parameters that outlining regions has added.
     captures: usize,
-    has_elided_constants: bool,
 }
 
 pub fn read(path: &Path, options: &Options) -> Result<Module> {
@@ -49,13 +48,10 @@ pub fn read(path: &Path, options: &Options) -> Result<Module> {
 pub fn from_text(text: &str, path: &Path, options: &Options) -> Result<Module> {
     ensure!(options.tags.is_empty(), InvalidOption, "--tags is for a SavedModel, not for MLIR");
     let text = text.trim_start_matches('\u{feff}');
-    let Translation { mut module, entries, has_elided_constants, .. } =
+    let Translation { mut module, entries, .. } =
         translate(text, path, options).map_err(|fault| fault.render(text, path))?;
     ensure!(!module.functions.is_empty(), InvalidModel, "{} has no function", path.display());
     module.signatures = entries::signatures(entries);
-    if has_elided_constants {
-        module.notes.push("some constants were printed without their elements".into());
-    }
     Ok(module)
 }
 

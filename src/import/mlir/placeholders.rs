@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use super::entries::{distinct, tensor_name};
 use crate::diagnostic::{Result, ensure, error};
-use crate::import::graph::{Graph, is_writer, producer};
+use crate::import::endpoints::most_outputs;
+use crate::import::graph::{Graph, producer};
 use crate::ir::Fact;
 use crate::ir::source::{Edge, Function, Module, Node};
 use crate::options::Options;
@@ -91,26 +92,17 @@ fn is_placeholder(node: &Node) -> bool {
 
 /// The results of nodes that nothing uses and that depend on a placeholder, less TF1's loose ends.
 fn sinks(graph: &Graph) -> Vec<Port> {
-    let (mut used, mut fed) = (vec![false; graph.nodes.len()], vec![false; graph.nodes.len()]);
-    let mut candidates = Vec::new();
-    for (index, node) in graph.nodes.iter().enumerate() {
-        let sources: Vec<usize> = node.inputs.iter().copied().filter_map(producer).collect();
-        sources.iter().chain(&graph.controls[index]).for_each(|&source| used[source] = true);
-        let is_fed = sources.iter().any(|&source| fed[source]);
-        fed[index] = is_fed || is_placeholder(node);
-        let is_loose = match &*node.op {
-            "Switch" | "Exit" => true,
-            op if is_writer(op) => true,
-            "Identity" => sources.iter().any(|&source| &*graph.nodes[source].op == "Switch"),
-            _ => node.results.is_empty(),
-        };
-        candidates.extend((is_fed && !is_loose).then_some(index));
+    let nodes = &graph.nodes;
+    let (mut used, mut computed) = (vec![false; nodes.len()], vec![false; nodes.len()]);
+    let sources = |node: usize| nodes[node].inputs.iter().copied().filter_map(producer);
+    for node in 0..nodes.len() {
+        sources(node).chain(graph.controls[node].clone()).for_each(|source| used[source] = true);
+        computed[node] = sources(node).any(|from| computed[from] || is_placeholder(&nodes[from]));
     }
-    let outputs = |index: usize| {
-        let Node { op, results, .. } = &graph.nodes[index];
-        // The other results of a batch norm serve only its gradient.
-        let count = if op.starts_with("FusedBatchNorm") { 1 } else { results.len() };
-        (0..count).map(move |output| (index, output))
+    let outputs = |node: usize| {
+        let operand = sources(node).next().map_or("", |source| &nodes[source].op);
+        let count = nodes[node].results.len().min(most_outputs(&nodes[node].op, operand));
+        (0..count).map(move |output| (node, output))
     };
-    candidates.into_iter().filter(|&node| !used[node]).flat_map(outputs).collect()
+    (0..nodes.len()).filter(|&node| computed[node] && !used[node]).flat_map(outputs).collect()
 }

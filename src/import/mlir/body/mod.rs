@@ -137,7 +137,7 @@ impl<'a> Walk<'_, '_, 'a> {
 
     /// The `value` attribute of a Const, which `arith.constant` may give as a bare number.
     fn constant_value(
-        &mut self,
+        &self,
         op: &Operation<'a>,
         attrs: &Attrs,
     ) -> Translated<'a, Option<(&'static str, Attr)>> {
@@ -148,10 +148,7 @@ impl<'a> Walk<'_, '_, 'a> {
             (_, Some(&Attr::Bool(value))) => {
                 Tensor::from_ints(DType::Bool, &[], [value.into()]).at(op.span)?
             }
-            _ => {
-                self.translation.has_elided_constants |= dtype.is_data();
-                return Ok(None);
-            }
+            _ => return Ok(None),
         };
         if tensor.dtype() != dtype {
             return Err(fault!(op.span, InvalidModel, "this {dtype} constant holds {tensor:?}"));
