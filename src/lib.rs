@@ -14,7 +14,6 @@
 //! ```
 //!
 //! The default feature `cli` builds the `tflite-fuse` command. The library does not need it.
-#![allow(dead_code, unused_imports, unused_macros)]
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -18,7 +18,7 @@ pub struct Report {
     pub size: u64,
     /// The oldest release of the runtime that has each operator's version.
     pub min_runtime_version: String,
-    /// The entry points, in the order of the file's subgraphs.
+    /// The entry points. The first is the one that runs when an app names no signature.
     pub signatures: Vec<Signature>,
     /// How often each operator occurs.
     pub operators: BTreeMap<String, usize>,
@@ -159,16 +159,16 @@ pub fn known_ops() -> impl Iterator<Item = KnownOp> {
 }
 
 fn signatures(program: &Program) -> Vec<Signature> {
-    let signatures = program.entries.iter().map(|entry| {
+    let signatures = program.entries.iter().flat_map(|entry| {
         let describe = |names: &[String], values: &[Value]| {
             let tensors = names.iter().zip(values);
             tensors.map(|(name, &value)| TensorSpec::new(name, entry.graph.fact(value))).collect()
         };
-        Signature {
-            key: entry.key.clone(),
+        entry.keys().map(move |key| Signature {
+            key: key.clone(),
             inputs: describe(&entry.inputs, &entry.graph.inputs),
             outputs: describe(&entry.outputs, &entry.graph.outputs),
-        }
+        })
     });
     signatures.collect()
 }

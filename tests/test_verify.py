@@ -82,6 +82,13 @@ def test_sizes_vary_and_grow_until_the_model_takes_them():
     assert against(blocks, blocks, spec(None, None, None, 1))
 
 
+def test_row_splits_are_valid():
+    def pool(values, splits):
+        return tf.reduce_sum(tf.RaggedTensor.from_row_splits(values, splits), 1)
+
+    assert against(pool, pool, spec(None), spec(None, dtype=tf.int64))
+
+
 def test_a_logarithm_gets_positive_inputs():
     def log_of_product(scale):
         return lambda x: tf.reduce_sum(tf.math.log(x * scale))

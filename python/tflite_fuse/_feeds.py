@@ -96,7 +96,17 @@ def _candidates(
             continue
         tried.append(shapes)
         for limits in NARROW if any(x.dtype.kind in "iu" for x in inputs.values()) else NARROW[:1]:
-            yield {name: _random(x.dtype, shapes[name], limits, rng) for name, x in inputs.items()}
+            feed = {name: _random(x.dtype, shapes[name], limits, rng) for name, x in inputs.items()}
+            yield feed
+            yield from _with_row_splits(feed)
+
+
+def _with_row_splits(feed: Arrays) -> Iterator[Arrays]:
+    """The feed with one integer vector made to divide the rows of another input."""
+    for name, splits in feed.items():
+        if splits.dtype.kind == "i" and splits.ndim == 1:
+            for rows in sorted({len(x) for other, x in feed.items() if other != name and x.ndim}):
+                yield feed | {name: np.linspace(0, rows, len(splits)).astype(splits.dtype)}
 
 
 def _random(
