@@ -56,6 +56,7 @@ ROWS = [
         shapes=[[None, None], [None]],
         more=[(floats(0, 2), indices(0)), (floats(3, 0), indices(2))],
     ),
+    resized("GatherV2", lambda x: tf.gather([b"a", b"bb", b"c"], tf.shape(x)), (2,), (1,)),
     row("Gather", lambda x, i: raw.Gather(params=x, indices=i), floats(3, 2), indices(2)),
     every_type("GatherNd", lambda x: tf.gather_nd(x, PAIRS), 3, 2, 2),
     row("GatherNd", tf.gather_nd, floats(3, 2), np.int64([2, 1]), folds=True),

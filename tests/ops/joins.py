@@ -15,6 +15,11 @@ def twice(x):
     return tf.transpose(tf.transpose(x, [1, 2, 0]), [1, 2, 0])
 
 
+def reversed_prefixes(x):
+    lengths = tf.range(tf.shape(x)[2]) % 3
+    return [tf.reverse_sequence(x, lengths, axis, 2) for axis in (0, 1)]
+
+
 def padded(paddings, mode="CONSTANT", fill=0):
     return lambda x: tf.pad(x, paddings, mode, fill)
 
@@ -53,6 +58,11 @@ ROWS = [
     every_type("ReverseV2", lambda x: tf.reverse(x, [-1]), 2, 3),
     resized("ReverseV2", lambda x: tf.reverse(x, [2, 0]), (2, 3, 4), (0, 3, 2), folds=True),
     row("ReverseV2", lambda x: tf.reverse(x, [3]), floats(*DEEP)),
+    resized("ReverseV2", lambda x: tf.reverse(x, [1]), (2, 3, 4), (2, 3, 0)),
+    resized(
+        "ReverseV2", lambda x: tf.reverse(x, [1]), (2, 3, 4), (0, 0, 4), operators={"REVERSE_V2": 1}
+    ),
+    resized("ReverseSequence", reversed_prefixes, (3, 2, 4), (2, 2, 0), (4, 2, 1)),
     every_type("ReverseSequence", lambda x: tf.reverse_sequence(x, [2, 0], 1), 2, 3),
     row(
         "ReverseSequence", lambda x, n: tf.reverse_sequence(x, n, 0, 2), floats(4, 2, 3), [4, 1, 3]

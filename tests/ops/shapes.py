@@ -51,6 +51,7 @@ ROWS = [
         np.int64([3, 4]),
         more=[(floats(2, 6), np.int64([-1, 1]))],
     ),
+    row("Reshape", lambda x: tf.reshape(x, [-1, 0]), floats(2, 0, 3)),
     row("Reshape", lambda x: tf.reshape(x, []), floats(1, 1), folds=True),
     row("Reshape", lambda x: tf.reshape(x, [2, 1, 2, 1, 2, 1, 3]) + 1, floats(4, 6)),
     row("Reshape", tf.reshape, floats(6), [2, 3], shapes=[[6], [None]], refused="fixed length"),

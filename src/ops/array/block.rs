@@ -7,6 +7,8 @@ use crate::ir::{Builder, DType, Dim, Fact, Op, Shape, Value, element_count, shap
 use crate::limits::MAX_DIM;
 use crate::ops::{Args, Entry, op};
 
+const NOT_EMPTY: &str = "For an empty input, XNNPACK gives an empty result of the wrong shape.";
+
 pub const ENTRIES: &[Entry] = &[
     op("SpaceToBatchND", |b, args| {
         let [x, block, paddings] = args.operands()?;
@@ -31,7 +33,8 @@ pub const ENTRIES: &[Entry] = &[
             let shape = [batch, divided(height, block)?, divided(width, block)?, depth];
             b.push_moving(Op::SpaceToDepth { block }, &[x], Fact::new(b.dtype(x), shape))
         })
-    }),
+    })
+    .note(NOT_EMPTY),
     op("DepthToSpace", |b, args| {
         channels_last(b, args, |b, x, block| {
             let [batch, height, width, depth] = b.shape_of_rank(x, "the input")?;
@@ -39,7 +42,8 @@ pub const ENTRIES: &[Entry] = &[
             let shape = [batch, height, width, divided(depth, block * block)?];
             b.push_moving(Op::DepthToSpace { block }, &[x], Fact::new(b.dtype(x), shape))
         })
-    }),
+    })
+    .note(NOT_EMPTY),
 ];
 
 fn divided(size: Dim, divisor: i64) -> Result<Dim> {

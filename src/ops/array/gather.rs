@@ -1,8 +1,9 @@
 //! Ops that pick elements by index.
 
+use super::kernel::may_be_empty;
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::op::{Binary, Reduction};
-use crate::ir::{Builder, DType, Dim, Fact, Op, Shape, Tensor, Value, element_count};
+use crate::ir::{Builder, DType, Dim, Fact, Op, Shape, Tensor, Value};
 use crate::ops::{Args, Entry, op, resolve_axis};
 
 pub const ENTRIES: &[Entry] = &[
@@ -86,9 +87,7 @@ impl Builder {
     pub fn gather_nd(&mut self, x: Value, indices: Value) -> Result<Value> {
         let depth = self.index_depth(indices, self.rank(x))?;
         let folds = self.tensor(x).is_some() && self.tensor(indices).is_some();
-        // The kernel fails on empty slices.
-        let has_slices = matches!(element_count(&self.shape(x)[depth..]), Dim::Fixed(1..));
-        if depth == 0 || folds || !has_slices {
+        if depth == 0 || folds || may_be_empty(&self.shape(x)[depth..]) {
             let (rows, ids) = self.indexed_rows(x, indices)?;
             return self.gather(rows, ids, 0, 0);
         }

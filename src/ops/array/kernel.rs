@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::DType::{self, BF16, Bool, F16, F32, I8, I16, I32, I64, U8};
-use crate::ir::{Builder, Dim, Fact, Op, Shape, Value};
+use crate::ir::{Builder, Dim, Fact, Op, Shape, Value, element_count};
 use crate::limits::MAX_RANK;
 
 /// Past this rank, XNNPACK fails the whole model on some ops instead of leaving them alone.
@@ -52,6 +52,11 @@ impl Kernel {
         };
         Self { data, types, max_rank }
     }
+}
+
+/// Several kernels fail or crash on a tensor without elements.
+pub fn may_be_empty(shape: &[Dim]) -> bool {
+    !matches!(element_count(shape), Dim::Fixed(1..))
 }
 
 /// The integer type whose elements are as wide.

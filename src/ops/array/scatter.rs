@@ -20,7 +20,8 @@ pub const ENTRIES: &[Entry] = &[
     op("TensorScatterUpdate", |b, args| {
         let [x, indices, updates] = scatter_operands(args)?;
         b.tensor_scatter_update(x, indices, updates)
-    }),
+    })
+    .note("No strings."),
     op("TensorScatterAdd", |b, args| {
         let [x, indices, updates] = scatter_operands(args)?;
         b.tensor_scatter_add(x, indices, updates)

@@ -1,8 +1,8 @@
 //! Ops that cut a tensor into several.
 
-use super::kernel::MAX_DELEGATED_RANK;
+use super::kernel::{MAX_DELEGATED_RANK, may_be_empty};
 use crate::diagnostic::{Result, ensure, error};
-use crate::ir::{Builder, Dim, Dims, Known, Op, Shape, Value, element_count, fixed_dims, shape_of};
+use crate::ir::{Builder, Dim, Dims, Known, Op, Shape, Value, fixed_dims, shape_of};
 use crate::limits::MAX_RESULTS;
 use crate::ops::{Entry, multi, resolve_axis};
 
@@ -132,7 +132,7 @@ impl Builder {
         }
         shape.remove(axis);
         // The kernel fails on an empty tensor, and has no type that is wider than 32 bits.
-        if !matches!(element_count(&shape), Dim::Fixed(1..)) || dtype.size() > Some(4) {
+        if may_be_empty(&shape) || dtype.size() > Some(4) {
             let slices = self.split(x, axis, &vec![1; pieces])?;
             return slices.into_iter().map(|slice| self.squeeze(slice, &[axis])).collect();
         }

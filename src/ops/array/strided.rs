@@ -40,6 +40,8 @@ pub enum Cut {
 impl Cut {
     pub const WHOLE: Self = Self::Span { start: None, end: None, step: Bound::Constant(1) };
 
+    pub const REVERSED: Self = Self::Span { start: None, end: None, step: Bound::Constant(-1) };
+
     pub fn between(start: i64, end: Option<i64>) -> Self {
         let (start, end) = (Some(Bound::Constant(start)), end.map(Bound::Constant));
         Self::Span { start, end, step: Bound::Constant(1) }
@@ -182,8 +184,7 @@ impl Builder {
         let stride = |(cut, size): (&Cut, &Dim)| cut.stride(size.fixed()?);
         let shape = pairs().filter_map(|(&cut, &size)| match cut {
             Cut::Index(_) => None,
-            Cut::WHOLE => Some(size),
-            Cut::Span { start: None, end: None, step: Bound::Constant(-1) } => Some(size),
+            Cut::WHOLE | Cut::REVERSED => Some(size),
             _ => Some(stride((&cut, &size)).map(|stride| stride.count).into()),
         });
         let shape: Shape = shape.collect();

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::kernel::MAX_DELEGATED_RANK;
+use super::kernel::{MAX_DELEGATED_RANK, may_be_empty};
+use super::strided::Cut;
 use crate::diagnostic::{Result, ensure};
 use crate::ir::op::Binary;
 use crate::ir::tensor::Stride;
@@ -10,7 +11,8 @@ use crate::ir::{Builder, Fact, Op, Shape, Tensor, Value};
 use crate::ops::{Args, Entry, op, resolve_axis};
 
 pub const ENTRIES: &[Entry] = &[
-    op("Transpose", transpose),
+    op("Transpose", transpose)
+        .note("A constant permutation of at most 8 runs of neighbouring axes."),
     op("ConjugateTranspose", |b, args| {
         let transposed = transpose(b, args)?;
         b.conjugate(transposed)
@@ -40,6 +42,10 @@ fn reverse_sequence(b: &mut Builder, args: &Args) -> Result<Value> {
     let [count] = b.shape_of_rank(lengths, "the lengths")?;
     let fits = seq_dim != batch_dim && count.may_equal(b.shape(x)[batch_dim]);
     ensure!(fits, InvalidModel, "the axes and the lengths do not fit {}", b.fact(x));
+    // The kernel crashes on an empty batch.
+    if may_be_empty(&b.shape(x)[batch_dim..=batch_dim]) {
+        return reverse_by_gathering(b, x, lengths, [batch_dim, seq_dim]);
+    }
     let inputs = [x, b.index_operand(lengths)?];
     b.push_moving(Op::ReverseSequence { seq_dim, batch_dim }, &inputs, b.fact(x).without_value())
 }
@@ -50,6 +56,25 @@ fn transpose(b: &mut Builder, args: &Args) -> Result<Value> {
     let axes = axes.into_iter().map(|axis| resolve_axis(axis, b.rank(x)));
     let axes = axes.collect::<Result<Vec<_>>>()?;
     b.transpose(x, &axes)
+}
+
+fn reverse_by_gathering(
+    b: &mut Builder,
+    x: Value,
+    lengths: Value,
+    [batch_dim, seq_dim]: [usize; 2],
+) -> Result<Value> {
+    let (size, lengths) = (b.dim(x, seq_dim)?, b.index32(lengths)?);
+    let (steps, lengths) = (b.iota(size)?, b.expand_dims(lengths, 1)?);
+    let last = b.with_scalar(Binary::Sub, lengths, 1.0)?;
+    let (inside, mirrored) = (b.binary(Binary::Less, steps, lengths)?, b.sub(last, steps)?);
+    let sources = b.select(inside, mirrored, steps)?;
+
+    let mut swap: Vec<usize> = (0..b.rank(x)).collect();
+    swap.swap(0, batch_dim);
+    let batch_first = b.transpose(x, &swap)?;
+    let reversed = b.gather(batch_first, sources, swap[seq_dim], 1)?;
+    b.transpose(reversed, &swap)
 }
 
 impl Builder {
@@ -133,10 +158,9 @@ impl Builder {
         let axes = self.int_vector(&[axis as i64]);
         match self.producer(x) {
             Some(node) if node.op == Op::Reverse && node.inputs[1] == axes => Ok(node.inputs[0]),
-            _ if self.rank(x) > MAX_DELEGATED_RANK => {
-                let collapsed = self.collapse_around(x, axis)?;
-                let reversed = self.reverse_axis(collapsed, 1)?;
-                self.reshape_like(reversed, x)
+            // The kernel has a limit on the rank, and crashes if a later axis is empty.
+            _ if self.rank(x) > MAX_DELEGATED_RANK || may_be_empty(&self.shape(x)[axis + 1..]) => {
+                self.cut_axis(x, axis, Cut::REVERSED)
             }
             _ => {
                 let result: Fact = self.rearranged(&[x], self.shape(x), reversed)?;
