@@ -71,7 +71,7 @@ ROWS = [
         shapes=[[None, 2], [None, 2]],
         more=[(floats(0, 2), NO_PAIRS)],
     ),
-    resized("GatherNd", lambda x: tf.gather_nd(x, PAIRS), (3, 2, 2), (3, 2, 0)),
+    resized("GatherNd", lambda x: tf.gather_nd(x, PAIRS), (3, 2, 2), (4, 3, 1)),
     row(
         "GatherNd",
         lambda x, i: tf.gather_nd(x, i, bad_indices_policy="IGNORE"),

@@ -80,7 +80,7 @@ ROWS = [
     row("Range", tf.range, 2, 11, 3, more=[(5, -4, -2), (3, 3, 1)], folds=True),
     row("Range", tf.range, *np.int64([2**40, 2**40 + 5, 2]), folds=True),
     row("Range", tf.range, 0.0, 300.0, 0.1, more=[(1.0, -2.0, -0.7)], tolerance=1e-6, folds=True),
-    resized("Range", lambda x: tf.range(tf.shape(x)[0]), (3,), (0,), (1,)),
+    resized("Range", lambda x: tf.gather(x, tf.range(tf.shape(x)[0])), (3,), (0,), (1,)),
     row(
         "LinSpace",
         lambda start, stop, n: raw.LinSpace(start=start, stop=stop, num=n),

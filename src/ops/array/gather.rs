@@ -1,6 +1,5 @@
 //! Ops that pick elements by index.
 
-use super::kernel::may_be_empty;
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::op::{Binary, Reduction};
 use crate::ir::{Builder, DType, Dim, Fact, Op, Shape, Tensor, Value};
@@ -87,7 +86,7 @@ impl Builder {
     pub fn gather_nd(&mut self, x: Value, indices: Value) -> Result<Value> {
         let depth = self.index_depth(indices, self.rank(x))?;
         let folds = self.tensor(x).is_some() && self.tensor(indices).is_some();
-        if depth == 0 || folds || may_be_empty(&self.shape(x)[depth..]) {
+        if depth == 0 || folds {
             let (rows, ids) = self.indexed_rows(x, indices)?;
             return self.gather(rows, ids, 0, 0);
         }
