@@ -158,3 +158,15 @@ def test_every_activation(api):
     assert "relu" in plain
     model = export(lambda x: {name: functions[name](x) for name in plain}, spec(5, 8))
     check(model, [floats(5, 8, scale=3)])
+
+
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.parametrize("api", APIS.values(), ids=APIS)
+def test_mixed_precision(api, policy):
+    layers = api.layers
+    x = api.Input(IMAGE)
+    y = layers.BatchNormalization(dtype=policy)(layers.Conv2D(4, 3, dtype=policy)(x))
+    y = layers.MaxPooling2D(dtype=policy)(layers.ReLU(dtype=policy)(y))
+    y = layers.Dense(3, "gelu", dtype=policy)(layers.Flatten(dtype=policy)(y))
+    model = shake(api.Model(x, layers.Softmax(dtype="float32")(y)))
+    check(export(model), [floats(2, *IMAGE)], tolerance=5e-3 if policy == "mixed_float16" else 4e-2)

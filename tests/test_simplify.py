@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from harness import check, export, floats, spec, uniform
+from harness import check, export, floats, ints, spec, uniform
 
 nn = tf.nn
 random = np.random.default_rng(0)
@@ -276,3 +276,54 @@ def test_a_layer_whose_shape_is_measured_still_folds_and_runs_once():
 def test_l2_normalization_of_tiny_vectors():
     model = export(lambda x: nn.l2_normalize(x, -1), spec(3, 4))
     check(model, [uniform(3, 4) * np.float32([[0], [1e-8], [1e-5]])])
+
+
+def transposed(y, _):
+    return tf.transpose(y, [[0, 3, 1, 2], [0, 2, 3, 1], [0, 1, 3, 2], [0, 2, 1, 3]][ints(low=0, high=4)])
+
+
+def vector_on_some_axis():
+    return uniform(4, *[1] * int(ints(low=0, high=3)), low=0.5, high=1.5)
+
+
+# Each takes two tensors of shape [batch, 4, 4, 4] and gives another.
+STEPS = [
+    transposed,
+    transposed,
+    lambda y, _: conv(y) / 6,
+    lambda y, _: conv(pad(y, 1, 1), 1, "VALID") / 6,
+    lambda y, _: nn.atrous_conv2d(y, K / 6, 2, "SAME"),
+    lambda y, _: tf.tensordot(y, W / 2, 1),
+    lambda y, _: tf.reshape(nn.relu(tf.reshape(y, [-1, 16, 4]) + C), [-1, 4, 4, 4]),
+    lambda y, _: tf.reshape(tf.reshape(y, [-1, 4]) @ W, tf.shape(y)),
+    lambda y, _: y * vector_on_some_axis(),
+    lambda y, _: y - vector_on_some_axis(),
+    lambda y, _: y / -2,
+    lambda y, _: nn.relu(y),
+    lambda y, _: nn.silu(y),
+    lambda y, _: tf.minimum(y, 1.0),
+    lambda y, _: tf.maximum(-1.0, y),
+    lambda y, _: nn.relu(y) - vector_on_some_axis() * nn.relu(-y),
+    lambda y, z: y - z,
+    lambda y, z: tf.tanh(y @ z / 4),
+    lambda y, z: y * tf.sigmoid(tf.reduce_mean(z, [2, 3], keepdims=True)),
+    lambda y, z: y + tf.reduce_max(z, 1)[:, None],
+    lambda y, z: tf.concat([y, z], 2)[:, :, 2:6],
+]
+
+
+def random_networks(x):
+    """Chains of random steps, some of which also read an earlier step."""
+    outputs = []
+    for _ in range(40):
+        values = [x]
+        for step in ints(8, low=0, high=len(STEPS)):
+            values.append(STEPS[step](values[-1], values[ints(low=0, high=len(values))]))
+        outputs.append(values[-1])
+    return outputs
+
+
+@pytest.mark.parametrize("batch", [1, 2, None])
+def test_random_networks(batch):
+    shape = batch, 4, 4, 4
+    check(export(random_networks, spec(*shape)), inputs_for(shape), tolerance=1e-3)

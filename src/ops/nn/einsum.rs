@@ -198,7 +198,8 @@ impl Term {
             };
             let size = b.dim(result, first)?;
             let indices = b.iota(size)?;
-            let [down, across] = [first, axis].map(|at| b.along_axis(indices, at, output.len()));
+            let [down, across] =
+                [first, axis].map(|at| b.vector_on_axis(indices, at, output.len()));
             let on_diagonal = b.binary(Binary::Equal, down?, across?)?;
             let zero = b.scalar_like(result, 0.0)?;
             result = b.select(on_diagonal, result, zero)?;

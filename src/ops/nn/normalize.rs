@@ -46,7 +46,7 @@ fn fused(b: &mut Builder, args: &Args) -> Result<Vec<Value>> {
             InvalidModel,
             "{length} values for {channels} channels"
         );
-        b.along_axis(vector, 0, rank - axis)
+        b.vector_on_axis(vector, axis, rank)
     };
     let (scale, offset) = (per_channel(b, scale)?, per_channel(b, offset)?);
     if !args.attrs.get_or("is_training", true)? {
