@@ -1,5 +1,6 @@
 """Each clean-up rule fires where it should, and near misses keep TensorFlow's numbers."""
 
+import itertools
 import math
 from collections import Counter
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from harness import check, export, floats, ints, spec, uniform
+from harness import check, convert, export, floats, ints, reseed, spec, uniform
 
 nn = tf.nn
 random = np.random.default_rng(0)
@@ -278,8 +279,23 @@ def test_l2_normalization_of_tiny_vectors():
     check(model, [uniform(3, 4) * np.float32([[0], [1e-8], [1e-5]])])
 
 
+def test_a_transposed_tensor_times_itself():
+    """XNNPACK rewrites a transpose that feeds a right operand, even if it is the left one too."""
+
+    def products(x):
+        orders = [0, 2, 1, 3], [0, 3, 1, 2], [0, 1, 3, 2]
+        cases = itertools.product(orders, [False, True], [False, True])
+        for index, (order, *flags) in enumerate(cases):
+            moved = tf.transpose(x + index + 1, order)
+            yield tf.matmul(moved, moved, *flags)
+
+    check(export(lambda x: list(products(x)), spec(2, 4, 4, 4)), [floats(2, 4, 4, 4)])
+
+
 def transposed(y, _):
-    return tf.transpose(y, [[0, 3, 1, 2], [0, 2, 3, 1], [0, 1, 3, 2], [0, 2, 1, 3]][ints(low=0, high=4)])
+    return tf.transpose(
+        y, [[0, 3, 1, 2], [0, 2, 3, 1], [0, 1, 3, 2], [0, 2, 1, 3]][ints(low=0, high=4)]
+    )
 
 
 def vector_on_some_axis():
@@ -312,18 +328,37 @@ STEPS = [
 ]
 
 
-def random_networks(x):
+def random_networks(x, seed):
     """Chains of random steps, some of which also read an earlier step."""
-    outputs = []
-    for _ in range(40):
+    reseed(seed)
+    outputs = {}
+    for index in range(40):
         values = [x]
         for step in ints(8, low=0, high=len(STEPS)):
             values.append(STEPS[step](values[-1], values[ints(low=0, high=len(values))]))
-        outputs.append(values[-1])
+        outputs[f"y{index}"] = values[-1]
     return outputs
 
 
-@pytest.mark.parametrize("batch", [1, 2, None])
-def test_random_networks(batch):
+@pytest.mark.parametrize("seed, batch", enumerate([1, 2, None]))
+def test_random_networks(seed, batch):
+    """The reference runs eagerly, because TensorFlow's graph optimizer aborts on some of them."""
     shape = batch, 4, 4, 4
-    check(export(random_networks, spec(*shape)), inputs_for(shape), tolerance=1e-3)
+    calls = inputs_for(shape)
+    model = export(lambda x: random_networks(x, seed), spec(*shape))
+    convert(model).matches(calls, [random_networks(tf.constant(x), seed) for x in calls], 1e-3)
+
+
+def test_a_long_chain_of_scales_and_moves():
+    """Each step folds until the weights' recipe is full. No rule may recurse along the chain."""
+
+    def chain(x):
+        y = conv(x)
+        for step in range(1000):
+            y = last(first(y * (1.01 if step % 2 else 0.99)) + 0.01)
+        return y
+
+    x = floats(*IMAGE)
+    converted = convert(export(chain, spec(*IMAGE)))
+    converted.matches([x], [{"y0": chain(x)}], 1e-3)
+    assert "TRANSPOSE" not in converted.operators

@@ -107,6 +107,21 @@ pub fn transposed_operand(r: &mut Rewriter, site: &Site) -> Result<Option<Value>
     r.emit(op, &inputs, site.result.clone()).map(Some)
 }
 
+/// ```text
+/// BATCH_MATMUL(t, t), with t = TRANSPOSE(x)  =>  BATCH_MATMUL(t transposed, the same), both flags
+/// ```
+/// XNNPACK gets the first form wrong: it changes the transpose to suit the right operand alone.
+pub fn transposed_square(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
+    require!(*site.op == Op::BatchMatMul { adj_x: false, adj_y: false });
+    let (x, mut order) = need!(r.transposed(site.inputs[0]));
+    require!(site.inputs[0] == site.inputs[1]);
+    let batch = order.len() - 2;
+    order[batch..].reverse();
+    let flipped = r.b.transpose(x, &order)?;
+    let op = Op::BatchMatMul { adj_x: true, adj_y: true };
+    r.b.push(op, &[flipped; 2], site.result.clone()).map(Some)
+}
+
 fn swaps_last_axes(order: &[usize]) -> bool {
     let Some(batch) = order.len().checked_sub(2) else { return false };
     order.iter().copied().eq((0..batch).chain([batch + 1, batch]))

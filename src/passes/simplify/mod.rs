@@ -41,6 +41,7 @@ const MERGE: &[Rule] = &[
     layout::kept_dims,
     layout::transposes,
     layout::transposed_operand,
+    layout::transposed_square,
     sink::elementwise,
     sink::along_axes,
 ];
