@@ -149,11 +149,8 @@ impl Builder {
         }
         let fits = match (element_count(&source), element_count(target)) {
             (Dim::Fixed(before), Dim::Fixed(after)) => before == after,
-            (Dim::Fixed(1..), _) => {
-                free.len() > 1 || target[free[0]].fixed().is_some() || {
-                    remaining_size(&source, target, free[0]).fixed().is_some()
-                }
-            }
+            // A single free size would be fixed by now, if any fitted.
+            (Dim::Fixed(1..), _) => free.len() > 1,
             _ => true,
         };
         if !fits || target.iter().any(|dim| dim.fixed().is_some_and(|size| size < 0)) {

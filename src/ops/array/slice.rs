@@ -34,12 +34,7 @@ impl Builder {
                 InvalidModel,
                 "{size} elements from {start} are outside an axis of size {whole}"
             );
-            let rest = if start.is(0) {
-                whole
-            } else {
-                start.fixed().map_or(Dim::Unknown, |_| whole.map(|n| n - first))
-            };
-            shape.push(if size.is(-1) { rest } else { size });
+            shape.push(if size.is(-1) { whole + start.map(|start| -start) } else { size });
             cuts.push(match (start, size) {
                 _ if size == whole => Some(Cut::WHOLE),
                 (Dim::Fixed(_), Dim::Fixed(-1)) => Some(Cut::between(first, None)),

@@ -7,7 +7,7 @@ use super::strided::Cut;
 use crate::diagnostic::{Result, ensure};
 use crate::ir::op::Binary;
 use crate::ir::tensor::Stride;
-use crate::ir::{Builder, Fact, Op, Shape, Tensor, Value};
+use crate::ir::{Builder, Op, Shape, Tensor, Value};
 use crate::ops::{Args, Entry, op, resolve_axis};
 
 pub const ENTRIES: &[Entry] = &[
@@ -163,7 +163,7 @@ impl Builder {
                 self.cut_axis(x, axis, Cut::REVERSED)
             }
             _ => {
-                let result: Fact = self.rearranged(&[x], self.shape(x), reversed)?;
+                let result = self.rearranged(&[x], self.shape(x), reversed)?;
                 self.push_moving(Op::Reverse, &[x, axes], result)
             }
         }
