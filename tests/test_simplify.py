@@ -43,8 +43,14 @@ def norm(x, c=C):
     return nn.batch_normalization(x, c, c * c + 0.5, c[::-1], c + 2, 1e-3)
 
 
-def twice(f, g):
-    return lambda x: (lambda y: (y, g(y)))(f(x))
+def read_twice(x):
+    y = conv(x)
+    return y, nn.relu(y + C)
+
+
+def scaled_square(x):
+    y = x @ W
+    return tf.matmul(y, y, transpose_b=True) / 2
 
 
 def first(x):
@@ -134,8 +140,7 @@ CASES = {
         (1, None, 4),
         "-DIV -MUL",
     ),
-    "scaled square": (
-        lambda x: (lambda y: tf.matmul(y, y, False, True) / 2)(x @ W),
+    "scaled square": (scaled_square,
         ROWS,
         f"{DENSE} BATCH_MATMUL DIV",
     ),
@@ -146,7 +151,7 @@ CASES = {
     "constant over a layer": (lambda x: C / (x @ W), ROWS, f"{DENSE} DIV"),
     "constant minus a layer": (lambda x: C - x @ W, ROWS, f"{DENSE} SUB"),
     "scale after activation": (lambda x: nn.relu(conv(x)) * C, IMAGE, f"{CONV} MUL"),
-    "layer read twice": (twice(conv, lambda y: nn.relu(y + C)), IMAGE, f"{CONV} ADD"),
+    "layer read twice": (read_twice, IMAGE, f"{CONV} ADD"),
     "clip to 6": (lambda x: tf.clip_by_value(conv(x), 0, 6), IMAGE, CONV),
     "clip to 1": (lambda x: tf.minimum(tf.maximum(x, -1), 1), ROWS, "RELU_N1_TO_1"),
     "clip to 5": (lambda x: tf.clip_by_value(conv(x), 0, 5), IMAGE, "+MINIMUM"),
@@ -272,6 +277,16 @@ def test_a_layer_whose_shape_is_measured_still_folds_and_runs_once():
     operators = check(model, inputs_for(ANY_ROWS)).operators
     assert operators[CONV] == 1
     assert not {"MUL", "ADD", "RELU"} & set(operators)
+
+
+def test_tied_weights_are_not_copied_to_be_scaled():
+    table = tf.Variable(weights(512, 32))
+
+    def logits(tokens):
+        return tf.matmul(tf.gather(table, tokens) / 4, table, transpose_b=True) * 3
+
+    converted = check(export(logits, spec(3, dtype=tf.int32), track=table), [ints(3, low=0)])
+    assert converted.path.stat().st_size < 1.2 * table.numpy().nbytes
 
 
 def test_l2_normalization_of_tiny_vectors():

@@ -75,6 +75,7 @@ pub fn centre_first(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
                 Some([x, mean, k, offset])
             })
         }));
+    require!(r.b.fact(x).dims() == site.result.dims());
     let centred = r.b.sub(x, mean)?;
     let scaled = r.b.mul(centred, k)?;
     r.b.add(scaled, offset).map(Some)

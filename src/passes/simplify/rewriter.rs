@@ -53,23 +53,28 @@ pub struct Rewriter {
     sizes: HashMap<u64, Dim>,
 }
 
+/// A value of the graph that is being copied.
+#[derive(Clone, Default)]
+struct Original {
+    readers: i64,
+    copy: Option<Value>,
+}
+
 pub fn rewrite(mut old: Graph, rules: &'static [Rule]) -> Result<Graph> {
-    let mut readers = vec![0; old.value_count()];
+    let mut originals = vec![Original::default(); old.value_count()];
     for value in old.nodes.iter().flat_map(read_operands).chain(old.outputs.iter().copied()) {
-        readers[value.index()] += 1;
+        originals[value.index()].readers += 1;
     }
     let mut r = Rewriter { rules, ..Rewriter::default() };
-    let mut copies = vec![None; old.value_count()];
     for &input in &old.inputs {
         let copy = r.b.input(old.fact(input).clone())?;
-        r.count(copy, readers[input.index()]);
-        copies[input.index()] = Some(copy);
+        r.bind(&mut originals[input.index()], copy);
     }
     for mut node in std::mem::take(&mut old.nodes) {
         for subgraph in node.op.subgraphs_mut() {
             *subgraph = rewrite(std::mem::take(subgraph), rules)?;
         }
-        node.inputs = r.translate(&node.inputs, &old, &mut copies);
+        node.inputs = r.translate(&node.inputs, &old, &mut originals);
         r.b.origin = node.origin.clone();
         let operands: Vec<Value> = read_operands(&node).collect();
         let results = match node.outputs[..] {
@@ -84,13 +89,12 @@ pub fn rewrite(mut old: Graph, rules: &'static [Rule]) -> Result<Graph> {
             }
         };
         for (output, copy) in node.outputs.into_iter().zip(results) {
-            r.count(copy, readers[output.index()]);
             r.learn_sizes(old.fact(output), copy);
-            copies[output.index()] = Some(copy);
+            r.bind(&mut originals[output.index()], copy);
         }
         operands.into_iter().for_each(|operand| r.count(operand, -1));
     }
-    let outputs = r.translate(&old.outputs, &old, &mut copies);
+    let outputs = r.translate(&old.outputs, &old, &mut originals);
     Ok(measure_amended(r.b.finish(outputs), &r.amended))
 }
 
@@ -193,20 +197,22 @@ impl Rewriter {
     }
 
     /// The copies of `values`. A constant is copied when it is first needed.
-    fn translate(
-        &mut self,
-        values: &[Value],
-        old: &Graph,
-        copies: &mut [Option<Value>],
-    ) -> Vec<Value> {
-        let mut copy = |value: Value| match old.fact(value).tensor() {
-            Some(tensor) => self.b.constant(tensor.clone()),
-            None => self.b.value(old.fact(value).clone()),
-        };
-        let translate = |&value: &Value| match value {
-            Value::ABSENT => value,
-            _ => *copies[value.index()].get_or_insert_with(|| copy(value)),
+    fn translate(&mut self, values: &[Value], old: &Graph, originals: &mut [Original]) -> Vec<Value> {
+        let translate = |&value: &Value| {
+            let Some(original) = originals.get_mut(value.index()) else { return Value::ABSENT };
+            original.copy.unwrap_or_else(|| {
+                let copy = match old.fact(value).tensor() {
+                    Some(tensor) => self.b.constant(tensor.clone()),
+                    None => self.b.value(old.fact(value).clone()),
+                };
+                self.bind(original, copy)
+            })
         };
         values.iter().map(translate).collect()
+    }
+
+    fn bind(&mut self, original: &mut Original, copy: Value) -> Value {
+        self.count(copy, original.readers);
+        *original.copy.insert(copy)
     }
 }
