@@ -109,6 +109,7 @@ LAYERS = [
         for name in ("Rotation", "Zoom", "Contrast", "Brightness")
     ),
     case("RandomTranslation", RGB, 0.1, 0.1, call=inferring),
+    case("Solarization", RGB, 0.1, 0.2, (-4, 4), call=inferring),
     case("AutoContrast", RGB, (-3, 3)),
     case("TimeDistributed", IMAGE, lambda api: api.layers.Conv1D(2, 3)),
     case("SpectralNormalization", ROW, lambda api: api.layers.Dense(3)),

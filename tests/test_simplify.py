@@ -140,7 +140,8 @@ CASES = {
         (1, None, 4),
         "-DIV -MUL",
     ),
-    "scaled square": (scaled_square,
+    "scaled square": (
+        scaled_square,
         ROWS,
         f"{DENSE} BATCH_MATMUL DIV",
     ),

@@ -1,4 +1,4 @@
-"""Normalizing and resizing."""
+"""Normalizing, resizing, warping and colours."""
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +15,17 @@ BOXES = np.float32([[0, 0, 1, 1], [0.1, 0.23, 0.8, 0.61], [0.9, 1.2, -0.3, 0.1]]
 WARPS = np.float32(
     [[1.71, -2.13, 0.37, 0.93, 1.41, -4.2, 0.01, 0.02], [1, 0, -0.5, 0, 1, 0.25, -0.25, 0]]
 )
-KERNELS = "lanczos1 lanczos3 lanczos5 gaussian box triangle keyscubic mitchellcubic".split()
+COLORS = np.concatenate([uniform(1, 6, 5, 3), uniform(1, 6, 5, 3).round()])
+KERNELS = [
+    "lanczos1",
+    "lanczos3",
+    "lanczos5",
+    "gaussian",
+    "box",
+    "triangle",
+    "keyscubic",
+    "mitchellcubic",
+]
 
 
 def batch_norm(op, x, options=None, **attrs):
@@ -94,4 +104,11 @@ ROWS = [
     project(IMAGE, "BILINEAR", "NEAREST", options=FREE),
     project(IMAGE, "NEAREST", "CONSTANT", "ImageProjectiveTransformV2"),
     project(BYTES, "NEAREST", "REFLECT"),
+    row("AdjustContrastv2", lambda x: tf.image.adjust_contrast(x, 1.7), IMAGE, **FREE),
+    row("AdjustHue", lambda x: tf.image.adjust_hue(x, -0.3), COLORS),
+    row("AdjustHue", lambda x: tf.image.adjust_hue(x, 0.8), IMAGE, **FREE),
+    row("AdjustSaturation", lambda x: tf.image.adjust_saturation(x, 1.5), COLORS),
+    row("RGBToHSV", tf.image.rgb_to_hsv, COLORS),
+    row("RGBToHSV", tf.image.rgb_to_hsv, floats(9, 3)),
+    row("HSVToRGB", tf.image.hsv_to_rgb, COLORS),
 ]

@@ -4,18 +4,13 @@ use super::window::{Sliding, expect_rank};
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::op::{Activation, Window};
 use crate::ir::{Builder, DType, Dim, Fact, Op, Value};
-use crate::ops::{Args, Entry, left_out, op};
+use crate::ops::{Args, Entry, op};
 
 const NOTE: &str = "Without groups.";
-const GRADIENT: &str = "It computes a gradient. Export the model for inference.";
 
 pub const ENTRIES: &[Entry] = &[
     op("Conv2DBackpropInput", |b, args| transposed(b, args, kernel_2d)).note(NOTE),
     op("Conv3DBackpropInputV2", |b, args| transposed(b, args, kernel_3d)).note(NOTE),
-    left_out("Conv2DBackpropFilter", GRADIENT),
-    left_out("Conv3DBackpropFilterV2", GRADIENT),
-    left_out("DepthwiseConv2dNativeBackpropFilter", GRADIENT),
-    left_out("DepthwiseConv2dNativeBackpropInput", GRADIENT),
 ];
 
 /// Gives the operator, and the filter as it wants it.

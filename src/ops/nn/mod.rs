@@ -1,10 +1,12 @@
-//! The layers of neural networks.
+//! The layers of neural networks, and the image ops around them.
 
+mod color;
 mod conv;
 mod conv_transpose;
 mod einsum;
 mod matmul;
 mod normalize;
+mod omitted;
 mod patches;
 mod pool;
 mod resample;
@@ -17,11 +19,13 @@ use crate::diagnostic::Result;
 use crate::ir::{Builder, Value};
 
 pub const FAMILIES: &[&[Entry]] = &[
+    color::ENTRIES,
     conv::ENTRIES,
     conv_transpose::ENTRIES,
     einsum::ENTRIES,
     matmul::ENTRIES,
     normalize::ENTRIES,
+    omitted::ENTRIES,
     patches::ENTRIES,
     pool::ENTRIES,
     resample::ENTRIES,

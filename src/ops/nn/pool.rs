@@ -4,10 +4,9 @@ use super::window::{Layout, Sliding};
 use crate::diagnostic::{Result, ensure};
 use crate::ir::op::{Activation, Pooling, Reduction, Window};
 use crate::ir::{Builder, DType, Dim, Fact, Op, Value, shape_of};
-use crate::ops::{Args, Entry, left_out, op};
+use crate::ops::{Args, Entry, op};
 
 const NOTE: &str = "Not for float64, or integers of more than 16 bits.";
-const FRACTIONAL: &str = "Its regions come from TensorFlow's random generator.";
 
 pub const ENTRIES: &[Entry] = &[
     op("AvgPool", |b, args| from_attrs(b, args, Pooling::Average)),
@@ -20,8 +19,6 @@ pub const ENTRIES: &[Entry] = &[
     .note(NOTE),
     op("AvgPool3D", |b, args| pool_3d(b, args, Pooling::Average)),
     op("MaxPool3D", |b, args| pool_3d(b, args, Pooling::Max)),
-    left_out("FractionalAvgPool", FRACTIONAL),
-    left_out("FractionalMaxPool", FRACTIONAL),
 ];
 
 pub fn from_attrs(b: &mut Builder, args: &Args, kind: Pooling) -> Result<Value> {

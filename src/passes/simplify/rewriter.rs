@@ -197,7 +197,12 @@ impl Rewriter {
     }
 
     /// The copies of `values`. A constant is copied when it is first needed.
-    fn translate(&mut self, values: &[Value], old: &Graph, originals: &mut [Original]) -> Vec<Value> {
+    fn translate(
+        &mut self,
+        values: &[Value],
+        old: &Graph,
+        originals: &mut [Original],
+    ) -> Vec<Value> {
         let translate = |&value: &Value| {
             let Some(original) = originals.get_mut(value.index()) else { return Value::ABSENT };
             original.copy.unwrap_or_else(|| {
