@@ -37,9 +37,8 @@ fn gelu(r: &Rewriter, x: Value, gate: Value, coefficient: f64) -> Option<Op> {
     let (wave, offset) = r.with_number(r.operands(gate, &plain(Binary::Add))?)?;
     // The gate is `(1 + wave) / 2`, or `1 / 2 + wave / 2`.
     let halved = r.operands(wave, &plain(Binary::Mul)).and_then(|pair| r.with_number(pair));
-    let (wave, _) =
-        halved.filter(|_| offset != 1.0).or(Some((wave, 1.0))).filter(|w| w.1 == offset)?;
-    if !close(coefficient * offset, 0.5) {
+    let (wave, amplitude) = halved.unwrap_or((wave, 1.0));
+    if amplitude != offset || !close(coefficient * offset, 0.5) {
         return None;
     }
     if let Some(argument) = r.b.erf_argument(wave) {

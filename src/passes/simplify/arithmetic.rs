@@ -52,7 +52,7 @@ impl Rewriter {
         self.operands(value, &Op::Unary(kind)).map(|[x]| x)
     }
 
-    /// The other operand of a commutative `op`, and its operand that is a number.
+    /// Of two operands in either order, the tensor and the number.
     pub fn with_number(&self, operands: [Value; 2]) -> Option<(Value, f64)> {
         both_orders(operands).into_iter().find_map(|[x, y]| Some((x, self.number(y)?)))
     }
@@ -91,7 +91,7 @@ impl Rewriter {
         Some(product)
     }
 
-    /// Whether `value` is `scale` times less than this polynomial in `x`.
+    /// Whether `value * scale` is the `wanted` polynomial in `x`.
     pub fn is_polynomial(&self, value: Value, x: Value, scale: f64, wanted: Polynomial) -> bool {
         let found = self.polynomial(value, x, MAX_DEPTH);
         found.is_some_and(|found| found.iter().zip(wanted).all(|(a, b)| close(a * scale, b)))

@@ -9,7 +9,7 @@ use crate::ir::{DType, Dim, Op, Tensor, Value, element_count, fixed_dims};
 /// Nothing is folded into a layer with more channels, since each one's factor is held in memory.
 const MAX_CHANNELS: i64 = 1 << 20;
 
-/// Weights that something else reads too, as with tied embeddings, are scaled only up to this size.
+/// Weights that something else reads too are scaled only up to this size.
 const MAX_DUPLICATED: i64 = 1 << 10;
 
 /// How many operators may lie between a layer and a factor that is folded into it.
@@ -177,7 +177,7 @@ fn scaled(
     vector: &Tensor,
     divides: bool,
 ) -> Result<Option<Value>> {
-    let shared = r.readers(weights) > 1;
+    let shared = r.is_shared(weights);
     let weights = need!(r.b.tensor(weights).filter(|w| !shared || w.len() <= MAX_DUPLICATED));
     let factor = |&c: &f64| (if divides { c.recip() } else { c }) as f32;
     let factors: Vec<f32> = vector.floats()?.iter().map(factor).collect();

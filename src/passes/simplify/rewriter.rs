@@ -3,10 +3,10 @@
 //! Rules look at the copy, so they see the results of earlier rewrites. They never delete: what
 //! they bypass is left for pruning. Use counts only tell them whether a rewrite pays.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::diagnostic::Result;
-use crate::ir::{Builder, Dim, Fact, Graph, Node, Op, Value};
+use crate::ir::{Builder, Dim, Fact, Graph, Node, Op, Tensor, Value};
 
 /// How many rules may follow one another on one node.
 const MAX_DEPTH: u32 = 8;
@@ -51,6 +51,8 @@ pub struct Rewriter {
     amended: Vec<[Value; 2]>,
     /// What the copy calls the symbols that only bypassed nodes had.
     sizes: HashMap<u64, Dim>,
+    /// The fingerprints of the constants that rows are gathered from.
+    tables: HashSet<u64>,
 }
 
 /// A value of the graph that is being copied.
@@ -65,7 +67,11 @@ pub fn rewrite(mut old: Graph, rules: &'static [Rule]) -> Result<Graph> {
     for value in old.nodes.iter().flat_map(read_operands).chain(old.outputs.iter().copied()) {
         originals[value.index()].readers += 1;
     }
-    let mut r = Rewriter { rules, ..Rewriter::default() };
+    let lookups =
+        old.nodes.iter().filter(|node| matches!(node.op, Op::Gather { .. } | Op::EmbeddingLookup));
+    let tables = lookups.flat_map(Node::operands).filter_map(|value| old.fact(value).tensor());
+    let tables = tables.map(Tensor::fingerprint).collect();
+    let mut r = Rewriter { rules, tables, ..Rewriter::default() };
     for &input in &old.inputs {
         let copy = r.b.input(old.fact(input).clone())?;
         r.bind(&mut originals[input.index()], copy);
@@ -150,6 +156,12 @@ impl Rewriter {
 
     pub fn readers(&self, value: Value) -> i64 {
         self.readers.get(value.index()).copied().unwrap_or(0)
+    }
+
+    /// Whether the file would keep a constant if one reader gave it up, as with tied embeddings.
+    pub fn is_shared(&self, constant: Value) -> bool {
+        let is_table = |tensor: &Tensor| self.tables.contains(&tensor.fingerprint());
+        self.readers(constant) > 1 || self.b.tensor(constant).is_some_and(is_table)
     }
 
     /// The node that computes `value`, if bypassing it in one place makes it dead.
