@@ -168,6 +168,13 @@ def test_a_write_that_runs_out_of_room(out):
     assert_untouched(out)
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs Linux")
+def test_a_report_that_runs_out_of_room(out):
+    done = cli("convert", LSTM, "-o", out, "--report", "/dev/full")
+    assert (done.returncode, "No space left" in done.stderr) == (1, True)
+    assert_untouched(out)
+
+
 @pytest.mark.skipif(os.geteuid() == 0, reason="root can write to any folder")
 def test_an_unwritable_folder(out):
     out.parent.chmod(0o555)

@@ -28,7 +28,8 @@ def test_row(row):
 @pytest.mark.skipif("SWEEP" in os.environ, reason="only some families are loaded")
 def test_every_op_has_a_row():
     for path in Path(__file__).parent.glob("test_*.py"):
-        importlib.import_module(path.stem)
+        if "covers(" in path.read_text():
+            importlib.import_module(path.stem)
     converting = [row for f in sweep.FAMILIES for row in sweep.load(f) if not row.refused]
     tested = harness.covered_ops.union(*(row.ops for row in converting))
     listed = json.loads(harness.cli("ops", "--json").stdout)
