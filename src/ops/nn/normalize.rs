@@ -46,7 +46,9 @@ fn fused(b: &mut Builder, args: &Args) -> Result<Vec<Value>> {
             InvalidModel,
             "{length} values for {channels} channels"
         );
-        b.vector_on_axis(vector, axis, rank)
+        // Keras 2's layer norm passes ones and zeros, whose length may be free.
+        let filled = b.producer(vector).filter(|node| node.op == Op::Fill);
+        filled.map(|node| node.inputs[1]).map_or_else(|| b.vector_on_axis(vector, axis, rank), Ok)
     };
     let (scale, offset) = (per_channel(b, scale)?, per_channel(b, offset)?);
     if !args.attrs.get_or("is_training", true)? {
