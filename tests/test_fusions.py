@@ -22,7 +22,10 @@ DETECTION = {
     "detections_per_class": 1,
     "nms_score_threshold": 0.25,
     "nms_iou_threshold": 0.5,
-    **{"y_scale": 10.0, "x_scale": 8.0, "h_scale": 5.0, "w_scale": 4.0},
+    "y_scale": 10.0,
+    "x_scale": 8.0,
+    "h_scale": 5.0,
+    "w_scale": 4.0,
 }
 
 
