@@ -73,8 +73,9 @@ pub fn countdown(b: &mut Builder, scores: Value) -> Result<Value> {
 pub fn priorities(b: &mut Builder, scores: Value) -> Result<Value> {
     let count = b.dim(scores, 0)?;
     let [_, order] = b.top_k(scores, count)?;
-    let inputs = [b.expand_dims(order, 1)?, countdown(b, scores)?, b.shape_tensor(scores)?];
-    b.push(Op::ScatterNd, &inputs, Fact::new(DType::F32, b.shape(scores)))
+    let (places, numbers) = (b.expand_dims(order, 1)?, countdown(b, scores)?);
+    let shape = b.shape_tensor(scores)?;
+    b.scatter_nd(places, numbers, shape)
 }
 
 /// Height and width, `[..., 2]`, of boxes `[..., 4]`. They are negative if corners are swapped.
