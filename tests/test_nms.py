@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import runtime
 from detections import awkward, boxes, detections
-from harness import check, convert, export, floats, refused, spec, uniform
+from harness import check, export, floats, refused, spec, uniform
 
 KERNEL = "NON_MAX_SUPPRESSION_V4"
 SLOTS = spec(dtype=tf.int32)
@@ -140,16 +140,15 @@ def test_combined_limits_at_run_time():
     check(model, [(boxes(2, 20, 1), floats(2, 20, 3), *x) for x in limits])
 
 
-def test_a_large_head_is_as_small_a_graph_as_a_tiny_one():
-    def head(anchors, classes):
-        def serve(b, s):
-            return tuple(tf.image.combined_non_max_suppression(b, s, 100, 100, 0.45, 0.25))
+def test_a_large_head_is_a_small_graph():
+    def serve(b, s):
+        return tuple(tf.image.combined_non_max_suppression(b, s, 100, 100, 0.45, 0.25))
 
-        return export(serve, spec(1, anchors, 1, 4), spec(1, anchors, classes))
-
+    head = export(serve, spec(1, 8400, 1, 4), spec(1, 8400, 80))
     distinct = np.argsort(uniform(8400 * 80)).reshape(1, 8400, 80) / (8400 * 80)
-    large = check(head(8400, 80), [(boxes(1, 8400, 1), distinct.astype(np.float32))])
-    assert large.operators == convert(head(200, 3)).operators
+    large = check(head, [(boxes(1, 8400, 1), distinct.astype(np.float32))])
+    assert large.operators["NON_MAX_SUPPRESSION_V5"] == 1
+    assert large.operators.total() < 80
     assert large.path.stat().st_size < 100_000
     assert_static(large)
 

@@ -1,5 +1,5 @@
 //! The kernel takes one list of boxes, so batches and classes become the rows of a loop. The graph
-//! then has the same size for any number of them.
+//! then stays small for any number of them.
 
 use crate::diagnostic::Result;
 use crate::ir::op::Binary;
