@@ -9,6 +9,8 @@ mod operator;
 mod options;
 mod output;
 mod subgraph;
+#[cfg(test)]
+mod tests;
 mod version;
 
 #[allow(warnings, clippy::all)]

@@ -4,9 +4,9 @@ use std::array::from_fn;
 
 use super::window::Window;
 
-/// The side of the squares in which a matrix is transposed. Rows of a fixed length let the compiler
-/// drop the bounds checks and use vector instructions.
-const SQUARE: usize = 8;
+/// Columns that are transposed at once. With a fixed count, the loop has no bounds check on its
+/// loads and one vector store for each row.
+const STRIP: usize = 8;
 
 #[derive(Clone, Copy)]
 struct Axis {
@@ -65,21 +65,18 @@ fn nest<const N: usize>(source: &[[u8; N]], at: usize, target: &mut [[u8; N]], a
 
 /// `rows` and `columns` are those of the target.
 fn transpose<T: Copy>(source: &[T], target: &mut [T], rows: Axis, columns: Axis) {
-    let source_step = columns.from as usize;
-    let (height, width) = (rows.size / SQUARE * SQUARE, columns.size / SQUARE * SQUARE);
-    for row in (0..height).step_by(SQUARE) {
-        for column in (0..width).step_by(SQUARE) {
-            let square: [&[T]; SQUARE] =
-                from_fn(|line| &source[(column + line) * source_step + row..][..SQUARE]);
-            for line in 0..SQUARE {
-                let gathered: [T; SQUARE] = from_fn(|at| square[at][line]);
-                target[(row + line) * rows.to + column..][..SQUARE].copy_from_slice(&gathered);
-            }
+    let line = |column: usize| &source[column * columns.from as usize..][..rows.size];
+    let whole_strips = columns.size / STRIP * STRIP;
+    for column in (0..whole_strips).step_by(STRIP) {
+        let lines: [&[T]; STRIP] = from_fn(|at| line(column + at));
+        for row in 0..rows.size {
+            let gathered: [T; STRIP] = from_fn(|at| lines[at][row]);
+            target[row * rows.to + column..][..STRIP].copy_from_slice(&gathered);
         }
     }
-    for row in 0..rows.size {
-        for column in if row < height { width } else { 0 }..columns.size {
-            target[row * rows.to + column] = source[column * source_step + row];
+    for column in whole_strips..columns.size {
+        for (row, &element) in line(column).iter().enumerate() {
+            target[row * rows.to + column] = element;
         }
     }
 }
