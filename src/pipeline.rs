@@ -65,14 +65,14 @@ fn translate(module: &Module, options: &Options) -> Result<(Lowered, Vec<Diagnos
     Ok((lowered, problems))
 }
 
-fn finish(program: &mut Program, _options: &Options) -> Result<()> {
+fn finish(program: &mut Program, options: &Options) -> Result<()> {
     for graph in program.graphs_mut() {
         debug_assert_eq!(ir::verify(graph), Ok(()), "after lowering");
         *graph = passes::simplify(std::mem::take(graph))?;
         passes::separate_outputs(graph);
         debug_assert_eq!(ir::verify(graph), Ok(()), "after the passes");
     }
-    Ok(())
+    options.quantize.map_or(Ok(()), |mode| passes::quantize(program, mode))
 }
 
 /// Fails only if the model cannot be read.

@@ -27,7 +27,9 @@ def running(x, reverse):
 
 
 def test_a_body_may_swap_and_repeat_its_variables():
-    model = export(lambda n, a, b, c: counted(n, lambda _, a, b, c: (b, a, a), a, b, c), COUNT, *[spec(4)] * 3)
+    model = export(
+        lambda n, a, b, c: counted(n, lambda _, a, b, c: (b, a, a), a, b, c), COUNT, *[spec(4)] * 3
+    )
     check(model, [(n, floats(4), floats(4), floats(4)) for n in (1, 2, 3, 0)])
 
 
@@ -77,7 +79,7 @@ def test_loops_and_branches_nest():
 @pytest.mark.parametrize("start", [0, 1])
 def test_a_variable_may_grow(start):
     def serve(n, x):
-        grow = lambda _, rows: [tf.concat([rows, x[None]], 0)]  # noqa: E731
+        grow = lambda _, rows: [tf.concat([rows, x[None]], 0)]
         return counted(n, grow, tf.zeros([start, 2]), shapes=[[None, 2]])
 
     check(export(serve, COUNT, spec(2)), [(n, floats(2)) for n in (0, 3, 1, 20)])
@@ -86,7 +88,7 @@ def test_a_variable_may_grow(start):
 def test_a_variable_may_shrink_to_nothing():
     def serve(x):
         shapes = [tf.TensorShape([None]), tf.TensorShape([])]
-        step = lambda x, total: (x[1:], total + x[0])  # noqa: E731
+        step = lambda x, total: (x[1:], total + x[0])
         return tf.while_loop(lambda x, _: tf.size(x) > 0, step, (x, 0.0), tuple(shapes))[1]
 
     check(export(serve, spec(None)), [floats(n) for n in (1, 4, 2)])
@@ -129,7 +131,7 @@ def test_elements_of_different_sizes_are_read_and_joined():
 def test_a_list_may_grow_until_the_data_says_stop(size):
     def serve(limit):
         blank = tf.TensorArray(tf.float32, size, dynamic_size=True, element_shape=[2])
-        step = lambda i, x, rows: (i + 1, x + 1, rows.write(i, [x, -x]))  # noqa: E731
+        step = lambda i, x, rows: (i + 1, x + 1, rows.write(i, [x, -x]))
         return tf.while_loop(lambda _, x, __: x < limit, step, (0, 0.0, blank))[2].stack()
 
     check(export(serve, 1.0), [float(n) for n in (0, *LENGTHS)])
@@ -137,10 +139,14 @@ def test_a_list_may_grow_until_the_data_says_stop(size):
 
 def test_a_loop_may_push_onto_a_list():
     def serve(n, x):
-        empty = tf.raw_ops.EmptyTensorList(element_shape=[2], max_num_elements=-1, element_dtype="float32")
-        push = lambda _, rows, x: (tf.raw_ops.TensorListPushBack(input_handle=rows, tensor=x), -x)  # noqa: E731
+        empty = tf.raw_ops.EmptyTensorList(
+            element_shape=[2], max_num_elements=-1, element_dtype="float32"
+        )
+        push = lambda _, rows, x: (tf.raw_ops.TensorListPushBack(input_handle=rows, tensor=x), -x)
         rows, _ = counted(n, push, empty, x)
-        return tf.raw_ops.TensorListStack(input_handle=rows, element_shape=[2], element_dtype="float32")
+        return tf.raw_ops.TensorListStack(
+            input_handle=rows, element_shape=[2], element_dtype="float32"
+        )
 
     check(export(serve, COUNT, spec(2)), [(n, floats(2)) for n in LENGTHS])
 
@@ -148,7 +154,7 @@ def test_a_loop_may_push_onto_a_list():
 def test_a_loop_may_read_the_list_that_it_fills():
     def serve(n):
         rows = tf.TensorArray(tf.int32, n + 2, clear_after_read=False).write(0, 1).write(1, 1)
-        step = lambda i, rows: [rows.write(i + 2, rows.read(i) + rows.read(i + 1))]  # noqa: E731
+        step = lambda i, rows: [rows.write(i + 2, rows.read(i) + rows.read(i + 1))]
         return counted(n, step, rows)[0].stack()
 
     check(export(serve, COUNT), [5, 0, 30])
@@ -165,7 +171,7 @@ def test_rows_that_a_loop_does_not_reach_keep_their_values():
 def test_a_branch_may_write_a_list():
     def serve(x):
         def step(i, count, rows):
-            keep = lambda: (count + 1, rows.write(count, x[i]))  # noqa: E731
+            keep = lambda: (count + 1, rows.write(count, x[i]))
             return tf.cond(x[i] > 0, keep, lambda: (count, rows))
 
         return counted(6, step, 0, tf.TensorArray(tf.int32, 6))[1].stack()
@@ -176,7 +182,9 @@ def test_a_branch_may_write_a_list():
 def test_what_only_gradients_need_is_dropped():
     @tf.function
     def layer(x):
-        return counted(3, lambda _, x: [tf.cond(x[0] > 0, lambda: tf.sin(x) * x, lambda: x * x)], x)[0]
+        return counted(
+            3, lambda _, x: [tf.cond(x[0] > 0, lambda: tf.sin(x) * x, lambda: x * x)], x
+        )[0]
 
     def serve(x):
         with tf.GradientTape() as tape:
@@ -208,11 +216,13 @@ def test_a_loop_may_count_from_anywhere_in_either_direction(first, last, form):
     def serve(x, start):
         rows = tf.TensorArray(tf.float32, 50, element_shape=[100]).write(0, x)
         proceeds = (lambda i, _: i <= last) if step > 0 else (lambda i, _: i > last)
-        write = lambda i, rows: (i + step, rows.write(i + 1, x * tf.cast(i, tf.float32)))  # noqa: E731
+        write = lambda i, rows: (i + step, rows.write(i + 1, x * tf.cast(i, tf.float32)))
         i, rows = tf.while_loop(proceeds, write, (start if form == "loop" else first, rows))
         return i, rows.stack()
 
-    check(export(serve, spec(100), COUNT), [(floats(100), first + n) for n in (0, 5)], "--rnn", form)
+    check(
+        export(serve, spec(100), COUNT), [(floats(100), first + n) for n in (0, 5)], "--rnn", form
+    )
 
 
 @pytest.mark.parametrize("reverse", [False, True])

@@ -25,7 +25,11 @@ def cuda_build():
 
 def calls(batch, masked):
     def inputs(rows, steps):
-        mask = np.arange(steps) < np.arange(rows)[:, None] % steps + 1 if masked else np.ones((rows, steps), bool)
+        mask = (
+            np.arange(steps) < np.arange(rows)[:, None] % steps + 1
+            if masked
+            else np.ones((rows, steps), bool)
+        )
         return floats(rows, steps, 2), floats(rows, UNITS), floats(rows, UNITS), mask
 
     return [inputs(batch or n, 4 if batch else n + 1) for n in (3, 1, 40)]
@@ -33,12 +37,21 @@ def calls(batch, masked):
 
 def specs(batch):
     steps = batch and 4
-    return spec(batch, steps, 2), spec(batch, UNITS), spec(batch, UNITS), spec(batch, steps, dtype=tf.bool)
+    return (
+        spec(batch, steps, 2),
+        spec(batch, UNITS),
+        spec(batch, UNITS),
+        spec(batch, steps, dtype=tf.bool),
+    )
 
 
 def weights(kind):
     columns = UNITS * (4 if kind == "LSTM" else 3)
-    return floats(2, columns), floats(UNITS, columns), floats(*([] if kind == "LSTM" else [2]), columns)
+    return (
+        floats(2, columns),
+        floats(UNITS, columns),
+        floats(*([] if kind == "LSTM" else [2]), columns),
+    )
 
 
 def on_cpu(kind, values, batch, masked, backwards):
@@ -48,7 +61,9 @@ def on_cpu(kind, values, batch, masked, backwards):
     layer.set_weights(values)
 
     def serve(x, h, c, mask):
-        return layer(x, initial_state=[h, c] if kind == "LSTM" else [h], mask=mask if masked else None)
+        return layer(
+            x, initial_state=[h, c] if kind == "LSTM" else [h], mask=mask if masked else None
+        )
 
     return export(serve, *specs(batch), track=layer)
 
@@ -62,7 +77,9 @@ def test_keras_3(kind, batch, masked, backwards):
 
     def serve(x, h, c, mask):
         function, state = (rnn._cudnn_lstm, [h, c]) if kind == "LSTM" else (rnn._cudnn_gru, [h])
-        _, sequence, state = function(x, *state, *map(tf.constant, values), mask if masked else None, False, backwards, True)
+        _, sequence, state = function(
+            x, *state, *map(tf.constant, values), mask if masked else None, False, backwards, True
+        )
         return sequence, *state
 
     reference = on_cpu(kind, values, batch, masked, backwards)
@@ -102,7 +119,9 @@ def test_both_biases_count():
 
     def on_cpu(x, h):
         rest = None, True, False, None, False, True
-        _, sequence, h, c, _ = lstm.standard_lstm(x, h[0], h[0], kernel, recurrent, sum(biases), *rest)
+        _, sequence, h, c, _ = lstm.standard_lstm(
+            x, h[0], h[0], kernel, recurrent, sum(biases), *rest
+        )
         return sequence, h[None], c[None]
 
     inputs = floats(4, 2, 2), floats(1, 2, UNITS)
@@ -111,4 +130,6 @@ def test_both_biases_count():
 
 def test_layouts_that_keras_never_writes_are_refused():
     refused(raw_lstm(tf.raw_ops.CudnnRNN, layers=2)[1], "there must be one layer")
-    refused(raw_lstm(tf.raw_ops.CudnnRNN, 2, direction="bidirectional")[1], "must be unidirectional")
+    refused(
+        raw_lstm(tf.raw_ops.CudnnRNN, 2, direction="bidirectional")[1], "must be unidirectional"
+    )

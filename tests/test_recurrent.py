@@ -24,7 +24,10 @@ FUSED = {
     "last": (lambda L, x: L.LSTM(4)(x), {LSTM: 1}),
     "stacked": (lambda L, x: L.LSTM(3)(L.LSTM(4, **SEQUENCES)(x)), {LSTM: 2}),
     "backwards": (lambda L, x: L.LSTM(4, go_backwards=True, **SEQUENCES)(x), {LSTM: 1}),
-    "bidirectional": (lambda L, x: L.Bidirectional(L.LSTM(4, return_state=True, **SEQUENCES))(x), {LSTM: 2}),
+    "bidirectional": (
+        lambda L, x: L.Bidirectional(L.LSTM(4, return_state=True, **SEQUENCES))(x),
+        {LSTM: 2},
+    ),
     "called twice": (lambda L, x: twice(L.LSTM(5, **SEQUENCES), x), {LSTM: 2}),
     "no bias": (lambda L, x: L.LSTM(4, use_bias=False)(x), {LSTM: 1}),
     "dropout": (lambda L, x: L.LSTM(4, dropout=0.2, recurrent_dropout=0.3)(x), {LSTM: 1}),
@@ -66,14 +69,18 @@ def test_the_state_comes_in_and_goes_out(shape, api):
 
 
 @each_api
-@pytest.mark.parametrize(("layer", "operators"), [("LSTM", {LSTM: 1}), ("SimpleRNN", {RNN: 1}), ("GRU", {"WHILE": 1})])
+@pytest.mark.parametrize(
+    ("layer", "operators"), [("LSTM", {LSTM: 1}), ("SimpleRNN", {RNN: 1}), ("GRU", {"WHILE": 1})]
+)
 def test_a_stateful_layer_carries_its_state_over(layer, operators, api):
     model, calls = build(api, lambda L, x: getattr(L, layer)(4, stateful=True)(x), FIXED)
     assert_fused(check(model, calls), operators)
 
 
 def test_time_major():
-    model, calls = build(APIS["keras2"], lambda L, x: L.LSTM(4, time_major=True, **SEQUENCES)(x), FREE)
+    model, calls = build(
+        APIS["keras2"], lambda L, x: L.LSTM(4, time_major=True, **SEQUENCES)(x), FREE
+    )
     converted = check(model, calls)
     assert_fused(converted, {LSTM: 1})
     assert "TRANSPOSE" not in converted.operators
@@ -159,7 +166,11 @@ def test_a_convolutional_lstm_is_a_loop(shape, api):
 def test_a_mask_is_never_dropped(name, shape, api):
     L = api.layers
     both = name == "Bidirectional"
-    layer = L.Bidirectional(L.LSTM(3, **SEQUENCES)) if both else getattr(L, name)(3, return_state=True, **SEQUENCES)
+    layer = (
+        L.Bidirectional(L.LSTM(3, **SEQUENCES))
+        if both
+        else getattr(L, name)(3, return_state=True, **SEQUENCES)
+    )
     tokens = api.Input(batch_shape=shape, dtype="int32")
     model = export(shake(api.Model(tokens, layer(L.Embedding(4, 2, mask_zero=True)(tokens)))))
     calls = [ints(*(fixed or n for fixed in shape), low=0, high=4) for n in (3, 40, 1)]
@@ -214,13 +225,19 @@ def handwritten(collect=lambda h, c: h, steps=5, reverse=False, **variant):
         t, h, c, rows = tf.while_loop(lambda t, *_: t < steps, step, (0, h, c, blank))
         return t, h, c, rows.stack()
 
-    inputs = lambda: (floats(5, 2, 2), floats(2, UNITS), floats(2, UNITS))  # noqa: E731
+    inputs = lambda: (floats(5, 2, 2), floats(2, UNITS), floats(2, UNITS))
     return check(export(serve, *inputs()), [inputs() for _ in range(3)])
 
 
 @pytest.mark.parametrize(
     "variant",
-    [{}, {"gates": joined}, {"gates": sliced}, {"steps": 3}, {"cell": lambda i, f, g, c: tanh(g) * sigmoid(i) + c * sigmoid(f)}],
+    [
+        {},
+        {"gates": joined},
+        {"gates": sliced},
+        {"steps": 3},
+        {"cell": lambda i, f, g, c: tanh(g) * sigmoid(i) + c * sigmoid(f)},
+    ],
 )
 def test_a_handwritten_cell_fuses_however_it_is_spelled(variant):
     assert_fused(handwritten(**variant), {LSTM: 1})
@@ -235,9 +252,18 @@ def test_a_handwritten_cell_fuses_however_it_is_spelled(variant):
         ({"gates": lambda x, h, c, w: sliced(x, h + c, c, w)}, "one row of one input"),
         ({"gates": recurs_on_c}, "the next state is not"),
         ({"reverse": True}, "one row of one input"),
-        ({"cell": lambda i, f, g, c: sigmoid(f) * c + sigmoid(i) * tanh(g) + 0.01}, "the cell state is not"),
-        ({"cell": lambda i, f, g, c: sigmoid(f) * c - sigmoid(i) * tanh(g)}, "the cell state is not"),
-        ({"cell": lambda i, f, g, c: sigmoid(f) * c + sigmoid(i) * tf.nn.relu(g)}, "the cell state is not"),
+        (
+            {"cell": lambda i, f, g, c: sigmoid(f) * c + sigmoid(i) * tanh(g) + 0.01},
+            "the cell state is not",
+        ),
+        (
+            {"cell": lambda i, f, g, c: sigmoid(f) * c - sigmoid(i) * tanh(g)},
+            "the cell state is not",
+        ),
+        (
+            {"cell": lambda i, f, g, c: sigmoid(f) * c + sigmoid(i) * tf.nn.relu(g)},
+            "the cell state is not",
+        ),
         ({"output": lambda o, c: sigmoid(o) * c}, "the output is not"),
         ({"collect": lambda h, c: c}, "gives more than"),
         ({"collect": lambda h, c: tf.reshape(h, [UNITS, 2])}, "gives more than"),
@@ -268,6 +294,6 @@ def test_an_independently_recurrent_lstm_fuses(time_major):
 
     weights = [tf.constant(floats(*shape)) for shape in ((5, 12), (3, 4), (12,))]
     batch = 7 if time_major else 2
-    inputs = lambda: (floats(*FIXED), floats(batch, 3), floats(batch, 3))  # noqa: E731
+    inputs = lambda: (floats(*FIXED), floats(batch, 3), floats(batch, 3))
     model = export(lambda x, h, c: layer(x, h, c, *weights), *inputs())
     assert_fused(check(model, [inputs() for _ in range(3)]), {LSTM: 1})

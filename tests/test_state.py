@@ -142,7 +142,9 @@ def test_a_table_and_a_variable_serve_two_signatures():
     class Initializer(tf.lookup.KeyValueTensorInitializer):
         def initialize(self, table):
             handle = table.resource_handle
-            return tf.raw_ops.InitializeTableV2(table_handle=handle, keys=self._keys, values=self._values)
+            return tf.raw_ops.InitializeTableV2(
+                table_handle=handle, keys=self._keys, values=self._values
+            )
 
     table = tf.lookup.StaticHashTable(Initializer(WORDS, np.int64([1, 2, 3, 4])), -1)
     total = tf.Variable(np.int64(0))
@@ -158,16 +160,22 @@ def test_a_table_and_a_variable_serve_two_signatures():
 def from_file(text, *layout, default=-1, **options):
     path = scratch() / "vocabulary.txt"
     path.write_bytes(text)
-    table = tf.lookup.StaticHashTable(tf.lookup.TextFileInitializer(str(path), *layout, **options), default)
+    table = tf.lookup.StaticHashTable(
+        tf.lookup.TextFileInitializer(str(path), *layout, **options), default
+    )
     return export(table.lookup, spec(None, dtype=table.key_dtype), track=table)
 
 
 @pytest.mark.parametrize("text", [b"a\nb c\nd\n", b"a\r\nb c\r\nd", b"\xef\xbb\xbfa\nb c\nd"])
 @covers("InitializeTableFromTextFileV2")
 def test_a_vocabulary_file_is_read_as_tensorflow_reads_it(text):
-    model = from_file(text, tf.string, Index.WHOLE_LINE, tf.int64, Index.LINE_NUMBER, value_index_offset=2)
+    model = from_file(
+        text, tf.string, Index.WHOLE_LINE, tf.int64, Index.LINE_NUMBER, value_index_offset=2
+    )
     check(model, [[b"d", b"a", b"b c", b"b", b"a\r"]])
-    model = from_file(text, tf.int64, Index.LINE_NUMBER, tf.string, Index.WHOLE_LINE, default="?", vocab_size=2)
+    model = from_file(
+        text, tf.int64, Index.LINE_NUMBER, tf.string, Index.WHOLE_LINE, default="?", vocab_size=2
+    )
     check(model, [np.int64([2, 0, 1])])
 
 

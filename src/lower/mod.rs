@@ -19,7 +19,7 @@ use indexmap::IndexSet;
 use crate::diagnostic::{Diagnostic, Result, ensure, error};
 
 use crate::ir::source::{Function, Module, Name, Signature};
-use crate::ir::{Builder, Entry, Fact, Graph, Node, Op, Program};
+use crate::ir::{Builder, Entry, Graph, Node, Op, Program};
 use crate::ops::Resources;
 use crate::options::Options;
 use crate::passes::prune;

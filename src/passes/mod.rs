@@ -2,8 +2,10 @@
 
 mod outputs;
 mod prune;
+mod quantize;
 mod simplify;
 
 pub use outputs::separate_outputs;
 pub use prune::prune;
+pub use quantize::quantize;
 pub use simplify::simplify;

@@ -126,19 +126,62 @@ ROWS = [
     row("TensorListSetItem", lambda x, i: stacked(put(reserve(4), i, x)), X, 1, more=[(X, 3)]),
     row("TensorListSetItem", second_of_two, X, **LONGER),
     *(row("TensorListSetItem", second_of_two, X.astype(t)) for t in (bool, "int64", "float16")),
-    row("TensorListSetItem", lambda x, i: stacked(put(listed(x), i, x[0], True)), X, 5, more=[(X, 1)]),
+    row(
+        "TensorListSetItem",
+        lambda x, i: stacked(put(listed(x), i, x[0], True)),
+        X,
+        5,
+        more=[(X, 1)],
+    ),
     row("TensorListSetItem", lambda x, i: get(put(listed(x), 1, x[:, 0]), i), X, 1, more=[(X, 0)]),
     row("EmptyTensorList TensorListPushBack", lambda x: stacked(pushed(x, -x)), X, **LONGER),
     row("TensorListPopBack", popped, X, **LONGER),
     row("TensorListConcatV2", lambda x: joined(x, -x), X, **LONGER),
     row("TensorListConcatV2", lambda x: joined(x[:1], x, x[1:]), X, **LONGER),
-    row("TensorListConcat", lambda x: raw.TensorListConcat(input_handle=pushed(x, x[1:]), element_dtype=F32), X),
+    row(
+        "TensorListConcat",
+        lambda x: raw.TensorListConcat(input_handle=pushed(x, x[1:]), element_dtype=F32),
+        X,
+    ),
     row("TensorListResize", resized, X, 2, more=[(X, 3), (X, 6)]),
     row("TensorListLength", lambda x: raw.TensorListLength(input_handle=listed(x)), X, **LONGER),
-    row("TensorListElementShape", lambda x: x + raw.TensorListElementShape(input_handle=reserve(1, [4, -1]), shape_type="int32"), ints(2)),
-    row("TensorListGather", lambda x, i: raw.TensorListGather(input_handle=listed(x), indices=i, **ANY), X, [2, 0, 2, 1]),
-    row("TensorListScatter", lambda x, i: stacked(raw.TensorListScatter(tensor=x, indices=i, element_shape=[2])), X, [4, 0, 2]),
-    row("TensorListScatterV2", lambda x: stacked(raw.TensorListScatterV2(tensor=x, indices=[0, 1, 2], element_shape=[2], num_elements=5)), X),
-    row("TensorListScatterIntoExistingList", lambda x, i: stacked(raw.TensorListScatterIntoExistingList(input_handle=listed(x), tensor=-x[:2], indices=i)), X, [2, 0]),
-    row("TensorListSplit", lambda x: stacked(raw.TensorListSplit(tensor=x, element_shape=-1, lengths=[2, 2, 2])), floats(6, 2)),
+    row(
+        "TensorListElementShape",
+        lambda x: (
+            x + raw.TensorListElementShape(input_handle=reserve(1, [4, -1]), shape_type="int32")
+        ),
+        ints(2),
+    ),
+    row(
+        "TensorListGather",
+        lambda x, i: raw.TensorListGather(input_handle=listed(x), indices=i, **ANY),
+        X,
+        [2, 0, 2, 1],
+    ),
+    row(
+        "TensorListScatter",
+        lambda x, i: stacked(raw.TensorListScatter(tensor=x, indices=i, element_shape=[2])),
+        X,
+        [4, 0, 2],
+    ),
+    row(
+        "TensorListScatterV2",
+        lambda x: stacked(
+            raw.TensorListScatterV2(tensor=x, indices=[0, 1, 2], element_shape=[2], num_elements=5)
+        ),
+        X,
+    ),
+    row(
+        "TensorListScatterIntoExistingList",
+        lambda x, i: stacked(
+            raw.TensorListScatterIntoExistingList(input_handle=listed(x), tensor=-x[:2], indices=i)
+        ),
+        X,
+        [2, 0],
+    ),
+    row(
+        "TensorListSplit",
+        lambda x: stacked(raw.TensorListSplit(tensor=x, element_shape=-1, lengths=[2, 2, 2])),
+        floats(6, 2),
+    ),
 ]

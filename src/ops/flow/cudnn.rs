@@ -6,7 +6,7 @@
 
 use crate::diagnostic::{Result, bail, ensure, error};
 use crate::ir::op::{Binary, Unary};
-use crate::ir::{Builder, DType, Dim, Op, Tensor, Value, shape_of};
+use crate::ir::{Builder, Dim, Op, Tensor, Value, shape_of};
 use crate::ops::{Args, Entry, multi};
 
 const ONE_LAYER: &str = "One LSTM or GRU layer in one direction, as Keras writes it.";

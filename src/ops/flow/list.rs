@@ -2,7 +2,7 @@
 
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::op::Binary;
-use crate::ir::{Builder, DType, Dim, Dims, Fact, Known, List, Op, Tensor, Value};
+use crate::ir::{Builder, DType, Dim, Dims, Fact, Known, List, Tensor, Value};
 
 /// A list that is not blank.
 #[derive(Clone, Copy)]

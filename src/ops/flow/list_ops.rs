@@ -3,7 +3,7 @@
 use super::list::Stack;
 use crate::diagnostic::{Result, bail, ensure, error};
 use crate::ir::op::{Binary, Reduction};
-use crate::ir::{Builder, DType, Dim, List, Op, Shape, Value, element_count, fixed_dims, shape_of};
+use crate::ir::{Builder, DType, Dim, List, Op, Shape, Value, shape_of};
 use crate::ops::{Args, Entry, multi, op};
 
 pub const ENTRIES: &[Entry] = &[

@@ -23,11 +23,14 @@ pub enum Form {
     },
 }
 
+/// The fingerprint and shape of a tensor, and what it was narrowed to.
+type Key = (u64, Vec<i64>, Form);
+
 /// Remembers what it has narrowed, because loops and signatures share their weights.
 #[derive(Default)]
 pub struct Weights {
     narrowed: Vec<Tensor>,
-    seen: HashMap<(u64, Vec<i64>, Form), (Tensor, Option<usize>)>,
+    seen: HashMap<Key, (Tensor, Option<usize>)>,
 }
 
 impl Weights {

@@ -1,0 +1,149 @@
+"""`--quantize`, and full int8 through ai-edge-quantizer."""
+
+import re
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+
+import runtime
+from harness import ROOT, check, convert, export, floats, ints, shake, spec, tensorflow_outputs
+
+L = keras.layers
+TYPES = {"fp16": runtime.schema.TensorType.FLOAT16, "dynamic-int8": runtime.schema.TensorType.INT8}
+ERRORS = {"fp16": 0.002, "dynamic-int8": 0.04}
+modes = pytest.mark.parametrize("mode", TYPES)
+
+
+def stack(shape, *layers, api=keras, dtype="float32", batch=None):
+    x = y = api.Input(shape, batch, dtype=dtype)
+    for layer in layers:
+        y = layer(y)
+    return export(shake(api.Model(x, y), 0.05))
+
+
+def constants(converted):
+    """Each constant tensor with the size of its data."""
+    model = runtime.read_model(converted.path)
+    tensors = [tensor for graph in model.subgraphs for tensor in graph.tensors]
+    return [(t, len(model.buffers[t.buffer].data)) for t in tensors if t.buffer]
+
+
+def assert_near(converted, model, calls, error):
+    """Every call is within `error` of the largest output, with XNNPACK on and off."""
+    expected = tensorflow_outputs(model, calls)
+    for xnnpack in (False, True):
+        for actual, wanted in zip(converted.run(calls, xnnpack), expected, strict=True):
+            for name, value in wanted.items():
+                np.testing.assert_allclose(actual[name], value, 0, error * np.abs(value).max())
+
+
+def check_quantized(model, calls, mode, *flags):
+    converted = convert(model, "--quantize", mode, *flags)
+    assert_near(converted, model, calls, ERRORS[mode])
+    sizes = constants(converted)
+    narrow = sum(size for tensor, size in sizes if tensor.type == TYPES[mode])
+    assert narrow > 0.6 * sum(size for _, size in sizes)
+    return converted
+
+
+@modes
+@pytest.mark.parametrize(
+    ("shape", "layer"),
+    [
+        ((70,), lambda: L.Dense(90, "relu")),
+        ((3, 70), lambda: L.Dense(90, use_bias=False)),
+        ((3, 4, 30), lambda: L.EinsumDense("abcd,cde->abce", (3, 4, 20))),
+        ((9, 9, 12), lambda: L.Conv2D(20, 3, padding="same", dilation_rate=2)),
+        ((9, 9, 24), lambda: L.Conv2D(20, 3, strides=2, groups=2)),
+        ((9, 9, 24), lambda: L.DepthwiseConv2D(7, depth_multiplier=2)),
+        ((5, 5, 12), lambda: L.Conv2DTranspose(20, 3, strides=2)),
+        ((4, 4, 4, 6), lambda: L.Conv3D(10, 3)),
+        ((3, 3, 3, 6), lambda: L.Conv3DTranspose(10, 3)),
+    ],
+)
+def test_layers(shape, layer, mode):
+    check_quantized(stack(shape, layer()), [floats(n, *shape) for n in (1, 3, 1)], mode)
+
+
+@modes
+def test_each_row_of_an_embedding_keeps_its_precision(mode):
+    table = tf.Variable(floats(50, 40) * np.logspace(-3, 1, 50, dtype=np.float32)[:, None])
+    model = export(lambda ids: tf.gather(table, ids), spec(None, None, dtype=tf.int64), track=table)
+    check_quantized(model, [np.int64([[0]]), ints(2, 5, low=0, high=50, dtype=np.int64)], mode)
+
+
+def test_each_output_channel_has_its_own_scale():
+    weights = floats(70, 40) * np.logspace(-4, 2, 40, dtype=np.float32)
+    weights[:, 7] = 0
+    model = export(lambda x: tf.unstack(x @ weights, axis=1), spec(50, 70))
+    converted = check_quantized(model, [floats(50, 70)], "dynamic-int8")
+    codes = runtime.read_model(converted.path).operatorCodes
+    assert [c.version for c in codes if runtime.BUILTINS[c.builtinCode] == "FULLY_CONNECTED"] == [
+        12
+    ]
+
+
+@modes
+@pytest.mark.parametrize("form", ["fused", "loop", "unrolled"])
+@pytest.mark.parametrize("layer", ["LSTM", "SimpleRNN", "GRU"])
+def test_recurrent_layers(layer, form, mode):
+    recurrent = getattr(tf_keras.layers, layer)(40, return_sequences=True)
+    model = stack((4, 36), recurrent, api=tf_keras, batch=2)
+    converted = check_quantized(model, [floats(2, 4, 36) for _ in range(3)], mode, "--rnn", form)
+    fused = any(name.startswith("UNIDIRECTIONAL") for name in converted.operators)
+    assert fused == (form == "fused" and layer != "GRU")
+
+
+@modes
+def test_weights_survive_a_resized_state(mode):
+    layers = tf_keras.layers
+    front = layers.DepthwiseConv1D(30, padding="same")
+    model = stack(
+        (None, 36), front, layers.LSTM(40, return_sequences=True), layers.Dense(30), api=tf_keras
+    )
+    calls = [floats(batch, time, 36) for batch, time in [(1, 3), (9, 5), (2, 4), (40, 2), (1, 3)]]
+    check_quantized(model, calls, mode)
+
+
+@pytest.mark.parametrize(
+    ("mode", "weights"),
+    [
+        ("fp16", lambda: floats(40, 40, scale=1e5)),
+        ("fp16", lambda: floats(40, 40, scale=1e-8)),
+        ("dynamic-int8", lambda: np.where(np.eye(40), np.float32(np.inf), floats(40, 40))),
+        ("dynamic-int8", lambda: floats(40, 25)),
+    ],
+    ids=["huge", "tiny", "infinite", "few"],
+)
+def test_weights_that_do_not_fit_stay_float(mode, weights):
+    weights = weights()
+    model = export(lambda ids: tf.gather(weights, ids), spec(2, dtype=tf.int32))
+    converted = check(model, [np.int32([0, 39])], "--quantize", mode, tolerance=0)
+    assert TYPES[mode] not in [tensor.type for tensor, _ in constants(converted)]
+
+
+def test_the_documented_recipe_gives_full_int8(monkeypatch):
+    layers = [L.Conv2D(8, 3), L.BatchNormalization(), L.ReLU(), L.DepthwiseConv2D(3), L.MaxPool2D()]
+    model = stack((12, 12, 3), *layers, L.Flatten(), L.Dense(10), batch=1)
+    converted = convert(model, "--signature", "serving_default")
+    monkeypatch.chdir(converted.path.parent)
+    (signature,) = runtime.read_model(converted.path).signatureDefs
+    name = signature.inputs[0].name.decode()
+    samples = [{name: floats(1, 12, 12, 3)} for _ in range(50)]
+    (recipe,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/quantization.md").read_text(), re.DOTALL
+    )
+    exec(recipe, {"samples": samples})  # noqa: S102
+
+    (graph,) = runtime.read_model("model_int8.tflite").subgraphs
+    assert runtime.schema.TensorType.FLOAT32 not in {tensor.type for tensor in graph.tensors}
+    source, target = (graph.tensors[at[0]].quantization for at in (graph.inputs, graph.outputs))
+    image = np.round(samples[0][name] / source.scale + source.zeroPoint).clip(-128, 127)
+    call = "serving_default", {name: image.astype(np.int8)}
+    (actual,) = runtime.run(converted.path.with_name("model_int8.tflite"), [call])[0].values()
+    (expected,) = tensorflow_outputs(model, samples[:1])[0].values()
+    error = np.abs((actual - target.zeroPoint) * target.scale - expected).max()
+    assert error < 0.08 * np.abs(expected).max()
