@@ -64,6 +64,14 @@ messages! {
 
     SavedObjectGraph {
         1 nodes: Vec<Bytes> [bytes = "bytes", repeated] as SavedObject;
+        2 concrete_functions: Vec<ConcreteFunctionEntry> [message, repeated];
+    }
+    ConcreteFunctionEntry {
+        1 key: String [string];
+        2 value: Bytes [bytes = "bytes"] as SavedConcreteFunction;
+    }
+    SavedConcreteFunction {
+        2 bound_inputs: Vec<i32> [int32, repeated];
     }
     SavedObject {
         1 children: Vec<ObjectReference> [message, repeated];
@@ -75,6 +83,16 @@ messages! {
     }
     SavedBareConcreteFunction {
         1 concrete_function_name: String [string];
+    }
+    TrackableObjectGraph {
+        1 nodes: Vec<Bytes> [bytes = "bytes", repeated] as TrackableObject;
+    }
+    TrackableObject {
+        2 attributes: Vec<SerializedTensor> [message, repeated];
+    }
+    SerializedTensor {
+        1 name: String [string];
+        3 checkpoint_key: String [string];
     }
 
     GraphDef {

@@ -39,7 +39,7 @@ impl Report {
             operators: plan.operator_counts().clone(),
             fusions: built.fusions.clone(),
             custom_kernels: custom_kernels(&built.program),
-            notes: built.notes.clone(),
+            notes: built.notes.iter().cloned().chain(variable_tensors(&built.program)).collect(),
         }
     }
 }
@@ -171,6 +171,16 @@ fn signatures(program: &Program) -> Vec<Signature> {
         })
     });
     signatures.collect()
+}
+
+fn variable_tensors(program: &Program) -> Option<String> {
+    let mut found = false;
+    for graph in program.graphs() {
+        graph.walk(&mut |_, node| found |= matches!(node.op, Op::State(_)));
+    }
+    let note = "The file has variable tensors, which LiteRT's CompiledModel API refuses. \
+                For that API, convert with --rnn loop.";
+    found.then(|| note.into())
 }
 
 fn custom_kernels(program: &Program) -> Vec<CustomKernel> {

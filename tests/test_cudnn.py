@@ -89,7 +89,6 @@ def test_keras_3(kind, batch, masked, backwards):
 
 @pytest.mark.parametrize("kind", ["LSTM", "GRU"])
 @pytest.mark.parametrize("form", ["fused", "loop", "unrolled"])
-@covers("CudnnRNN")
 def test_keras_2(kind, form):
     values = weights(kind)
 
@@ -111,9 +110,13 @@ def raw_lstm(op, layers=1, **attributes):
     return params, export(serve, spec(4, 2, 2), spec(layers, 2, UNITS))
 
 
-@covers("CudnnRNNV2")
+@covers("CudnnRNN", "CudnnRNNV2")
 def test_both_biases_count():
-    params, model = raw_lstm(tf.raw_ops.CudnnRNNV2)
+    assert_both_biases_count(*raw_lstm(tf.raw_ops.CudnnRNN))
+    assert_both_biases_count(*raw_lstm(tf.raw_ops.CudnnRNNV2))
+
+
+def assert_both_biases_count(params, model):
     kernel, recurrent, *biases = tf.split(params, [8 * UNITS, 4 * UNITS**2, 4 * UNITS, 4 * UNITS])
     kernel, recurrent = (tf.transpose(tf.reshape(w, [4 * UNITS, -1])) for w in (kernel, recurrent))
 

@@ -69,6 +69,19 @@ def test_the_state_comes_in_and_goes_out(shape, api):
 
 
 @each_api
+@pytest.mark.parametrize("sequences", [False, True])
+@pytest.mark.parametrize("name", ["LSTM", "SimpleRNN"])
+def test_the_input_and_the_state_broadcast_against_each_other(name, sequences, api):
+    def function(L, x, h):
+        layer = getattr(L, name)(4, return_sequences=sequences)
+        return layer(x, initial_state=[h, h] if name == "LSTM" else [h])
+
+    model, _ = build(api, function, FREE, (None, 4))
+    calls = [(floats(n, 3, 5), floats(m, 4)) for n, m in [(2, 2), (1, 3), (5, 1), (1, 1)]]
+    assert_fused(check(model, calls), {LSTM if name == "LSTM" else RNN: 1})
+
+
+@each_api
 @pytest.mark.parametrize(
     ("layer", "operators"), [("LSTM", {LSTM: 1}), ("SimpleRNN", {RNN: 1}), ("GRU", {"WHILE": 1})]
 )
@@ -250,7 +263,7 @@ def test_a_handwritten_cell_fuses_however_it_is_spelled(variant):
         ({"gates": every_other}, "a gate's input is not"),
         ({"gates": lambda x, h, c, w: sliced(x * x, h, c, w)}, "one row of one input"),
         ({"gates": lambda x, h, c, w: sliced(x, h + c, c, w)}, "one row of one input"),
-        ({"gates": recurs_on_c}, "the next state is not"),
+        ({"gates": recurs_on_c}, "gates and one state"),
         ({"reverse": True}, "one row of one input"),
         (
             {"cell": lambda i, f, g, c: sigmoid(f) * c + sigmoid(i) * tanh(g) + 0.01},
@@ -272,9 +285,7 @@ def test_a_handwritten_cell_fuses_however_it_is_spelled(variant):
 def test_a_near_miss_stays_a_loop(variant, reason):
     converted = handwritten(**variant)
     assert_fused(converted, {"WHILE": 1})
-    assert reasons(converted)
-    if variant.get("gates") is not recurs_on_c:
-        assert reason in reasons(converted)
+    assert reason in reasons(converted)
 
 
 @pytest.mark.parametrize("time_major", [False, True])

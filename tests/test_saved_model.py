@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -29,6 +30,22 @@ def test_variables_with_one_name_keep_their_own_values():
     first, second = (tf.Variable(floats(3), name="dup") for _ in range(2))
     model = export(lambda x: x * first + second, spec(3), track={"a/b.c": first, "z": second})
     check(model, [floats(3)])
+
+
+def test_keras_3_layers_in_a_module():
+    """Their restore op fills copies of the variables that the signature reads."""
+    layers = [keras.layers.Dense(3, name="same") for _ in range(2)]
+    for layer in layers:
+        layer.build((1, 3))
+    check(export(lambda x: layers[1](layers[0](x)), spec(2, 3), track=layers), [floats(2, 3)])
+
+
+def test_a_keras_export_has_one_key_unless_both_are_named():
+    model = export(keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]))
+    assert [s["key"] for s in convert(model).report["signatures"]] == ["serving_default"]
+    calls = [call(key, x0=floats(2, 3)) for key in ("serve", "serving_default")]
+    both = check(model, calls, "--signature", "serve", "--signature", "serving_default")
+    assert both.operators == {"FULLY_CONNECTED": 1}
 
 
 def test_a_checkpoint_cut_into_shards_and_slices():

@@ -6,7 +6,7 @@ import re
 import tensorflow as tf
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 from tensorflow.core.framework import types_pb2
-from tensorflow.core.protobuf import saved_model_pb2, tensor_bundle_pb2
+from tensorflow.core.protobuf import saved_model_pb2, tensor_bundle_pb2, trackable_object_graph_pb2
 from tensorflow.python.framework import op_def_registry
 
 from graphs import v1, write
@@ -40,8 +40,12 @@ def check_message(name, descriptor, seen):
 
 def test_messages():
     seen = set()
-    bundle = tensor_bundle_pb2
-    for root in (saved_model_pb2.SavedModel, bundle.BundleHeaderProto, bundle.BundleEntryProto):
+    for root in (
+        saved_model_pb2.SavedModel,
+        tensor_bundle_pb2.BundleHeaderProto,
+        tensor_bundle_pb2.BundleEntryProto,
+        trackable_object_graph_pb2.TrackableObjectGraph,
+    ):
         check_message(root.DESCRIPTOR.name, root.DESCRIPTOR, seen)
     assert {name for name, _ in seen} == set(MESSAGES) >= set(UNUSED)
 

@@ -6,6 +6,8 @@ use crate::ir::source::{Module, Signature};
 use crate::ir::{DType, Dim, Dims, Fact, Shape};
 use crate::options::Options;
 
+const DEFAULT_KEY: &str = "serving_default";
+
 /// Looking no further back for a twin keeps the time linear in the number of signatures.
 const MAX_COMPARED: usize = 16;
 
@@ -31,7 +33,7 @@ pub fn select<'a>(module: &'a Module, options: &Options) -> Result<Vec<Chosen<'a
     {
         bail!(InvalidOption, "the model has no input `{name}`; it has {}", listed(names()));
     }
-    chosen.sort_by_key(|signature| signature.key != "serving_default");
+    chosen.sort_by_key(|signature| signature.key != DEFAULT_KEY);
     let mut distinct: Vec<Chosen> = Vec::new();
     for signature in chosen {
         let mut recent = distinct.iter_mut().rev().take(MAX_COMPARED);
@@ -42,6 +44,13 @@ pub fn select<'a>(module: &'a Module, options: &Options) -> Result<Vec<Chosen<'a
                 distinct.push(Chosen { signature, inputs, aliases: Vec::new() });
             }
         }
+    }
+    // Keras exports its one function under both keys. Apps can leave out only a lone key.
+    if let [only] = &mut distinct[..]
+        && options.signatures.is_empty()
+        && (&*only.signature.key, &only.aliases[..]) == (DEFAULT_KEY, &["serve".into()][..])
+    {
+        only.aliases.clear();
     }
     Ok(distinct)
 }

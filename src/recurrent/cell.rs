@@ -17,7 +17,7 @@ use super::scan::{Collection, Role, Scan};
 use crate::diagnostic::{Result, bail, ensure};
 use crate::fuse::Checked;
 use crate::ir::op::{Activation, Binary, Unary};
-use crate::ir::{Builder, DType, Dim, Node, Op, Value};
+use crate::ir::{Builder, DType, Dim, Known, Node, Op, Value, shape_of};
 use crate::options::RnnForm;
 
 pub struct Cell {
@@ -32,6 +32,8 @@ enum Final {
     /// What counting alone gives.
     Counted,
     Sequence,
+    /// The shape of each row of the sequence, which a list keeps if the batch might change.
+    Sizes,
     /// The state with this number, with `leading` axes of size 1 before it.
     State {
         number: usize,
@@ -175,10 +177,15 @@ fn final_value(
         let length = b.shape(scan.initial[slot])[0];
         list.position == Counter::STEPS && (length == steps || list.lengthens && length.is(0))
     };
+    let output = step.fact(step.outputs[states[0]]).dims();
+    let measures_output = step.fact(next).dtype == DType::I32
+        && step.fact(next).dims() == shape_of(&[1, 2])
+        && matches!(&step.fact(next).known, Known::Dims(sizes) if sizes == output);
     match (scan.roles[slot], states.iter().position(is_state)) {
         (Role::Invariant | Role::Counter(_), _) => Ok(Final::Counted),
         (Role::Carried, Some(number)) => Ok(Final::State { number, leading }),
         (Role::Collected(list), Some(0)) if leading == 1 && fills(list) => Ok(Final::Sequence),
+        (Role::Collected(list), None) if measures_output && fills(list) => Ok(Final::Sizes),
         _ => bail!(
             FusionDeclined,
             "the loop gives more than its states and the sequence of its outputs"
@@ -191,10 +198,14 @@ impl Cell {
     pub fn emit(self, b: &mut Builder, scan: &Scan, form: RnnForm) -> Result<Vec<Value>> {
         let outputs = self.layer.emit(b, form)?;
         let counted = scan.counted(b, &scan.initial, self.count)?;
+        let order = if self.layer.time_major { &[0, 1, 2] } else { &[1, 0, 2] };
         let result = |(&result, counted): (&Final, Value)| match result {
             Final::Counted => Ok(counted),
-            Final::Sequence if self.layer.time_major => Ok(outputs.sequence),
-            Final::Sequence => b.transpose(outputs.sequence, &[1, 0, 2]),
+            Final::Sequence => b.transpose(outputs.sequence, order),
+            Final::Sizes => {
+                let rows = b.transpose(outputs.sequence, order)?;
+                b.full_sizes(rows)
+            }
             Final::State { number, leading } => {
                 (0..leading).try_fold(outputs.states[number], |state, _| b.expand_dims(state, 0))
             }

@@ -110,13 +110,13 @@ impl Layer {
 
     pub fn emit(&self, b: &mut Builder, form: RnnForm) -> Result<Outputs> {
         let (time_axis, batch_axis) = if self.time_major { (0, 1) } else { (1, 0) };
-        let mut shape = b.shape(self.input);
-        let states =
-            self.state.iter().map(|&first| start_state(b, first, self.input, batch_axis, form));
+        let input = self.input_for_each_state(b, batch_axis)?;
+        let mut shape = b.shape(input);
+        let states = self.state.iter().map(|&first| start_state(b, first, input, batch_axis, form));
         let states = states.collect::<Result<Vec<_>>>()?;
         shape[2] = b.shape(states[0])[1];
 
-        let mut operands = [&[self.input], &self.weights[..], &states].concat();
+        let mut operands = [&[input], &self.weights[..], &states].concat();
         let (activation, time_major) = (self.activation, self.time_major);
         let op = if self.is_lstm() {
             // Micro needs the four layer-norm operands to be there, even if absent.
@@ -135,6 +135,25 @@ impl Layer {
             finals.push(b.push(Op::ReadState, &[always, cell, finals[0]], fact)?);
         }
         Ok(Outputs { sequence, states: finals })
+    }
+
+    /// The source broadcasts a batch of one sequence over a larger batch of initial states.
+    fn input_for_each_state(&self, b: &mut Builder, batch_axis: usize) -> Result<Value> {
+        let mut shape = b.shape(self.input);
+        let batch = shape[batch_axis];
+        let may_exceed = |rows: Dim| rows != batch && !rows.is(1) && batch.may_equal(Dim::Fixed(1));
+        let larger = self.state.iter().filter(|&&first| may_exceed(b.shape(first)[0]));
+        let mut sizes = None;
+        for first in Vec::from_iter(larger.copied()) {
+            let mut wanted = [Dim::Fixed(1); 3];
+            wanted[batch_axis] = b.shape(first)[0];
+            shape[batch_axis] = wanted[batch_axis].fixed().into();
+            let so_far = sizes.map_or_else(|| b.shape_tensor(self.input), Ok)?;
+            let operands = [so_far, b.dims_vector(&wanted)?];
+            sizes = Some(b.push(Op::BroadcastArgs, &operands, b.fact(so_far).without_value())?);
+        }
+        let Some(sizes) = sizes else { return Ok(self.input) };
+        b.push(Op::BroadcastTo, &[self.input, sizes], Fact::new(DType::F32, shape))
     }
 }
 

@@ -6,6 +6,9 @@ use crate::diagnostic::{Result, ensure, error};
 use crate::ir::{Builder, Dim, Value};
 use crate::limits::MAX_NODES;
 
+/// The most operands that CONCATENATION takes on TFLite Micro.
+const MAX_JOINED: usize = 10;
+
 pub fn emit(b: &mut Builder, scan: &Scan) -> Result<Vec<Value>> {
     let Some(count) = scan.count.and_then(|count| b.uniform(count)) else {
         let error =
@@ -48,7 +51,12 @@ fn write_all(
             Dim::Fixed(length) if length <= count => None,
             _ => Some(b.slice_axis(list, 0, count, None)?),
         };
-        return b.concat(&rows.iter().copied().chain(rest).collect::<Vec<_>>(), 0);
+        let mut parts: Vec<Value> = rows.iter().copied().chain(rest).collect();
+        while parts.len() > 1 {
+            let joined = parts.chunks(MAX_JOINED).map(|group| b.concat(group, 0));
+            parts = joined.collect::<Result<_>>()?;
+        }
+        return Ok(parts[0]);
     }
     rows.iter().zip(0..).try_fold(list, |mut list, (&row, index)| {
         let (steps, next) = (b.int(index), b.int(index + 1));

@@ -169,7 +169,7 @@ ROWS = [
         operators={"TANH": 1},
     ),
     row("Mul", lambda x: x * tf.ones([4]), floats(1), shapes=[[None]], more=[floats(4)]),
-    row("Maximum Prod", sizes, floats(2, 3), shapes=[[None, 3]], operators={"RESHAPE": 1}),
+    row("Maximum Prod", sizes, floats(2, 3), shapes=[[None, 3]], operators={}),
     row(
         "Less Sub",
         lambda x: [tf.shape(x) < 3, tf.shape(x) > 0, tf.maximum(tf.shape(x) - 3, 0)],

@@ -2,6 +2,7 @@
 
 mod detection;
 mod framework;
+mod keras_lstm;
 mod tensors;
 mod text;
 
@@ -45,6 +46,13 @@ fn ints(values: &[i64]) -> Attr {
 
 fn function(args: &[Fact], results: &[Fact], attrs: Attrs) -> Function {
     Function { name: "f".into(), params: args.into(), results: results.into(), attrs, body: None }
+}
+
+#[track_caller]
+fn declined(outcome: Checked<Plan>, reason: &str) -> Decline {
+    let Declined { reason: found, kind } = outcome.err().expect("it was fused");
+    assert!(found.contains(reason), "the reason is: {found}");
+    kind
 }
 
 #[derive(Clone)]
@@ -98,22 +106,25 @@ impl Case {
     /// Asserts that the plan builds, and gives results with these facts.
     #[track_caller]
     fn gives(&self, wanted: &str) {
+        self.builds(self.outcome().unwrap(), wanted);
+    }
+
+    #[track_caller]
+    fn builds(&self, plan: Plan, wanted: &str) {
         let mut b = Builder::default();
         let mut value = |fact: &Fact| match fact.tensor() {
             Some(tensor) => b.constant(tensor.clone()),
             None => b.input(fact.clone()).unwrap(),
         };
         let args: Vec<_> = self.args.iter().map(&mut value).collect();
-        let results = (self.outcome().unwrap().build)(&mut b, &args).unwrap();
+        let results = (plan.build)(&mut b, &args).unwrap();
         let found: Vec<_> = results.iter().map(|&result| b.fact(result).to_string()).collect();
         assert_eq!(found, facts(wanted).iter().map(Fact::to_string).collect::<Vec<_>>());
     }
 
     #[track_caller]
     fn declines(&self, reason: &str) -> Decline {
-        let Declined { reason: found, kind } = self.outcome().err().expect("it was fused");
-        assert!(found.contains(reason), "the reason is: {found}");
-        kind
+        declined(self.outcome(), reason)
     }
 
     /// Asserts that none of these attributes may be left out or be of another kind.

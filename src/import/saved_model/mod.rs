@@ -1,12 +1,14 @@
 //! SavedModels. TF1 and TF2 share the layout: a graph, signatures that name its tensors, and ops
 //! that restore the variables and fill the tables.
 
+mod objects;
 mod restore;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
 use bytes::Bytes;
+use indexmap::IndexMap;
 
 use super::bundle::Bundle;
 use super::endpoints::declared;
@@ -14,14 +16,15 @@ use super::files::{self, in_file};
 use super::library::Library;
 use super::nodes::Nodes;
 use super::proto::{
-    self, AssetFileDef, CollectionDef, GraphDef, MetaGraphDef, NodeDef, SavedModel, SavedObject,
-    SavedObjectGraph, SignatureDef, TensorInfo, TensorInfoEntry, decode,
+    self, AssetFileDef, CollectionDef, GraphDef, MetaGraphDef, SavedModel, SignatureDef,
+    TensorInfo, TensorInfoEntry, decode,
 };
 use super::session::{Endpoint, Session};
 use crate::diagnostic::{Result, ensure, error};
-use crate::ir::source::{Attr, Module, Name};
+use crate::ir::source::{Module, Name};
 use crate::ir::{DType, Fact};
 use crate::options::Options;
+use objects::Objects;
 
 /// Listed among the signatures, but no entry point.
 const INIT_OP: &str = "__saved_model_init_op";
@@ -30,33 +33,52 @@ const TRAIN_OP: &str = "__saved_model_train_op";
 /// `bytes` are the binary form of the file at `path`, beside which the variables and assets lie.
 pub fn parse(bytes: &Bytes, path: &Path, options: &Options) -> Result<Module> {
     let folder = path.parent().unwrap_or(path);
-    let (mut module, saved) = graph(bytes, folder, options).map_err(in_file(path))?;
+    let (mut module, places) = graph(bytes, folder, options).map_err(in_file(path))?;
     let nodes = module.functions.values().flat_map(|f| &f.body).flat_map(|body| &body.nodes);
-    let used = nodes.filter_map(|node| saved.get_key_value(restore::shared_name(node)?));
-    let mut used = used.peekable();
-    if used.peek().is_some() {
-        let mut bundle = Bundle::open(&folder.join("variables").join("variables.index"))?;
-        for (name, saved) in used {
-            if !module.variables.contains_key(name) {
-                module.variables.insert(name.clone(), bundle.tensor(&saved.key, &saved.slice)?);
+    let handles = nodes.filter(|node| &*node.op == "VarHandleOp");
+    let used = handles.filter_map(|node| places.get_key_value(restore::shared_name(node)?));
+    let used: IndexMap<&Name, &Place> = used.collect();
+    if used.is_empty() {
+        return Ok(module);
+    }
+    let index = folder.join("variables").join("variables.index");
+    let mut bundle = Bundle::open(&index)?;
+    let by_object = used.values().any(|place| matches!(place, Place::Object(_)));
+    let objects = if by_object { objects::in_checkpoint(&mut bundle)? } else { Vec::new() };
+    for (name, place) in used {
+        let value = match place {
+            Place::Restored(saved) => bundle.tensor(&saved.key, &saved.slice)?,
+            Place::Object(id) => {
+                let key = objects::checkpoint_key(&objects, *id).map_err(in_file(&index))?;
+                let Some(key) = key else { continue };
+                bundle.tensor(&key, "")?
             }
-        }
+        };
+        module.variables.insert(name.clone(), value);
     }
     Ok(module)
+}
+
+/// How a variable is found in the checkpoint.
+enum Place {
+    Restored(restore::Saved),
+    Object(i32),
 }
 
 fn graph(
     bytes: &Bytes,
     folder: &Path,
     options: &Options,
-) -> Result<(Module, HashMap<Name, restore::Saved>)> {
+) -> Result<(Module, HashMap<Name, Place>)> {
     let meta = choose(decode(bytes)?, &options.tags)?;
     let graph: GraphDef = decode(&meta.graph_def)?;
     let ops = meta.meta_info_def.clone().and_then(|info| info.stripped_op_list);
     let library = Library::new(graph.library, ops.unwrap_or_default().op)?;
     let nodes = Nodes::new(&"main".into(), &graph.node, &library)?;
     let mut session = Session::new(&nodes);
-    session.shares_resources = meta.object_graph_def.is_none();
+    let objects = meta.object_graph_def.as_ref().map(|objects| Objects::new(objects, &nodes));
+    let objects = objects.transpose()?;
+    session.shares_resources = objects.is_none();
     for asset in assets(&meta)? {
         let path = files::inside(&folder.join("assets"), &asset.filename)?;
         session.add_asset(&asset.tensor_info.unwrap_or_default().name, &asset.filename, path)?;
@@ -76,8 +98,8 @@ fn graph(
     let version = graph.versions.unwrap_or_default().producer;
     for (key, SignatureDef { inputs, outputs }) in signatures {
         let add = || {
-            let call = meta.object_graph_def.as_ref().filter(|_| outputs.is_empty());
-            let call = call.map(|objects| call_of(&key, objects, &nodes)).transpose()?;
+            let call = objects.as_ref().filter(|_| outputs.is_empty());
+            let call = call.map(|objects| objects.call_of(&key)).transpose()?;
             let inputs = endpoints(&nodes, inputs, version)?;
             session.add_signature(
                 &key,
@@ -98,7 +120,10 @@ fn graph(
         }
         None => HashMap::new(),
     };
-    Ok((session.finish()?, saved))
+    let captures = objects.map(|objects| objects.captures(&nodes)).transpose()?;
+    let captures = captures.into_iter().flatten().map(|(name, id)| (name, Place::Object(id)));
+    let restored = saved.into_iter().map(|(name, saved)| (name, Place::Restored(saved)));
+    Ok((session.finish()?, captures.chain(restored).collect()))
 }
 
 /// The meta graph with exactly these tags. With none given, the only one, or else that for serving.
@@ -172,19 +197,4 @@ fn endpoints(nodes: &Nodes, entries: Vec<TensorInfoEntry>, version: i32) -> Resu
         Ok(Endpoint { name, port, fact })
     };
     by_name(entries).into_iter().map(endpoint).collect()
-}
-
-/// The node that calls a TF2 signature. If that has no outputs, only the object graph tells.
-fn call_of(key: &str, objects: &Bytes, nodes: &Nodes) -> Result<usize> {
-    let missing = || error!(InvalidModel, "it has no outputs, and no node calls it");
-    let objects: SavedObjectGraph = decode(objects)?;
-    let object =
-        |id: i32| decode::<SavedObject>(objects.nodes.get(id as usize).ok_or_else(missing)?);
-    let child = |parent: SavedObject, name: &str| {
-        object(parent.children.iter().find(|c| c.local_name == name).ok_or_else(missing)?.node_id)
-    };
-    let function = child(child(object(0)?, "signatures")?, key)?.bare_concrete_function;
-    let name = function.unwrap_or_default().concrete_function_name;
-    let calls = |def: &NodeDef| matches!(proto::find_attr(&def.attr, "f"), Ok(Some(Attr::Func(f, _))) if *f == name);
-    nodes.defs.iter().position(calls).ok_or_else(missing)
 }

@@ -54,6 +54,9 @@ impl Builder {
     /// Replaces the elements from `index` on with the rows of `items`.
     pub(super) fn write_items(&mut self, list: Stack, items: Value, index: Value) -> Result<Stack> {
         let (list, items) = self.align(list, Stack { rows: items, sizes: None })?;
+        if self.shape(list.rows)[0] == self.shape(items.rows)[0] {
+            return Ok(Stack { sizes: None, ..items });
+        }
         let sizes = list.sizes.zip(items.sizes).map(|(all, new)| self.write_rows(all, new, index));
         let sizes = sizes.transpose()?;
         let rows = self.widen_rows(list.rows, items.rows)?;
