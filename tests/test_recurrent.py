@@ -60,6 +60,22 @@ def test_an_encoder_starts_a_decoder(shape, api):
 
 
 @each_api
+def test_a_stacked_decoder_attends_to_its_encoder(api):
+    def function(L, source, target):
+        encoded, *state = L.LSTM(4, return_state=True, **SEQUENCES)(source)
+        decoded = L.LSTM(4, **SEQUENCES)(L.LSTM(4, **SEQUENCES)(target, initial_state=state))
+        return L.Concatenate()([decoded, L.AdditiveAttention()([decoded, encoded])])
+
+    assert_fused(check(*build(api, function, FREE, FREE)), {LSTM: 3})
+
+
+@each_api
+def test_dropout_leaves_no_state_behind(api):
+    model, calls = build(api, FUSED["dropout"][0], FIXED)
+    assert check(model, calls).operators == {"FILL": 2, LSTM: 1, "STRIDED_SLICE": 1}
+
+
+@each_api
 @each_shape
 def test_the_state_comes_in_and_goes_out(shape, api):
     def function(L, x, h, c):

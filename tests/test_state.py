@@ -29,6 +29,21 @@ def test_signatures_share_a_variable_that_one_of_them_writes():
     assert alone.operators == {"MUL": 1, "ADD": 1}
 
 
+def test_only_writes_that_reach_an_output_are_kept():
+    first, second, unread = (tf.Variable(1.0) for _ in range(3))
+
+    def serve(x):
+        y = x * second
+        second.assign(first)
+        first.assign_add(x)
+        unread.assign_add(second)
+        return y
+
+    model = export(serve, spec(), track=[first, second, unread])
+    # Each of the two is also assigned its first value.
+    assert check(model, [floats() for _ in range(4)]).operators["ASSIGN_VARIABLE"] == 4
+
+
 def test_reads_and_writes_keep_their_order():
     v, w = tf.Variable(floats(40)), tf.Variable(floats(40))
 

@@ -22,7 +22,7 @@ use crate::ir::source::{Function, Module, Name, Signature};
 use crate::ir::{Builder, Entry, Graph, Node, Op, Program};
 use crate::ops::Resources;
 use crate::options::Options;
-use crate::passes::prune;
+use crate::passes::{drop_unread_state, prune};
 
 pub struct Lowered {
     pub program: Program,
@@ -53,8 +53,9 @@ pub fn lower(module: &Module, options: &Options) -> Result<Lowered> {
         lowering.decisions.clear();
         let written = lowering.resources.written_count();
         let entries = signatures.iter().map(|chosen| lowering.entry(chosen));
-        let entries = entries.collect::<Result<Vec<_>>>()?;
+        let mut entries = entries.collect::<Result<Vec<_>>>()?;
         if lowering.resources.written_count() == written {
+            drop_unread_state(&mut entries);
             let initializer = lowering.resources.initializer(entries.iter().map(|e| &e.graph))?;
             return Ok(Lowered {
                 program: Program { entries, initializer },

@@ -4,8 +4,10 @@ mod outputs;
 mod prune;
 mod quantize;
 mod simplify;
+mod unread_state;
 
 pub use outputs::separate_outputs;
 pub use prune::prune;
 pub use quantize::quantize;
 pub use simplify::simplify;
+pub use unread_state::drop_unread_state;

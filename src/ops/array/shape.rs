@@ -93,9 +93,10 @@ impl Builder {
         let (mut parts, mut pool) = (Vec::new(), Vec::new());
         for &dim in dims.iter().filter(|dim| dim.fixed().is_none()) {
             if !pool.contains(&dim) {
-                let (shape, _) = self.shape_with(dim)?;
-                pool.extend(self.elements(shape).unwrap_or_default());
-                parts.push(shape);
+                // An earlier SHAPE of the holder may know the same sizes by other symbols.
+                let (holder, _) = self.holder_of(dim)?;
+                pool.extend(self.shape(holder));
+                parts.push(self.measure(holder)?);
             }
         }
         let missing: Vec<Dim> = dims.iter().copied().filter(|dim| !pool.contains(dim)).collect();
@@ -119,16 +120,19 @@ impl Builder {
         if let Dim::Fixed(size) = dim {
             return Ok(self.int(size));
         }
-        let (shape, axis) = self.shape_with(dim)?;
-        let axis = self.int(axis as i64);
+        let (holder, axis) = self.holder_of(dim)?;
+        let (shape, axis) = (self.measure(holder)?, self.int(axis as i64));
         self.push(Op::Gather { axis: 0, batch_dims: 0 }, &[shape, axis], sizes_fact([], &[dim]))
     }
 
-    /// The shape of the earliest tensor that has this symbol, and the symbol's place in it.
-    fn shape_with(&mut self, symbol: Dim) -> Result<(Value, usize)> {
+    /// The earliest tensor that has this symbol, and on which axis.
+    fn holder_of(&self, symbol: Dim) -> Result<(Value, usize)> {
         let unknown = || error!(UnsupportedUse, "a size is needed that no tensor has");
-        let (holder, axis) = self.symbol_axis(symbol).ok_or_else(unknown)?;
-        Ok((self.push(Op::Shape, &[holder], vector_fact(&self.shape(holder)))?, axis))
+        self.symbol_axis(symbol).ok_or_else(unknown)
+    }
+
+    fn measure(&mut self, x: Value) -> Result<Value> {
+        self.push(Op::Shape, &[x], vector_fact(&self.shape(x)))
     }
 
     /// Whether [`Self::dims_vector`] can make these sizes.
