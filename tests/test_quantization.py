@@ -125,25 +125,20 @@ def test_weights_that_do_not_fit_stay_float(mode, weights):
     assert TYPES[mode] not in [tensor.type for tensor, _ in constants(converted)]
 
 
-def test_the_documented_recipe_gives_full_int8(monkeypatch):
-    layers = [L.Conv2D(8, 3), L.BatchNormalization(), L.ReLU(), L.DepthwiseConv2D(3), L.MaxPool2D()]
-    model = stack((12, 12, 3), *layers, L.Flatten(), L.Dense(10), batch=1)
-    converted = convert(model, "--signature", "serving_default")
-    monkeypatch.chdir(converted.path.parent)
-    (signature,) = runtime.read_model(converted.path).signatureDefs
-    name = signature.inputs[0].name.decode()
-    samples = [{name: floats(1, 12, 12, 3)} for _ in range(50)]
-    (recipe,) = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/quantization.md").read_text(), re.DOTALL
-    )
-    exec(recipe, {"samples": samples})  # noqa: S102
+def test_the_documented_recipe_gives_full_int8(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    keras.utils.set_random_seed(0)
+    page = (ROOT / "docs/quantization.md").read_text()
+    (recipe,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(recipe, variables := {})  # noqa: S102
 
-    (graph,) = runtime.read_model("model_int8.tflite").subgraphs
+    (graph,) = runtime.read_model("int8.tflite").subgraphs
     assert runtime.schema.TensorType.FLOAT32 not in {tensor.type for tensor in graph.tensors}
     source, target = (graph.tensors[at[0]].quantization for at in (graph.inputs, graph.outputs))
-    image = np.round(samples[0][name] / source.scale + source.zeroPoint).clip(-128, 127)
-    call = "serving_default", {name: image.astype(np.int8)}
-    (actual,) = runtime.run(converted.path.with_name("model_int8.tflite"), [call])[0].values()
-    (expected,) = tensorflow_outputs(model, samples[:1])[0].values()
+    image = variables["samples"][0]["image"]
+    rounded = np.round(image / source.scale + source.zeroPoint).clip(-128, 127).astype(np.int8)
+    call = "serving_default", {"image": rounded}
+    (actual,) = runtime.run(tmp_path / "int8.tflite", [call])[0].values()
+    expected = variables["model"](image).numpy()
     error = np.abs((actual - target.zeroPoint) * target.scale - expected).max()
     assert error < 0.08 * np.abs(expected).max()
