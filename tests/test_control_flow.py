@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import runtime
-from harness import check, convert, export, floats, ints, refused, spec
+from harness import check, convert, export, floats, inspect, ints, refused, spec
 
 COUNT = spec(dtype=tf.int32)
 # Around the sizes of the windows through which a loop fills a list.
@@ -242,3 +242,18 @@ def test_time_is_linear_in_the_length(reverse):
 
     # Copying the whole list at each step would make this ratio about 16.
     assert seconds_per_step(8000) < 5 * seconds_per_step(500)
+
+
+@pytest.mark.parametrize("place", ["loop", "inner loop", "branch"])
+def test_a_refused_loop_variable_keeps_its_reason(place):
+    def wave(x):
+        return tf.sin(x) * x
+
+    def step(i, x):
+        if place == "branch":
+            return [tf.cond(i > 1, lambda: x, lambda: wave(x))]
+        return counted(i, lambda _, y: [wave(y)], x) if place == "inner loop" else [wave(x)]
+
+    model = export(lambda n, x: counted(n, step, x), COUNT, spec(2, dtype=tf.float64))
+    refused(model, "Sin: ")
+    assert [p["origin"]["op"] for p in inspect(model)["problems"]] == ["Sin"]

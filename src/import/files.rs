@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use bytes::Bytes;
 
 use crate::diagnostic::{Diagnostic, Result, ensure, error};
+use crate::ir::source::Asset;
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
@@ -32,6 +33,10 @@ pub fn map(path: &Path) -> Result<Bytes> {
     // SAFETY: the map is only read, and a model is not rewritten while it is being converted.
     let map = File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) });
     Ok(Bytes::from_owner(map.map_err(|error| Diagnostic::io("read", path, &error))?))
+}
+
+pub fn asset(path: PathBuf) -> Asset {
+    Asset { contents: map(&path), path }
 }
 
 /// The file that a model calls `name`. The check is on the name alone, because model caches make

@@ -36,7 +36,7 @@ impl<'a> Session<'a> {
         let key = Bytes::from(format!("assets/{name}"));
         let node = &self.nodes.defs[self.nodes.port(tensor)?.0];
         self.assets.insert((*node.name).into(), Tensor::from_strings(&[], vec![key.clone()])?);
-        self.module.assets.insert(key, path);
+        self.module.assets.insert(key, super::files::asset(path));
         Ok(())
     }
 

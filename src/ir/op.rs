@@ -91,7 +91,6 @@ pub enum Op {
     Where,
     TopK,
     Unique,
-    SegmentSum,
     UnsortedSegment(Reduction),
     MatrixDiag,
     MatrixSetDiag,

@@ -30,9 +30,16 @@ pub struct Module {
     /// Saved values of variables, by shared name.
     pub variables: IndexMap<Name, Tensor>,
     /// Asset files, by the string constant that stands for each in the graph.
-    pub assets: IndexMap<Bytes, PathBuf>,
+    pub assets: IndexMap<Bytes, Asset>,
     /// Choices that the reader made for the user, for the report.
     pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Asset {
+    pub path: PathBuf,
+    /// A file that cannot be read is an error only if a table needs it.
+    pub contents: Result<Bytes>,
 }
 
 /// An entry point: names for the parameters and results of a function, in their order.

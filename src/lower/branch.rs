@@ -1,7 +1,7 @@
 //! `If` and `Case`. A `Case` becomes a balanced tree of `IF`s.
 
 use super::form::{self, Form};
-use super::{Lowering, walk};
+use super::{Lowering, refusal};
 use crate::diagnostic::{Result, ensure};
 use crate::ir::op::Binary;
 use crate::ir::source::{Function, Name};
@@ -97,7 +97,7 @@ impl<'a> Lowering<'a> {
                 Ok(form) => form,
                 Err(reason) => {
                     let reason = reason.within(b.origin.op()).at(&b.origin);
-                    *one = walk::refuse(&mut then, Some(reason), &[], false)?;
+                    *one = refusal::refuse(&mut then, Some(reason), &[], false)?;
                     Form::refused()
                 }
             });

@@ -187,7 +187,7 @@ impl Form {
         Ok(match (self, b.fact(value).known.clone()) {
             (Self::Static(_) | Self::Optional(None), _) => Vec::new(),
             _ if self.is_refused() && !b.fact(value).is_refused() => {
-                vec![super::walk::refuse(b, None, &[value], false)?]
+                vec![super::refusal::refuse(b, None, &[value], false)?]
             }
             (Self::Optional(Some(forms)), Known::Optional(Some(parts))) => {
                 take_all_apart(b, forms, &parts)?

@@ -73,6 +73,8 @@ fn input_facts(module: &Module, signature: &Signature, options: &Options) -> Res
             let help = "freeze the function first, with convert_variables_to_constants_v2";
             return Err(error!(UnsupportedUse, "{what} is a variable").with_help(help));
         }
+        let known = declared.dtype != DType::Unknown;
+        ensure!(known, UnsupportedUse, "{what} has a quantized or other unsupported type");
         ensure!(declared.dtype.is_data(), UnsupportedUse, "{what} has type {}", declared.dtype);
         let Some(given) = options.input_shapes.get(name) else {
             return Ok(declared.without_value());

@@ -1,7 +1,7 @@
 //! From source functions to graphs, in one walk for each signature.
 //!
 //! The walk carries facts into every call, so a function is specialised for each call site, and
-//! fused or inlined there. A node that cannot be lowered becomes [`Op::Refused`] and the walk goes
+//! fused or inlined there. A node that cannot be lowered becomes `Op::Refused` and the walk goes
 //! on. Those that survive pruning are the errors, all reported together.
 
 mod branch;
@@ -9,17 +9,17 @@ mod budget;
 pub mod decision;
 mod form;
 mod inputs;
+mod refusal;
 mod repeat;
 mod twins;
 mod walk;
 
 use decision::Decision;
-use indexmap::IndexSet;
+pub use refusal::refusals;
 
-use crate::diagnostic::{Diagnostic, Result, ensure, error};
-
+use crate::diagnostic::{Result, ensure, error};
 use crate::ir::source::{Function, Module, Name, Signature};
-use crate::ir::{Builder, Entry, Graph, Node, Op, Program};
+use crate::ir::{Builder, Entry, Graph, Node, Program};
 use crate::ops::Resources;
 use crate::options::Options;
 use crate::passes::{drop_unread_state, prune};
@@ -65,19 +65,6 @@ pub fn lower(module: &Module, options: &Options) -> Result<Lowered> {
     }
 }
 
-/// Why the program cannot be written: one diagnostic for each source node at fault.
-pub fn refusals(program: &Program) -> Vec<Diagnostic> {
-    let mut reasons = IndexSet::new();
-    for graph in program.graphs() {
-        graph.walk(&mut |_, node| {
-            if let Op::Refused { reason: Some(reason), .. } = &node.op {
-                reasons.insert(reason.clone());
-            }
-        });
-    }
-    reasons.into_iter().collect()
-}
-
 impl<'a> Lowering<'a> {
     fn function(&self, name: &Name) -> Result<&'a Function> {
         let function = self.module.functions.get(name);
@@ -111,7 +98,7 @@ impl<'a> Lowering<'a> {
             if !dtype.is_data() && !b.fact(*value).is_refused() {
                 let reason =
                     error!(UnsupportedUse, "output `{name}` of `{key}` is a {dtype}, not data");
-                *value = walk::refuse(&mut b, Some(reason), &[], false)?;
+                *value = refusal::refuse(&mut b, Some(reason), &[], false)?;
             }
         }
         let mut graph: Graph = b.finish(outputs);

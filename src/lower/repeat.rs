@@ -2,7 +2,7 @@
 
 use super::Lowering;
 use super::form::{self, Form};
-use super::walk::refuse;
+use super::refusal::{first_reason, refuse};
 use crate::diagnostic::{Result, ensure};
 use crate::ir::source::{Edge, Function};
 use crate::ir::{Builder, Op, Value};
@@ -32,6 +32,12 @@ impl<'a> Lowering<'a> {
             );
             let mut changed = false;
             for slot in (0..forms.len()).filter(|&slot| !invariant[slot]) {
+                // From now on the body gets a refused value, so it will not meet this fault again.
+                if !forms[slot].is_refused()
+                    && let Some(reason) = first_reason(&inner, next[slot])
+                {
+                    initial[slot] = refuse(b, Some(reason), &[initial[slot]], false)?;
+                }
                 changed |= match Form::of(&inner, next[slot])
                     .and_then(|next| forms[slot].widen(&next, b))
                 {

@@ -1,10 +1,11 @@
 //! Lowers a function node by node, inlining calls with a stack of its own.
 
-use super::{Lowering, budget, form};
-use crate::diagnostic::{Diagnostic, Result, bail, ensure, error};
+use super::refusal::{any_refused, refuse};
+use super::{Lowering, budget};
+use crate::diagnostic::{Result, bail, ensure, error};
 use crate::fuse::{self, Decline};
 use crate::ir::source::{Body, Edge, Function, Node};
-use crate::ir::{Builder, DType, Fact, Op, Value};
+use crate::ir::{Builder, DType, Value};
 use crate::limits::{MAX_CONTROL_DEPTH, MAX_NODES};
 use crate::lower::decision::Decision;
 use crate::ops::{self, Args, Control, Entry, Rule};
@@ -56,18 +57,6 @@ impl<'a> Frame<'a> {
         };
         edges.iter().map(value).collect()
     }
-}
-
-/// Appends a refused node. It keeps its operands alive, so that their faults are reported too.
-pub fn refuse(
-    b: &mut Builder,
-    reason: Option<Diagnostic>,
-    operands: &[Value],
-    effect: bool,
-) -> Result<Value> {
-    let operands: Vec<Value> =
-        operands.iter().flat_map(|&value| form::tensors_in(b, value)).collect();
-    b.push(Op::Refused { reason, effect }, &operands, Fact::unranked(DType::Unknown))
 }
 
 impl<'a> Lowering<'a> {
@@ -262,8 +251,4 @@ impl<'a> Lowering<'a> {
         }
         Ok(Step::Inline(Frame::new(function, args.to_vec())?))
     }
-}
-
-fn any_refused(b: &Builder, values: &[Value]) -> bool {
-    values.iter().any(|&value| b.fact(value).is_refused())
 }

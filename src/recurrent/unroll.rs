@@ -13,7 +13,8 @@ pub fn emit(b: &mut Builder, scan: &Scan) -> Result<Vec<Value>> {
     let Some(count) = scan.count.and_then(|count| b.uniform(count)) else {
         let error =
             error!(UnsupportedUse, "only a loop with a fixed number of steps can be unrolled");
-        return Err(error.with_help("pin the length with --input-shape, or use --rnn loop"));
+        let help = "pin the length with --input-shape and count in int32, or use --rnn loop";
+        return Err(error.with_help(help));
     };
     let count = count.max(0.0) as i64;
     let size = b.node_count() + count as usize * (scan.step.nodes.len() + scan.roles.len());

@@ -108,7 +108,6 @@ fn builtin(node: &Node) -> Result<Option<B>> {
         Op::Where => B::WHERE,
         Op::TopK => B::TOPK_V2,
         Op::Unique => B::UNIQUE,
-        Op::SegmentSum => B::SEGMENT_SUM,
         Op::UnsortedSegment(Reduction::Sum) => B::UNSORTED_SEGMENT_SUM,
         Op::UnsortedSegment(Reduction::Prod) => B::UNSORTED_SEGMENT_PROD,
         Op::UnsortedSegment(Reduction::Max) => B::UNSORTED_SEGMENT_MAX,

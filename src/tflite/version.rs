@@ -259,7 +259,7 @@ fn first(builtin: B) -> (i32, &'static str) {
         B::IF | B::WHILE | B::HARD_SWISH => "1.15.0",
         B::DEPTH_TO_SPACE | B::SCATTER_ND => "2.1.0",
         B::NON_MAX_SUPPRESSION_V4 | B::NON_MAX_SUPPRESSION_V5 => "2.1.0",
-        B::SEGMENT_SUM | B::SELECT_V2 => "2.2.0",
+        B::SELECT_V2 => "2.2.0",
         B::BATCH_MATMUL => "2.3.0",
         B::CUMSUM => "2.4.0",
         B::RFFT2D | B::CONV_3D | B::IMAG | B::REAL | B::COMPLEX_ABS => "2.5.0",

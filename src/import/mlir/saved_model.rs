@@ -64,7 +64,8 @@ impl<'c, 'a> Globals<'c, 'a> {
             if op.name == "tf_saved_model.asset" {
                 let file = op.attrs.text("filename").unwrap_or_default();
                 let key = Bytes::from(file.to_string());
-                module.assets.insert(key.clone(), files::inside(folder, &file).at(op.span)?);
+                let path = files::inside(folder, &file).at(op.span)?;
+                module.assets.insert(key.clone(), files::asset(path));
                 values.insert(name, Tensor::from_strings(&[], vec![key]).at(op.span)?);
             } else if op.name == "tf_saved_model.global_tensor"
                 && let Some(value) = op.attrs.get("value")

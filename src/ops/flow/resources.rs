@@ -5,13 +5,12 @@
 //! variables and tables start with, and leave no operator behind.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
 
 use bytes::Bytes;
 use indexmap::{IndexMap, IndexSet};
 
 use crate::diagnostic::{Diagnostic, Result, error};
-use crate::ir::source::{Module, Name};
+use crate::ir::source::{Asset, Module, Name};
 use crate::ir::{Builder, DType, Dim, Fact, Graph, Known, Op, Shape, Tensor};
 
 #[derive(Default)]
@@ -26,7 +25,7 @@ pub struct Resources {
     pub(super) tables: HashMap<Name, [Tensor; 2]>,
     /// The keys and values of each TFLite table, which may hold row numbers in place of values.
     pub(super) emitted_tables: HashMap<Name, [Tensor; 2]>,
-    pub(super) assets: IndexMap<Bytes, PathBuf>,
+    pub(super) assets: IndexMap<Bytes, Asset>,
     /// Why an initializer could not set a resource. It matters only if a signature uses that one.
     failures: HashMap<Name, Diagnostic>,
 }

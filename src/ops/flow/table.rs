@@ -52,10 +52,10 @@ fn import_file(b: &mut Builder, resources: &mut Resources, node: &Args) -> Resul
     let [handle, file] = node.operands()?;
     let name = name_of(b, handle)?;
     let file = b.tensor(file).map(Tensor::strings).transpose()?.unwrap_or_default();
-    let path = file.first().and_then(|file| resources.assets.get(file));
-    let path =
-        path.ok_or_else(|| error!(UnsupportedUse, "its file is not an asset of the model"))?;
-    let [keys, values] = vocabulary::read(path, node.attrs, resources.table_types[&name])?;
+    let asset = file.first().and_then(|file| resources.assets.get(file));
+    let asset =
+        asset.ok_or_else(|| error!(UnsupportedUse, "its file is not an asset of the model"))?;
+    let [keys, values] = vocabulary::read(asset, node.attrs, resources.table_types[&name])?;
     resources.fill_table(name, keys, values)
 }
 

@@ -1,25 +1,21 @@
 //! Reads a table from a text file, as InitializeTableFromTextFileV2 does.
 
-use std::path::Path;
-
 use bytes::Bytes;
 
-use crate::diagnostic::{Diagnostic, Result, bail, ensure, error};
-use crate::ir::source::Attrs;
+use crate::diagnostic::{Result, bail, ensure, error};
+use crate::ir::source::{Asset, Attrs};
 use crate::ir::{DType, Tensor};
 
 const WHOLE_LINE: i64 = -2;
 const LINE_NUMBER: i64 = -1;
 
 /// The keys and the values, with these `types`.
-pub fn read(path: &Path, attrs: &Attrs, types: [DType; 2]) -> Result<[Tensor; 2]> {
-    let text = std::fs::read(path).map_err(|error| Diagnostic::io("read", path, &error))?;
-    parse(text, attrs, types).map_err(|error| error.within(path.display()))
+pub fn read(asset: &Asset, attrs: &Attrs, types: [DType; 2]) -> Result<[Tensor; 2]> {
+    let text = asset.contents.clone()?.to_vec();
+    parse(text, attrs, types).map_err(|error| error.within(asset.path.display()))
 }
 
 fn parse(mut text: Vec<u8>, attrs: &Attrs, [key, value]: [DType; 2]) -> Result<[Tensor; 2]> {
-    let pointer = text.starts_with(b"version https://git-lfs.github.com/spec/");
-    ensure!(!pointer, Corrupt, "it is a Git LFS pointer, not the file; run `git lfs pull`");
     // TensorFlow drops every carriage return, and keeps a byte-order mark as part of the first key.
     text.retain(|&byte| byte != b'\r');
     let lines = text.split_inclusive(|&byte| byte == b'\n');
