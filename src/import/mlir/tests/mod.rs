@@ -61,7 +61,7 @@ fn show(module: &Module) -> String {
     }
     module.initializers.iter().for_each(|name| line(format!("initializer {name}")));
     module.variables.iter().for_each(|(name, value)| line(format!("variable {name} = {value:?}")));
-    module.assets.iter().for_each(|(key, path)| line(format!("asset {key:?} = {path:?}")));
+    module.assets.iter().for_each(|(key, asset)| line(format!("asset {key:?} = {:?}", asset.path)));
     module.notes.iter().for_each(|note| line(format!("note: {note}")));
     for f in module.functions.values() {
         let [params, results] = [&f.params, &f.results].map(|f| joined(f, ToString::to_string));

@@ -1,0 +1,83 @@
+"""Times commands and `.tflite` files."""
+
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+HERE = Path(__file__).resolve().parent
+BINARY = HERE.parent.parent / "target/release/tflite-fuse"
+CONVERSIONS = 5
+INVOCATIONS = 21
+
+
+@dataclass
+class Run:
+    output: Path
+    seconds: float
+    megabytes: float
+    printed: str
+
+
+def run(output: Path, *command: object, times: int = CONVERSIONS) -> Run:
+    """The run of median length. GNU time gives the peak, which here would count this process's."""
+
+    def once() -> Run:
+        output.unlink(missing_ok=True)
+        words = ["time", "--format", "%M", *map(str, command)]
+        start = time.perf_counter()
+        done = subprocess.run(words, capture_output=True, text=True, check=True)
+        seconds = time.perf_counter() - start
+        return Run(output, seconds, int(done.stderr.split()[-1]) / 1024, done.stdout)
+
+    return sorted((once() for _ in range(times)), key=lambda one: one.seconds)[times // 2]
+
+
+def ours(model: Path, *flags: str) -> Run:
+    output = model.with_name(f"ours{''.join(flags)}.tflite")
+    return run(output, BINARY, "convert", model, "-o", output, *flags)
+
+
+def theirs(model: Path, quantize: str = "") -> Run:
+    """Its time leaves out the import of TensorFlow."""
+    output = model.with_name(f"theirs{quantize}.tflite")
+    done = run(output, sys.executable, HERE / "reference.py", model, output, quantize, times=1)
+    done.seconds = float(done.printed.split()[-1])
+    return done
+
+
+def copy(model: Path) -> Run:
+    """The pipe keeps the file system from sharing the blocks."""
+    output, shards = model.with_name("copy"), model.glob("variables/*.data-*")
+    done = run(output, "sh", "-c", 'cat "$@" | cat > "$0"', output, *shards)
+    output.unlink()
+    return done
+
+
+def runner(file: Path) -> Any:
+    return Interpreter(model_path=str(file), num_threads=1).get_signature_runner("serving_default")
+
+
+def example(model: Any) -> Any:
+    details = model.get_input_details()["x"]
+    return np.random.default_rng(0).random(details["shape"]).astype(details["dtype"])
+
+
+def milliseconds(*files: Path) -> list[float]:
+    """The median inference time of each file. They take turns, so that noise hits all alike."""
+    models = [runner(file) for file in files]
+    x = example(models[0])
+
+    def once(model: Any) -> float:
+        start = time.perf_counter()
+        model(x=x)
+        return (time.perf_counter() - start) * 1000
+
+    rounds = [[once(model) for model in models] for _ in range(1 + INVOCATIONS)]
+    return [median(times) for times in zip(*rounds[1:], strict=True)]

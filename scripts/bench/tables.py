@@ -1,0 +1,107 @@
+"""Prints the tables of `docs/performance.md`: all of them, or those named on the command line."""
+
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import keras
+import measure
+import models
+import numpy as np
+import tensorflow as tf
+
+import graphs
+
+Rows = Iterator[list[str]]
+
+
+def conversion(model: Path) -> Rows:
+    yield ["Model", "MB", "Seconds", "TF", "Copy", "Peak MB", "TF", "Inference / TF"]
+    for name, build in models.FULL_SIZE.items():
+        models.export(build(), model)
+        keras.backend.clear_session()
+        copy, ours, theirs = measure.copy(model), measure.ours(model), measure.theirs(model)
+        our_time, their_time = measure.milliseconds(ours.output, theirs.output)
+        yield [
+            name,
+            f"{ours.output.stat().st_size / 1e6:.0f}",
+            *(f"{run.seconds:.3g}" for run in (ours, theirs, copy)),
+            *(f"{run.megabytes:.0f}" for run in (ours, theirs)),
+            f"{our_time / their_time:.2f}",
+        ]
+
+
+def scaling(model: Path) -> Rows:
+    sizes, file = (10_000, 100_000, 1_000_000), model.with_suffix(".pb")
+    yield ["Graph", *(f"{size:,} nodes" for size in sizes)]
+    for build in (graphs.chain, graphs.wide, graphs.functions):
+        cells = [build.__name__.capitalize()]
+        for size in sizes:
+            file.write_bytes(build(size).SerializeToString())
+            run = measure.ours(file)
+            cells.append(f"{run.seconds:.2g} s, {run.megabytes:.0f} MB")
+        yield cells
+
+
+def recurrent(model: Path) -> Rows:
+    forms = ["fused", "fused-keep-state", "loop", "unrolled"]
+    yield ["Layer", *(f"`{form}`" for form in forms), "TF"]
+    for kind in ("LSTM", "GRU"):
+        for units, features in [(16, 8), (512, 512)]:
+            models.export(models.recurrent(kind, units, 100, features), model)
+            runs = [*(measure.ours(model, "--rnn", form) for form in forms), measure.theirs(model)]
+            times = measure.milliseconds(*(run.output for run in runs))
+            yield [f"{kind}, {units} units, {features} inputs", *(f"{t:.3g}" for t in times)]
+
+
+def quantization(model: Path) -> Rows:
+    yield ["Mode", "Size", "TF", "Error", "TF"]
+    models.export(models.FULL_SIZE[models.SPEECH](), model)
+    whole = measure.ours(model).output
+    x = measure.example(measure.runner(whole))
+    loaded = tf.saved_model.load(str(model))
+    exact = loaded.signatures["serving_default"](x=tf.constant(x))["y"].numpy()
+    for mode in ("fp16", "dynamic-int8"):
+        files = [measure.ours(model, "--quantize", mode).output, measure.theirs(model, mode).output]
+        errors = [np.abs(measure.runner(file)(x=x)["y"] - exact).max() for file in files]
+        yield [
+            f"`{mode}`",
+            *(f"{file.stat().st_size / whole.stat().st_size:.2f}" for file in files),
+            *(f"{error / np.abs(exact).max():.2g}" for error in errors),
+        ]
+
+
+def detection(model: Path) -> Rows:
+    yield ["Classes", "Milliseconds"]
+    for classes in (20, 80, 320):
+        x = keras.Input((8400, 4 + classes), batch_size=1)
+        head = keras.layers.Lambda(
+            lambda x: tf.image.combined_non_max_suppression(
+                x[:, :, None, :4], x[:, :, 4:], 100, 100, score_threshold=0.99
+            )[0]
+        )
+        models.export(keras.Model(x, head(x)), model)
+        yield [str(classes), f"{measure.milliseconds(measure.ours(model).output)[0]:.3g}"]
+
+
+TABLES: dict[str, Callable[[Path], Rows]] = {
+    table.__name__: table for table in (conversion, scaling, recurrent, quantization, detection)
+}
+
+
+def main(names: list[str]) -> None:
+    if not set(names) <= set(TABLES):
+        sys.exit(f"the tables are {', '.join(TABLES)}")
+    for name in names or TABLES:
+        keras.utils.set_random_seed(0)
+        with TemporaryDirectory() as folder:
+            for number, cells in enumerate(TABLES[name](Path(folder, "model"))):
+                print(f"| {' | '.join(cells)} |", flush=True)
+                if number == 0:
+                    print("|---" * len(cells) + "|")
+        print()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
