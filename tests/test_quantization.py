@@ -139,6 +139,7 @@ def test_the_documented_recipe_gives_full_int8(monkeypatch, tmp_path):
     rounded = np.round(image / source.scale + source.zeroPoint).clip(-128, 127).astype(np.int8)
     call = "serving_default", {"image": rounded}
     (actual,) = runtime.run(tmp_path / "int8.tflite", [call])[0].values()
-    expected = variables["model"](image).numpy()
+    ends = (np.array([-128, 127]) - target.zeroPoint) * target.scale
+    expected = variables["model"](image).numpy().clip(*ends)
     error = np.abs((actual - target.zeroPoint) * target.scale - expected).max()
     assert error < 0.08 * np.abs(expected).max()
