@@ -10,6 +10,7 @@ from ai_edge_litert.interpreter import InterpreterWithCustomOps
 from flatbuffers import flexbuffers
 
 import runtime
+from graphs import write
 from harness import assert_close, check, convert, export, floats, refused, spec, uniform
 
 STRINGS, SPLITS = spec(None, dtype=tf.string), spec(None, dtype=tf.int64)
@@ -188,6 +189,23 @@ def test_detection_gives_boxes_classes_scores_and_count():
     named = {f"y{index}": np.float32(value) for index, value in enumerate(expected)}
     converted = convert(detector(anchors, **DETECTION), "--portable")
     assert converted.matches([(encodings, scores)], [named]).operators.total() == 1
+
+
+def test_detection_as_a_node_of_a_frozen_graph():
+    anchors, call = uniform(3, 4, low=0.2), (floats(1, 3, 4), uniform(1, 3, 3, low=0.3))
+    with tf.Graph().as_default() as graph:
+        tf.compat.v1.placeholder(tf.float32, [1, 3, 4], "x0")
+        tf.compat.v1.placeholder(tf.float32, [1, 3, 3], "x1")
+        tf.constant(anchors, name="anchors")
+    frozen = graph.as_graph_def()
+    node = frozen.node.add(name="y", op="TFLite_Detection_PostProcess")
+    node.input.extend(["x0", "x1", "anchors"])
+    for name, value in DETECTION.items():
+        setattr(node.attr[name], {bool: "b", int: "i", float: "f"}[type(value)], value)
+    outputs = ["y", "y:1", "y:2", "y:3"]
+    converted = convert(write(frozen), "--outputs", ",".join(outputs), "--allow-custom-ops")
+    (fused,) = convert(detector(anchors, **DETECTION)).run([call])
+    converted.matches([call], [{name: fused[f"y{n}"] for n, name in enumerate(outputs)}])
 
 
 def test_detection_stub_is_never_lowered():

@@ -20,6 +20,10 @@ const MAX_INSPECTED: i64 = 1 << 16;
 /// Equal constants up to this many elements share a value, so that their users can be merged.
 const MAX_INTERNED: i64 = 64;
 
+/// A node is compared with this many others that differ from it at most in their options. More
+/// would take quadratic time.
+const MAX_COMPARED: usize = 64;
+
 #[derive(Default)]
 pub struct Builder {
     graph: Graph,
@@ -107,7 +111,8 @@ impl Builder {
         let index = self.graph.nodes.len();
         let key = op.is_pure().then(|| (discriminant(&op), inputs.to_vec()));
         let candidates = key.as_ref().and_then(|key| self.pure_nodes.get(key));
-        for node in candidates.into_iter().flatten().map(|&index| &self.graph.nodes[index]) {
+        let candidates = candidates.into_iter().flatten().take(MAX_COMPARED);
+        for node in candidates.map(|&index| &self.graph.nodes[index]) {
             let dtypes = node.outputs.iter().map(|&output| self.dtype(output));
             if node.op == op && dtypes.eq(results.iter().map(|fact| fact.dtype)) {
                 return Ok(node.outputs.clone());
