@@ -19,6 +19,7 @@
 #[doc(hidden)]
 pub mod cli;
 mod converter;
+mod decision;
 mod destination;
 mod diagnostic;
 mod error;

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use indexmap::IndexSet;
 
+use crate::decision::{self, Decision};
 use crate::diagnostic::{Diagnostic, Result, error};
 use crate::ir::source::Module;
 use crate::ir::{self, Entry, Fact, Graph, Program, Value};
-use crate::lower::decision::{self, Decision};
 use crate::lower::{self, Lowered};
 use crate::options::Options;
 use crate::report::Fusion;
@@ -86,7 +86,7 @@ pub fn inspect(path: &Path, options: &Options) -> Result<Inspected> {
     let reached: IndexSet<String> = decisions.iter().map(|d| d.entry.function.clone()).collect();
     for function in module.functions.values().filter(|f| !reached.contains(&*f.name)) {
         let verdict = fuse::consider(function, &function.params, options);
-        decisions.extend(verdict.map(|verdict| Decision::of(&verdict, function, None)));
+        decisions.extend(verdict.map(|verdict| verdict.decision(function, None)));
     }
     let signatures =
         program.entries.iter().flat_map(|entry| entry.keys().map(move |key| (key, entry)));

@@ -26,7 +26,8 @@ use annotation::Annotation;
 pub use custom::custom_node;
 use signature::{Call, mismatch};
 
-use crate::diagnostic::{Diagnostic, Result};
+use crate::decision::{Checked, Decision, Decline, Declined};
+use crate::diagnostic::{Origin, Result};
 use crate::ir::source::Function;
 use crate::ir::{Builder, Fact, Value};
 use crate::options::Options;
@@ -100,7 +101,12 @@ pub struct Verdict {
     pub outcome: Checked<Plan>,
 }
 
-pub type Checked<T> = Result<T, Declined>;
+impl Verdict {
+    pub fn decision(&self, function: &Function, call: Option<Origin>) -> Decision {
+        let outcome = self.outcome.as_ref().map(|plan| (plan.operator.clone(), plan.notes.clone()));
+        Decision::new(&function.name, &self.annotation, call, outcome.map_err(Clone::clone))
+    }
+}
 
 /// Takes the call's arguments and gives the function's results.
 pub type Build = Box<dyn FnOnce(&mut Builder, &[Value]) -> Result<Vec<Value>>>;
@@ -123,37 +129,6 @@ impl Plan {
     pub fn note(mut self, note: impl Into<String>) -> Self {
         self.notes.push(note.into());
         self
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Declined {
-    pub reason: String,
-    pub kind: Decline,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Decline {
-    /// The signature breaks a rule of the fusion.
-    Mismatch,
-    /// No fusion has this name.
-    Unknown,
-    /// An option asks for the body.
-    ByOption,
-    /// The signature breaks a rule, and the body is a stub that must not be lowered.
-    Fatal,
-}
-
-impl Declined {
-    pub fn new(kind: Decline, reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), kind }
-    }
-}
-
-/// An attribute that is missing or of the wrong kind is a mismatch.
-impl From<Diagnostic> for Declined {
-    fn from(diagnostic: Diagnostic) -> Self {
-        Self::new(Decline::Mismatch, diagnostic.message())
     }
 }
 

@@ -18,7 +18,7 @@ macro_rules! require {
 /// `mismatch!("format", ...)` builds the reason for a broken rule.
 macro_rules! mismatch {
     ($($reason:tt)+) => {
-        $crate::fuse::Declined::new($crate::fuse::Decline::Mismatch, format!($($reason)+))
+        $crate::decision::Declined::new($crate::decision::Decline::Mismatch, format!($($reason)+))
     };
 }
 

@@ -6,7 +6,6 @@
 
 mod branch;
 mod budget;
-pub mod decision;
 mod form;
 mod inputs;
 mod refusal;
@@ -14,9 +13,9 @@ mod repeat;
 mod twins;
 mod walk;
 
-use decision::Decision;
 pub use refusal::refusals;
 
+use crate::decision::Decision;
 use crate::diagnostic::{Result, ensure, error};
 use crate::ir::source::{Function, Module, Name, Signature};
 use crate::ir::{Builder, Entry, Graph, Node, Program};

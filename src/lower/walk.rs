@@ -2,12 +2,12 @@
 
 use super::refusal::{any_refused, refuse};
 use super::{Lowering, budget};
+use crate::decision::{Decision, Decline};
 use crate::diagnostic::{Result, bail, ensure, error};
-use crate::fuse::{self, Decline};
+use crate::fuse;
 use crate::ir::source::{Body, Edge, Function, Node};
 use crate::ir::{Builder, DType, Value};
 use crate::limits::{MAX_CONTROL_DEPTH, MAX_NODES};
-use crate::lower::decision::Decision;
 use crate::ops::{self, Args, Control, Entry, Rule};
 use crate::recurrent;
 
@@ -237,7 +237,7 @@ impl<'a> Lowering<'a> {
             if fusable && any_refused(b, args) {
                 return Ok(Step::Blocked);
             }
-            self.decisions.push(Decision::of(&verdict, function, Some(b.origin.clone())));
+            self.decisions.push(verdict.decision(function, Some(b.origin.clone())));
             match verdict.outcome {
                 Ok(plan) => return (plan.build)(b, args).map(Step::Done),
                 Err(declined) if declined.kind == Decline::Fatal => bail!(

@@ -4,11 +4,10 @@
 //! from the source's initial state each time, an ordinary operator writes that tensor first. This
 //! rests on undocumented behaviour of the runtime: `docs/recurrent.md` says which.
 
+use crate::decision::{Checked, Decline, Declined, Fused};
 use crate::diagnostic::{Result, ensure};
-use crate::fuse::{Checked, Decline, Declined};
 use crate::ir::op::{Activation, StateStart};
 use crate::ir::{Builder, DType, Dim, Fact, Op, Value, fixed_dims};
-use crate::lower::decision::Fused;
 use crate::options::RnnForm;
 
 pub const FREE_BATCH: &str = "the bare op of --rnn fused-keep-state cannot resize its state; pin the batch with --input-shape";

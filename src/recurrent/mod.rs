@@ -17,9 +17,9 @@ pub use hint::hinted_layer;
 pub use layer::{Gate, Layer, check_form, summary};
 use scan::Scan;
 
+use crate::decision::Decision;
 use crate::diagnostic::Result;
 use crate::ir::{Builder, Copier, Graph, Node, Op, Value};
-use crate::lower::decision::Decision;
 use crate::options::RnnForm;
 use crate::passes::prune;
 

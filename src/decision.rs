@@ -6,9 +6,40 @@ use std::hash::{Hash, Hasher};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::diagnostic::{Diagnostic, Origin, error};
-use crate::fuse::{Checked, Decline, Verdict};
-use crate::ir::source::Function;
 use crate::report::Fusion;
+
+pub type Checked<T> = Result<T, Declined>;
+
+#[derive(Clone, Debug)]
+pub struct Declined {
+    pub reason: String,
+    pub kind: Decline,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decline {
+    /// The signature breaks a rule of the fusion.
+    Mismatch,
+    /// No fusion has this name.
+    Unknown,
+    /// An option asks for the body.
+    ByOption,
+    /// The signature breaks a rule, and the body is a stub that must not be lowered.
+    Fatal,
+}
+
+impl Declined {
+    pub fn new(kind: Decline, reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), kind }
+    }
+}
+
+/// An attribute that is missing or of the wrong kind is a mismatch.
+impl From<Diagnostic> for Declined {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self::new(Decline::Mismatch, diagnostic.message())
+    }
+}
 
 /// The operator, and how it differs from the source.
 pub type Fused = (String, Vec<String>);
@@ -26,18 +57,12 @@ impl Hash for Decision {
 }
 
 impl Decision {
-    pub fn of(verdict: &Verdict, function: &Function, call: Option<Origin>) -> Self {
-        let outcome =
-            verdict.outcome.as_ref().map(|plan| (plan.operator.clone(), plan.notes.clone()));
-        Self::new(&function.name, &verdict.annotation, call, outcome.map_err(Clone::clone))
-    }
-
     /// The decision on a recurrent layer that is one node: a loop, or an op hint.
     pub fn on_layer(origin: &Origin, annotation: &str, outcome: Checked<Fused>) -> Self {
         Self::new(origin.function(), annotation, Some(origin.clone()), outcome)
     }
 
-    fn new(
+    pub fn new(
         function: &str,
         annotation: &str,
         call: Option<Origin>,
