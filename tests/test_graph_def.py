@@ -157,3 +157,32 @@ def test_every_form_of_constant(name):
         node.attr["dtype"].type = proto.dtype
         expected[node.name] = tf.io.parse_tensor(proto.SerializeToString(), proto.dtype)
     convert(write(graph, name)).matches([{}], [expected], tolerance=0)
+
+
+@pytest.mark.parametrize("samples", [2000, None])
+def test_audio_features_use_the_stock_custom_kernels(samples):
+    with tf1_graph() as session:
+        x = v1.placeholder(tf.float32, [samples, 2], "x")
+        spectrum = tf.raw_ops.AudioSpectrogram(input=x, window_size=480, stride=160)
+        power = tf.raw_ops.AudioSpectrogram(
+            input=x, window_size=256, stride=300, magnitude_squared=True
+        )
+        features = tf.raw_ops.Mfcc(spectrogram=power, sample_rate=16000, dct_coefficient_count=10)
+        outputs = [spectrum, tf.shape(spectrum), tf.shape(features), features @ floats(10, 3)]
+        calls = [{"x": floats(samples or n, 2)} for n in (900, 480, 1500)]
+        converted = check_graph(session, outputs, calls, "--allow-custom-ops")
+        assert converted.report["custom_kernels"] == []
+        refused(write(session.graph_def), "Pass --allow-custom-ops", "--outputs", "Mfcc")
+
+        tf.raw_ops.Mfcc(spectrogram=power, sample_rate=1, upper_frequency_limit=99.5, name="odd")
+        flags = "--outputs", "odd", "--allow-custom-ops"
+        refused(write(session.graph_def), "round `upper_frequency_limit` down", *flags)
+
+
+def test_a_custom_op_needs_the_types_of_its_results():
+    with tf1_graph() as session:
+        tf.linalg.inv(v1.placeholder(tf.float32, [2, 2], "x"), name="y")
+        graph = session.graph_def
+    refused(write(graph), "`_output_types`", "--allow-custom-ops")
+    graph.node[1].attr["_output_types"].list.type.append(tf.float32.as_datatype_enum)
+    assert convert(write(graph), "--allow-custom-ops").operators == {"MatrixInverse": 1}

@@ -212,6 +212,10 @@ def scatter(x, v):
     return v1.scatter_add(v1.scatter_update(v, [0], x[:1]), [2], x[2:]) + 0.5
 
 
+def assign_a_slice(x, v):
+    return v[1:].assign(x[:2] + v[:2]) + 0.5
+
+
 def update_in_a_branch(x, v):
     return tf.cond(x[0] > 0, lambda: v1.assign_sub(v, x) * 2, lambda: x) + 1
 
@@ -226,7 +230,15 @@ def update_in_a_loop(x, v):
 
 
 @pytest.mark.parametrize(
-    "program", [add_then_read, read_then_assign, scatter, update_in_a_branch, update_in_a_loop]
+    "program",
+    [
+        add_then_read,
+        read_then_assign,
+        scatter,
+        assign_a_slice,
+        update_in_a_branch,
+        update_in_a_loop,
+    ],
 )
 def test_tf1_reference_variables_keep_state(program):
     with tf1_graph() as session:

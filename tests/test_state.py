@@ -96,9 +96,12 @@ def test_a_variable_may_change_its_size():
     check(export(serve, spec(None, 2), track=log), [floats(n, 2) for n in (1, 3, 2)])
 
 
+SCATTERS = ["Update", "Add", "Sub", "Max", "Min"]
+
+
 @covers(
     *(f"Resource{name}" for name in ("Gather", "GatherNd")),
-    *(f"ResourceScatter{nd}{how}" for nd in ("", "Nd") for how in ("Update", "Add", "Sub")),
+    *(f"ResourceScatter{nd}{how}" for nd in ("", "Nd") for how in SCATTERS),
 )
 def test_rows_of_a_variable_are_read_and_written():
     table = tf.Variable(floats(6, 2))
@@ -110,10 +113,26 @@ def test_rows_of_a_variable_are_read_and_written():
         table.scatter_nd_update([[0, 1]], x[0, :1])
         table.scatter_nd_add(rows[:, None], x)
         table.scatter_nd_sub(5 - rows[:, None], x)
+        table.scatter_max(tf.IndexedSlices(x, rows // 3))
+        table.scatter_min(tf.IndexedSlices(0.5, rows))
+        table.scatter_nd_max(5 - rows[:, None], x)
+        table.scatter_nd_min([[0, 1], [0, 1]], x[0])
         return table.read_value(), table.sparse_read(rows), table.gather_nd([[1, 1]])
 
     model = export(serve, ints(2), spec(2, 2), track=table)
     check(model, [(rows, floats(2, 2)) for rows in ([0, 1], [5, 2], [3, 4])])
+
+
+@covers("ResourceStridedSliceAssign")
+def test_a_slice_of_a_variable_is_written():
+    cache, length = tf.Variable(floats(2, 6, 3)), tf.Variable(0)
+
+    def serve(x):
+        cache[:, length].assign(x)
+        cache[1, ::-2, :1].assign(x[:1, :1] * [[1], [2], [3]])
+        return cache[:, : length.assign_add(1)], cache.read_value()
+
+    check(export(serve, spec(2, 3), track=[cache, length]), [floats(2, 3) for _ in range(4)])
 
 
 def test_an_unsupported_write_is_never_dropped():

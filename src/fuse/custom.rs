@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::annotation::public;
 use super::flexbuffer::{Flex, encode};
 use super::signature::{Call, named};
-use super::{Declined, Kernel, Plan, USER_KERNEL, detection_postprocess};
+use super::{Declined, Kernel, Plan, USER_KERNEL, audio, detection_postprocess};
 use crate::diagnostic::{Result, ensure, error};
 use crate::ir::op::Custom;
 use crate::ir::source::{Attr, Node};
@@ -61,11 +61,22 @@ impl Call<'_> {
 /// As in TensorFlow's converter, attributes that are shapes, tensors or functions are left out.
 pub fn custom_node(b: &mut Builder, node: &Node, inputs: &[Value]) -> Result<Vec<Value>> {
     let facts: Vec<Fact> = inputs.iter().map(|&input| b.fact(input).clone()).collect();
-    if &*node.op == detection_postprocess::NAME {
-        return named("operand", detection_postprocess::ARGUMENTS, &facts)
-            .and_then(|operands| detection_postprocess::operator(operands, &node.attrs))
-            .map_err(|Declined { reason, .. }| error!(InvalidModel, "{reason}"))?
-            .push(b, inputs);
+    let stock = match &*node.op {
+        "AudioSpectrogram" => Some(audio::spectrogram(&facts, &node.attrs)),
+        "Mfcc" => Some(audio::mfcc(&facts, &node.attrs)),
+        detection_postprocess::NAME => Some(
+            named("operand", detection_postprocess::ARGUMENTS, &facts)
+                .and_then(|operands| detection_postprocess::operator(operands, &node.attrs)),
+        ),
+        _ => None,
+    };
+    if let Some(operator) = stock {
+        let refusal = |Declined { reason, .. }| error!(UnsupportedUse, "{reason}");
+        return operator.map_err(refusal)?.push(b, inputs);
+    }
+    if node.results.is_empty() && !node.awaited {
+        let help = "convert a SavedModel, or give the node `_output_types` and `_output_shapes`";
+        return Err(error!(UnsupportedUse, "the file does not say what it returns").with_help(help));
     }
     for dtype in facts.iter().chain(&node.results).map(|fact| fact.dtype) {
         ensure!(dtype.is_data(), UnsupportedUse, "a custom op cannot take or give type {dtype}");

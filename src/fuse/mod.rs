@@ -5,6 +5,7 @@
 //! function is lowered as if it had no annotation.
 
 mod annotation;
+mod audio;
 mod custom;
 mod dense_image_warp;
 mod detection_postprocess;

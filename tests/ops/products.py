@@ -100,4 +100,12 @@ ROWS = [
         floats(2, 5, 2, 3),
         operators=DENSE | {"RESHAPE": 1},
     ),
+    row("Cross", tf.linalg.cross, floats(3), floats(3), folds=True),
+    row(
+        "Cross",
+        tf.linalg.cross,
+        *(ints(2, 4, 3), ints(2, 4, 3)),
+        shapes=[[None, 4, 3]] * 2,
+        more=[(ints(5, 4, 3), ints(5, 4, 3))],
+    ),
 ]

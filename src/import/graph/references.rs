@@ -20,6 +20,7 @@ const WRITERS: &[(&str, &str)] = &[
     ("ScatterNdUpdate", "ResourceScatterNdUpdate"),
     ("ScatterSub", "ResourceScatterSub"),
     ("ScatterUpdate", "ResourceScatterUpdate"),
+    ("StridedSliceAssign", "ResourceStridedSliceAssign"),
 ];
 
 /// Ops that differ from a newer one only in taking a reference.

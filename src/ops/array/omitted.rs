@@ -7,6 +7,7 @@ const HASH: &str = "No builtin operator has TensorFlow's hash function.";
 const IN_PLACE: &str = "Use `tf.tensor_scatter_nd_update` or its kin.";
 const SETS: &str = "No builtin operator works on sets. Compare dense tensors instead.";
 const SPARSE: &str = "Call `tf.sparse.to_dense` first, and use the dense op.";
+const TEXT: &str = "No builtin operator changes strings. Prepare the text in the app.";
 const VARIANT: &str = "It packs ragged rows into a variant tensor. Call `to_tensor` first.";
 
 pub const ENTRIES: &[Entry] = &[
@@ -17,6 +18,15 @@ pub const ENTRIES: &[Entry] = &[
     left_out("Fingerprint", HASH),
     left_out("RaggedCross", HASH),
     left_out("SparseCrossHashed", HASH),
+    left_out("StringToHashBucketFast", HASH),
+    left_out("AsString", TEXT),
+    left_out("StaticRegexReplace", TEXT),
+    left_out("StringJoin", TEXT),
+    left_out("StringLower", TEXT),
+    left_out("StringSplitV2", TEXT),
+    left_out("StringStrip", TEXT),
+    left_out("StringToNumber", TEXT),
+    left_out("Substr", TEXT),
     left_out("InplaceAdd", IN_PLACE),
     left_out("InplaceSub", IN_PLACE),
     left_out("InplaceUpdate", IN_PLACE),

@@ -7,6 +7,7 @@ use super::gather::check_index_policy;
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::DType::{F32, I32, I64};
 use crate::ir::op::{Binary, Reduction};
+use crate::ir::source::Attrs;
 use crate::ir::{Builder, Dim, Fact, Op, Tensor, Value};
 use crate::ops::{Args, Entry, op};
 
@@ -31,18 +32,13 @@ pub const ENTRIES: &[Entry] = &[
         let sums = b.scattered_like(x, indices, updates)?;
         b.sub(x, sums)
     }),
-    op("TensorScatterMax", |b, args| extremum(b, args, Reduction::Max, Binary::Maximum))
+    op("TensorScatterMax", |b, args| b.scatter_extremum(Reduction::Max, scatter_operands(args)?))
         .note(FINITE),
-    op("TensorScatterMin", |b, args| extremum(b, args, Reduction::Min, Binary::Minimum))
+    op("TensorScatterMin", |b, args| b.scatter_extremum(Reduction::Min, scatter_operands(args)?))
         .note(FINITE),
     op("TensorStridedSliceUpdate", |b, args| {
         let [x, begin, end, strides, update] = args.operands()?;
-        let positions = b.positions(x)?;
-        let targets = b.subscript(positions, [begin, end, strides], args.attrs)?;
-        let update = b.broadcast_like(update, targets)?;
-        let (elements, targets, update) = (b.flatten(x)?, b.flatten(targets)?, b.flatten(update)?);
-        let written = b.overwrite_rows(elements, targets, update)?;
-        b.reshape_like(written, x)
+        b.assign_subscript(x, [begin, end, strides], args.attrs, update)
     }),
     op("DynamicStitch", dynamic_stitch),
     op("ParallelDynamicStitch", dynamic_stitch),
@@ -58,18 +54,6 @@ pub const ENTRIES: &[Entry] = &[
 fn scatter_operands(args: &Args) -> Result<[Value; 3]> {
     check_index_policy(args)?;
     args.operands()
-}
-
-fn extremum(b: &mut Builder, args: &Args, reduction: Reduction, pick: Binary) -> Result<Value> {
-    let [x, indices, updates] = scatter_operands(args)?;
-    let [rows, ids, updates] = b.as_rows(x, indices, updates)?;
-    let count = b.dim(rows, 0)?;
-    let extremes = b.segment_reduce(reduction, updates, ids, count)?;
-    let (picked, sizes) = (b.binary(pick, rows, extremes)?, b.segment_sizes(ids, count, rows)?);
-    // A row without updates must keep its infinities.
-    let updated = b.with_scalar(Binary::Greater, sizes, 0.0)?;
-    let written = b.select(updated, picked, rows)?;
-    b.reshape_like(written, x)
 }
 
 fn dynamic_stitch(b: &mut Builder, args: &Args) -> Result<Value> {
@@ -124,6 +108,41 @@ impl Builder {
     ) -> Result<Value> {
         let sums = self.scattered_like(x, indices, updates)?;
         self.add(x, sums)
+    }
+
+    /// Each element becomes the maximum, or else the minimum, of itself and its updates.
+    pub fn scatter_extremum(
+        &mut self,
+        reduction: Reduction,
+        [x, indices, updates]: [Value; 3],
+    ) -> Result<Value> {
+        let pick = if reduction == Reduction::Max { Binary::Maximum } else { Binary::Minimum };
+        let [rows, ids, updates] = self.as_rows(x, indices, updates)?;
+        let count = self.dim(rows, 0)?;
+        let extremes = self.segment_reduce(reduction, updates, ids, count)?;
+        let (picked, sizes) =
+            (self.binary(pick, rows, extremes)?, self.segment_sizes(ids, count, rows)?);
+        // A row without updates must keep its infinities.
+        let updated = self.with_scalar(Binary::Greater, sizes, 0.0)?;
+        let written = self.select(updated, picked, rows)?;
+        self.reshape_like(written, x)
+    }
+
+    /// `x` after `x[begin:end:strides] = update`.
+    pub fn assign_subscript(
+        &mut self,
+        x: Value,
+        bounds: [Value; 3],
+        masks: &Attrs,
+        update: Value,
+    ) -> Result<Value> {
+        let positions = self.positions(x)?;
+        let targets = self.subscript(positions, bounds, masks)?;
+        let update = self.broadcast_like(update, targets)?;
+        let (elements, targets, update) =
+            (self.flatten(x)?, self.flatten(targets)?, self.flatten(update)?);
+        let written = self.overwrite_rows(elements, targets, update)?;
+        self.reshape_like(written, x)
     }
 
     fn scattered_like(&mut self, x: Value, indices: Value, updates: Value) -> Result<Value> {

@@ -2,7 +2,7 @@
 
 use super::{Resources, reads, writes};
 use crate::diagnostic::{Result, bail, ensure, error};
-use crate::ir::op::{Binary, Unary};
+use crate::ir::op::{Binary, Reduction, Unary};
 use crate::ir::source::Name;
 use crate::ir::{Builder, DType, Dim, Fact, Known, Op, Shape, Value, fixed_dims, shape_of};
 use crate::ops::{Args, Entry};
@@ -20,9 +20,14 @@ pub const ENTRIES: &[Entry] = &[
     writes("ResourceScatterUpdate", |b, r, node| scatter_rows(b, r, node, Scatter::Set)),
     writes("ResourceScatterAdd", |b, r, node| scatter_rows(b, r, node, Scatter::Add)),
     writes("ResourceScatterSub", |b, r, node| scatter_rows(b, r, node, Scatter::Sub)),
+    writes("ResourceScatterMax", |b, r, node| scatter_rows(b, r, node, Scatter::Max)),
+    writes("ResourceScatterMin", |b, r, node| scatter_rows(b, r, node, Scatter::Min)),
     writes("ResourceScatterNdUpdate", |b, r, node| scatter_nd(b, r, node, Scatter::Set)),
     writes("ResourceScatterNdAdd", |b, r, node| scatter_nd(b, r, node, Scatter::Add)),
     writes("ResourceScatterNdSub", |b, r, node| scatter_nd(b, r, node, Scatter::Sub)),
+    writes("ResourceScatterNdMax", |b, r, node| scatter_nd(b, r, node, Scatter::Max)),
+    writes("ResourceScatterNdMin", |b, r, node| scatter_nd(b, r, node, Scatter::Min)),
+    writes("ResourceStridedSliceAssign", assign_slice),
 ];
 
 fn name_of(b: &Builder, handle: Value) -> Result<Name> {
@@ -149,6 +154,13 @@ fn assign(b: &mut Builder, resources: &mut Resources, node: &Args) -> Result<Vec
     resources.write(b, handle, value)
 }
 
+fn assign_slice(b: &mut Builder, resources: &mut Resources, node: &Args) -> Result<Vec<Value>> {
+    let [handle, begin, end, strides, update] = node.operands()?;
+    let old = resources.read(b, handle)?;
+    let new = b.assign_subscript(old, [begin, end, strides], node.attrs, update)?;
+    resources.write(b, handle, new)
+}
+
 fn update(
     b: &mut Builder,
     resources: &mut Resources,
@@ -166,6 +178,8 @@ enum Scatter {
     Set,
     Add,
     Sub,
+    Max,
+    Min,
 }
 
 impl Scatter {
@@ -173,6 +187,8 @@ impl Scatter {
         match self {
             Self::Set => b.tensor_scatter_update(old, indices, updates),
             Self::Add => b.tensor_scatter_add(old, indices, updates),
+            Self::Max => b.scatter_extremum(Reduction::Max, [old, indices, updates]),
+            Self::Min => b.scatter_extremum(Reduction::Min, [old, indices, updates]),
             Self::Sub => {
                 let negated = b.unary(Unary::Neg, updates)?;
                 b.tensor_scatter_add(old, indices, negated)

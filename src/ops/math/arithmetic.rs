@@ -4,7 +4,7 @@ use super::functions::log1p;
 use super::term::{Formula, Term};
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::op::{Activation, Binary};
-use crate::ir::{Builder, DType, Fact, Op, Tensor, Value};
+use crate::ir::{Builder, DType, Dim, Fact, Op, Tensor, Value};
 use crate::ops::{Args, Entry, op};
 
 pub const ENTRIES: &[Entry] = &[
@@ -18,6 +18,7 @@ pub const ENTRIES: &[Entry] = &[
     op("BiasAddV1", bias_add),
     op("Bucketize", bucketize),
     op("ClipByValue", |b, args| lower(b, args, |[x, low, high]| x.min(high).max(low))),
+    op("Cross", cross),
     op("DivNoNan", |b, args| lower(b, args, |[x, y]| (x / y).when(y.ne(0.0), 0.0))),
     op("Inv", |b, args| lower(b, args, |[x]| 1.0 / x)),
     op("IsFinite", |b, args| compare_with_infinity(b, args, Binary::Less)),
@@ -40,6 +41,19 @@ pub fn lower<const N: usize>(b: &mut Builder, args: &Args, body: Formula<N>) -> 
 fn add_all(b: &mut Builder, args: &Args) -> Result<Value> {
     b.common_dtype(args.inputs)?;
     args.inputs[1..].iter().try_fold(args.inputs[0], |sum, &x| b.add(sum, x))
+}
+
+fn cross(b: &mut Builder, args: &Args) -> Result<Value> {
+    let [x, y] = args.operands()?;
+    let is_triple = |value| b.shape(value).last().is_some_and(|size| size.may_equal(Dim::Fixed(3)));
+    ensure!(is_triple(x) && is_triple(y), InvalidModel, "the last axis must have size 3");
+    let mut rotated = |value, by: [i64; 3]| {
+        let (order, last) = (b.int_vector(&by), b.rank(value) - 1);
+        b.gather(value, order, last, 0)
+    };
+    let (once, twice) = ([1, 2, 0], [2, 0, 1]);
+    let factors = [rotated(x, once)?, rotated(y, twice)?, rotated(x, twice)?, rotated(y, once)?];
+    b.formula(factors, |[p, q, r, s]| p * q - r * s)
 }
 
 fn bias_add(b: &mut Builder, args: &Args) -> Result<Value> {

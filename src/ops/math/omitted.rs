@@ -7,8 +7,12 @@ const REJECTION: &str = "LiteRT has no kernel that samples this distribution.";
 const SEEDED: &str = "LiteRT cannot give TensorFlow's numbers for a seed. Draw with \
     `tf.random.stateless_uniform` or `tf.random.stateless_normal`, or pass the noise as an input.";
 const QUANTIZED: &str = "TensorFlow's quantized types are not converted. Export the float model.";
+const STOCK_CUSTOM: &str =
+    "It has no builtin, but stock LiteRT has a custom kernel for it. Pass --allow-custom-ops.";
 
 pub const ENTRIES: &[Entry] = &[
+    left_out("AudioSpectrogram", STOCK_CUSTOM),
+    left_out("Mfcc", STOCK_CUSTOM),
     left_out("BesselI0", SPECIAL),
     left_out("BesselI0e", SPECIAL),
     left_out("BesselI1", SPECIAL),
