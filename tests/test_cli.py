@@ -1,5 +1,6 @@
 """The command line: usage, exit codes, and what it leaves on disk and on the terminal."""
 
+import ctypes
 import json
 import os
 import pty
@@ -175,10 +176,16 @@ def test_a_report_that_runs_out_of_room(out):
     assert_untouched(out)
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root can write to any folder")
+def obey_permissions():
+    """Root can write to any folder, unless it gives that capability up."""
+    pr_capbset_drop, cap_dac_override = 24, 1
+    if os.geteuid() == 0:
+        ctypes.CDLL(None).prctl(pr_capbset_drop, cap_dac_override, 0, 0, 0)
+
+
 def test_an_unwritable_folder(out):
     out.parent.chmod(0o555)
-    done = cli("convert", LSTM, "-o", out)
+    done = cli("convert", LSTM, "-o", out, preexec_fn=obey_permissions)
     out.parent.chmod(0o755)
     assert (done.returncode, str(out) in done.stderr) == (1, True)
     assert_untouched(out)
