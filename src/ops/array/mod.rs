@@ -23,6 +23,8 @@ mod strided;
 mod tests;
 mod transpose;
 
+pub use scatter::SCATTERED_INFINITY;
+
 use super::Entry;
 
 pub const FAMILIES: &[&[Entry]] = &[

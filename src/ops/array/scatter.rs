@@ -11,7 +11,8 @@ use crate::ir::source::Attrs;
 use crate::ir::{Builder, Dim, Fact, Op, Tensor, Value};
 use crate::ops::{Args, Entry, op};
 
-const FINITE: &str = "An infinity that every update repeats becomes the nearest finite number.";
+pub const SCATTERED_INFINITY: &str =
+    "An infinity that every update repeats becomes the nearest finite number.";
 
 pub const ENTRIES: &[Entry] = &[
     op("ScatterNd", |b, args| {
@@ -33,9 +34,9 @@ pub const ENTRIES: &[Entry] = &[
         b.sub(x, sums)
     }),
     op("TensorScatterMax", |b, args| b.scatter_extremum(Reduction::Max, scatter_operands(args)?))
-        .note(FINITE),
+        .note(SCATTERED_INFINITY),
     op("TensorScatterMin", |b, args| b.scatter_extremum(Reduction::Min, scatter_operands(args)?))
-        .note(FINITE),
+        .note(SCATTERED_INFINITY),
     op("TensorStridedSliceUpdate", |b, args| {
         let [x, begin, end, strides, update] = args.operands()?;
         b.assign_subscript(x, [begin, end, strides], args.attrs, update)

@@ -5,6 +5,7 @@ use crate::diagnostic::{Result, bail, ensure, error};
 use crate::ir::op::{Binary, Reduction, Unary};
 use crate::ir::source::Name;
 use crate::ir::{Builder, DType, Dim, Fact, Known, Op, Shape, Value, fixed_dims, shape_of};
+use crate::ops::array::SCATTERED_INFINITY;
 use crate::ops::{Args, Entry};
 
 pub const ENTRIES: &[Entry] = &[
@@ -20,13 +21,17 @@ pub const ENTRIES: &[Entry] = &[
     writes("ResourceScatterUpdate", |b, r, node| scatter_rows(b, r, node, Scatter::Set)),
     writes("ResourceScatterAdd", |b, r, node| scatter_rows(b, r, node, Scatter::Add)),
     writes("ResourceScatterSub", |b, r, node| scatter_rows(b, r, node, Scatter::Sub)),
-    writes("ResourceScatterMax", |b, r, node| scatter_rows(b, r, node, Scatter::Max)),
-    writes("ResourceScatterMin", |b, r, node| scatter_rows(b, r, node, Scatter::Min)),
+    writes("ResourceScatterMax", |b, r, node| scatter_rows(b, r, node, Scatter::Max))
+        .note(SCATTERED_INFINITY),
+    writes("ResourceScatterMin", |b, r, node| scatter_rows(b, r, node, Scatter::Min))
+        .note(SCATTERED_INFINITY),
     writes("ResourceScatterNdUpdate", |b, r, node| scatter_nd(b, r, node, Scatter::Set)),
     writes("ResourceScatterNdAdd", |b, r, node| scatter_nd(b, r, node, Scatter::Add)),
     writes("ResourceScatterNdSub", |b, r, node| scatter_nd(b, r, node, Scatter::Sub)),
-    writes("ResourceScatterNdMax", |b, r, node| scatter_nd(b, r, node, Scatter::Max)),
-    writes("ResourceScatterNdMin", |b, r, node| scatter_nd(b, r, node, Scatter::Min)),
+    writes("ResourceScatterNdMax", |b, r, node| scatter_nd(b, r, node, Scatter::Max))
+        .note(SCATTERED_INFINITY),
+    writes("ResourceScatterNdMin", |b, r, node| scatter_nd(b, r, node, Scatter::Min))
+        .note(SCATTERED_INFINITY),
     writes("ResourceStridedSliceAssign", assign_slice),
 ];
 
