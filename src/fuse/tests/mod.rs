@@ -48,16 +48,11 @@ fn function(args: &[Fact], results: &[Fact], attrs: Attrs) -> Function {
     Function { name: "f".into(), params: args.into(), results: results.into(), attrs, body: None }
 }
 
-#[track_caller]
-fn declined(outcome: Checked<Plan>, reason: &str) -> Decline {
-    let Declined { reason: found, kind } = outcome.err().expect("it was fused");
-    assert!(found.contains(reason), "the reason is: {found}");
-    kind
-}
-
 #[derive(Clone)]
 struct Case {
     name: &'static str,
+    /// Annotated as Keras does it, with the attributes beside the annotation and not inside it.
+    is_api: bool,
     attrs: Attrs,
     args: Vec<Fact>,
     results: Vec<Fact>,
@@ -67,7 +62,7 @@ struct Case {
 impl Case {
     fn new(name: &'static str, args: &str, results: &str) -> Self {
         let (attrs, options) = Default::default();
-        Self { name, attrs, args: facts(args), results: facts(results), options }
+        Self { name, is_api: false, attrs, args: facts(args), results: facts(results), options }
     }
 
     fn with(&self, change: impl FnOnce(&mut Self)) -> Self {
@@ -98,33 +93,35 @@ impl Case {
     }
 
     fn outcome(&self) -> Checked<Plan> {
-        let annotation = [("_implements", Attr::Func(self.name.into(), self.attrs.clone()))];
-        let function = function(&self.args, &self.results, annotation.into_iter().collect());
+        let mut attrs = self.attrs.clone();
+        if self.is_api {
+            attrs.set("api_implements", string(self.name));
+        } else {
+            attrs = [("_implements", Attr::Func(self.name.into(), attrs))].into_iter().collect();
+        }
+        let function = function(&self.args, &self.results, attrs);
         consider(&function, &self.args, &self.options).unwrap().outcome
     }
 
     /// Asserts that the plan builds, and gives results with these facts.
     #[track_caller]
     fn gives(&self, wanted: &str) {
-        self.builds(self.outcome().unwrap(), wanted);
-    }
-
-    #[track_caller]
-    fn builds(&self, plan: Plan, wanted: &str) {
         let mut b = Builder::default();
         let mut value = |fact: &Fact| match fact.tensor() {
             Some(tensor) => b.constant(tensor.clone()),
             None => b.input(fact.clone()).unwrap(),
         };
         let args: Vec<_> = self.args.iter().map(&mut value).collect();
-        let results = (plan.build)(&mut b, &args).unwrap();
+        let results = (self.outcome().unwrap().build)(&mut b, &args).unwrap();
         let found: Vec<_> = results.iter().map(|&result| b.fact(result).to_string()).collect();
         assert_eq!(found, facts(wanted).iter().map(Fact::to_string).collect::<Vec<_>>());
     }
 
     #[track_caller]
     fn declines(&self, reason: &str) -> Decline {
-        declined(self.outcome(), reason)
+        let Declined { reason: found, kind } = self.outcome().err().expect("it was fused");
+        assert!(found.contains(reason), "the reason is: {found}");
+        kind
     }
 
     /// Asserts that none of these attributes may be left out or be of another kind.
