@@ -1,5 +1,7 @@
 //! Nodes that cannot be lowered. They stay in the graph, with their reasons, until it is pruned.
 
+use std::collections::HashSet;
+
 use indexmap::IndexSet;
 
 use super::form;
@@ -26,7 +28,7 @@ pub fn any_refused(b: &Builder, values: &[Value]) -> bool {
 /// One of the faults that make `value` refused, unless they all lie outside its graph.
 pub fn first_reason(b: &Builder, value: Value) -> Option<Diagnostic> {
     let mut pending = vec![value];
-    let mut seen = IndexSet::new();
+    let mut seen = HashSet::new();
     while let Some(value) = pending.pop() {
         let producer = b.producer(value).filter(|_| b.fact(value).is_refused());
         let Some(node) = producer.filter(|_| seen.insert(value)) else { continue };
