@@ -421,7 +421,7 @@ pub const ENUM_MIN_BUILTIN_OPERATOR: i32 = 0;
 pub const ENUM_MAX_BUILTIN_OPERATOR: i32 = 161;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_BUILTIN_OPERATOR: [BuiltinOperator; 138] = [
+pub const ENUM_VALUES_BUILTIN_OPERATOR: [BuiltinOperator; 137] = [
   BuiltinOperator::ADD,
   BuiltinOperator::AVERAGE_POOL_2D,
   BuiltinOperator::CONCATENATION,
@@ -526,7 +526,6 @@ pub const ENUM_VALUES_BUILTIN_OPERATOR: [BuiltinOperator; 138] = [
   BuiltinOperator::NON_MAX_SUPPRESSION_V5,
   BuiltinOperator::SCATTER_ND,
   BuiltinOperator::SELECT_V2,
-  BuiltinOperator::SEGMENT_SUM,
   BuiltinOperator::BATCH_MATMUL,
   BuiltinOperator::CUMSUM,
   BuiltinOperator::CALL_ONCE,
@@ -671,7 +670,6 @@ impl BuiltinOperator {
   pub const NON_MAX_SUPPRESSION_V5: Self = Self(121);
   pub const SCATTER_ND: Self = Self(122);
   pub const SELECT_V2: Self = Self(123);
-  pub const SEGMENT_SUM: Self = Self(125);
   pub const BATCH_MATMUL: Self = Self(126);
   pub const CUMSUM: Self = Self(128);
   pub const CALL_ONCE: Self = Self(129);
@@ -813,7 +811,6 @@ impl BuiltinOperator {
     Self::NON_MAX_SUPPRESSION_V5,
     Self::SCATTER_ND,
     Self::SELECT_V2,
-    Self::SEGMENT_SUM,
     Self::BATCH_MATMUL,
     Self::CUMSUM,
     Self::CALL_ONCE,
@@ -955,7 +952,6 @@ impl BuiltinOperator {
       Self::NON_MAX_SUPPRESSION_V5 => Some("NON_MAX_SUPPRESSION_V5"),
       Self::SCATTER_ND => Some("SCATTER_ND"),
       Self::SELECT_V2 => Some("SELECT_V2"),
-      Self::SEGMENT_SUM => Some("SEGMENT_SUM"),
       Self::BATCH_MATMUL => Some("BATCH_MATMUL"),
       Self::CUMSUM => Some("CUMSUM"),
       Self::CALL_ONCE => Some("CALL_ONCE"),
