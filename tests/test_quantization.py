@@ -100,10 +100,9 @@ def test_recurrent_layers(layer, form, mode):
 @modes
 def test_weights_survive_a_resized_state(mode):
     layers = tf_keras.layers
-    front = layers.DepthwiseConv1D(30, padding="same")
-    model = stack(
-        (None, 36), front, layers.LSTM(40, return_sequences=True), layers.Dense(30), api=tf_keras
-    )
+    front = [layers.DepthwiseConv1D(30, padding="same"), layers.Conv1D(36, 3, padding="same")]
+    back = [layers.Conv1D(24, 3, padding="same"), layers.Dense(50)]
+    model = stack((None, 36), *front, layers.LSTM(40, return_sequences=True), *back, api=tf_keras)
     calls = [floats(batch, time, 36) for batch, time in [(1, 3), (9, 5), (2, 4), (40, 2), (1, 3)]]
     check_quantized(model, calls, mode)
 

@@ -146,6 +146,18 @@ def test_an_op_with_a_run_time_size_comes_before_the_layer(batch, api):
 
 
 @each_api
+def test_weights_that_are_transposed_once_survive_a_resized_state(api):
+    layer = api.layers.LSTM(8, **SEQUENCES)
+    layer(floats(1, 1, 8))
+    few, many = (tf.constant(floats(count, 8, 8, scale=0.3)) for count in (2, 5))
+    mix = lambda x, weights: tf.reduce_sum(x[:, None] @ weights, 1)
+    serve = lambda x: mix(layer(mix(x, few)), many)
+    model = export(serve, spec(None, None, 8), track=shake(layer))
+    calls = [floats(*size, 8) for size in [(1, 1), (1, 1), (2, 3), (40, 5), (1, 30), (1, 1)]]
+    assert_fused(check(model, calls), {LSTM: 1})
+
+
+@each_api
 def test_a_layer_inside_a_loop_starts_afresh_each_time(api):
     layer = api.layers.LSTM(4)
     layer(floats(*FIXED))

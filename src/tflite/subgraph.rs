@@ -138,7 +138,9 @@ impl Tensors<'_> {
         let sizes = |free| -> Vec<i32> {
             fact.dims().iter().map(|dim| dim.fixed().map_or(free, |size| size as i32)).collect()
         };
-        let (shape, signature) = (sizes(1), sizes(-1));
+        // State that can be resized leaves the persistent arena on the first invocation. Any space
+        // that it held there would move what other kernels computed once, such as transposed weights.
+        let (shape, signature) = (sizes(if is_variable { 0 } else { 1 }), sizes(-1));
         let fbb = &mut model.fbb;
         let quantization = scales.map(|scales| {
             table!(fbb, QuantizationParameters QuantizationParametersArgs {

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 
 use crate::diagnostic::{Origin, Result};
 use crate::ir::op::{Activation, Binary};
-use crate::ir::{DType, Dim, Fact, Graph, Node, Op, Program, Tensor, Value, fixed_dims, shape_of};
+use crate::ir::{DType, Dim, Fact, Graph, Node, Op, Program, Tensor, Value, shape_of};
 use crate::options::Quantization;
 use weights::{Form, Weights};
 
@@ -29,10 +29,7 @@ pub fn quantize(program: &mut Program, mode: Quantization) -> Result<()> {
 
 fn quantize_graph(graph: &mut Graph, mode: Quantization, weights: &mut Weights) -> Result<()> {
     let nodes = std::mem::take(&mut graph.nodes);
-    let has_resizable_state = nodes.iter().any(|node| {
-        matches!(node.op, Op::State(_)) && fixed_dims(graph.fact(node.outputs[0]).dims()).is_none()
-    });
-    let mut rewriter = Rewriter { graph, weights, has_resizable_state, values: HashMap::new() };
+    let mut rewriter = Rewriter { graph, weights, values: HashMap::new() };
     for mut node in nodes {
         for inner in node.op.subgraphs_mut() {
             quantize_graph(inner, mode, rewriter.weights)?;
@@ -98,7 +95,6 @@ fn layer(graph: &Graph, node: &Node) -> Option<Layer> {
 struct Rewriter<'a> {
     graph: &'a mut Graph,
     weights: &'a mut Weights,
-    has_resizable_state: bool,
     /// For each of the narrowed weights that this graph has expanded, the float32 value.
     values: HashMap<usize, Value>,
 }
@@ -145,19 +141,8 @@ impl Rewriter<'_> {
         }
         let tensor = self.weights.get(id).clone();
         let fact = Fact::new(DType::F32, shape_of(tensor.shape()));
-        // DEQUANTIZE fills its result only once, in the memory that also holds recurrent state. If
-        // that state is resized, the result moves and is lost. CAST runs on every invocation.
-        let value = if !self.has_resizable_state {
-            let narrow = self.constant(tensor);
-            self.append(Op::Dequantize, vec![narrow], fact, origin)
-        } else if let Some((integers, scales)) = tensor.split_scales()? {
-            let [integers, scales] = [integers, scales].map(|tensor| self.constant(tensor));
-            let floats = self.append(Op::Cast, vec![integers], fact.clone(), origin);
-            self.append(MUL, vec![floats, scales], fact, origin)
-        } else {
-            let narrow = self.constant(tensor);
-            self.append(Op::Cast, vec![narrow], fact, origin)
-        };
+        let narrow = self.constant(tensor);
+        let value = self.append(Op::Dequantize, vec![narrow], fact, origin);
         self.values.insert(id, value);
         Ok(value)
     }
