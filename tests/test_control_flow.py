@@ -257,3 +257,44 @@ def test_a_refused_loop_variable_keeps_its_reason(place):
     model = export(lambda n, x: counted(n, step, x), COUNT, spec(2, dtype=tf.float64))
     refused(model, "Sin: ")
     assert [p["origin"]["op"] for p in inspect(model)["problems"]] == ["Sin"]
+
+
+def between_cached_weights(function):
+    """BATCH_MATMUL transposes constant weights once. They are lost if the runtime's plan changes."""
+    few, many = (tf.constant(floats(count, 8, 8, scale=0.3)) for count in (2, 5))
+    mix = lambda x, weights: tf.reduce_sum(x[:, None] @ weights, 1)
+    return export(lambda x: mix(function(mix(x, few)), many), spec(None, None, 8))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: tf.cond(tf.shape(x)[0] > 1, lambda: x[:1], lambda: tf.tanh(x)),
+        lambda x: counted(tf.shape(x)[0], lambda _, x: [x[:, ::2]], x, shapes=[[None, None, 8]])[0],
+    ],
+    ids=["branch", "loop"],
+)
+def test_shapes_may_agree_at_first_and_differ_after_a_resize(function):
+    calls = [floats(*size, 8) for size in [(1, 1), (1, 1), (2, 3), (5, 5), (1, 30), (1, 1)]]
+    check(between_cached_weights(function), calls)
+
+
+@pytest.mark.parametrize(
+    "guarded",
+    [
+        lambda x: x + np.float32([1, 2, 3, 4]),
+        lambda x: tf.reduce_sum(x[:, None] * np.float32([[1], [2], [3], [4]]), 1),
+    ],
+    ids=["vector", "matrix"],
+)
+def test_a_branch_that_is_not_taken_need_not_fit_the_input(guarded):
+    model = export(lambda x: tf.cond(tf.size(x) == 4, lambda: guarded(x), lambda: -x), spec(None))
+    check(model, [floats(n) for n in (4, 3, 1, 4, 7)])
+
+
+def test_a_body_that_changes_shape_and_never_runs_need_not_fit_the_input():
+    def serve(x):
+        halve = lambda x: [tf.reduce_sum(tf.reshape(x, [-1, 2]), 1)]
+        return tf.while_loop(lambda x: tf.size(x) % 2 == 0, halve, [x], [tf.TensorShape([None])])
+
+    check(export(serve, spec(None)), [floats(n) for n in (4, 3, 1, 12)])

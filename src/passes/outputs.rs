@@ -1,10 +1,10 @@
-//! Gives the outputs of each graph tensors of their own, wherever the runtime needs that.
+//! Gives the outputs of each graph tensors of their own, and makes them dynamic, wherever the runtime
+//! needs that.
 //!
 //! It silently gives wrong values if
 //! - a graph returns one tensor twice, or returns an input (a loop body may, in the same position);
 //! - a branch returns a tensor that it also reads, or one that is computed while the graph is
-//!   prepared, because IF points a branch's outputs at its own memory only after that;
-//! - a loop variable's first dimension goes from 0 to 1 or back in a body without a dynamic tensor.
+//!   prepared, because IF points a branch's outputs at its own memory only after that.
 //!
 //! Its Python API also cannot read an output that is a dynamic tensor and happens to be empty.
 
@@ -13,6 +13,8 @@ use std::collections::HashSet;
 use crate::diagnostic::Origin;
 use crate::ir::op::{Activation, Binary};
 use crate::ir::{DType, Dim, Fact, Graph, Node, Op, Tensor, Value, fixed_dims};
+
+const MAXIMUM: Op = Op::Binary(Binary::Maximum, Activation::None);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -45,21 +47,35 @@ fn separate(graph: &mut Graph, kind: Kind, origin: &Origin) {
         let results = dynamic.flat_map(|node| node.outputs.iter().copied());
         taken.extend(results.filter(|&result| fixed_dims(graph.fact(result).dims()).is_none()));
     }
+    let must_be_dynamic = must_be_dynamic(graph, kind);
     let mut editor = Editor { graph, origin };
+    if must_be_dynamic {
+        editor.start_dynamically();
+    }
     for slot in 0..editor.graph.outputs.len() {
         let value = editor.graph.outputs[slot];
         let fact = editor.graph.fact(value).clone();
         let before = editor.graph.inputs.get(slot).copied().filter(|_| kind == Kind::Body);
         editor.graph.outputs[slot] = match before {
             Some(before) if before == value => value,
-            Some(before) if editor.graph.fact(before).dims().first() != fact.dims().first() => {
-                editor.copy_dynamically(value)
-            }
             _ if fact.tensor().is_some() => editor.graph.add_value(fact),
             _ if early.contains(&value) => editor.copy_late(value),
             _ if taken.insert(value) => value,
             _ => editor.copy(value),
         };
+    }
+}
+
+/// IF and WHILE choose between static and dynamic results from the shapes that they are first
+/// given, and corrupt memory if a resize changes that choice. WHILE also overlooks a first dimension
+/// that goes from 0 to 1 or back, and both prepare a static graph for inputs that it never runs on.
+fn must_be_dynamic(graph: &Graph, kind: Kind) -> bool {
+    let dims = |value: &Value| graph.fact(*value).dims();
+    match kind {
+        Kind::Branch => graph.inputs.iter().any(|input| fixed_dims(dims(input)).is_none()),
+        Kind::Body => (graph.inputs.iter().zip(&graph.outputs))
+            .any(|(before, after)| before != after && dims(before) != dims(after)),
+        Kind::Entry | Kind::Condition => false,
     }
 }
 
@@ -135,19 +151,22 @@ impl Editor<'_> {
     /// MAXIMUM is never evaluated while the graph is prepared, so the shape is not known then.
     fn copy_dynamically(&mut self, value: Value) -> Value {
         let shape = self.shape(value);
-        let same = Op::Binary(Binary::Maximum, Activation::None);
-        let shape = self.append(same, vec![shape, shape], shape);
+        let shape = self.append(MAXIMUM, vec![shape, shape], shape);
         self.append(Op::Reshape, vec![value, shape], value)
+    }
+
+    /// Puts a dynamic tensor first. The runtime prepares what follows one only when it gets there.
+    fn start_dynamically(&mut self) {
+        let nodes = std::mem::take(&mut self.graph.nodes);
+        let any = self.graph.add_value(Fact::constant(Tensor::from_i32s(&[1], &[1])));
+        self.copy_dynamically(any);
+        self.graph.nodes.extend(nodes);
     }
 
     /// A copy that is made on each invocation. A RESHAPE of an early value would be early too.
     fn copy_late(&mut self, value: Value) -> Value {
         match self.graph.fact(value).dtype {
-            DType::F32 | DType::I32 | DType::I64 => self.append(
-                Op::Binary(Binary::Maximum, Activation::None),
-                vec![value, value],
-                value,
-            ),
+            DType::F32 | DType::I32 | DType::I64 => self.append(MAXIMUM, vec![value, value], value),
             // A dynamic tensor makes IF copy all results after the branch has run.
             _ => self.copy_dynamically(value),
         }
