@@ -120,6 +120,7 @@ OPS = [
     lambda x, y, a, n: small(tf.matmul(x, x, transpose_a=n == 1, transpose_b=n > 1)),
     lambda x, y, a, n: small(tf.einsum("abc,dec->adbe", widened(x), widened(y))),
     lambda x, y, a, n: small(tf.tensordot(widened(x), weights(4, n), 1) * 2 + weights(n)),
+    lambda x, y, a, n: small(tf.reduce_sum(widened(x)[:, None] @ weights(n + 1, 4, 4), 1)),
     lambda x, y, a, n: small(tf.nn.conv1d(widened(x), weights(3, 4, 2), n, "SAME")),
     lambda x, y, a, n: tf.nn.max_pool1d(widened(x), 2, n, "SAME"),
     lambda x, y, a, n: tf.cond(tf.reduce_sum(y) > 0, lambda: x, lambda: x[cut(a, 1)] - n),
@@ -162,6 +163,8 @@ def test_program(seed):
     sizes = [dict(zip("btc", row, strict=True)) for row in [(2, 5, 4), (1, 3, 4), (3, 6, 4)]]
     if seed % 4 == 0:
         sizes = sizes[:1] * 2
+    if seed % 4 == 1:  # The runtime first prepares a model with every free size at 1.
+        sizes = [dict.fromkeys("btc", 1)] * 2 + sizes
     layouts = ["btc", rng.choice(["btc", "bc", "tc", "bt", "c"])]
     calls = [
         tuple(np.float32(numbers.integers(-3, 4, [size[k] for k in axes])) for axes in layouts)
@@ -175,7 +178,7 @@ def test_program(seed):
             pool.append(op(pool[x], pool[y], axis, n))
         return pool[-1], pool[-3], pool[4]
 
-    free = {k: sizes[0][k] if sizes[0][k] == sizes[1][k] else None for k in "btc"}
+    free = {k: sizes[0][k] if sizes[0][k] == sizes[-1][k] else None for k in "btc"}
     try:
         model = export(serve, *(spec(*(free[k] for k in axes)) for axes in layouts))
     except (ValueError, TypeError):
