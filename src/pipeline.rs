@@ -72,7 +72,11 @@ fn finish(program: &mut Program, options: &Options) -> Result<()> {
         passes::separate_outputs(graph);
         debug_assert_eq!(ir::verify(graph), Ok(()), "after the passes");
     }
-    options.quantize.map_or(Ok(()), |mode| passes::quantize(program, mode))
+    if let Some(mode) = options.quantize {
+        passes::quantize(program, mode)?;
+    }
+    program.graphs_mut().for_each(passes::guard_shared_memory);
+    Ok(())
 }
 
 /// Fails only if the model cannot be read.
