@@ -48,7 +48,9 @@ ROWS = [
     rows(POSITIVE, uniform(9, low=1, high=9, dtype="float16"), tolerance=2e-3, folds=True),
     rows(WITHIN_ONE, uniform(30, low=-1), np.float32([0, 0.99999, -0.99999, 2]), folds=True),
     rows("Asin Acos", np.float32([1, -1])),
-    rows("Log Log1p Sqrt Acosh", np.float32([0, -1, -2, np.nan])),
+    # XNNPACK's logarithm of NaN depends on the CPU, as docs/limits.md says.
+    rows("Log Log1p Sqrt Acosh", np.float32([0, -1, -2])),
+    rows("Sqrt", np.float32([np.nan, np.inf])),
     rows("Round Rint", np.float32([0.5, 1.5, 2.5, -0.5, -1.5, 8388609])),
     rows("Erf Erfc Asinh Atan Softplus Softsign Selu Tanh", HUGE),
     rows("Sigmoid", HUGE[:-1]),
