@@ -24,6 +24,8 @@ const BLOCK: i64 = 1 << 15;
 const TILE_BYTES: i64 = 1 << 20;
 const MAX_TILE_BYTES: i64 = 8 << 20;
 
+const CACHE_LINE: usize = 64;
+
 /// Whether tiles must follow one another without gaps.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Order {
@@ -93,12 +95,15 @@ impl Stream {
     ) -> Result<impl Iterator<Item = (u64, &'a [u8])> + use<'a>> {
         let size = self.element_size;
         let length = count(&tile.sizes) as usize * size;
-        extend_to(buffer, length)?;
+        extend_to(buffer, length + CACHE_LINE)?;
+        // A transpose is much slower if its strips straddle cache lines.
+        let padding = buffer.as_ptr().addr().wrapping_neg() % CACHE_LINE;
+        let buffer = &mut buffer[padding..][..length];
         self.fill(tile, reader, buffer)?;
         let mut runs = Window::dense(&self.sizes).part(&tile.start, &tile.sizes).merged();
         let run = runs.axes.pop_if(|axis| axis.step == 1).map_or(1, |axis| axis.size as usize);
         let offsets = runs.positions().map(move |position| position as u64 * size as u64);
-        Ok(offsets.zip(buffer[..length].chunks_exact(run * size)))
+        Ok(offsets.zip(buffer.chunks_exact(run * size)))
     }
 
     /// Fills the start of `target` with all elements.
