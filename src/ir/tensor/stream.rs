@@ -24,7 +24,7 @@ const BLOCK: i64 = 1 << 15;
 const TILE_BYTES: i64 = 1 << 20;
 const MAX_TILE_BYTES: i64 = 8 << 20;
 
-const CACHE_LINE: usize = 64;
+pub(super) const CACHE_LINE: usize = 64;
 
 /// Whether tiles must follow one another without gaps.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -31,11 +31,12 @@ fn streamed(tensor: &Tensor, order: Order) -> Result<Vec<u8>> {
     for (number, tile) in stream.tiles(order).enumerate() {
         for (offset, run) in stream.read(&tile, &mut readers[number % 2], &mut buffer)? {
             assert!(order == Order::Any || offset == end);
+            assert!(order == Order::Sequential || run.len() <= 8 << 20);
             end = offset + run.len() as u64;
             bytes[offset as usize..end as usize].copy_from_slice(run);
         }
     }
-    assert!(order == Order::Sequential || buffer.len() <= 8 << 20);
+    assert!(order == Order::Sequential || buffer.len() <= (8 << 20) + stream::CACHE_LINE);
     let [mut first, second] = readers;
     first.merge(second);
     first.finish().map(|()| bytes)
