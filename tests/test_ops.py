@@ -6,7 +6,9 @@ import os
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
+import tensorflow as tf
 
 import harness
 import sweep
@@ -23,6 +25,14 @@ def rows():
 @pytest.mark.parametrize("row", list(rows()))
 def test_row(row):
     sweep.run(row)
+
+
+@pytest.mark.parametrize("op", [tf.math.log, tf.math.log1p, tf.math.acosh])
+def test_logarithms_keep_nan_when_folded_or_without_xnnpack(op):
+    nan = np.float32([np.nan])
+    model = harness.export(lambda x: [op(x), op(tf.constant(nan))], harness.spec_of(nan))
+    (outputs,) = harness.convert(model).run([nan], xnnpack=False)
+    harness.assert_close(np.concatenate(list(outputs.values())), np.tile(nan, 2))
 
 
 @pytest.mark.skipif("SWEEP" in os.environ, reason="only some families are loaded")
