@@ -7,6 +7,8 @@ if [ -z "${TFLITE_FUSE_VENV:-}" ] && ! cat tests/requirements*.txt | cmp -s - "$
     "$venv/bin/python" -m pip install --disable-pip-version-check -r tests/requirements.txt
     "$venv/bin/python" -m pip install --disable-pip-version-check --no-deps \
         -r tests/requirements-no-deps.txt
+    "$venv/bin/python" -m pip install --disable-pip-version-check --no-deps \
+        --target "$venv/old-runtime" -r tests/requirements-old-runtime.txt
     cat tests/requirements*.txt >"$venv/installed"
 fi
 export PATH="$venv/bin:$PATH"

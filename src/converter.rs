@@ -103,6 +103,12 @@ impl Converter {
         self
     }
 
+    /// Fuses annotated functions without checking that their bodies compute what the operators do.
+    pub fn trust_annotations(mut self, trust: bool) -> Self {
+        self.options.trust_annotations = trust;
+        self
+    }
+
     /// Lowers the body of each function whose fused kernel stock LiteRT lacks.
     pub fn portable(mut self, portable: bool) -> Self {
         self.options.portable = portable;
@@ -112,6 +118,12 @@ impl Converter {
     /// Writes an op that cannot be lowered as a custom operator, whose kernel the app registers.
     pub fn allow_custom_ops(mut self, allow: bool) -> Self {
         self.options.allow_custom_ops = allow;
+        self
+    }
+
+    /// Merges and replaces operators to make the model faster, which is the default.
+    pub fn optimize(mut self, optimize: bool) -> Self {
+        self.options.skip_optimization = !optimize;
         self
     }
 
@@ -158,7 +170,17 @@ impl Converter {
     /// Says what a conversion would do. It fails only if the model cannot be read.
     pub fn inspect(&self) -> Result<Inspection, Error> {
         self.check_shapes()?;
-        Ok(pipeline::inspect(&self.model, &self.options)?.into())
+        Ok(pipeline::inspect(&self.model, &self.options)?)
+    }
+
+    /// The program that would be written, or with `meaning` the one that legalization would get.
+    #[cfg(feature = "cli")]
+    pub(crate) fn program(&self, meaning: bool) -> Result<Program, Error> {
+        if !meaning {
+            return Ok(pipeline::build(&self.model, &self.options).map_err(Error::new)?.program);
+        }
+        let module = crate::import::read(&self.model, &self.options)?;
+        Ok(pipeline::meaning(&module, &self.options)?.0.program)
     }
 
     /// Nothing is put in place until both the model and the report have been written.
@@ -176,7 +198,7 @@ impl Converter {
         let mut built = pipeline::build(&self.model, &self.options).map_err(Error::new)?;
         reorder(&mut built.program, &self.options)?;
         let plan = Plan::new(&built.program)?;
-        let report = Report::new(&built, &plan);
+        let report = built.report(&plan);
         write(&plan, &|written| (self.progress)(written, report.size))?;
         if let Some(file) = &report_file {
             file.write(&summary::json(&report))?;

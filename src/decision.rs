@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::diagnostic::{Diagnostic, Origin, error};
+use crate::diagnostic::{Diagnostic, Origin, Result, error};
 use crate::report::Fusion;
 
 pub type Checked<T> = Result<T, Declined>;

@@ -18,19 +18,31 @@
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod compose;
 mod converter;
 mod decision;
+mod describe;
 mod destination;
 mod diagnostic;
 mod error;
+mod flexbuffer;
 mod fuse;
 mod import;
+mod interpret;
 mod ir;
+mod known_ops;
 mod limits;
 mod lower;
-mod ops;
+mod operators;
+mod optimize;
 mod options;
-mod passes;
+mod prune;
+mod quantize;
+mod rule;
+mod schema;
+mod seeded;
+mod target;
+
 mod pipeline;
 #[cfg(feature = "python")]
 mod python;
@@ -44,10 +56,9 @@ mod tflite;
 pub use converter::Converter;
 pub use diagnostic::{Code, Diagnostic, Origin};
 pub use error::Error;
+pub use known_ops::{KnownOp, known_ops};
 pub use options::{Quantization, RnnForm};
-pub use report::{
-    CustomKernel, Fusion, Inspection, KnownOp, Report, Signature, TensorSpec, known_ops,
-};
+pub use report::{CustomKernel, Fusion, Inspection, Report, Signature, TensorSpec};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -47,5 +47,7 @@ pub(crate) struct Options {
     pub quantize: Option<Quantization>,
     pub require_fusion: bool,
     pub portable: bool,
+    pub skip_optimization: bool,
+    pub trust_annotations: bool,
     pub allow_custom_ops: bool,
 }

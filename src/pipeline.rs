@@ -7,29 +7,39 @@ use indexmap::IndexSet;
 use crate::decision::{self, Decision};
 use crate::diagnostic::{Diagnostic, Result, error};
 use crate::ir::source::Module;
-use crate::ir::{self, Entry, Fact, Graph, Program, Value};
+use crate::ir::{Program, verify};
 use crate::lower::{self, Lowered};
+use crate::operators::Refused;
+use crate::optimize::optimize;
 use crate::options::Options;
-use crate::report::Fusion;
-use crate::{fuse, import, passes, recurrent};
+use crate::quantize::quantize;
+use crate::report::{Fusion, Inspection, Report};
+use crate::tflite::Plan;
+use crate::{describe, fuse, import, recurrent, target};
 
 pub struct Built {
     pub program: Program,
-    pub fusions: Vec<Fusion>,
-    pub notes: Vec<String>,
+    fusions: Vec<Fusion>,
+    notes: Vec<String>,
 }
 
-pub struct Inspected {
-    pub signatures: Vec<Interface>,
-    pub fusions: Vec<Fusion>,
-    pub problems: Vec<Diagnostic>,
-    pub notes: Vec<String>,
-}
-
-pub struct Interface {
-    pub key: String,
-    pub inputs: Vec<(String, Fact)>,
-    pub outputs: Vec<(String, Fact)>,
+impl Built {
+    pub fn report(&self, plan: &Plan) -> Report {
+        Report {
+            size: plan.size(),
+            min_runtime_version: plan.min_runtime_version().to_string(),
+            signatures: describe::signatures(&self.program),
+            operators: plan.operator_counts().clone(),
+            fusions: self.fusions.clone(),
+            custom_kernels: describe::custom_kernels(&self.program),
+            notes: self
+                .notes
+                .iter()
+                .cloned()
+                .chain(describe::variable_tensors(&self.program))
+                .collect(),
+        }
+    }
 }
 
 pub fn build(path: &Path, options: &Options) -> Result<Built, Vec<Diagnostic>> {
@@ -53,34 +63,49 @@ pub fn build(path: &Path, options: &Options) -> Result<Built, Vec<Diagnostic>> {
 
 /// Every stage that can refuse a node or decide on a fusion.
 fn translate(module: &Module, options: &Options) -> Result<(Lowered, Vec<Diagnostic>)> {
-    let mut lowered = lower::lower(module, options)?;
-    let mut problems = lower::refusals(&lowered.program);
-    let mut on_loops = Vec::new();
-    if problems.is_empty() {
-        for Entry { graph, .. } in &mut lowered.program.entries {
-            problems.extend(recurrent::rewrite_loops(graph, options.rnn, &mut on_loops).err());
-        }
-    }
-    lowered.decisions = decision::merge(lowered.decisions, on_loops);
+    let (mut lowered, mut problems) = meaning(module, options)?;
+    lowered.program.graphs_mut().for_each(target::legalize);
+    check(&lowered.program, "legalization");
+    problems.extend(Refused::reasons(lowered.program.graphs()));
     Ok((lowered, problems))
 }
 
+/// The stages that know no runtime.
+pub fn meaning(module: &Module, options: &Options) -> Result<(Lowered, Vec<Diagnostic>)> {
+    let Lowered { mut program, decisions } = lower::lower(module, options)?;
+    check(&program, "lowering");
+    let (mut on_loops, mut problems) = (Vec::new(), Vec::new());
+    if Refused::reasons(program.graphs()).is_empty() {
+        for entry in &mut program.entries {
+            problems.extend(
+                recurrent::rewrite_loops(&mut entry.graph, options.rnn, &mut on_loops).err(),
+            );
+        }
+        check(&program, "rewriting loops");
+        for graph in program.graphs_mut().filter(|_| !options.skip_optimization) {
+            *graph = optimize(std::mem::take(graph))?;
+        }
+        check(&program, "optimization");
+    }
+    Ok((Lowered { program, decisions: decision::merge(decisions, on_loops) }, problems))
+}
+
 fn finish(program: &mut Program, options: &Options) -> Result<()> {
-    for graph in program.graphs_mut() {
-        debug_assert_eq!(ir::verify(graph), Ok(()), "after lowering");
-        *graph = passes::simplify(std::mem::take(graph))?;
-        passes::separate_outputs(graph);
-        debug_assert_eq!(ir::verify(graph), Ok(()), "after the passes");
-    }
     if let Some(mode) = options.quantize {
-        passes::quantize(program, mode)?;
+        quantize(program, mode)?;
+        check(program, "quantization");
     }
-    program.graphs_mut().for_each(passes::guard_shared_memory);
+    program.graphs_mut().for_each(target::guard_memory);
+    check(program, "guarding memory");
     Ok(())
 }
 
+fn check(program: &Program, stage: &str) {
+    debug_assert_eq!(program.graphs().try_for_each(verify), Ok(()), "after {stage}");
+}
+
 /// Fails only if the model cannot be read.
-pub fn inspect(path: &Path, options: &Options) -> Result<Inspected> {
+pub fn inspect(path: &Path, options: &Options) -> Result<Inspection> {
     let module = import::read(path, options)?;
     let (program, mut decisions, problems) = match translate(&module, options) {
         Ok((Lowered { program, decisions }, problems)) => (program, decisions, problems),
@@ -92,21 +117,11 @@ pub fn inspect(path: &Path, options: &Options) -> Result<Inspected> {
         let verdict = fuse::consider(function, &function.params, options);
         decisions.extend(verdict.map(|verdict| verdict.decision(function, None)));
     }
-    let signatures =
-        program.entries.iter().flat_map(|entry| entry.keys().map(move |key| (key, entry)));
-    let signatures = signatures.map(|(key, entry)| Interface {
-        key: key.clone(),
-        inputs: named(&entry.inputs, &entry.graph, &entry.graph.inputs),
-        outputs: named(&entry.outputs, &entry.graph, &entry.graph.outputs),
-    });
     let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
-    Ok(Inspected { signatures: signatures.collect(), fusions, problems, notes: module.notes })
-}
-
-fn named(names: &[String], graph: &Graph, values: &[Value]) -> Vec<(String, Fact)> {
-    names
-        .iter()
-        .cloned()
-        .zip(values.iter().map(|&value| graph.fact(value).without_value()))
-        .collect()
+    Ok(Inspection {
+        signatures: describe::signatures(&program),
+        fusions,
+        problems,
+        notes: module.notes,
+    })
 }

@@ -8,6 +8,7 @@ use clap::ValueEnum;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use crate::operators::Bound;
 use crate::{Converter, Error, cli, summary};
 
 pyo3::import_exception!(tflite_fuse._report, ConversionError);
@@ -31,6 +32,8 @@ struct Settings {
     quantize: Option<String>,
     require_fusion: bool,
     portable: bool,
+    trust_annotations: bool,
+    optimize: bool,
     allow_custom_ops: bool,
     report: Option<PathBuf>,
 }
@@ -48,6 +51,8 @@ impl Settings {
             .quantize(self.quantize.map(|name| choice("quantize", &name)).transpose()?)
             .require_fusion(self.require_fusion)
             .portable(self.portable)
+            .trust_annotations(self.trust_annotations)
+            .optimize(self.optimize)
             .allow_custom_ops(self.allow_custom_ops);
         for (name, shape) in self.input_shapes {
             let sizes: Vec<i64> = shape.iter().map(|size| size.unwrap_or(-1)).collect();

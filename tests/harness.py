@@ -33,6 +33,7 @@ import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+import interpreter
 import runtime
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -227,6 +228,7 @@ class Converted:
     path: Path
     report: dict
     summary: str
+    source: tuple
 
     @functools.cached_property
     def operators(self):
@@ -242,17 +244,36 @@ class Converted:
         """A dict of outputs for each call. All calls share one interpreter."""
         return runtime.run(self.path, list(_named(calls, self._input_names)), xnnpack)
 
-    def matches(self, calls, expected, tolerance=TOLERANCE):
-        """Asserts that the calls give these dicts of outputs, with XNNPACK on and off."""
+    def interpret(self, calls, *flags):
+        """Like `run`, on the converter's own interpreter."""
+        model, *given = self.source
+        given = [flag for flag in given if flag != "--require-fusion"]
+        named = _named(calls, self._input_names)
+        return [y for y, _ in interpreter.answers(BINARY, model, named, *given, *flags)]
+
+    def matches(self, calls, expected, tolerance=TOLERANCE, interpreted=True):
+        """Asserts that the calls give these dicts of outputs.
+
+        They run on each runtime that the file is promised to, with XNNPACK on and off. If
+        `interpreted`, they also run on the converter's interpreter, before legalization and after.
+        """
         assert expected, "there is nothing to compare"
-        for xnnpack in (False, True):
-            results = zip(self.run(calls, xnnpack), expected, strict=True)
-            for index, (actual, wanted) in enumerate(results):
-                assert sorted(actual) == sorted(wanted)
-                for name, value in wanted.items():
-                    label = f"{name} of call {index} ({xnnpack=}) on {self.path}"
-                    assert_close(actual[name], value, tolerance, label)
+        named = list(_named(calls, self._input_names))
+        for lite in runtime.promised(self.report["min_runtime_version"]):
+            for xnnpack in (False, True):
+                label = f"{self.path} on {lite.name} ({xnnpack=})"
+                assert_outputs(lite.run(self.path, named, xnnpack), expected, tolerance, label)
+        for flags in ([], ["--meaning"]) if interpreted else ():
+            label = f"{self.source} on our interpreter {flags}"
+            assert_outputs(self.interpret(calls, *flags), expected, tolerance, label)
         return self
+
+
+def assert_outputs(results, expected, tolerance, label):
+    for index, (actual, wanted) in enumerate(zip(results, expected, strict=True)):
+        assert sorted(actual) == sorted(wanted)
+        for name, value in wanted.items():
+            assert_close(actual[name], value, tolerance, f"{name} of call {index} of {label}")
 
 
 def attempt(model, *flags):
@@ -265,7 +286,7 @@ def attempt(model, *flags):
         assert not output.exists()
         return done.stderr
     _converted_models.append(model)
-    return Converted(output, json.loads(report.read_text()), done.stdout)
+    return Converted(output, json.loads(report.read_text()), done.stdout, (model, *flags))
 
 
 def convert(model, *flags):
@@ -289,13 +310,14 @@ def tensorflow_outputs(model, calls):
     return [loaded.signatures[key](**tf.nest.map_structure(tf.constant, x)) for key, x in named]
 
 
-def check(model, calls, *flags, tolerance=TOLERANCE, reference=None):
+def check(model, calls, *flags, tolerance=TOLERANCE, reference=None, interpreted=True):
     """Converts a model and asserts that it computes what TensorFlow does, call after call.
 
     `reference` is the SavedModel that TensorFlow runs, if `model` is in another format.
     """
     converted = convert(model, *flags)
-    return converted.matches(calls, tensorflow_outputs(reference or model, calls), tolerance)
+    expected = tensorflow_outputs(reference or model, calls)
+    return converted.matches(calls, expected, tolerance, interpreted)
 
 
 def assert_close(actual, expected, tolerance=TOLERANCE, label="the result"):

@@ -1,6 +1,10 @@
 """Runs `.tflite` files on LiteRT in a worker process, because a bad file can abort or hang it."""
 
-import multiprocessing
+import os
+import pickle
+import select
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -10,7 +14,17 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 TIMEOUT_SECONDS = 120
 BUILTINS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 
-_worker = None
+# Where `scripts/environment.sh` puts TensorFlow Lite 2.14, on the platforms that it has a wheel for.
+OLD_PACKAGES = Path(sys.prefix, "old-runtime")
+OLD_RELEASE = (2, 14, 0)
+
+
+class Failure(AssertionError):
+    """The runtime gave an error."""
+
+
+class Crash(AssertionError):
+    """The runtime died or hung."""
 
 
 def interpreter(path, xnnpack=True):
@@ -35,36 +49,44 @@ def operators(path):
     return Counter(names[op.opcodeIndex] for sub in model.subgraphs for op in sub.operators or [])
 
 
-def _serve(pipe):
-    while True:
-        path, calls, xnnpack = pipe.recv()
+class Runtime:
+    def __init__(self, name, package, **environment):
+        self.name, self.package, self.environment = name, package, environment
+        self.process = None
+
+    def run(self, path, calls, xnnpack=True):
+        """The outputs of each `(signature, inputs)` call, made in turn on one interpreter."""
+        self.process = process = self.process or subprocess.Popen(
+            [sys.executable, Path(__file__).with_name("worker.py"), self.package],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | self.environment,
+        )
+        label = f"{self.name} failed on {path} ({xnnpack=})"
         try:
-            model = interpreter(path, xnnpack)
-            runners = {key: model.get_signature_runner(key) for key, _ in calls}
-            pipe.send([runners[key](**inputs) for key, inputs in calls])
-        except (RuntimeError, ValueError) as error:
-            pipe.send(str(error))
+            pickle.dump((str(path), calls, xnnpack), process.stdin)
+            process.stdin.flush()
+            if not select.select([process.stdout], [], [], TIMEOUT_SECONDS)[0]:
+                raise TimeoutError
+            answer = pickle.load(process.stdout)
+        except (EOFError, OSError) as error:
+            process.kill()
+            process.communicate()
+            self.process = None
+            how = "it hung" if isinstance(error, TimeoutError) else f"exit {process.returncode}"
+            raise Crash(f"{label}: {how}") from None
+        if isinstance(answer, str):
+            raise Failure(f"{label}: {answer}")
+        return answer
 
 
-def run(path, calls, xnnpack=True):
-    """The outputs of each `(signature, inputs)` call, made in turn on one interpreter."""
-    global _worker
-    if _worker is None:
-        context = multiprocessing.get_context("spawn")
-        ours, theirs = context.Pipe()
-        _worker = context.Process(target=_serve, args=(theirs,), daemon=True), ours
-        _worker[0].start()
-        theirs.close()
-    process, pipe = _worker
-    try:
-        pipe.send((str(path), calls, xnnpack))
-        if not pipe.poll(TIMEOUT_SECONDS):
-            raise TimeoutError
-        answer = pipe.recv()
-    except (EOFError, OSError) as error:
-        process.kill()
-        process.join()
-        _worker = None
-        answer = "it hung" if isinstance(error, TimeoutError) else f"exit {process.exitcode}"
-    assert not isinstance(answer, str), f"LiteRT failed on {path} ({xnnpack=}): {answer}"
-    return answer
+CURRENT = Runtime("LiteRT", "ai_edge_litert")
+OLD = Runtime("TensorFlow Lite 2.14", "tflite_runtime", PYTHONPATH=str(OLD_PACKAGES))
+HAS_OLD = (OLD_PACKAGES / "tflite_runtime").is_dir()
+run = CURRENT.run
+
+
+def promised(min_runtime_version):
+    """The runtimes that a file with this oldest release must be right on."""
+    fits = tuple(map(int, min_runtime_version.split("."))) <= OLD_RELEASE
+    return [CURRENT, OLD] if fits and HAS_OLD else [CURRENT]

@@ -13,7 +13,8 @@
     ]
 
 A row is exported once, with two signatures. The lowered one takes the inputs as arguments, and the
-folded one holds them as constants. Both run on LiteRT, with XNNPACK on and off, against TensorFlow.
+folded one holds them as constants. Both are held against TensorFlow on LiteRT, on TensorFlow Lite
+2.14 and on the converter's interpreter, and the lowered one also with `--no-optimize`.
 
 Test ids are `FILE-OP-N`, so `pytest tests/test_ops.py -k 'reduce-Sum-'` picks rows. To load only
 some files, name them: `SWEEP=reduce,unary pytest tests/test_ops.py`.
@@ -96,7 +97,11 @@ def run(row):
         first, *others = map(expect, [inputs, *more])
         # The first call comes again at the end, to show state or sizes that stick.
         calls = [tuple(inputs), *more, tuple(inputs)]
-        converted.matches(calls, [first, *others, first], row.tolerance)
+        expected = [first, *others, first]
+        converted.matches(calls, expected, row.tolerance)
+        plain = harness.convert(model, "--no-optimize", *flags, harness.DEFAULT)
+        if plain.path.read_bytes() != converted.path.read_bytes():
+            plain.matches(calls, expected, row.tolerance)
         assert row.operators is None or converted.operators == row.operators, converted.operators
         constant = harness.convert(model, *flags, "folded")
     constant.matches([harness.call("folded")] * 2, [first] * 2, row.tolerance)

@@ -47,6 +47,8 @@ pub enum Command {
         #[arg(long, conflicts_with = "json")]
         markdown: bool,
     },
+    #[command(hide = true)]
+    Interpret(super::interpret::Interpret),
     /// Compare a converted model with its source (needs the Python package)
     #[command(disable_help_flag = true)]
     Verify {
@@ -68,12 +70,18 @@ pub struct Source {
     /// How to write recurrent layers
     #[arg(long, value_name = "FORM", default_value = "fused")]
     rnn: RnnForm,
+    /// Fuse annotated functions without running their bodies against the fused operators
+    #[arg(long)]
+    trust_annotations: bool,
     /// Use only the kernels of stock LiteRT, by lowering the other annotated functions
     #[arg(long)]
     portable: bool,
     /// Write an op that cannot be lowered as a custom operator
     #[arg(long)]
     allow_custom_ops: bool,
+    /// Do not merge or replace operators to make the model faster
+    #[arg(long)]
+    no_optimize: bool,
     /// The input tensors of a GraphDef [default: inferred]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     inputs: Vec<String>,
@@ -94,6 +102,8 @@ impl Source {
             .outputs(self.outputs)
             .rnn(self.rnn)
             .portable(self.portable)
+            .trust_annotations(self.trust_annotations)
+            .optimize(!self.no_optimize)
             .allow_custom_ops(self.allow_custom_ops);
         for (index, (name, sizes)) in self.input_shape.iter().enumerate() {
             if self.input_shape[..index].iter().any(|(earlier, _)| earlier == name) {

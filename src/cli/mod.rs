@@ -1,6 +1,7 @@
 //! The `tflite-fuse` command. The binary and the Python package both run it.
 
 mod arguments;
+mod interpret;
 mod op_table;
 mod progress;
 #[cfg(unix)]
@@ -22,7 +23,7 @@ error: `verify` runs TensorFlow and LiteRT, so it is part of the Python package
         extra, and then `python -m tflite_fuse verify MODEL OUT.tflite`";
 
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+pub(crate) enum Failure {
     #[error("{}", printable_lines(.0))]
     Usage(#[from] clap::Error),
     #[error("{HOW_TO_VERIFY}")]
@@ -62,6 +63,7 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Ops { json: true, .. } => summary::json(&Vec::from_iter(known_ops())),
         Command::Ops { markdown: true, .. } => op_table::markdown(),
         Command::Ops { .. } => op_table::text(),
+        Command::Interpret(command) => command.run()?,
         Command::Verify { .. } => return Err(Failure::NeedsPython),
     };
     print(io::stdout(), &text)

@@ -1,9 +1,9 @@
 //! AudioSpectrogram and Mfcc nodes, for which stock LiteRT has custom kernels of the same names.
 
 use super::custom::CustomOp;
-use super::flexbuffer::{Flex, Map, encode};
 use super::signature::{named, positive, require};
-use super::{Checked, Kernel};
+use super::{Checked, Shipped};
+use crate::flexbuffer::{Flex, Map, encode};
 use crate::ir::source::Attrs;
 use crate::ir::{DType, Dim, Fact};
 
@@ -45,5 +45,5 @@ pub fn mfcc(operands: &[Fact], attrs: &Attrs) -> Checked<CustomOp> {
 }
 
 fn stock(name: &str, options: &Map, shape: [Dim; 3]) -> CustomOp {
-    CustomOp::new(name, Kernel::Stock, encode(options), vec![Fact::new(DType::F32, shape)])
+    CustomOp::new(name, Shipped::Stock, encode(options), vec![Fact::new(DType::F32, shape)])
 }

@@ -1,43 +1,47 @@
 //! Custom operators, and source attributes as their options.
 
-use std::sync::Arc;
-
 use super::annotation::public;
-use super::flexbuffer::{Flex, encode};
 use super::signature::{Call, named};
-use super::{Declined, Kernel, Plan, USER_KERNEL, audio, detection_postprocess};
+use super::{Declined, Plan, Shipped, USER_KERNEL, audio, detection_postprocess};
+use crate::compose::Casts;
 use crate::diagnostic::{Result, ensure, error};
-use crate::ir::op::Custom;
+use crate::flexbuffer::{Flex, encode};
 use crate::ir::source::{Attr, Node};
-use crate::ir::{Builder, DType, Fact, Op, Value};
-use crate::tflite::tensor_type;
+use crate::ir::{Builder, DType, Fact, Op, Value, tensor_type};
+use crate::operators::Custom;
 
 /// A custom operator with the facts of its results.
 pub struct CustomOp {
-    custom: Custom,
+    name: String,
+    op: Op,
     results: Vec<Fact>,
 }
 
 impl CustomOp {
-    pub(super) fn new(name: &str, kernel: Kernel, options: Vec<u8>, results: Vec<Fact>) -> Self {
+    pub(super) fn new(name: &str, kernel: Shipped, options: Vec<u8>, results: Vec<Fact>) -> Self {
         let kernel_source = match kernel {
-            Kernel::From(source) => Some(source.into()),
-            Kernel::Stock | Kernel::StockWithStub => None,
+            Shipped::From(source) => Some(source.into()),
+            Shipped::Stock | Shipped::StockWithStub => None,
         };
-        Self {
-            custom: Custom { name: name.into(), options, kernel_source, effect: false },
-            results,
-        }
+        let dtypes = results.iter().map(|result| result.dtype).collect();
+        let op =
+            Custom { name: name.into(), options, kernel_source, results: dtypes, must_run: false };
+        Self::known(name, op, results)
+    }
+
+    /// One whose kernel has an operator of its own.
+    pub(super) fn known(name: &str, op: impl Into<Op>, results: Vec<Fact>) -> Self {
+        Self { name: name.into(), op: op.into(), results }
     }
 
     /// The plan that passes the call's arguments straight to the operator.
     pub fn plan(self) -> Plan {
-        Plan::new(self.custom.name.clone(), |b, args| self.push(b, args))
+        Plan::new(self.name.clone(), |b, args| self.push(b, args))
     }
 
     /// Like [`Self::plan`], but one argument is cast to the only type that the kernel reads.
     pub fn plan_with_cast(self, position: usize, dtype: DType) -> Plan {
-        Plan::new(self.custom.name.clone(), move |b, args| {
+        Plan::new(self.name.clone(), move |b, args| {
             let mut args = args.to_vec();
             args[position] = b.cast(args[position], dtype)?;
             self.push(b, &args)
@@ -45,7 +49,7 @@ impl CustomOp {
     }
 
     fn push(self, b: &mut Builder, inputs: &[Value]) -> Result<Vec<Value>> {
-        b.push_many(Op::Custom(Arc::new(self.custom)), inputs, self.results)
+        b.push_many_as(self.op, inputs, self.results)
     }
 }
 
@@ -82,13 +86,17 @@ pub fn custom_node(b: &mut Builder, node: &Node, inputs: &[Value]) -> Result<Vec
         ensure!(dtype.is_data(), UnsupportedUse, "a custom op cannot take or give type {dtype}");
     }
     let kernel = match node.op.starts_with("TFText>") {
-        true => Kernel::From("`tflite_registrar` in TensorFlow Text"),
+        true => Shipped::From("`tflite_registrar` in TensorFlow Text"),
         false => USER_KERNEL,
     };
     let options = public(&node.attrs).filter_map(|(key, attr)| Some((key, option_of(attr)?)));
     let results = node.results.iter().map(Fact::without_value).collect();
     let mut operator = CustomOp::new(&node.op, kernel, encode(&options.collect()), results);
-    operator.custom.effect = node.awaited;
+    operator
+        .op
+        .get_mut()
+        .into_iter()
+        .for_each(|custom: &mut Custom| custom.must_run = node.awaited);
     operator.push(b, inputs)
 }
 

@@ -1,8 +1,10 @@
 //! `addons:DenseImageWarp` to the custom operator `DenseImageWarp`, which has no options.
 
+use super::custom::CustomOp;
 use super::signature::{Call, require};
 use super::{Checked, Plan};
 use crate::ir::{DType, Dim, Fact};
+use crate::operators::DenseImageWarp;
 
 pub fn check(call: &Call) -> Checked<Plan> {
     let [image, flow] = call.arguments(["image", "flow"])?;
@@ -12,5 +14,5 @@ pub fn check(call: &Call) -> Checked<Plan> {
     require!(large_enough, "{image} must be at least 2 high and 2 wide, not {}", image.fact);
     flow.is(DType::F32, &[batch, height, width, Dim::Fixed(2)])?;
     warped.may_be(DType::F32, &shape)?;
-    Ok(call.custom("DenseImageWarp", Vec::new(), vec![Fact::new(DType::F32, shape)]).plan())
+    Ok(CustomOp::known("DenseImageWarp", DenseImageWarp, vec![Fact::new(DType::F32, shape)]).plan())
 }

@@ -4,13 +4,13 @@
 //! nothing. The kernel gives boxes, classes, scores and their count.
 
 use super::custom::CustomOp;
-use super::flexbuffer::{Flex, Map, encode};
 use super::signature::{Call, Operand, positive, require};
-use super::{Checked, Kernel, Plan};
+use super::{Checked, Plan};
 use crate::ir::source::Attrs;
 use crate::ir::{DType, Dim, Fact, shape_of};
+use crate::operators::DetectionPostProcess;
 
-pub const NAME: &str = "TFLite_Detection_PostProcess";
+pub const NAME: &str = DetectionPostProcess::NAME;
 pub const ARGUMENTS: [&str; 3] = ["encodings", "scores", "anchors"];
 
 pub fn check(call: &Call) -> Checked<Plan> {
@@ -24,27 +24,29 @@ pub fn check(call: &Call) -> Checked<Plan> {
 
 /// Frozen graphs hold the same operator as a node, with the same attributes.
 pub fn operator([encodings, scores, anchors]: [Operand; 3], attrs: &Attrs) -> Checked<CustomOp> {
-    let mut options = Map::new();
-    let mut size = |name| -> Checked<i64> {
-        let size = positive(name, attrs.get(name)?)?.into();
-        options.insert(name, Flex::Int(size));
-        Ok(size)
-    };
-    let slots = size("max_detections")? * size("max_classes_per_detection")?;
+    let size = |name| positive(name, attrs.get(name)?);
+    let (max_detections, max_classes_per_detection) =
+        (size("max_detections")?, size("max_classes_per_detection")?);
+    let slots = i64::from(max_detections) * i64::from(max_classes_per_detection);
     require!(i32::try_from(slots).is_ok(), "{slots} detections are more than the kernel can count");
-    let classes = size("num_classes")?;
-    if attrs.raw("detections_per_class").is_some() {
-        size("detections_per_class")?;
-    }
-    options.insert("use_regular_nms", Flex::Bool(attrs.get_or("use_regular_nms", false)?));
-    options.insert("nms_score_threshold", Flex::Float(attrs.get("nms_score_threshold")?));
-    let iou: f32 = attrs.get("nms_iou_threshold")?;
+    let mut op = DetectionPostProcess {
+        max_detections,
+        max_classes_per_detection,
+        num_classes: size("num_classes")?,
+        detections_per_class: attrs
+            .raw("detections_per_class")
+            .map(|_| size("detections_per_class"))
+            .transpose()?,
+        use_regular_nms: attrs.get_or("use_regular_nms", false)?,
+        score_threshold: attrs.get("nms_score_threshold")?,
+        iou_threshold: attrs.get("nms_iou_threshold")?,
+        scales: [0.0; 4],
+    };
+    let (iou, classes) = (op.iou_threshold, i64::from(op.num_classes));
     require!(iou > 0.0 && iou <= 1.0, "attribute `nms_iou_threshold` must be in (0, 1], not {iou}");
-    options.insert("nms_iou_threshold", Flex::Float(iou));
-    for name in ["y_scale", "x_scale", "h_scale", "w_scale"] {
-        let scale: f32 = attrs.get(name)?;
+    for (name, scale) in DetectionPostProcess::SCALE_NAMES.into_iter().zip(&mut op.scales) {
+        *scale = attrs.get(name)?;
         require!(scale.abs() > 0.0, "attribute `{name}` must be a divisor, not {scale}");
-        options.insert(name, Flex::Float(scale));
     }
 
     let [_, count, coordinates] = encodings.sizes(DType::F32)?;
@@ -62,5 +64,5 @@ pub fn operator([encodings, scores, anchors]: [Operand; 3], attrs: &Attrs) -> Ch
 
     let shapes: [&[i64]; 4] = [&[1, slots, 4], &[1, slots], &[1, slots], &[1]];
     let results = shapes.map(|shape| Fact::new(DType::F32, shape_of(shape))).into();
-    Ok(CustomOp::new(NAME, Kernel::Stock, encode(&options), results))
+    Ok(CustomOp::known(NAME, op, results))
 }

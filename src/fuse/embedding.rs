@@ -2,9 +2,10 @@
 
 use super::signature::{Call, require};
 use super::{Checked, Plan};
+use crate::compose::{Arithmetic, Casts, Reshapes, Sizes};
 use crate::diagnostic::Result;
-use crate::ir::op::Binary;
-use crate::ir::{Builder, DType, Fact, Op, Value};
+use crate::ir::{Builder, DType, Value};
+use crate::operators::{Binary, EmbeddingLookup};
 
 pub fn check(call: &Call) -> Checked<Plan> {
     let [table, ids] = call.arguments(["table", "ids"])?;
@@ -31,8 +32,8 @@ fn look_up(b: &mut Builder, table: Value, ids: Value) -> Result<Value> {
     }
 
     let inputs = [b.cast(nearest, DType::I32)?, table];
-    let shape = [b.shape(flat), row_shape.clone()].concat();
-    let rows = b.push(Op::EmbeddingLookup, &inputs, Fact::new(DType::F32, shape))?;
+
+    let rows = b.push(EmbeddingLookup, &inputs)?;
     let zero = b.scalar(DType::F32, 0.0)?;
     let rows = b.select(in_range, rows, zero)?;
     b.reshape_to(rows, &[b.shape(ids), row_shape].concat())

@@ -3,9 +3,9 @@
 
 use super::annotation::public;
 use super::custom::option_of;
-use super::flexbuffer::{Map, encode};
 use super::signature::{Call, mismatch, require};
 use super::{Annotation, Checked, Plan};
+use crate::flexbuffer::{Map, encode};
 use crate::ir::Fact;
 
 const MARK: &str = "tfl_fusable_op";

@@ -2,11 +2,12 @@
 
 use super::signature::{Call, require};
 use super::{Checked, Plan};
+use crate::compose::{Reshapes, Slices, Transposes};
 use crate::diagnostic::Result;
 use crate::ir::DType::F32;
-use crate::ir::op::Activation;
 use crate::ir::source::Function;
 use crate::ir::{Builder, Dim, Value};
+use crate::operators::Activation;
 use crate::options::RnnForm;
 use crate::recurrent::{self, Gate, Layer};
 

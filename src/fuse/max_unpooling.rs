@@ -1,30 +1,27 @@
 //! `addons:MaxUnpooling2D` to the custom operator `MaxUnpooling2D`.
 
+use super::custom::CustomOp;
 use super::signature::{Call, mismatch, require};
 use super::{Checked, Plan};
-use crate::ir::{DType, Dim, Fact};
+use crate::ir::{DType, Fact};
+use crate::operators::{MaxUnpooling, Padding};
 
 pub fn check(call: &Call) -> Checked<Plan> {
     let [values, indices] = call.arguments(["values", "indices"])?;
     let [unpooled] = call.results(["unpooled"])?;
-    let shape @ [batch, height, width, channels] = values.sizes(DType::F32)?;
+    let shape = values.sizes(DType::F32)?;
     indices.is(indices.index_type()?, &shape)?;
     let (pool, strides) = (pair(call, "pool_size")?, pair(call, "strides")?);
-    let (padding, last_window) = match call.annotation.attrs.get("padding")? {
-        "SAME" => (1, strides),
-        "VALID" => (2, pool),
+    let padding = match call.annotation.attrs.get("padding")? {
+        "SAME" => Padding::Same,
+        "VALID" => Padding::Valid,
         other => return Err(mismatch!("attribute `padding` must be SAME or VALID, not {other}")),
     };
-    let side = |size: Dim, axis: usize| {
-        size.map(|size| (size - 1) * i64::from(strides[axis]) + i64::from(last_window[axis]))
-    };
-    let shape = [batch, side(height, 0), side(width, 1), channels];
+    let op = MaxUnpooling { padding, size: pool, strides };
+    let shape = op.result_shape(shape);
     unpooled.may_be(DType::F32, &shape)?;
 
-    // The kernel casts its options to a `TfLitePoolParams`, whose last five fields it ignores.
-    let fields = [padding, strides[1], strides[0], pool[1], pool[0], 0, 0, 0, 0, 0];
-    let options = fields.map(i32::to_le_bytes).concat();
-    let operator = call.custom("MaxUnpooling2D", options, vec![Fact::new(DType::F32, shape)]);
+    let operator = CustomOp::known("MaxUnpooling2D", op, vec![Fact::new(DType::F32, shape)]);
     Ok(operator
         .plan_with_cast(1, DType::I32)
         .note("of values with the same index the last one counts, where TensorFlow adds them")

@@ -10,7 +10,7 @@ mod custom;
 mod dense_image_warp;
 mod detection_postprocess;
 mod embedding;
-mod flexbuffer;
+
 mod fusable_op;
 mod keras_lstm;
 mod max_unpooling;
@@ -23,25 +23,26 @@ mod simple_cell;
 mod tests;
 mod whitespace_tokenizer;
 
-use annotation::Annotation;
-pub use custom::custom_node;
-use signature::{Call, mismatch};
-
 use crate::decision::{Checked, Decision, Decline, Declined};
 use crate::diagnostic::{Origin, Result};
 use crate::ir::source::Function;
 use crate::ir::{Builder, Fact, Value};
+use crate::operators::PERCEPTION_KERNELS;
 use crate::options::Options;
+use annotation::Annotation;
+use signature::{Call, mismatch};
+
+pub use custom::custom_node;
 
 const FUSIONS: &[Fusion] = &[
-    fusion("lstm_*", Kernel::Stock, keras_lstm::check),
-    fusion("indy_lstm_*", Kernel::Stock, keras_lstm::check),
-    fusion("LSTMCellSimple", Kernel::Stock, simple_cell::check_plain).tokens(CELL_TOKENS),
-    fusion("LayerNormalizedLstmCellSimple", Kernel::Stock, simple_cell::check_normalized)
+    fusion("lstm_*", Shipped::Stock, keras_lstm::check),
+    fusion("indy_lstm_*", Shipped::Stock, keras_lstm::check),
+    fusion("LSTMCellSimple", Shipped::Stock, simple_cell::check_plain).tokens(CELL_TOKENS),
+    fusion("LayerNormalizedLstmCellSimple", Shipped::Stock, simple_cell::check_normalized)
         .tokens(CELL_TOKENS),
-    fusion("embedding_matmul", Kernel::Stock, embedding::check),
-    fusion("non_max_suppression_padded_v2", Kernel::Stock, padded_nms::check),
-    fusion(detection_postprocess::NAME, Kernel::StockWithStub, detection_postprocess::check),
+    fusion("embedding_matmul", Shipped::Stock, embedding::check),
+    fusion("non_max_suppression_padded_v2", Shipped::Stock, padded_nms::check),
+    fusion(detection_postprocess::NAME, Shipped::StockWithStub, detection_postprocess::check),
     fusion("addons:DenseImageWarp", PERCEPTION, dense_image_warp::check),
     fusion("addons:MaxUnpooling2D", PERCEPTION, max_unpooling::check),
     fusion("tftext:WhitespaceTokenizer", SUPPORT_LIBRARY, whitespace_tokenizer::check),
@@ -54,26 +55,25 @@ const FUSABLE: Fusion = fusion("*", USER_KERNEL, fusable_op::check);
 
 const CELL_TOKENS: &[&str] = &[simple_cell::COUPLED];
 
-const PERCEPTION: Kernel =
-    Kernel::From("github.com/google-ai-edge/LiteRT, in tflite/kernels/perception");
-const SUPPORT_LIBRARY: Kernel = Kernel::From(
+const PERCEPTION: Shipped = Shipped::From(PERCEPTION_KERNELS);
+const SUPPORT_LIBRARY: Shipped = Shipped::From(
     "github.com/tensorflow/tflite-support, in tensorflow_lite_support/custom_ops/kernel",
 );
-const SEQ_FLOW_LITE: Kernel =
-    Kernel::From("github.com/tensorflow/models, in research/seq_flow_lite/models/sgnn");
-const USER_KERNEL: Kernel = Kernel::From("your own code");
+const SEQ_FLOW_LITE: Shipped =
+    Shipped::From("github.com/tensorflow/models, in research/seq_flow_lite/models/sgnn");
+const USER_KERNEL: Shipped = Shipped::From("your own code");
 
 struct Fusion {
     /// The annotation's name. A final `*` stands for any text.
     name: &'static str,
     /// The words that may follow the name.
     tokens: &'static [&'static str],
-    kernel: Kernel,
+    kernel: Shipped,
     check: fn(&Call) -> Checked<Plan>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kernel {
+enum Shipped {
     /// Stock LiteRT has it.
     Stock,
     /// Stock LiteRT has it, and the function's body is by convention a placeholder.
@@ -82,7 +82,7 @@ enum Kernel {
     From(&'static str),
 }
 
-const fn fusion(name: &'static str, kernel: Kernel, check: fn(&Call) -> Checked<Plan>) -> Fusion {
+const fn fusion(name: &'static str, kernel: Shipped, check: fn(&Call) -> Checked<Plan>) -> Fusion {
     Fusion { name, tokens: &[], kernel, check }
 }
 
@@ -150,7 +150,7 @@ fn check(
     let Some(fusion) = named.or(fusable_op::is_marked(annotation).then_some(&FUSABLE)) else {
         return Err(Declined::new(Decline::Unknown, "no fusion is known for this annotation"));
     };
-    if options.portable && matches!(fusion.kernel, Kernel::From(_)) {
+    if options.portable && matches!(fusion.kernel, Shipped::From(_)) {
         let reason = "stock LiteRT lacks the kernel, and a portable model was asked for";
         return Err(Declined::new(Decline::ByOption, reason));
     }
@@ -160,7 +160,7 @@ fn check(
         None => (fusion.check)(&call),
     };
     outcome.map_err(|declined| match fusion.kernel {
-        Kernel::StockWithStub => Declined { kind: Decline::Fatal, ..declined },
+        Shipped::StockWithStub => Declined { kind: Decline::Fatal, ..declined },
         _ => declined,
     })
 }

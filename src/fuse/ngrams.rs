@@ -1,9 +1,9 @@
 //! `tftext:Ngrams` to the custom operator of that name. A ragged tensor arrives as its values and
 //! then its row splits, outermost first, and leaves the same way.
 
-use super::flexbuffer::{Flex, encode};
 use super::signature::{Call, Operand, mismatch, positive, require};
 use super::{Checked, Plan};
+use crate::flexbuffer::{Flex, encode};
 use crate::ir::{DType, Dim, Fact};
 
 pub fn check(call: &Call) -> Checked<Plan> {

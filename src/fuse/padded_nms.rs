@@ -2,6 +2,7 @@
 
 use super::signature::{Call, Operand, mismatch, require};
 use super::{Checked, Plan};
+use crate::compose::Reshapes;
 use crate::ir::{DType, Dim, element_count};
 
 /// The arguments after the first five, by the count of all.
@@ -60,7 +61,7 @@ pub fn check(call: &Call) -> Checked<Plan> {
             _ => [no, no],
         };
         let operands = [args[0], args[1], args[2], args[3], args[4], is_sorted, is_canonical];
-        let [indices, count] = b.padded_nms(operands)?;
+        let [indices, count] = crate::compose::nms::padded_nms(b, operands)?;
         Ok(vec![if is_flat { b.squeeze(indices, &[0])? } else { indices }, count])
     })
     .note("TensorFlow adds 1e-8 to the union of two boxes, and the kernel does not")

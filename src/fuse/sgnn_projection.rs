@@ -1,8 +1,8 @@
 //! `tftext:custom:SgnnProjection` to the custom operator of that name.
 
-use super::flexbuffer::{Flex, encode};
 use super::signature::{Call, positive, require};
 use super::{Checked, Plan};
+use crate::flexbuffer::{Flex, encode};
 use crate::ir::{DType, Dim, Fact};
 
 pub fn check(call: &Call) -> Checked<Plan> {

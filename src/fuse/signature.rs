@@ -1,6 +1,6 @@
 //! Words for stating a fusion's rules. Each failure names the condition and what was found.
 
-use super::{Annotation, Checked, Kernel};
+use super::{Annotation, Checked, Shipped};
 use crate::ir::source::Function;
 use crate::ir::{DType, Dim, Dims, Fact};
 use crate::options::Options;
@@ -31,7 +31,7 @@ pub struct Call<'a> {
     /// As inferred at the call site, or as declared if there is none.
     pub args: &'a [Fact],
     pub options: &'a Options,
-    pub(super) kernel: Kernel,
+    pub(super) kernel: Shipped,
 }
 
 impl<'a> Call<'a> {

@@ -6,9 +6,10 @@
 
 use super::signature::{Call, require};
 use super::{Checked, Decline, Declined, Plan};
+use crate::compose::{Slices, Transposes};
 use crate::diagnostic::Result;
-use crate::ir::op::StateStart;
-use crate::ir::{Builder, DType, Fact, Op, Value, shape_of};
+use crate::ir::{Builder, DType, Value, shape_of};
+use crate::operators::{Activation, KeptState, Lstm, Steps};
 use crate::options::RnnForm;
 
 /// The token that drops the input gate, which is then 1 minus the forget gate.
@@ -71,19 +72,20 @@ impl Cell {
         let from_input = b.slice_axis(weights, 1, 0, Some(self.features))?;
         let from_state = b.slice_axis(weights, 1, self.features, None)?;
         let scales = args.get(4).map(|&scale| self.gates(b, scale)).transpose()?;
-        let (peepholes, projection_bias) = ([Value::ABSENT; 3], Value::ABSENT);
-        let inputs = [
-            &[args[0]][..],
-            &self.gates(b, from_input)?,
-            &self.gates(b, from_state)?,
-            &peepholes,
-            &self.gates(b, args[2])?,
-            &[b.transpose(args[3], &[1, 0])?, projection_bias],
-            &[self.state(b, self.outputs)?, self.state(b, self.units)?],
-            &scales.unwrap_or([Value::ABSENT; 4]),
-        ];
-        let op = Op::LstmCell { cell_clip: CELL_CLIP };
-        b.push_many(op, &inputs.concat(), vec![self.rows(self.outputs)])
+        let mut operands = Lstm::NO_OPERANDS;
+        operands[Lstm::INPUT] = args[0];
+        operands[Lstm::INPUT_WEIGHTS].copy_from_slice(&self.gates(b, from_input)?);
+        operands[Lstm::RECURRENT_WEIGHTS].copy_from_slice(&self.gates(b, from_state)?);
+        operands[Lstm::BIASES].copy_from_slice(&self.gates(b, args[2])?);
+        operands[Lstm::PROJECTION] = b.transpose(args[3], &[1, 0])?;
+        operands[Lstm::OUTPUT_STATE] =
+            b.push(KeptState { shape: [self.batch, self.outputs] }, &[])?;
+        operands[Lstm::CELL_STATE] = b.push(KeptState { shape: [self.batch, self.units] }, &[])?;
+        operands[Lstm::NORMS].copy_from_slice(&scales.unwrap_or([Value::ABSENT; 4]));
+        b.push_many(
+            Lstm { steps: Steps::One, activation: Activation::Tanh, cell_clip: CELL_CLIP },
+            &operands,
+        )
     }
 
     /// Cuts Lingvo's blocks c, i, f, o along the first axis into the kernel's order i, f, c, o.
@@ -94,13 +96,5 @@ impl Cell {
             true => [Value::ABSENT, block(1)?, block(0)?, block(2)?],
             false => [block(1)?, block(2)?, block(0)?, block(3)?],
         })
-    }
-
-    fn state(&self, b: &mut Builder, width: i64) -> Result<Value> {
-        b.push(Op::State(StateStart::Kept), &[], self.rows(width))
-    }
-
-    fn rows(&self, width: i64) -> Fact {
-        Fact::new(DType::F32, shape_of(&[self.batch, width]))
     }
 }

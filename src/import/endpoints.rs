@@ -7,7 +7,7 @@ use crate::diagnostic::Result;
 use crate::ir::source::Attr;
 use crate::ir::{DType, Fact};
 use crate::limits::MAX_RESULTS;
-use crate::ops;
+use crate::lower::tensorflow as ops;
 
 /// Up to this version of GraphDef, a Placeholder's empty shape means an unknown one.
 const LAST_VERSION_WITHOUT_SCALARS: i32 = 21;

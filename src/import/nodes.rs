@@ -19,7 +19,7 @@ use crate::diagnostic::{Diagnostic, Origin, Result, bail, ensure, error};
 use crate::ir::source::{Attr, Attrs, Edge, Name, Node};
 use crate::ir::{DType, Fact, Shape};
 use crate::limits::MAX_RESULTS;
-use crate::ops::{self, Rule};
+use crate::lower::tensorflow::{self as ops, Rule};
 
 /// Hints that nothing reads once a node is converted.
 const HINTS: &[&str] = &["_output_shapes", "_class", "_read_only_resource_inputs", "config_proto"];

@@ -1,21 +1,17 @@
-//! Builds a graph front to back. This file holds the bookkeeping: constants, merging of equal
-//! nodes, and folding. The methods for each operator, with their inference, are in `crate::ops`.
+//! Builds a graph front to back. It infers each node's results, folds constants, and merges equal
+//! nodes. The helpers that compose operators are in `crate::compose`.
 
+use std::any::TypeId;
 use std::collections::HashMap;
-use std::mem::{Discriminant, discriminant};
 
 use bytes::Bytes;
 
-use super::{DType, Dim, Dims, Fact, Graph, Known, Node, Op, Shape, Tensor, Value};
-use super::{element_count, fixed_dims, shape_of};
-use crate::diagnostic::{Origin, Result, ensure, error};
-use crate::limits::{MAX_DIM, MAX_ELEMENTS, MAX_FOLD_GROWTH, MAX_RANK, MAX_RESULTS};
-
-/// Integer tensors up to this size are tracked element by element, as shapes are.
-const MAX_TRACKED: i64 = 2 * MAX_RANK as i64;
-
-/// Constants up to this many elements may be read while the graph is built.
-const MAX_INSPECTED: i64 = 1 << 16;
+use super::fold::fold;
+use super::verify::check_results;
+use super::{DType, Dim, Dims, Fact, Graph, Known, Node, Op, Operands, Shape, Tensor, Value};
+use super::{Effect, Operator, Renaming, fixed_dims};
+use crate::diagnostic::{Diagnostic, Origin, Result, ensure, error};
+use crate::limits::{MAX_DIM, MAX_ELEMENTS, MAX_RANK, MAX_RESULTS};
 
 /// Equal constants up to this many elements share a value, so that their users can be merged.
 const MAX_INTERNED: i64 = 64;
@@ -24,13 +20,42 @@ const MAX_INTERNED: i64 = 64;
 /// would take quadratic time.
 const MAX_COMPARED: usize = 64;
 
+/// Gives what stands for the results of a node, or `None` to leave it as it is.
+pub type Rewrite = fn(&mut Builder, &Pending) -> Result<Option<Vec<Value>>>;
+
+/// A node that is about to be added.
+pub struct Pending<'a> {
+    pub op: &'a Op,
+    pub inputs: &'a [Value],
+    pub results: &'a [Fact],
+    /// The rewrites that come after the one that is looking at it.
+    later: &'static [Rewrite],
+}
+
+impl Pending<'_> {
+    /// Adds a node in place of this one, which only the later rewrites see.
+    pub fn pass_on(
+        &self,
+        b: &mut Builder,
+        op: impl Into<Op>,
+        inputs: &[Value],
+        results: Vec<Fact>,
+    ) -> Result<Vec<Value>> {
+        b.offer(self.later, op.into(), inputs, results)
+    }
+}
+
 #[derive(Default)]
 pub struct Builder {
     graph: Graph,
     producers: Vec<Option<usize>>,
-    pure_nodes: HashMap<(Discriminant<Op>, Vec<Value>), Vec<usize>>,
-    small_constants: HashMap<(DType, Vec<i64>, Bytes), Value>,
+    pure_nodes: HashMap<(TypeId, Vec<Value>), Vec<usize>>,
+    small_constants: HashMap<Interned, Value>,
     symbol_axes: HashMap<u64, (Value, usize)>,
+    /// Each node is offered to these before it is added.
+    rewrites: &'static [Rewrite],
+    /// Whether the two maps above lack what [`Self::rewritten`] has kept so far.
+    unindexed: bool,
     /// The source node that new nodes are attributed to.
     pub origin: Origin,
 }
@@ -44,13 +69,25 @@ impl Builder {
     pub fn input(&mut self, fact: Fact) -> Result<Value> {
         let value = self.runtime_value(fact)?;
         self.graph.inputs.push(value);
-        // The last input wins. In a loop that is a capture, so reading a size pins no list.
+        self.note_input(value);
+        Ok(value)
+    }
+
+    /// The last input wins. In a loop that is a capture, so reading a size pins no list.
+    fn note_input(&mut self, value: Value) {
         for (axis, dim) in self.graph.fact(value).dims().iter().enumerate() {
             if let Dim::Symbol(symbol) = dim {
                 self.symbol_axes.insert(*symbol, (value, axis));
             }
         }
-        Ok(value)
+    }
+
+    /// A builder for a subgraph, with one input for each fact.
+    pub fn subgraph(&self, inputs: &[Fact]) -> Result<(Self, Vec<Value>)> {
+        let mut inner =
+            Self { origin: self.origin.clone(), rewrites: self.rewrites, ..Self::default() };
+        let inputs = inputs.iter().map(|fact| inner.input(fact.clone())).collect::<Result<_>>()?;
+        Ok((inner, inputs))
     }
 
     /// A value that no node computes: a constant, or a handle that exists only during lowering.
@@ -60,10 +97,8 @@ impl Builder {
     }
 
     pub fn constant(&mut self, tensor: Tensor) -> Value {
-        let small = tensor.len() <= MAX_INTERNED && tensor.is_in_memory();
-        let bytes = if small { tensor.bytes().ok() } else { None };
-        let Some(bytes) = bytes else { return self.value(Fact::constant(tensor)) };
-        let key = (tensor.dtype(), tensor.shape().to_vec(), bytes);
+        self.index();
+        let Some(key) = interning_key(&tensor) else { return self.value(Fact::constant(tensor)) };
         if let Some(&value) = self.small_constants.get(&key) {
             return value;
         }
@@ -92,90 +127,184 @@ impl Builder {
         self.constant(Tensor::from_i32s(&[values.len() as i64], values))
     }
 
-    /// Appends a node with one result, whose fact the caller has inferred.
-    pub fn push(&mut self, op: Op, inputs: &[Value], result: Fact) -> Result<Value> {
-        if let Some(tensor) = settled(&result)? {
-            return Ok(self.constant(tensor));
-        }
-        Ok(self.push_many(op, inputs, vec![result])?[0])
+    /// Adds an operator with one result.
+    pub fn push(&mut self, op: impl Into<Op>, inputs: &[Value]) -> Result<Value> {
+        Ok(self.push_many(op, inputs)?[0])
     }
 
-    /// Appends a node, or returns the results of an equal one.
-    pub fn push_many(
+    pub fn push_many(&mut self, op: impl Into<Op>, inputs: &[Value]) -> Result<Vec<Value>> {
+        let op = op.into();
+        let results = op.infer(self.facts(inputs))?;
+        self.push_inferred(op, inputs, results)
+    }
+
+    /// Like [`Self::push`], for a caller that knows more of the result's shape than the operands show.
+    pub fn push_as(&mut self, op: impl Into<Op>, inputs: &[Value], result: Fact) -> Result<Value> {
+        Ok(self.push_many_as(op, inputs, vec![result])?[0])
+    }
+
+    pub fn push_many_as(
+        &mut self,
+        op: impl Into<Op>,
+        inputs: &[Value],
+        results: Vec<Fact>,
+    ) -> Result<Vec<Value>> {
+        let op = op.into();
+        check_results(&op.infer(self.facts(inputs))?, results.iter())?;
+        self.push_inferred(op, inputs, results)
+    }
+
+    /// Like [`Self::push_many`], for a caller that has just inferred the results.
+    pub fn push_inferred(
         &mut self,
         op: Op,
         inputs: &[Value],
         results: Vec<Fact>,
     ) -> Result<Vec<Value>> {
-        ensure!(results.len() <= MAX_RESULTS, Limit, "a node has more than {MAX_RESULTS} results");
-        let index = self.graph.nodes.len();
-        let key = op.is_pure().then(|| (discriminant(&op), inputs.to_vec()));
-        let candidates = key.as_ref().and_then(|key| self.pure_nodes.get(key));
-        let candidates = candidates.into_iter().flatten().take(MAX_COMPARED);
-        for node in candidates.map(|&index| &self.graph.nodes[index]) {
-            let dtypes = node.outputs.iter().map(|&output| self.dtype(output));
-            if node.op == op && dtypes.eq(results.iter().map(|fact| fact.dtype)) {
-                return Ok(node.outputs.clone());
+        if let [result] = &results[..]
+            && op.effect() != Effect::Writes
+        {
+            check_shape(result.dims())?;
+            if let Some(tensor) = fold(&op, self.facts(inputs), result)?
+                .map_or_else(|| settled(result), |folded| Ok(Some(folded)))?
+            {
+                return Ok(vec![self.constant(tensor)]);
             }
+        }
+        self.offer(self.rewrites, op, inputs, results)
+    }
+
+    /// Adds a node of another graph with the facts that it had there. Nothing is folded.
+    pub fn copy(&mut self, op: Op, inputs: &[Value], results: Vec<Fact>) -> Result<Vec<Value>> {
+        self.offer(self.rewrites, op, inputs, results)
+    }
+
+    fn offer(
+        &mut self,
+        rewrites: &'static [Rewrite],
+        op: Op,
+        inputs: &[Value],
+        results: Vec<Fact>,
+    ) -> Result<Vec<Value>> {
+        ensure!(results.len() <= MAX_RESULTS, Limit, "a node has more than {MAX_RESULTS} results");
+        if let Some(values) = self.replacement(rewrites, &op, inputs, &results)? {
+            return Ok(values);
+        }
+        self.index();
+        if let Some(outputs) = self.equal_node(&op, inputs) {
+            return Ok(outputs);
         }
         let outputs = results.into_iter().map(|fact| self.runtime_value(fact));
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
-        outputs.iter().for_each(|output| self.producers[output.index()] = Some(index));
-        if let Some(key) = key {
-            self.pure_nodes.entry(key).or_default().push(index);
-        }
         let origin = self.origin.clone();
-        self.graph.nodes.push(Node {
-            op,
-            inputs: inputs.to_vec(),
-            outputs: outputs.clone(),
-            origin,
-        });
+        self.append(Node { op, inputs: inputs.to_vec(), outputs: outputs.clone(), origin });
         Ok(outputs)
     }
 
-    /// Like [`Self::push`], but gives a constant if every input is one and [`Self::fold`] agrees.
-    pub fn push_or_fold(
+    fn replacement(
         &mut self,
-        op: Op,
+        mut rewrites: &'static [Rewrite],
+        op: &Op,
         inputs: &[Value],
-        result: Fact,
-        compute: impl Fn(&[Tensor], &[i64]) -> Result<Tensor> + Send + Sync + 'static,
-    ) -> Result<Value> {
-        match self.fold(inputs, &result, compute)? {
-            Some(value) => Ok(value),
-            None => self.push(op, inputs, result),
+        results: &[Fact],
+    ) -> Result<Option<Vec<Value>>> {
+        while let [rewrite, later @ ..] = rewrites {
+            if let Some(values) = rewrite(self, &Pending { op, inputs, results, later })? {
+                return Ok(Some(values));
+            }
+            rewrites = later;
+        }
+        Ok(None)
+    }
+
+    fn equal_node(&self, op: &Op, inputs: &[Value]) -> Option<Vec<Value>> {
+        let candidates =
+            self.pure_nodes.get(&op.is_pure().then(|| (op.kind(), inputs.to_vec()))?)?;
+        let mut nodes = candidates.iter().take(MAX_COMPARED).map(|&index| &self.graph.nodes[index]);
+        nodes.find(|node| node.op == *op).map(|node| node.outputs.clone())
+    }
+
+    fn append(&mut self, node: Node) {
+        let index = self.graph.nodes.len();
+        node.outputs.iter().for_each(|output| self.producers[output.index()] = Some(index));
+        self.graph.nodes.push(node);
+        if !self.unindexed {
+            self.index_node(index);
         }
     }
 
-    /// The constant that `compute` makes of constant inputs and the result's shape, unless it would
-    /// be much larger than they are. A large one is computed only when it is written.
-    pub fn fold(
-        &mut self,
-        inputs: &[Value],
-        result: &Fact,
-        compute: impl Fn(&[Tensor], &[i64]) -> Result<Tensor> + Send + Sync + 'static,
-    ) -> Result<Option<Value>> {
-        let tensors: Option<Vec<Tensor>> =
-            inputs.iter().map(|&v| self.tensor(v).cloned()).collect();
-        let (Some(tensors), Some(shape)) = (tensors, self.foldable_shape(inputs, result.dims()))
-        else {
-            return Ok(None);
-        };
-        let tensor = Tensor::computed(result.dtype, &shape, tensors, compute)?;
-        Ok(tensor.map(|tensor| self.constant(tensor)))
+    fn index_node(&mut self, index: usize) {
+        let Node { op, inputs, .. } = &self.graph.nodes[index];
+        if op.is_pure() {
+            self.pure_nodes.entry((op.kind(), inputs.clone())).or_default().push(index);
+        }
     }
 
-    /// The sizes of `shape`, if a constant that large may replace the constants `inputs`.
-    pub fn foldable_shape(&self, inputs: &[Value], shape: &[Dim]) -> Option<Vec<i64>> {
-        let stored = |&value: &Value| self.tensor(value).map(Tensor::distinct_len);
-        let before: i64 = inputs.iter().map(stored).sum::<Option<i64>>()?;
-        let after = element_count(shape).fixed()?;
-        fixed_dims(shape).filter(|_| after <= before.max(MAX_FOLD_GROWTH))
+    fn index(&mut self) {
+        if !std::mem::take(&mut self.unindexed) {
+            return;
+        }
+        (0..self.graph.nodes.len()).for_each(|index| self.index_node(index));
+        for value in (0..self.graph.value_count()).map(Value::at) {
+            if let Some(key) = self.tensor(value).and_then(interning_key) {
+                self.small_constants.entry(key).or_insert(value);
+            }
+        }
+    }
+
+    /// Offers each node of `graph` to the `rewrites`, and so too each node that they add. A node on which
+    /// one fails stays, and is returned by its position with the reason.
+    ///
+    /// Nodes that stay are moved, not copied, so a graph that needs no rewrite costs little.
+    pub fn rewritten(
+        mut graph: Graph,
+        rewrites: &'static [Rewrite],
+    ) -> (Graph, Vec<(usize, Diagnostic)>) {
+        let (nodes, count) = (std::mem::take(&mut graph.nodes), graph.value_count());
+        graph.nodes.reserve(nodes.len());
+        let producers = vec![None; count];
+        let mut b = Self { graph, producers, rewrites, unindexed: true, ..Self::default() };
+        b.graph.inputs.clone().into_iter().for_each(|input| b.note_input(input));
+        let (mut copies, mut sizes) = (HashMap::new(), Renaming::default());
+        let translate = |values: &mut [Value], copies: &HashMap<Value, Value>| {
+            values.iter_mut().for_each(|value| *value = *copies.get(value).unwrap_or(value));
+        };
+        let mut failures = Vec::new();
+        for mut node in nodes {
+            translate(&mut node.inputs, &copies);
+            node.outputs.iter().for_each(|&output| sizes.apply(b.graph.fact_mut(output)));
+            let results: Vec<Fact> =
+                node.outputs.iter().map(|&output| b.fact(output).clone()).collect();
+            b.origin = node.origin.clone();
+            let replaced = b.replacement(rewrites, &node.op, &node.inputs, &results);
+            let replaced = replaced.unwrap_or_else(|reason| {
+                failures.push((b.node_count(), reason));
+                None
+            });
+            let merges =
+                !b.unindexed && failures.last().is_none_or(|(at, _)| *at != b.node_count());
+            let Some(values) =
+                replaced.or_else(|| b.equal_node(&node.op, &node.inputs).filter(|_| merges))
+            else {
+                node.outputs.iter().for_each(|&output| b.note_symbols(output));
+                b.append(node);
+                continue;
+            };
+            for ((old, result), new) in node.outputs.into_iter().zip(&results).zip(values) {
+                sizes.learn(&b, result, new);
+                copies.insert(old, new);
+            }
+        }
+        translate(&mut b.graph.outputs, &copies);
+        (b.graph, failures)
     }
 
     pub fn node_count(&self) -> usize {
         self.graph.nodes.len()
+    }
+
+    pub fn facts<'a>(&'a self, values: &'a [Value]) -> Operands<'a, Fact> {
+        self.graph.facts(values)
     }
 
     pub fn fact(&self, value: Value) -> &Fact {
@@ -197,9 +326,7 @@ impl Builder {
 
     /// The shape of an operand that must have rank `N`. `role` names it in the error.
     pub fn shape_of_rank<const N: usize>(&self, value: Value, role: &str) -> Result<[Dim; N]> {
-        let fact = self.fact(value);
-        let wrong = |_| error!(InvalidModel, "{role} must have rank {N}, not {fact}");
-        fact.dims().try_into().map_err(wrong)
+        self.fact(value).of_rank(role)
     }
 
     pub fn tensor(&self, value: Value) -> Option<&Tensor> {
@@ -208,23 +335,17 @@ impl Builder {
 
     /// The elements of a small integer or bool constant.
     pub fn ints(&self, value: Value) -> Option<Vec<i64>> {
-        let tensor = self.tensor(value).filter(|tensor| tensor.len() <= MAX_INSPECTED)?;
-        tensor.ints().ok()
+        self.fact(value).ints()
     }
 
     /// The elements of a small real or bool constant.
     pub fn floats(&self, value: Value) -> Option<Vec<f64>> {
-        let tensor = self.tensor(value).filter(|tensor| tensor.len() <= MAX_INSPECTED)?;
-        tensor.floats().ok()
+        self.fact(value).floats()
     }
 
     /// The number that every element of a constant equals.
     pub fn uniform(&self, value: Value) -> Option<f64> {
-        let elements = match self.tensor(value)?.splat_element() {
-            Some(element) => element.floats().ok()?,
-            None => self.floats(value)?,
-        };
-        elements.first().copied().filter(|first| elements.iter().all(|other| other == first))
+        self.fact(value).uniform()
     }
 
     /// The elements of an operand that must be an integer constant. `role` names it in the error.
@@ -240,21 +361,26 @@ impl Builder {
 
     /// What is known of each element of an index tensor that is small enough to be a shape.
     pub fn elements(&self, value: Value) -> Option<Vec<Dim>> {
-        let fact = self.fact(value);
-        let count = element_count(fact.shape.as_ref()?).fixed()?;
-        if !fact.dtype.is_index() || count > MAX_TRACKED {
-            return None;
-        }
-        match &fact.known {
-            Known::Dims(elements) => Some(elements.clone()),
-            Known::Constant(_) => self.ints(value).as_deref().map(shape_of),
-            _ => Some(vec![Dim::Unknown; count as usize]),
-        }
+        self.fact(value).elements()
     }
 
     /// The node that computes `value`, unless it is an input or a constant.
     pub fn producer(&self, value: Value) -> Option<&Node> {
         self.producers[value.index()].map(|index| &self.graph.nodes[index])
+    }
+
+    /// The operands of the node that computes `value`, if it is `wanted`.
+    pub fn operands_of<const N: usize>(
+        &self,
+        value: Value,
+        wanted: impl Operator,
+    ) -> Option<[Value; N]> {
+        self.producer(value).filter(|node| node.op == wanted)?.inputs[..].try_into().ok()
+    }
+
+    /// The operator that computes `value` and its operands, if it is a `T`.
+    pub fn made_by<T: Operator>(&self, value: Value) -> Option<(&T, &[Value])> {
+        self.producer(value).and_then(|node| Some((node.op.get()?, &node.inputs[..])))
     }
 
     /// A value of this graph that has the symbol among its dimensions, and on which axis.
@@ -271,18 +397,29 @@ impl Builder {
             *dim = Dim::new_symbol();
         }
         let value = self.value(fact);
+        self.note_symbols(value);
+        Ok(value)
+    }
+
+    fn note_symbols(&mut self, value: Value) {
         for (axis, dim) in self.graph.fact(value).dims().iter().enumerate() {
             if let Dim::Symbol(symbol) = dim {
                 self.symbol_axes.entry(*symbol).or_insert((value, axis));
             }
         }
-        Ok(value)
     }
+}
+
+type Interned = (DType, Vec<i64>, Bytes);
+
+fn interning_key(tensor: &Tensor) -> Option<Interned> {
+    let small = tensor.len() <= MAX_INTERNED && tensor.is_in_memory() && tensor.scales().is_none();
+    let bytes = small.then(|| tensor.bytes().ok())??;
+    Some((tensor.dtype(), tensor.shape().to_vec(), bytes))
 }
 
 /// The constant that a result must be, because it is empty or each of its elements is known.
 fn settled(result: &Fact) -> Result<Option<Tensor>> {
-    check_shape(result.dims())?;
     let Some(shape) = result.shape.as_deref().and_then(fixed_dims) else { return Ok(None) };
     match &result.known {
         _ if shape.contains(&0) && result.dtype.is_data() => {
@@ -297,7 +434,7 @@ fn settled(result: &Fact) -> Result<Option<Tensor>> {
 }
 
 /// Refuses a shape past the limits, after which arithmetic on its sizes cannot overflow.
-pub(super) fn check_shape(shape: &[Dim]) -> Result<()> {
+pub fn check_shape(shape: &[Dim]) -> Result<()> {
     ensure!(shape.len() <= MAX_RANK, Limit, "a tensor has more than {MAX_RANK} dimensions");
     let mut count = 1i64;
     for size in shape.iter().filter_map(|dim| dim.fixed()) {

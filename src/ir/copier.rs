@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Builder, Dim, Fact, Graph, Known, Node, Value};
+use super::{Builder, Dim, Fact, Graph, Node, Value};
 use crate::diagnostic::Result;
 
 /// Symbols are renamed, so that a graph can be copied several times into one builder.
@@ -50,7 +50,7 @@ impl<'a> Copier<'a> {
         let inputs = self.values(b, &node.inputs);
         let facts = node.outputs.iter().map(|&output| self.renamed(output)).collect();
         let outer = std::mem::replace(&mut b.origin, node.origin.clone());
-        let results = b.push_many(node.op.clone(), &inputs, facts)?;
+        let results = b.copy(node.op.clone(), &inputs, facts)?;
         b.origin = outer;
         for (old, new) in node.outputs.iter().zip(results) {
             self.values[old.index()] = Some(new);
@@ -67,15 +67,34 @@ impl<'a> Copier<'a> {
 
     fn renamed(&mut self, old: Value) -> Fact {
         let mut fact = self.source.fact(old).clone();
-        let elements = match &mut fact.known {
-            Known::Dims(elements) => elements.as_mut_slice(),
-            _ => &mut [],
-        };
-        for dim in fact.shape.iter_mut().flatten().chain(elements) {
+        for dim in fact.sizes_mut() {
             if let Dim::Symbol(symbol) = *dim {
                 *dim = *self.symbols.entry(symbol).or_insert_with(Dim::new_symbol);
             }
         }
         fact
+    }
+}
+
+/// What a rewritten graph calls the symbols that only replaced nodes had.
+#[derive(Default)]
+pub struct Renaming(HashMap<u64, Dim>);
+
+impl Renaming {
+    /// Notes that `copy` stands for a value with the fact `original`.
+    pub fn learn(&mut self, b: &Builder, original: &Fact, copy: Value) {
+        for (&before, &after) in original.dims().iter().zip(b.fact(copy).dims()) {
+            if let (Dim::Symbol(symbol), None) = (before, b.symbol_axis(before)) {
+                self.0.entry(symbol).or_insert(after);
+            }
+        }
+    }
+
+    pub fn apply(&self, fact: &mut Fact) {
+        for dim in fact.sizes_mut() {
+            if let Dim::Symbol(symbol) = dim {
+                *dim = self.0.get(symbol).copied().unwrap_or(*dim);
+            }
+        }
     }
 }

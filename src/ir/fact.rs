@@ -4,7 +4,15 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{DType, Dim, Dims, Shape, Tensor, Value, shape_of};
+use super::{DType, Dim, Dims, Shape, Tensor, Value, element_count, may_equal, shape_of};
+use crate::diagnostic::{Result, ensure, error};
+use crate::limits::MAX_RANK;
+
+/// Integer tensors up to this size are tracked element by element, as shapes are.
+const MAX_TRACKED: i64 = 2 * MAX_RANK as i64;
+
+/// Constants up to this many elements may be read while the graph is built.
+const MAX_INSPECTED: i64 = 1 << 16;
 
 #[derive(Clone, Debug)]
 pub struct Fact {
@@ -79,6 +87,110 @@ impl Fact {
             Known::Constant(tensor) => Some(tensor),
             _ => None,
         }
+    }
+
+    /// The type in which operators compute with it, which for quantized weights is float32.
+    pub fn computed_type(&self) -> DType {
+        if self.tensor().is_some_and(|tensor| tensor.scales().is_some()) {
+            DType::F32
+        } else {
+            self.dtype
+        }
+    }
+
+    /// The dimensions, and then the elements that are known as sizes.
+    pub(super) fn sizes_mut(&mut self) -> impl Iterator<Item = &mut Dim> {
+        let elements = match &mut self.known {
+            Known::Dims(elements) => elements.as_mut_slice(),
+            _ => &mut [],
+        };
+        self.shape.iter_mut().flatten().chain(elements)
+    }
+
+    /// Whether one tensor can fit both facts.
+    pub fn may_equal(&self, other: &Self) -> bool {
+        let shapes = self.shape.as_ref().zip(other.shape.as_ref());
+        self.dtype == other.dtype && shapes.is_none_or(|(a, b)| may_equal(a, b))
+    }
+
+    /// The shape of an operand that must have rank `N`. `role` names it in the error.
+    pub fn of_rank<const N: usize>(&self, role: &str) -> Result<[Dim; N]> {
+        let wrong = |_| error!(InvalidModel, "{role} must have rank {N}, not {self}");
+        self.dims().try_into().map_err(wrong)
+    }
+
+    pub fn axis(&self, axis: usize) -> Result<Dim> {
+        let size = self.dims().get(axis).copied();
+        size.ok_or_else(|| error!(InvalidModel, "{self} has no axis {axis}"))
+    }
+
+    /// The elements of a small integer or bool constant.
+    pub fn ints(&self) -> Option<Vec<i64>> {
+        self.tensor().filter(|tensor| tensor.len() <= MAX_INSPECTED)?.ints().ok()
+    }
+
+    /// The elements of a small real or bool constant.
+    pub fn floats(&self) -> Option<Vec<f64>> {
+        self.tensor().filter(|tensor| tensor.len() <= MAX_INSPECTED)?.floats().ok()
+    }
+
+    /// The number that every element of a constant equals.
+    pub fn uniform(&self) -> Option<f64> {
+        let elements = match self.tensor()?.splat_element() {
+            Some(element) => element.floats().ok()?,
+            None => self.floats()?,
+        };
+        elements.first().copied().filter(|first| elements.iter().all(|other| other == first))
+    }
+
+    /// What is known of each element of an index tensor that is small enough to be a shape.
+    pub fn elements(&self) -> Option<Vec<Dim>> {
+        let count = element_count(self.shape.as_ref()?).fixed()?;
+        if !self.dtype.is_index() || count > MAX_TRACKED {
+            return None;
+        }
+        match &self.known {
+            Known::Dims(elements) => Some(elements.clone()),
+            Known::Constant(_) => self.ints().as_deref().map(shape_of),
+            _ => Some(vec![Dim::Unknown; count as usize]),
+        }
+    }
+
+    /// What is known of each element of a vector with one element for each axis of some tensor.
+    pub fn vector_elements(&self, role: &str) -> Result<Vec<Dim>> {
+        let is_vector = self.dtype.is_index() && self.dims().len() <= 1;
+        ensure!(is_vector, InvalidModel, "{role} must be a vector of integers, not {self}");
+        let unknown =
+            || error!(UnsupportedUse, "{role} must have a short, fixed length, not {self}");
+        self.elements().ok_or_else(unknown)
+    }
+
+    /// Like [`Self::vector_elements`], for a vector that has one element for each axis of `x`.
+    pub fn per_axis(&self, x: &Self, role: &str) -> Result<Vec<Dim>> {
+        let elements = self.vector_elements(role)?;
+        let fits = elements.len() == x.dims().len();
+        ensure!(fits, InvalidModel, "{role} must have one element for each axis of {x}");
+        Ok(elements)
+    }
+
+    /// What is known of an operand that must be a single integer.
+    pub fn single_element(&self, role: &str) -> Result<Dim> {
+        match self.elements().as_deref() {
+            Some(&[element]) => Ok(element),
+            _ => Err(error!(InvalidModel, "{role} must be a single integer")),
+        }
+    }
+
+    /// The same index tensor, known to have these elements, which wrap to its type.
+    pub fn with_elements(self, elements: Vec<Dim>) -> Self {
+        if !elements.is_empty() && elements.iter().all(|dim| matches!(dim, Dim::Unknown)) {
+            return self;
+        }
+        let wrap = |dim| match dim {
+            Dim::Fixed(x) if self.dtype == DType::I32 => Dim::Fixed((x as i32).into()),
+            _ => dim,
+        };
+        Self { known: Known::Dims(elements.into_iter().map(wrap).collect()), ..self }
     }
 
     /// Whether the value comes from a node that could not be lowered.

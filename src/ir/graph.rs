@@ -5,7 +5,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use super::{Fact, Op};
+use super::{Effect, Fact, Op, Operands, Role};
 use crate::diagnostic::Origin;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -14,6 +14,10 @@ pub struct Value(u32);
 impl Value {
     /// Stands for an optional operand that is left out.
     pub const ABSENT: Self = Self(u32::MAX);
+
+    pub(super) fn at(index: usize) -> Self {
+        Self(index as u32)
+    }
 
     pub fn index(self) -> usize {
         self.0 as usize
@@ -34,14 +38,16 @@ impl Node {
         self.inputs.iter().copied().filter(|&value| value != Value::ABSENT)
     }
 
+    /// The operands that are a recurrent layer's state.
+    pub fn states(&self) -> impl Iterator<Item = Value> {
+        (0..self.inputs.len())
+            .filter(|&slot| self.op.role(slot) == Role::State)
+            .map(|slot| self.inputs[slot])
+    }
+
     /// Whether the node must run even if nothing uses its results.
     pub fn has_effect(&self) -> bool {
-        match &self.op {
-            Op::AssignVariable | Op::HashtableImport => true,
-            Op::Refused { effect, .. } => *effect,
-            Op::Custom(custom) => custom.effect,
-            op => op.subgraphs().flat_map(|graph| &graph.nodes).any(Self::has_effect),
-        }
+        self.op.effect() == Effect::Writes
     }
 }
 
@@ -57,6 +63,14 @@ pub struct Graph {
 impl Graph {
     pub fn fact(&self, value: Value) -> &Fact {
         &self.facts[value.index()]
+    }
+
+    pub(super) fn fact_mut(&mut self, value: Value) -> &mut Fact {
+        &mut self.facts[value.index()]
+    }
+
+    pub fn facts<'a>(&'a self, values: &'a [Value]) -> Operands<'a, Fact> {
+        Operands::new(&self.facts, values)
     }
 
     /// An upper bound on [`Value::index`]. It also counts values that nothing uses any more.
@@ -99,8 +113,15 @@ impl Graph {
 }
 
 /// A graph owned by a control-flow op. No two compare equal, so such ops are never merged.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Subgraph(Box<Graph>);
+
+/// Printed graphs show it below its node.
+impl std::fmt::Debug for Subgraph {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("..")
+    }
+}
 
 impl From<Graph> for Subgraph {
     fn from(graph: Graph) -> Self {
@@ -130,7 +151,7 @@ impl DerefMut for Subgraph {
 
 /// A signature: a graph, with names for its inputs and outputs in their order.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct EntryPoint {
     /// Empty if the source exports it under no name.
     pub key: String,
     /// Further keys for the same graph.
@@ -140,7 +161,7 @@ pub struct Entry {
     pub graph: Graph,
 }
 
-impl Entry {
+impl EntryPoint {
     pub fn keys(&self) -> impl Iterator<Item = &String> {
         std::iter::once(&self.key).chain(&self.aliases)
     }
@@ -148,7 +169,7 @@ impl Entry {
 
 #[derive(Clone, Debug, Default)]
 pub struct Program {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<EntryPoint>,
     /// Fills variables and tables. It runs once, before whichever entry is invoked first.
     pub initializer: Option<Graph>,
 }

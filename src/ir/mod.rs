@@ -1,25 +1,37 @@
-//! The two programs that a conversion passes through. Neither knows a file format.
+//! The two programs that a conversion passes through.
 //!
 //! - [`source`] holds what a reader found: functions of TensorFlow ops, named by open strings,
 //!   because a body that is about to be fused may hold ops that are never supported.
-//! - [`Graph`] holds what will be written: a closed set of [`Op`]s, with a [`Fact`] for each value.
+//! - [`Graph`] holds what will be written: [`Operator`]s, with a [`Fact`] for each value.
 
 mod builder;
 mod copier;
+mod encoding;
 mod fact;
+mod fold;
 mod graph;
-pub mod op;
+mod op;
+mod operands;
+mod operator;
 mod print;
+mod run;
 pub mod source;
 pub mod tensor;
 mod types;
 mod verify;
 
-pub use builder::Builder;
-pub use copier::Copier;
+pub use builder::{Builder, Pending, Rewrite, check_shape};
+pub use copier::{Copier, Renaming};
+pub(crate) use encoding::options;
+pub use encoding::{Builtin, Encoding, FIRST_RELEASE, Sink, Table, Version, tensor_type};
 pub use fact::{Fact, Known, List};
-pub use graph::{Entry, Graph, Node, Program, Subgraph, Value};
+pub use graph::{EntryPoint, Graph, Node, Program, Subgraph, Value};
 pub use op::Op;
+pub(crate) use operands::operands;
+pub use operands::{Arity, Operand, Operands, Role, Takes};
+pub use operator::{Effect, Folding, Operator};
+pub use run::{Constants, Machine, Run};
 pub use tensor::Tensor;
 pub use types::{DType, Dim, Dims, Shape, element_count, fixed_dims, shape_of};
+pub use types::{may_be_empty, may_equal, resolve_axis};
 pub use verify::verify;

@@ -1,365 +1,193 @@
-//! The operators that can be written. Operands are in the order of the TFLite kernel, and an
-//! option that a result's type or a node's arity already gives is not repeated here.
+//! An operator of any kind, as a node holds it.
 
-use std::sync::Arc;
+use std::any::Any;
+use std::fmt;
 
-use super::{DType, Graph, Subgraph};
-use crate::diagnostic::Diagnostic;
+use super::{Effect, Encoding, Fact, Graph, Machine, Operand, Operands, Operator, Role, Run};
+use super::{Tensor, Value, element_count, operands};
+use crate::diagnostic::Result;
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Op {
-    Unary(Unary),
-    /// Broadcasts. Only `Add`, `Sub`, `Mul` and `Div` can have an activation.
-    Binary(Binary, Activation),
-    Reduce {
-        kind: Reduction,
-        keep_dims: bool,
-    },
-    ArgMax,
-    ArgMin,
-    Cumsum {
-        exclusive: bool,
-        reverse: bool,
-    },
-    Cast,
-    Bitcast,
-    /// SELECT_V2, which broadcasts.
-    Select,
-    Bucketize {
-        boundaries: Vec<f32>,
-    },
+/// `op == Reshape` compares it with one operator, and `op.get::<Gather>()` looks at its options.
+pub struct Op(Box<dyn Erased>);
 
-    Shape,
-    Reshape,
-    Transpose,
-    BroadcastTo,
-    BroadcastArgs,
-    Fill,
-    Range,
-    Tile,
-    Concat {
-        axis: usize,
-    },
-    Pack {
-        axis: usize,
-    },
-    Unpack {
-        axis: usize,
-    },
-    /// Operands: axis, data.
-    Split,
-    /// Operands: data, sizes, axis.
-    SplitV,
-    Slice,
-    StridedSlice {
-        begin_mask: i32,
-        end_mask: i32,
-        shrink_mask: i32,
-    },
-    DynamicUpdateSlice,
-    /// PAD with two operands, PADV2 with three.
-    Pad,
-    MirrorPad {
-        symmetric: bool,
-    },
-    Reverse,
-    ReverseSequence {
-        seq_dim: usize,
-        batch_dim: usize,
-    },
-    SpaceToBatch,
-    BatchToSpace,
-    SpaceToDepth {
-        block: i64,
-    },
-    DepthToSpace {
-        block: i64,
-    },
+/// [`Operator`] in the form that a trait object needs.
+trait Erased: Any + fmt::Debug + Send + Sync {
+    fn cloned(&self) -> Op;
+    fn equals(&self, other: &Op) -> bool;
+    fn operands(&self) -> &'static [Operand];
+    fn effect(&self) -> Effect;
+    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>>;
+    fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>>;
+    fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>>;
+    fn steps_per_element(&self, x: Operands<Fact>) -> i64;
+    fn subgraphs(&self) -> Option<[&Graph; 2]>;
+    fn subgraphs_mut(&mut self) -> Option<[&mut Graph; 2]>;
+    fn is_pure(&self) -> bool;
+}
 
-    Gather {
-        axis: usize,
-        batch_dims: usize,
-    },
-    GatherNd,
-    /// Operands: ids, table.
-    EmbeddingLookup,
-    ScatterNd,
-    SparseToDense,
-    OneHot {
-        axis: usize,
-    },
-    Where,
-    TopK,
-    Unique,
-    UnsortedSegment(Reduction),
-    MatrixDiag,
-    MatrixSetDiag,
+impl<T: Operator> Erased for T {
+    fn cloned(&self) -> Op {
+        self.clone().into()
+    }
 
-    /// Operands: data, weights `[out, in]`, optional bias.
-    FullyConnected {
-        activation: Activation,
-        keep_dims: bool,
-    },
-    BatchMatMul {
-        adj_x: bool,
-        adj_y: bool,
-    },
-    Conv2d(Window<2>, Activation),
-    DepthwiseConv2d(Window<2>, Activation),
-    /// Operands: output shape, filter, data, optional bias.
-    TransposeConv2d(Window<2>, Activation),
-    Conv3d(Window<3>, Activation),
-    /// Operands: output shape, filter, data, optional bias.
-    TransposeConv3d(Window<3>),
-    Pool {
-        kind: Pooling,
-        size: [i64; 2],
-        window: Window<2>,
-        activation: Activation,
-    },
-    ResizeBilinear(Sampling),
-    ResizeNearest(Sampling),
-    /// Over the last axis, like the next three.
-    Softmax,
-    LogSoftmax,
-    L2Normalize,
-    LocalResponseNorm {
-        radius: i64,
-        bias: f32,
-        alpha: f32,
-        beta: f32,
-    },
-    LeakyRelu {
-        alpha: f32,
-    },
-    Gelu {
-        approximate: bool,
-    },
-    Prelu,
-    Rfft2d,
-    Dequantize,
+    fn equals(&self, other: &Op) -> bool {
+        other.get() == Some(self)
+    }
 
-    RandomUniform(Seeds),
-    RandomNormal(Seeds),
-    Multinomial(Seeds),
+    fn operands(&self) -> &'static [Operand] {
+        T::OPERANDS
+    }
 
-    NonMaxSuppressionV4,
-    NonMaxSuppressionV5,
-    SequenceLstm {
-        activation: Activation,
-        time_major: bool,
-        diagonal: bool,
-    },
-    SequenceRnn {
-        activation: Activation,
-        time_major: bool,
-    },
-    /// LSTM with the full kernel and a tanh activation: one step.
-    LstmCell {
-        cell_clip: f32,
-    },
-    /// The result is a variable tensor, which one recurrent op then updates in place.
-    State(StateStart),
-    /// Copies a variable tensor after its recurrent op has run. It is written as SELECT_V2 of a
-    /// true constant, the state, and a result of that op, which keeps delegates from moving it.
-    ReadState,
+    fn effect(&self) -> Effect {
+        Operator::effect(self)
+    }
 
-    VarHandle {
-        name: Arc<str>,
-    },
-    ReadVariable,
-    AssignVariable,
-    /// The writer numbers tables by name.
-    Hashtable {
-        name: Arc<str>,
-        key: DType,
-        value: DType,
-    },
-    HashtableFind,
-    HashtableImport,
+    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
+        Operator::infer(self, x)
+    }
 
-    /// Operands: the condition, then the inputs of both branches.
-    If {
-        then: Subgraph,
-        otherwise: Subgraph,
-    },
-    While {
-        cond: Subgraph,
-        body: Subgraph,
-    },
-    Custom(Arc<Custom>),
+    fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
+        Operator::eval(self, x, run)
+    }
 
-    /// A source node that could not be lowered. It is an error only if pruning leaves it. Without a
-    /// reason, it merely depends on such a node.
-    Refused {
-        reason: Option<Diagnostic>,
-        effect: bool,
-    },
+    fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
+        Operator::encode(self, x)
+    }
+
+    fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
+        Operator::steps_per_element(self, x)
+    }
+
+    fn subgraphs(&self) -> Option<[&Graph; 2]> {
+        Operator::subgraphs(self)
+    }
+
+    fn subgraphs_mut(&mut self) -> Option<[&mut Graph; 2]> {
+        Operator::subgraphs_mut(self)
+    }
+
+    fn is_pure(&self) -> bool {
+        matches!(T::EFFECT, Effect::Pure(_))
+    }
 }
 
 impl Op {
-    pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
-        let pair = match self {
-            Self::If { then: a, otherwise: b } | Self::While { cond: a, body: b } => Some([a, b]),
+    pub fn get<T: Operator>(&self) -> Option<&T> {
+        (&*self.0 as &dyn Any).downcast_ref()
+    }
+
+    pub fn get_mut<T: Operator>(&mut self) -> Option<&mut T> {
+        (&mut *self.0 as &mut dyn Any).downcast_mut()
+    }
+
+    pub fn is<T: Operator>(&self) -> bool {
+        self.get::<T>().is_some()
+    }
+
+    pub(super) fn kind(&self) -> std::any::TypeId {
+        (&*self.0 as &dyn Any).type_id()
+    }
+
+    pub fn role(&self, slot: usize) -> Role {
+        operands::at(self.0.operands(), slot).map_or(Role::Other, |operand| operand.role)
+    }
+
+    /// The position of the first operand with this role.
+    pub fn slot(&self, role: Role) -> Option<usize> {
+        self.0.operands().iter().position(|operand| operand.role == role)
+    }
+
+    /// The position of a layer's first weights, and their axis of output channels.
+    pub fn weights(&self) -> Option<(usize, usize)> {
+        self.0.operands().iter().enumerate().find_map(|(slot, operand)| match operand.role {
+            Role::Weights(axis) => Some((slot, axis)),
             _ => None,
+        })
+    }
+
+    pub fn effect(&self) -> Effect {
+        self.0.effect()
+    }
+
+    pub fn is_pure(&self) -> bool {
+        self.0.is_pure()
+    }
+
+    pub fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
+        operands::check(self.0.operands(), x)?;
+        self.0.infer(x)
+    }
+
+    /// The results for these operands, of which `None` is an absent one.
+    pub fn eval(
+        &self,
+        inputs: impl IntoIterator<Item = Option<Tensor>>,
+        machine: &mut dyn Machine,
+    ) -> Result<Vec<Tensor>> {
+        let mut tensors = Vec::new();
+        let place = |input: Option<Tensor>| {
+            let value = input.as_ref().map_or(Value::ABSENT, |_| Value::at(tensors.len()));
+            tensors.extend(input);
+            value
         };
-        pair.into_iter().flatten().map(|graph| &**graph)
+        let values: Vec<Value> = inputs.into_iter().map(place).collect();
+        let facts: Vec<Fact> = tensors.iter().cloned().map(Fact::constant).collect();
+        let results = self.infer(Operands::new(&facts, &values))?;
+        let steps = self.steps_per_element(Operands::new(&facts, &values));
+        let mut run = Run::start(results, steps, machine)?;
+        if self.is_pure()
+            && run.results.len() == 1
+            && element_count(run.results[0].dims()).is(0)
+            && let Ok(shape) = run.shape()
+        {
+            return Ok(vec![Tensor::zeros(run.dtype(), &shape)?]);
+        }
+        self.0.eval(Operands::new(&tensors, &values), &mut run)
+    }
+
+    pub fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
+        self.0.encode(x)
+    }
+
+    pub fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
+        self.0.steps_per_element(x)
+    }
+
+    pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
+        self.0.subgraphs().into_iter().flatten()
     }
 
     pub fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
-        let pair = match self {
-            Self::If { then: a, otherwise: b } | Self::While { cond: a, body: b } => Some([a, b]),
-            _ => None,
-        };
-        pair.into_iter().flatten().map(|graph| &mut **graph)
-    }
-
-    /// Whether equal operands always give equal results, so that two such nodes may be merged.
-    pub fn is_pure(&self) -> bool {
-        !matches!(
-            self,
-            Self::RandomUniform(_)
-                | Self::RandomNormal(_)
-                | Self::Multinomial(_)
-                | Self::State(_)
-                | Self::ReadVariable
-                | Self::AssignVariable
-                | Self::HashtableImport
-                | Self::If { .. }
-                | Self::While { .. }
-                | Self::Custom(_)
-                | Self::Refused { .. }
-        )
+        self.0.subgraphs_mut().into_iter().flatten()
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Unary {
-    Abs,
-    Neg,
-    Sign,
-    Square,
-    Sqrt,
-    Rsqrt,
-    Exp,
-    Log,
-    Sin,
-    Cos,
-    Floor,
-    Ceil,
-    Round,
-    Not,
-    Tanh,
-    Logistic,
-    Relu,
-    Relu6,
-    ReluN1To1,
-    Elu,
-    HardSwish,
-    Real,
-    Imag,
-    ComplexAbs,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Binary {
-    Add,
-    Sub,
-    Mul,
-    /// Integers round towards zero.
-    Div,
-    FloorDiv,
-    FloorMod,
-    Pow,
-    Maximum,
-    Minimum,
-    SquaredDifference,
-    Atan2,
-    Equal,
-    NotEqual,
-    Less,
-    LessEqual,
-    Greater,
-    GreaterEqual,
-    And,
-    Or,
-    BitwiseXor,
-    RightShift,
-}
-
-impl Binary {
-    pub fn is_comparison(self) -> bool {
-        use Binary::*;
-        matches!(self, Equal | NotEqual | Less | LessEqual | Greater | GreaterEqual)
+impl<T: Operator> From<T> for Op {
+    fn from(operator: T) -> Self {
+        Self(Box::new(operator))
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Reduction {
-    Sum,
-    Mean,
-    Prod,
-    Max,
-    Min,
-    Any,
-    All,
+impl Clone for Op {
+    fn clone(&self) -> Self {
+        self.0.cloned()
+    }
 }
 
-/// `Tanh` is for recurrent ops only: other kernels ignore or reject it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Activation {
-    None,
-    Relu,
-    Relu6,
-    ReluN1To1,
-    Tanh,
+impl PartialEq for Op {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.equals(other)
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Padding {
-    Same,
-    Valid,
+impl<T: Operator> PartialEq<T> for Op {
+    fn eq(&self, other: &T) -> bool {
+        self.get() == Some(other)
+    }
 }
 
-/// How a filter moves over `N` spatial axes, outermost first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Window<const N: usize> {
-    pub padding: Padding,
-    pub strides: [i64; N],
-    pub dilations: [i64; N],
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pooling {
-    Average,
-    Max,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sampling {
-    pub align_corners: bool,
-    pub half_pixel_centers: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Seeds(pub i64, pub i64);
-
-/// What a variable tensor holds when its recurrent op starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StateStart {
-    /// Written as FILL. Operands: dimensions, scalar.
-    Filled,
-    /// Written as BROADCAST_TO. Operands: value, dimensions.
-    Copied,
-    /// Whatever the last invocation left. No operator is written.
-    Kept,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Custom {
-    pub name: String,
-    pub options: Vec<u8>,
-    /// Where an app gets the kernel, or `None` if stock LiteRT has it.
-    pub kernel_source: Option<String>,
-    pub effect: bool,
+impl fmt::Debug for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use super::{Graph, Op, Program, Tensor, Value};
+use super::{Graph, Program, Tensor, Value};
 
 const MAX_SHOWN_ELEMENTS: i64 = 8;
 
@@ -44,19 +44,10 @@ fn print(f: &mut fmt::Formatter<'_>, graph: &Graph, depth: usize) -> fmt::Result
     for node in &graph.nodes {
         let (outputs, inputs) = (definitions(&node.outputs), uses(&node.inputs));
         let equals = if outputs.is_empty() { "" } else { " = " };
-        writeln!(f, "{indent}{outputs}{equals}{} ({inputs})", label(&node.op))?;
+        writeln!(f, "{indent}{outputs}{equals}{:?} ({inputs})", node.op)?;
         node.op.subgraphs().try_for_each(|graph| print(f, graph, depth + 1))?;
     }
     writeln!(f, "{indent}return({})", uses(&graph.outputs))
-}
-
-fn label(op: &Op) -> String {
-    match op {
-        Op::If { .. } => "If".into(),
-        Op::While { .. } => "While".into(),
-        Op::Custom(custom) => format!("Custom({:?})", custom.name),
-        op => format!("{op:?}"),
-    }
 }
 
 fn constant(tensor: &Tensor) -> String {

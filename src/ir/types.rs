@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::diagnostic::{Result, ensure};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DType {
     F16,
@@ -63,6 +65,24 @@ impl DType {
 
     pub fn is_complex(self) -> bool {
         matches!(self, Self::C64 | Self::C128)
+    }
+
+    /// Whether it is a real number or an integer.
+    pub fn is_number(self) -> bool {
+        self.is_float() || self.is_integer()
+    }
+
+    /// The bits of one element.
+    pub fn bits(self) -> i64 {
+        8 * self.size().unwrap_or(1) as i64
+    }
+
+    /// Whether it holds every value of `narrow`, and is the same kind of number.
+    pub fn holds(self, narrow: Self) -> bool {
+        let same_kind = self.is_float() && narrow.is_float()
+            || self.is_signed() && narrow.is_integer()
+            || self.is_integer() && narrow == Self::Bool;
+        self == narrow || same_kind && self.size() > narrow.size()
     }
 
     /// Whether a tensor of this type holds data, as opposed to a handle.
@@ -216,6 +236,16 @@ pub fn element_count(shape: &[Dim]) -> Dim {
     shape.iter().fold(Dim::Fixed(1), |count, &dim| count * dim)
 }
 
+/// Whether two shapes can be equal at run time.
+pub fn may_equal(a: &[Dim], b: &[Dim]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.may_equal(*b))
+}
+
+/// Whether a tensor of this shape can turn out to have no elements.
+pub fn may_be_empty(shape: &[Dim]) -> bool {
+    !matches!(element_count(shape), Dim::Fixed(1..))
+}
+
 /// Displays a shape as `[2,?,5]`.
 pub struct Dims<'a>(pub &'a [Dim]);
 
@@ -224,4 +254,15 @@ impl fmt::Display for Dims<'_> {
         let sizes: Vec<String> = self.0.iter().map(Dim::to_string).collect();
         write!(f, "[{}]", sizes.join(","))
     }
+}
+
+/// An axis counted from the front, given one that may count from the back.
+pub fn resolve_axis(axis: i64, rank: usize) -> Result<usize> {
+    let rank = rank as i64;
+    ensure!(
+        (-rank..rank).contains(&axis),
+        InvalidModel,
+        "axis {axis} does not exist at rank {rank}"
+    );
+    Ok(axis.rem_euclid(rank) as usize)
 }

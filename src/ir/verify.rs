@@ -1,45 +1,48 @@
-//! Checks the invariants of a graph. Debug builds run it between passes.
+//! Checks the invariants of a graph and the types of its nodes. Debug builds run it after each pass.
 
-use super::{Graph, Op, Value};
+use super::{Fact, Graph, Node, Value};
+use crate::diagnostic::{Result, ensure};
 
-/// The first broken invariant, if any.
-pub fn verify(graph: &Graph) -> Result<(), String> {
+/// Fails at the first broken invariant.
+pub fn verify(graph: &Graph) -> Result<()> {
     let mut defined = vec![false; graph.value_count()];
     let define = |defined: &mut [bool], value: &Value| {
         let again = std::mem::replace(&mut defined[value.index()], true);
         let sound = !again && graph.fact(*value).tensor().is_none();
-        sound.then_some(()).ok_or_else(|| format!("{value:?} is defined twice"))
+        ensure!(sound, InvalidModel, "{value:?} is defined twice");
+        Ok(())
     };
     let check_use = |defined: &[bool], value: Value| {
         let sound = defined[value.index()] || graph.fact(value).tensor().is_some();
-        sound.then_some(()).ok_or_else(|| format!("{} is used undefined", graph.fact(value)))
+        ensure!(sound, InvalidModel, "{} is used undefined", graph.fact(value));
+        Ok(())
     };
     graph.inputs.iter().try_for_each(|input| define(&mut defined, input))?;
     for node in &graph.nodes {
-        let at = |fault| format!("{fault} at {}", node.origin);
-        node.operands().try_for_each(|value| check_use(&defined, value)).map_err(at)?;
-        node.outputs.iter().try_for_each(|output| define(&mut defined, output)).map_err(at)?;
-        let agrees = |outer: &[Value], inner: &Graph, values: &[Value]| {
-            let dtypes = values.iter().map(|&value| inner.fact(value).dtype);
-            dtypes.eq(outer.iter().map(|&value| graph.fact(value).dtype))
-        };
-        let fits = match &node.op {
-            Op::If { .. } => node.op.subgraphs().all(|branch| {
-                agrees(&node.inputs[1..], branch, &branch.inputs)
-                    && agrees(&node.outputs, branch, &branch.outputs)
-            }),
-            Op::While { cond, body } => {
-                agrees(&node.inputs, cond, &cond.inputs)
-                    && agrees(&node.inputs, body, &body.inputs)
-                    && agrees(&node.inputs, body, &body.outputs)
-                    && agrees(&node.inputs, graph, &node.outputs)
-            }
-            _ => true,
-        };
-        if !fits {
-            return Err(at("a subgraph's types differ from its node's".into()));
-        }
+        let checked = node.operands().try_for_each(|value| check_use(&defined, value));
+        checked
+            .and_then(|()| node.outputs.iter().try_for_each(|output| define(&mut defined, output)))
+            .and_then(|()| check_types(graph, node))
+            .map_err(|fault| fault.within(format!("{:?}", node.op)).at(&node.origin))?;
         node.op.subgraphs().try_for_each(verify)?;
     }
     graph.outputs.iter().try_for_each(|&value| check_use(&defined, value))
+}
+
+fn check_types(graph: &Graph, node: &Node) -> Result<()> {
+    let inferred = node.op.infer(graph.facts(&node.inputs))?;
+    check_results(&inferred, node.outputs.iter().map(|&output| graph.fact(output)))
+}
+
+/// Checks that the `declared` results can be the `inferred` ones.
+pub(super) fn check_results<'a>(
+    inferred: &[Fact],
+    declared: impl ExactSizeIterator<Item = &'a Fact>,
+) -> Result<()> {
+    let (wanted, found) = (inferred.len(), declared.len());
+    ensure!(wanted == found, InvalidModel, "gives {wanted} results, not {found}");
+    for (inferred, declared) in inferred.iter().zip(declared) {
+        ensure!(inferred.may_equal(declared), InvalidModel, "gives {inferred}, not {declared}");
+    }
+    Ok(())
 }

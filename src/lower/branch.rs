@@ -2,11 +2,13 @@
 
 use super::form::{self, Form};
 use super::{Lowering, refusal};
+use crate::compose::{Arithmetic, Reshapes};
 use crate::diagnostic::{Result, ensure};
-use crate::ir::op::Binary;
 use crate::ir::source::{Function, Name};
-use crate::ir::{Builder, DType, Op, Value};
-use crate::ops::{Args, Control};
+use crate::ir::{Builder, DType, Value};
+use crate::lower::tensorflow::flow::identity::Conditions;
+use crate::lower::tensorflow::{Args, Control};
+use crate::operators::{Binary, If};
 
 /// What picks the branch: a bool for `If`, and an int32 for `Case`.
 pub fn index(b: &mut Builder, control: Control, selector: Value) -> Result<Value> {
@@ -104,12 +106,12 @@ impl<'a> Lowering<'a> {
         }
         let then_results = form::take_all_apart(&mut then, &outputs, &then_results)?;
         let other_results = form::take_all_apart(&mut otherwise, &outputs, &other_results)?;
-        let op = Op::If {
+        let op = If {
             then: then.finish(then_results).into(),
             otherwise: otherwise.finish(other_results).into(),
         };
         let operands = [vec![cond], form::take_all_apart(b, &inputs, &args)?].concat();
-        let results = b.push_many(op, &operands, form::facts(&outputs))?;
+        let results = b.push_many_as(op, &operands, form::facts(&outputs))?;
         Ok(form::assemble_all(b, &outputs, results))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::diagnostic::{Diagnostic, Result, bail, error};
 use crate::ir::source::{Module, Name, Node};
 use crate::limits::MAX_NODES;
-use crate::ops::{self, Rule};
+use crate::lower::tensorflow::{self as ops, Rule};
 
 pub fn too_many_nodes() -> Diagnostic {
     error!(Limit, "the model has more than {MAX_NODES} nodes once its calls are inlined")

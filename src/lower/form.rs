@@ -3,8 +3,11 @@
 //! Only tensors can cross at run time. A [`Form`] says which tensors stand for a value, and how the
 //! other side puts the value together again. Constants and handles need none.
 
+use crate::compose::Lists;
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::{Builder, DType, Dim, Fact, Known, List, Shape, Value};
+use crate::lower::tensorflow::flow::identity::Conditions;
+use crate::lower::tensorflow::flow::list::ListValues;
 
 #[derive(Clone)]
 pub enum Form {

@@ -1,6 +1,6 @@
 //! Picks the signatures to convert, and the types of their inputs.
 
-use super::twins::are_twins;
+use super::equal_signatures::compute_the_same;
 use crate::diagnostic::{Result, bail, ensure, error};
 use crate::ir::source::{Module, Signature};
 use crate::ir::{DType, Dim, Dims, Fact, Shape};
@@ -8,7 +8,7 @@ use crate::options::Options;
 
 const DEFAULT_KEY: &str = "serving_default";
 
-/// Looking no further back for a twin keeps the time linear in the number of signatures.
+/// Looking no further back for an equal one keeps the time linear in the number of signatures.
 const MAX_COMPARED: usize = 16;
 
 /// A signature to convert.
@@ -37,8 +37,8 @@ pub fn select<'a>(module: &'a Module, options: &Options) -> Result<Vec<Chosen<'a
     let mut distinct: Vec<Chosen> = Vec::new();
     for signature in chosen {
         let mut recent = distinct.iter_mut().rev().take(MAX_COMPARED);
-        match recent.find(|earlier| are_twins(module, earlier.signature, signature)) {
-            Some(twin) => twin.aliases.push(signature.key.clone()),
+        match recent.find(|earlier| compute_the_same(module, earlier.signature, signature)) {
+            Some(equal) => equal.aliases.push(signature.key.clone()),
             None => {
                 let inputs = input_facts(module, signature, options)?;
                 distinct.push(Chosen { signature, inputs, aliases: Vec::new() });

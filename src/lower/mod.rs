@@ -1,27 +1,29 @@
 //! From source functions to graphs, in one walk for each signature.
 //!
 //! The walk carries facts into every call, so a function is specialised for each call site, and
-//! fused or inlined there. A node that cannot be lowered becomes `Op::Refused` and the walk goes
+//! fused or inlined there. A node that cannot be lowered becomes a `Refused` one and the walk goes
 //! on. Those that survive pruning are the errors, all reported together.
 
 mod branch;
 mod budget;
+mod equal_signatures;
 mod form;
 mod inputs;
+mod layer_hint;
 mod refusal;
-mod repeat;
-mod twins;
+pub mod tensorflow;
+mod unread_state;
 mod walk;
-
-pub use refusal::refusals;
+mod while_loop;
 
 use crate::decision::Decision;
 use crate::diagnostic::{Result, ensure, error};
 use crate::ir::source::{Function, Module, Name, Signature};
-use crate::ir::{Builder, Entry, Graph, Node, Program};
-use crate::ops::Resources;
+use crate::ir::{Builder, EntryPoint, Graph, Node, Program};
+use crate::lower::tensorflow::Resources;
 use crate::options::Options;
-use crate::passes::{drop_unread_state, prune};
+use crate::prune::prune;
+use unread_state::drop_unread_state;
 
 pub struct Lowered {
     pub program: Program,
@@ -86,7 +88,7 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn entry(&mut self, chosen: &inputs::Chosen) -> Result<Entry> {
+    fn entry(&mut self, chosen: &inputs::Chosen) -> Result<EntryPoint> {
         let inputs::Chosen { signature, inputs, aliases } = chosen;
         let Signature { key, function, .. } = signature;
         let (mut b, args) = Builder::default().subgraph(inputs)?;
@@ -103,6 +105,6 @@ impl<'a> Lowering<'a> {
         let mut graph: Graph = b.finish(outputs);
         prune(&mut graph);
         let (inputs, outputs) = (signature.inputs.clone(), signature.outputs.clone());
-        Ok(Entry { key: key.clone(), aliases: aliases.clone(), inputs, outputs, graph })
+        Ok(EntryPoint { key: key.clone(), aliases: aliases.clone(), inputs, outputs, graph })
     }
 }

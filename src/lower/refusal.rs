@@ -2,12 +2,11 @@
 
 use std::collections::HashSet;
 
-use indexmap::IndexSet;
-
 use super::form;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Builder, DType, Fact, Graph, Op, Program, Value};
-use crate::passes::prune;
+use crate::ir::{Builder, DType, Graph, Value};
+use crate::operators::{If, Refused};
+use crate::prune::prune;
 
 /// Appends a refused node. It keeps its operands alive, so that their faults are reported too.
 pub fn refuse(
@@ -18,7 +17,7 @@ pub fn refuse(
 ) -> Result<Value> {
     let operands: Vec<Value> =
         operands.iter().flat_map(|&value| form::tensors_in(b, value)).collect();
-    b.push(Op::Refused { reason, effect }, &operands, Fact::unranked(DType::Unknown))
+    b.push(Refused { reason, results: vec![DType::Unknown], must_run: effect }, &operands)
 }
 
 pub fn any_refused(b: &Builder, values: &[Value]) -> bool {
@@ -32,15 +31,15 @@ pub fn first_reason(b: &Builder, value: Value) -> Option<Diagnostic> {
     while let Some(value) = pending.pop() {
         let producer = b.producer(value).filter(|_| b.fact(value).is_refused());
         let Some(node) = producer.filter(|_| seen.insert(value)) else { continue };
-        match &node.op {
-            Op::Refused { reason: Some(reason), .. } => return Some(reason.clone()),
-            Op::If { then, otherwise } => {
+        match (node.op.get(), node.op.get()) {
+            (Some(Refused { reason: Some(reason), .. }), _) => return Some(reason.clone()),
+            (_, Some(If { then, otherwise })) => {
                 let slot = node.outputs.iter().position(|&output| output == value)?;
                 let within = |branch: &Graph| {
                     let mut branch = branch.clone();
                     branch.outputs = vec![branch.outputs[slot]];
                     prune(&mut branch);
-                    reasons([&branch]).into_iter().next()
+                    Refused::reasons([&branch]).into_iter().next()
                 };
                 if let Some(reason) = within(then).or_else(|| within(otherwise)) {
                     return Some(reason);
@@ -51,21 +50,4 @@ pub fn first_reason(b: &Builder, value: Value) -> Option<Diagnostic> {
         pending.extend(node.operands());
     }
     None
-}
-
-/// Why the program cannot be written: one diagnostic for each source node at fault.
-pub fn refusals(program: &Program) -> Vec<Diagnostic> {
-    reasons(program.graphs())
-}
-
-fn reasons<'a>(graphs: impl IntoIterator<Item = &'a Graph>) -> Vec<Diagnostic> {
-    let mut reasons = IndexSet::new();
-    for graph in graphs {
-        graph.walk(&mut |_, node| {
-            if let Op::Refused { reason: Some(reason), .. } = &node.op {
-                reasons.insert(reason.clone());
-            }
-        });
-    }
-    reasons.into_iter().collect()
 }

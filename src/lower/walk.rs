@@ -8,8 +8,7 @@ use crate::fuse;
 use crate::ir::source::{Body, Edge, Function, Node};
 use crate::ir::{Builder, DType, Value};
 use crate::limits::{MAX_CONTROL_DEPTH, MAX_NODES};
-use crate::ops::{self, Args, Control, Entry, Rule};
-use crate::recurrent;
+use crate::lower::tensorflow::{self as ops, Args, Control, Rule, SourceOp};
 
 /// A function that is being inlined.
 struct Frame<'a> {
@@ -109,13 +108,17 @@ impl<'a> Lowering<'a> {
             };
             let touches_state = inputs.iter().any(|&input| b.dtype(input) == DType::Resource);
             let effect = match entry {
-                Some(Entry { rule: Rule::Control(_), .. }) | None => node.awaited || touches_state,
+                Some(SourceOp { rule: Rule::Control(_), .. }) | None => {
+                    node.awaited || touches_state
+                }
                 Some(entry) => entry.effect,
             };
             if self.resources.initializing && effect {
                 let unknown = error!(UnsupportedUse, "its initial value uses an unsupported op");
                 let reason = reason.clone().unwrap_or(unknown.at(&origin));
-                inputs.iter().for_each(|&input| self.resources.spoil(b.fact(input), &reason));
+                inputs
+                    .iter()
+                    .for_each(|&input| self.resources.record_failure(b.fact(input), &reason));
             }
             frame.results.push(Results::Refused(refuse(b, reason, &inputs, effect)?));
         }
@@ -146,7 +149,7 @@ impl<'a> Lowering<'a> {
     fn supported(
         &mut self,
         b: &mut Builder,
-        entry: &Entry,
+        entry: &SourceOp,
         node: &Node,
         inputs: &[Value],
     ) -> Result<Step<'a>> {
@@ -195,7 +198,7 @@ impl<'a> Lowering<'a> {
             (Control::Call, args) | (Control::CallOnDevice, [args @ .., _]) => {
                 self.call(b, self.function(node.attrs.get("f")?)?, args)
             }
-            (Control::While, _) => self.repeat(b, node).map(Step::Done),
+            (Control::While, _) => self.while_loop(b, node).map(Step::Done),
             (Control::LayerHint, inputs) if any_refused(b, inputs) => Ok(Step::Blocked),
             (Control::LayerHint, _) => self.layer_hint(b, node).map(Step::Done),
             (Control::If | Control::Case, [selector, args @ ..]) => {
@@ -211,7 +214,7 @@ impl<'a> Lowering<'a> {
     }
 
     fn layer_hint(&mut self, b: &mut Builder, node: &Args) -> Result<Vec<Value>> {
-        let layer = recurrent::hinted_layer(b, node, self.options.rnn)?;
+        let layer = super::layer_hint::hinted_layer(b, node, self.options.rnn)?;
         self.decisions.push(Decision::on_layer(
             &b.origin,
             node.op,
@@ -219,7 +222,7 @@ impl<'a> Lowering<'a> {
         ));
         let unproduced = error!(UnsupportedUse, "{}: only `Output` is produced", node.op);
         let unproduced = refuse(b, Some(unproduced.at(&b.origin)), &[], false)?;
-        let mut results = vec![unproduced; layer.state.len()];
+        let mut results = vec![unproduced; layer.state().len()];
         results.push(layer.emit(b, self.options.rnn)?.sequence);
         Ok(results)
     }

@@ -6,9 +6,12 @@
 use std::collections::HashMap;
 
 use super::scan::Scan;
+use crate::compose::{Arithmetic, Fills, Joins, Reshapes, Slices};
 use crate::diagnostic::Result;
-use crate::ir::op::{Activation, Binary, Unary};
-use crate::ir::{Builder, Copier, DType, Dim, Node, Op, Value};
+use crate::ir::{Builder, Copier, DType, Dim, Node, Role, Value};
+use crate::operators::{
+    Activation, Binary, Concat, FullyConnected, Pairwise, Slice, Split, SplitV, StridedSlice, Unary,
+};
 
 /// The sources are values of the step. Weights `[out, in]` and the bias `[out]` are constants of
 /// the graph around the loop.
@@ -75,14 +78,19 @@ struct Analysis<'a> {
 impl Analysis<'_> {
     /// The forms of a node's results, or none.
     fn results(&mut self, b: &mut Builder, node: &Node, widths: &[i64]) -> Result<Vec<Affine>> {
-        let form = match (&node.op, &node.inputs[..]) {
-            (Op::FullyConnected { activation: Activation::None, .. }, _) => {
+        let form = match (node.op.get(), &node.inputs[..]) {
+            _ if node
+                .op
+                .get()
+                .is_some_and(|op: &FullyConnected| op.activation == Activation::None) =>
+            {
                 self.product(b, node)?
             }
-            (Op::Binary(op, Activation::None), &[x, y]) => {
+            (Some(Pairwise(op, Activation::None)), &[x, y]) => {
                 self.binary(b, *op, [x, y], widths[0])?
             }
-            (Op::Split, &[_, whole]) | (Op::SplitV, &[whole, ..]) => {
+            _ if node.op.is::<Split>() || node.op.is::<SplitV>() => {
+                let whole = node.inputs[node.op.slot(Role::Data).unwrap_or_default()];
                 let columns: i64 = widths.iter().sum();
                 let Some(form) = self.form(whole, columns) else { return Ok(Vec::new()) };
                 let mut end = 0;
@@ -92,7 +100,9 @@ impl Analysis<'_> {
                 };
                 return widths.iter().map(piece).collect();
             }
-            (Op::Slice | Op::StridedSlice { .. }, _) => self.columns(b, node, widths[0])?,
+            _ if node.op == Slice || node.op.is::<StridedSlice>() => {
+                self.columns(b, node, widths[0])?
+            }
             _ => None,
         };
         Ok(form.into_iter().collect())
@@ -108,14 +118,18 @@ impl Analysis<'_> {
     }
 
     fn product(&mut self, b: &mut Builder, node: &Node) -> Result<Option<Affine>> {
-        let (x, given) =
-            (node.inputs[0], node.inputs.get(2).filter(|&&bias| bias != Value::ABSENT));
+        let (x, given) = (
+            node.inputs[0],
+            node.inputs.get(FullyConnected::BIAS).filter(|&&bias| bias != Value::ABSENT),
+        );
         let bias = given.and_then(|&bias| self.constant(b, bias));
-        let Some(weights) = self.constant(b, node.inputs[1]) else { return Ok(None) };
+        let Some(weights) = self.constant(b, node.inputs[FullyConnected::WEIGHTS]) else {
+            return Ok(None);
+        };
         if given.is_some() != bias.is_some() || self.scan.step.fact(x).rank() != Some(2) {
             return Ok(None);
         }
-        let joined = self.scan.producer(x).filter(|join| join.op == Op::Concat { axis: 1 });
+        let joined = self.scan.producer(x).filter(|join| join.op == Concat { axis: 1 });
         let sources = joined.map_or(&node.inputs[..1], |join| &join.inputs);
         let widths = sources.iter().map(|&source| self.scan.step.fact(source).dims()[1].fixed());
         let Some(widths) = widths.collect::<Option<Vec<_>>>() else { return Ok(None) };
@@ -169,13 +183,16 @@ impl Analysis<'_> {
     fn columns(&mut self, b: &mut Builder, node: &Node, width: i64) -> Result<Option<Affine>> {
         let step = &self.scan.step;
         let ints = |at: usize| step.fact(*node.inputs.get(at)?).tensor()?.ints().ok();
-        let (Some(form), Some(&[_, start])) = (self.forms.get(&node.inputs[0]), ints(1).as_deref())
+        let (Some(form), Some(&[_, start])) =
+            (self.forms.get(&node.inputs[0]), ints(Slice::BEGIN).as_deref())
         else {
             return Ok(None);
         };
-        let start = match node.op {
-            Op::StridedSlice { .. } if ints(3) != Some(vec![1, 1]) => return Ok(None),
-            Op::StridedSlice { begin_mask, .. } if begin_mask & 2 != 0 => 0,
+        let start = match node.op.get() {
+            Some(StridedSlice { .. }) if ints(StridedSlice::STRIDES) != Some(vec![1, 1]) => {
+                return Ok(None);
+            }
+            Some(StridedSlice { begin_mask, .. }) if begin_mask & 2 != 0 => 0,
             _ => start,
         };
         if start < 0 || step.fact(node.inputs[0]).dims()[0] != step.fact(node.outputs[0]).dims()[0]

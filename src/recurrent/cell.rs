@@ -14,10 +14,14 @@ use super::affine::{self, Affine};
 use super::counter::Counter;
 use super::layer::{Gate, Layer, check_form};
 use super::scan::{Collection, Role, Scan};
+use crate::compose::{Fills, Lists, Reshapes, Slices, Transposes};
 use crate::decision::Checked;
 use crate::diagnostic::{Result, bail, ensure};
-use crate::ir::op::{Activation, Binary, Unary};
 use crate::ir::{Builder, DType, Dim, Known, Node, Op, Value, shape_of};
+use crate::operators::{
+    Activation, BatchMatMul, Binary, Conv2d, Conv3d, FullyConnected, ReadVariable, Reshape, Select,
+    Unary,
+};
 use crate::options::RnnForm;
 
 pub struct Cell {
@@ -53,14 +57,14 @@ pub fn is_recurrent(scan: &Scan) -> bool {
         let reached = node.operands().any(|operand| from_state[operand.index()]);
         node.outputs.iter().for_each(|output| from_state[output.index()] = reached);
         reached
-            && matches!(
-                node.op,
-                Op::FullyConnected { .. }
-                    | Op::BatchMatMul { .. }
-                    | Op::Conv2d(..)
-                    | Op::Conv3d(..)
-            )
+            && (node.op.is::<FullyConnected>()
+                || node.op.is::<BatchMatMul>()
+                || is_convolution(&node.op))
     })
+}
+
+fn is_convolution(op: &Op) -> bool {
+    op.is::<Conv2d>() || op.is::<Conv3d>()
 }
 
 pub fn recognise(b: &mut Builder, scan: &Scan, form: RnnForm) -> Checked<Cell> {
@@ -69,17 +73,17 @@ pub fn recognise(b: &mut Builder, scan: &Scan, form: RnnForm) -> Checked<Cell> {
     ensure!(!step.nodes.iter().any(Node::has_effect), FusionDeclined, "the loop has a side effect");
     let has = |test: fn(&Op) -> bool| step.nodes.iter().any(|node| test(&node.op));
     ensure!(
-        !has(|op| *op == Op::Select),
+        !has(|op| *op == Select),
         FusionDeclined,
         "the step applies a mask, which the kernel cannot"
     );
     ensure!(
-        !has(|op| matches!(op, Op::Conv2d(..) | Op::Conv3d(..))),
+        !has(is_convolution),
         FusionDeclined,
         "the cell is convolutional, and TFLite has no such kernel"
     );
     ensure!(
-        !has(|op| *op == Op::ReadVariable),
+        !has(Op::is::<ReadVariable>),
         FusionDeclined,
         "the step reads a variable that the model changes"
     );
@@ -131,9 +135,11 @@ pub fn recognise(b: &mut Builder, scan: &Scan, form: RnnForm) -> Checked<Cell> {
         super::layer::FREE_BATCH
     );
 
-    // Keras transposes a batch-major input for its loop. The kernel takes either layout.
+    // Keras transposes a batch-major input for its loop. The kernel takes either layout, so it gets
+    // the one that costs no operator.
+    let before = b.node_count();
     let batch_major = b.transpose(sequence, &[1, 0, 2])?;
-    let time_major = batch_major >= sequence;
+    let time_major = batch_major == sequence || b.node_count() > before;
     let input = if time_major { sequence } else { batch_major };
     Ok(Cell {
         layer: Layer::of_gates(input, time_major, &gates, activation, state),
@@ -169,8 +175,7 @@ fn final_value(
     let leading = step.fact(next).dims().len().saturating_sub(2);
     let is_state = |&state: &usize| {
         let (state, dims) = (step.outputs[state], step.fact(next).dims());
-        let reshaped =
-            scan.producer(next).is_some_and(|n| n.op == Op::Reshape && n.inputs[0] == state);
+        let reshaped = scan.producer(next).is_some_and(|n| n.op == Reshape && n.inputs[0] == state);
         next == state || reshaped && dims[leading..] == *step.fact(state).dims()
     };
     let fills = |list: Collection| {
@@ -226,7 +231,7 @@ impl Matcher<'_> {
     /// The operands of a commutative op, in both orders.
     fn operands(&self, value: Value, op: Binary) -> Vec<[Value; 2]> {
         match self.scan.producer(value).map(|node| (&node.op, &node.inputs[..])) {
-            Some((Op::Binary(found, Activation::None), &[x, y])) if *found == op => {
+            Some((found, &[x, y])) if *found == op.plain() => {
                 vec![[x, y], [y, x]]
             }
             _ => Vec::new(),
@@ -235,17 +240,15 @@ impl Matcher<'_> {
 
     fn sigmoid(&self, value: Value) -> Option<Value> {
         let node = self.scan.producer(value)?;
-        (node.op == Op::Unary(Unary::Logistic)).then(|| node.inputs[0])
+        (node.op == Unary::Logistic).then(|| node.inputs[0])
     }
 
     fn activation(&self, value: Value) -> Option<(Activation, Value)> {
         let node = self.scan.producer(value)?;
-        let activation = match node.op {
-            Op::Unary(Unary::Tanh) => Activation::Tanh,
-            Op::Unary(Unary::Relu) => Activation::Relu,
-            Op::Unary(Unary::Relu6) => Activation::Relu6,
-            _ => return None,
-        };
+        let known = [Activation::Tanh, Activation::Relu, Activation::Relu6];
+        let activation = known
+            .into_iter()
+            .find(|known| known.as_unary().is_some_and(|unary| node.op == unary))?;
         Some((activation, node.inputs[0]))
     }
 
@@ -258,8 +261,7 @@ impl Matcher<'_> {
     fn simple(&self, h: usize) -> Checked<Equations> {
         let next = self.scan.step.outputs[h];
         let (activation, gate) = self.activation(next).unwrap_or((Activation::None, next));
-        let gates =
-            self.scan.step.nodes.iter().filter(|node| node.op == Op::Unary(Unary::Logistic));
+        let gates = self.scan.step.nodes.iter().filter(|node| node.op == Unary::Logistic);
         ensure!(
             self.forms.contains_key(&gate) || gates.count() < 2,
             FusionDeclined,

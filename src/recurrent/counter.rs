@@ -1,8 +1,9 @@
 //! Loop variables that count, and positions that follow from the number of steps taken.
 
+use crate::compose::Arithmetic;
 use crate::diagnostic::Result;
-use crate::ir::op::Binary;
-use crate::ir::{Builder, DType, Graph, Node, Op, Value};
+use crate::ir::{Builder, DType, Graph, Node, Value};
+use crate::operators::{Binary, Pairwise};
 
 /// An int32 that moves by one at each step.
 #[derive(Clone, Copy, PartialEq)]
@@ -64,11 +65,11 @@ pub fn shifted(graph: &Graph, node: &Node) -> Option<(Value, i64)> {
     if result.dtype != DType::I32 || result.rank() != Some(0) {
         return None;
     }
-    match (&node.op, &node.inputs[..]) {
-        (Op::Binary(Binary::Add, _), &[x, y]) => {
+    match (node.op.get()?, &node.inputs[..]) {
+        (Pairwise(Binary::Add, _), &[x, y]) => {
             integer(graph, y).map(|n| (x, n)).or_else(|| Some((y, integer(graph, x)?)))
         }
-        (Op::Binary(Binary::Sub, _), &[x, y]) => Some((x, -integer(graph, y)?)),
+        (Pairwise(Binary::Sub, _), &[x, y]) => Some((x, -integer(graph, y)?)),
         _ => None,
     }
 }

@@ -1,13 +1,10 @@
-//! One description of a recurrent layer, and the fused op that computes it.
-//!
-//! The kernels keep their state in variable tensors, which carry over between invocations. To start
-//! from the source's initial state each time, an ordinary operator writes that tensor first. This
-//! rests on undocumented behaviour of the runtime: `docs/recurrent.md` says which.
+//! One description of a recurrent layer, however the source spells it.
 
+use crate::compose::{Sizes, Slices};
 use crate::decision::{Checked, Decline, Declined, Fused};
 use crate::diagnostic::{Result, ensure};
-use crate::ir::op::{Activation, StateStart};
-use crate::ir::{Builder, DType, Dim, Fact, Op, Value, fixed_dims};
+use crate::ir::{Builder, DType, Dim, Fact, Takes, Value, fixed_dims, may_be_empty};
+use crate::operators::{Activation, BroadcastArgs, BroadcastTo, Cell, Lstm, Recurrent, Rnn, Steps};
 use crate::options::RnnForm;
 
 pub const FREE_BATCH: &str = "the bare op of --rnn fused-keep-state cannot resize its state; pin the batch with --input-shape";
@@ -21,14 +18,11 @@ pub struct Gate {
 }
 
 pub struct Layer {
-    /// `[time, batch, in]` if time-major, else `[batch, time, in]`.
-    pub input: Value,
+    /// Those of [`Lstm`] or of [`Rnn`], with the initial state.
+    pub operands: Vec<Value>,
+    /// Whether the input is `[time, batch, in]`, and not `[batch, time, in]`.
     pub time_major: bool,
-    /// The kernel's operands between the input and the state, in its order.
-    pub weights: Vec<Value>,
     pub activation: Activation,
-    /// The initial h, and for an LSTM the initial c.
-    pub state: Vec<Value>,
 }
 
 pub struct Outputs {
@@ -89,18 +83,32 @@ impl Layer {
         activation: Activation,
         state: Vec<Value>,
     ) -> Self {
-        let each = |part: fn(&Gate) -> Value| gates.iter().map(part);
-        let absent =
-            |count| std::iter::repeat_n(Value::ABSENT, if gates.len() == 1 { 0 } else { count });
-        let (peepholes, projection) = (absent(3), absent(2));
-        let products = each(|gate| gate.input).chain(each(|gate| gate.recurrent));
-        let weights =
-            products.chain(peepholes).chain(each(|gate| gate.bias)).chain(projection).collect();
-        Self { input, time_major, weights, activation, state }
+        if let [Gate { input: weights, recurrent, bias }] = *gates {
+            return Self {
+                operands: vec![input, weights, recurrent, bias, state[0]],
+                time_major,
+                activation,
+            };
+        }
+        let mut operands = Lstm::NO_OPERANDS.to_vec();
+        (operands[Lstm::INPUT], operands[Lstm::OUTPUT_STATE], operands[Lstm::CELL_STATE]) =
+            (input, state[0], state[1]);
+        for (number, gate) in gates.iter().enumerate() {
+            operands[Lstm::INPUT_WEIGHTS][number] = gate.input;
+            operands[Lstm::RECURRENT_WEIGHTS][number] = gate.recurrent;
+            operands[Lstm::BIASES][number] = gate.bias;
+        }
+        Self { operands, time_major, activation }
     }
 
     fn is_lstm(&self) -> bool {
-        self.state.len() == 2
+        self.operands.len() == Lstm::OPERANDS.len()
+    }
+
+    /// The initial h, and for an LSTM the initial c.
+    pub fn state(&self) -> Vec<Value> {
+        let slots = if self.is_lstm() { Lstm::STATES } else { Rnn::STATES };
+        slots.iter().map(|&slot| self.operands[slot]).collect()
     }
 
     pub fn summary(&self, form: RnnForm) -> Fused {
@@ -108,82 +116,44 @@ impl Layer {
     }
 
     pub fn emit(&self, b: &mut Builder, form: RnnForm) -> Result<Outputs> {
-        let (time_axis, batch_axis) = if self.time_major { (0, 1) } else { (1, 0) };
-        let input = self.input_for_each_state(b, batch_axis)?;
-        let mut shape = b.shape(input);
-        let states = self.state.iter().map(|&first| start_state(b, first, input, batch_axis, form));
-        let states = states.collect::<Result<Vec<_>>>()?;
-        shape[2] = b.shape(states[0])[1];
-
-        let mut operands = [&[input], &self.weights[..], &states].concat();
-        let (activation, time_major) = (self.activation, self.time_major);
-        let op = if self.is_lstm() {
-            // Micro needs the four layer-norm operands to be there, even if absent.
-            operands.extend([Value::ABSENT; 4]);
-            let output_recurrence = self.weights[7];
-            Op::SequenceLstm { activation, time_major, diagonal: b.rank(output_recurrence) == 1 }
-        } else {
-            Op::SequenceRnn { activation, time_major }
+        let steps = if self.time_major { Steps::TimeMajor } else { Steps::BatchMajor };
+        let (activation, app_resets, mut operands) =
+            (self.activation, form == RnnForm::FusedKeepState, self.operands.clone());
+        operands[Lstm::INPUT] = self.input_for_each_state(b, steps.batch_axis())?;
+        let mut results = match self.is_lstm() {
+            true => b.push_many(
+                Recurrent { kernel: Lstm { steps, activation, cell_clip: 0.0 }, app_resets },
+                &operands,
+            )?,
+            false => {
+                b.push_many(Recurrent { kernel: Rnn { steps, activation }, app_resets }, &operands)?
+            }
         };
-        let sequence = b.push(op, &operands, Fact::new(DType::F32, shape))?;
-
-        let mut finals = vec![b.index_axis(sequence, time_axis, -1)?];
-        if let Some(&cell) = states.get(1) {
-            let always = b.scalar(DType::Bool, 1.0)?;
-            let fact = b.fact(cell).clone();
-            finals.push(b.push(Op::ReadState, &[always, cell, finals[0]], fact)?);
+        let sequence = results.remove(0);
+        if !may_be_empty(&b.shape(sequence)[steps.time_axis()..][..1]) {
+            // As a slice, the last h can merge with what reads it.
+            results[0] = b.index_axis(sequence, steps.time_axis(), -1)?;
         }
-        Ok(Outputs { sequence, states: finals })
+        Ok(Outputs { sequence, states: results })
     }
 
     /// The source broadcasts a batch of one sequence over a larger batch of initial states.
     fn input_for_each_state(&self, b: &mut Builder, batch_axis: usize) -> Result<Value> {
-        let mut shape = b.shape(self.input);
+        let (input, state) = (self.operands[Lstm::INPUT], self.state());
+        let mut shape = b.shape(input);
         let batch = shape[batch_axis];
         let may_exceed = |rows: Dim| rows != batch && !rows.is(1) && batch.may_equal(Dim::Fixed(1));
-        let larger = self.state.iter().filter(|&&first| may_exceed(b.shape(first)[0]));
+        let larger = state.iter().filter(|&&first| may_exceed(b.shape(first)[0]));
         let mut sizes = None;
         for first in Vec::from_iter(larger.copied()) {
             let mut wanted = [Dim::Fixed(1); 3];
             wanted[batch_axis] = b.shape(first)[0];
             shape[batch_axis] = wanted[batch_axis].fixed().into();
-            let so_far = sizes.map_or_else(|| b.shape_tensor(self.input), Ok)?;
+            let so_far = sizes.map_or_else(|| b.shape_tensor(input), Ok)?;
             let operands = [so_far, b.dims_vector(&wanted)?];
-            sizes = Some(b.push(Op::BroadcastArgs, &operands, b.fact(so_far).without_value())?);
+            sizes = Some(b.push_as(BroadcastArgs, &operands, b.fact(so_far).without_value())?);
         }
-        let Some(sizes) = sizes else { return Ok(self.input) };
-        b.push(Op::BroadcastTo, &[self.input, sizes], Fact::new(DType::F32, shape))
-    }
-}
-
-/// A variable tensor that holds `first`, with one row for each of the input's batch.
-fn start_state(
-    b: &mut Builder,
-    first: Value,
-    input: Value,
-    batch_axis: usize,
-    form: RnnForm,
-) -> Result<Value> {
-    let shape = [b.shape(input)[batch_axis], b.shape(first)[1]];
-    let fact = Fact::new(DType::F32, shape);
-    if form == RnnForm::FusedKeepState {
-        return b.push(Op::State(StateStart::Kept), &[], fact);
-    }
-    let sizes = match fixed_dims(&shape) {
-        Some(sizes) => b.int_vector(&sizes),
-        None => {
-            // PACK hides the sizes until the graph runs, which puts the state on the heap. Sizes
-            // known earlier would leave it in the arena, where it can be overrun after a resize.
-            let sizes = [b.dim(input, batch_axis)?, b.dim(first, 1)?];
-            b.push(Op::Pack { axis: 0 }, &sizes, Fact::new(DType::I32, [Dim::Fixed(2)]))?
-        }
-    };
-    let filled = b.producer(first).filter(|node| node.op == Op::Fill).map(|node| node.inputs[1]);
-    match b.uniform(filled.unwrap_or(first)) {
-        Some(number) => {
-            let number = b.scalar(DType::F32, number)?;
-            b.push(Op::State(StateStart::Filled), &[sizes, number], fact)
-        }
-        None => b.push(Op::State(StateStart::Copied), &[first, sizes], fact),
+        let Some(sizes) = sizes else { return Ok(input) };
+        b.push_as(BroadcastTo, &[input, sizes], Fact::new(DType::F32, shape))
     }
 }

@@ -7,21 +7,21 @@
 mod affine;
 mod cell;
 mod counter;
-mod hint;
+
 mod layer;
 mod scan;
 mod unroll;
 mod windows;
 
-pub use hint::hinted_layer;
 pub use layer::{Gate, Layer, check_form, summary};
-use scan::Scan;
 
 use crate::decision::Decision;
 use crate::diagnostic::Result;
-use crate::ir::{Builder, Copier, Graph, Node, Op, Value};
+use crate::ir::{Builder, Copier, Graph, Node, Value};
+use crate::operators::While;
 use crate::options::RnnForm;
-use crate::passes::prune;
+use crate::prune::prune;
+use scan::Scan;
 
 pub fn rewrite_loops(
     graph: &mut Graph,
@@ -31,7 +31,7 @@ pub fn rewrite_loops(
     for inner in graph.nodes.iter_mut().flat_map(|node| node.op.subgraphs_mut()) {
         rewrite_loops(inner, form, decisions)?;
     }
-    if !graph.nodes.iter().any(|node| matches!(node.op, Op::While { .. })) {
+    if !graph.nodes.iter().any(|node| node.op.is::<While>()) {
         return Ok(());
     }
     let facts: Vec<_> = graph.inputs.iter().map(|&input| graph.fact(input).clone()).collect();
@@ -39,7 +39,7 @@ pub fn rewrite_loops(
     let mut copier = Copier::new(graph);
     graph.inputs.iter().zip(inputs).for_each(|(&old, new)| copier.bind(&b, old, new));
     for node in &graph.nodes {
-        let Op::While { cond, body } = &node.op else {
+        let Some(While { cond, body }) = node.op.get() else {
             copier.copy(&mut b, node)?;
             continue;
         };

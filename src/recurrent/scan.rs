@@ -5,10 +5,14 @@
 use std::collections::HashMap;
 
 use super::counter::{self, Counter};
+use crate::compose::{Arithmetic, Lists, Products};
 use crate::diagnostic::Result;
-use crate::ir::op::Binary;
-use crate::ir::{Builder, Copier, Graph, Node, Op, Value};
-use crate::passes::prune;
+use crate::ir::{Builder, Copier, Graph, Node, Value};
+use crate::operators::{
+    Binary, Concat, DynamicUpdateSlice, FullyConnected, Gather, Pack, Pairwise, ReadVariable,
+    Reshape, WriteRows,
+};
+use crate::prune::prune;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -37,8 +41,10 @@ impl Collection {
         rows: Value,
         position: Value,
     ) -> Result<Value> {
-        let list = if self.widens { b.widen_rows(list, rows)? } else { list };
-        b.write_rows(list, rows, position)
+        match self.widens {
+            true => b.push(WriteRows { lengthens: false }, &[list, rows, position]),
+            false => b.write_rows(list, rows, position),
+        }
     }
 }
 
@@ -151,20 +157,20 @@ impl<'a> Scan<'a> {
         let (list, write) = (self.step.inputs[slot], self.producer(self.step.outputs[slot])?);
         let axes = &self.varying_axes[slot];
         let (lengthens, widens) = (axes.contains(&0), axes.iter().any(|&axis| axis > 0));
-        let (mut base, row, position) = match (&write.op, &write.inputs[..]) {
-            (Op::DynamicUpdateSlice, &[base, row, corner]) => (base, row, self.row_of(corner)?),
-            (Op::Concat { axis: 0 }, &[base, row]) if base == list && !widens => {
+        let (base, row, position) = match write.inputs[..] {
+            [base, row, position] if write.op.is::<WriteRows>() => {
+                (base, row, self.as_counter(position)?)
+            }
+            [base, row, corner] if write.op == DynamicUpdateSlice => {
+                (base, row, self.row_of(corner)?)
+            }
+            [base, row] if write.op == (Concat { axis: 0 }) && base == list && !widens => {
                 let offset = b.shape(self.initial[slot])[0].fixed()?;
                 (base, row, Counter { offset, ..Counter::STEPS })
             }
             _ => return None,
         };
-        // The padding that a list's own op makes is known to be just enough for the new row.
-        while let Some(pad) = self.producer(base)
-            && (&pad.op, pad.origin.op()) == (&Op::Pad, "TensorListSetItem")
-        {
-            base = pad.inputs[0];
-        }
+
         let one_row = self.step.fact(row).dims().first()?.is(1);
         let simple = base == list && one_row && !(lengthens && position.descends);
         simple.then_some((row, Collection { position, lengthens, widens }))
@@ -174,16 +180,14 @@ impl<'a> Scan<'a> {
     fn row_of(&self, corner: Value) -> Option<Counter> {
         let node = self.producer(corner)?;
         let zero = |&start: &Value| counter::integer(&self.step, start) == Some(0);
-        match node.op {
-            Op::Pack { .. } if node.inputs[1..].iter().all(zero) => self.as_counter(node.inputs[0]),
-            Op::Reshape => self.as_counter(node.inputs[0]),
-            _ => None,
-        }
+        let first = node.op == Reshape || node.op.is::<Pack>() && node.inputs[1..].iter().all(zero);
+        first.then(|| self.as_counter(node.inputs[0]))?
     }
 
     fn find_reads(&mut self) {
         for node in &self.step.nodes {
-            if let (Op::Gather { axis: 0, .. }, &[rows, index]) = (&node.op, &node.inputs[..])
+            if let (Some(Gather { axis: 0, .. }), &[rows, index]) =
+                (node.op.get(), &node.inputs[..])
                 && self.as_counter(index) == Some(Counter::STEPS)
                 && let Some((slot, Role::Invariant)) = self.variable(&self.step, rows)
             {
@@ -198,7 +202,7 @@ impl<'a> Scan<'a> {
         let producers = cond.producers();
         let mut count: Option<Value> = None;
         for node in &cond.nodes {
-            let (&Op::Binary(op, _), &[x, y]) = (&node.op, &node.inputs[..]) else {
+            let (Some(&Pairwise(op, _)), &[x, y]) = (node.op.get(), &node.inputs[..]) else {
                 return Ok(None);
             };
             if op == Binary::And && [x, y].iter().all(|side| producers[side.index()].is_some()) {
@@ -239,14 +243,14 @@ impl<'a> Scan<'a> {
             else {
                 continue;
             };
-            let all = match (&node.op, rows.get(first), projected.get(first)) {
+            let all = match (rows.get(first), projected.get(first)) {
                 _ if !rest.iter().all(is_constant) || rank(*first) != rank(result) => continue,
-                (Op::FullyConnected { .. }, Some(&all), _) => {
+                (Some(&all), _) if node.op == FullyConnected::PLAIN => {
                     let operands = constants.values(b, rest);
                     let bias = operands.get(1).copied().filter(|&bias| bias != Value::ABSENT);
                     b.fully_connected(all, operands[0], bias)?
                 }
-                (Op::Binary(Binary::Add, _), _, Some(&all)) => {
+                (_, Some(&all)) if node.op == Binary::Add.plain() => {
                     let bias = constants.value(b, rest[0]);
                     b.add(all, bias)?
                 }
@@ -298,7 +302,7 @@ impl<'a> Scan<'a> {
 
     /// Whether evaluating the condition once more changes nothing.
     pub fn cond_is_repeatable(&self) -> bool {
-        self.cond.nodes.iter().all(|node| node.op.is_pure() || node.op == Op::ReadVariable)
+        self.cond.nodes.iter().all(|node| node.op.is_pure() || node.op.is::<ReadVariable>())
     }
 
     fn copier<'g>(

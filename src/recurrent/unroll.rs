@@ -2,6 +2,7 @@
 
 use super::counter::Counter;
 use super::scan::{Collection, Role, Scan};
+use crate::compose::{Joins, Lists, Slices};
 use crate::diagnostic::{Result, ensure, error};
 use crate::ir::{Builder, Dim, Value};
 use crate::limits::MAX_NODES;

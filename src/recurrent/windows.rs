@@ -6,9 +6,10 @@
 
 use super::counter::Counter;
 use super::scan::{Collection, Role, Scan};
+use crate::compose::{Arithmetic, Fills, Gathers, Lists, Loops, Sizes};
 use crate::diagnostic::Result;
-use crate::ir::op::Binary;
 use crate::ir::{Builder, Dim, Fact, Value, element_count};
+use crate::operators::Binary;
 
 /// Rows in each window, outermost first. Each is a multiple of the next.
 const WINDOWS: [i64; 2] = [512, 16];

@@ -6,17 +6,11 @@
 mod buffers;
 mod model;
 mod operator;
-mod options;
+
 mod output;
 mod subgraph;
 #[cfg(test)]
 mod tests;
-mod version;
-
-#[allow(warnings, clippy::all)]
-#[rustfmt::skip]
-#[path = "../../schema/tflite_generated.rs"]
-mod schema;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -25,7 +19,6 @@ use std::io::Write;
 use crate::diagnostic::Result;
 use crate::ir::Program;
 use buffers::Layout;
-pub use subgraph::tensor_type;
 
 /// A file whose every offset is settled, and whose weights are still where the source has them.
 pub struct Plan {

@@ -7,11 +7,10 @@ use flatbuffers::{FlatBufferBuilder, WIPOffset};
 use indexmap::IndexSet;
 
 use super::buffers::{Buffers, LENGTH_PREFIX};
-use super::schema::{self, BuiltinOperator};
-use super::version::{Version, release_order};
 use super::{Plan, subgraph};
 use crate::diagnostic::{Result, ensure};
-use crate::ir::{DType, Entry, Graph, Program, Tensor};
+use crate::ir::{DType, EntryPoint, FIRST_RELEASE, Graph, Program, Sink, Tensor, Version};
+use crate::schema::{self, BuiltinOperator};
 
 /// Tables share one space of ids with variables, which the runtime numbers from 0.
 const FIRST_TABLE_ID: i32 = 1 << 30;
@@ -23,8 +22,8 @@ const MAX_HEAD: usize = 1 << 30;
 macro_rules! table {
     ($fbb:expr, $table:ident $args:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {{
         #[allow(clippy::needless_update)]
-        let args = $crate::tflite::schema::$args { $($field $(: $value)?,)* ..Default::default() };
-        $crate::tflite::schema::$table::create($fbb, &args)
+        let args = $crate::schema::$args { $($field $(: $value)?,)* ..Default::default() };
+        $crate::schema::$table::create($fbb, &args)
     }};
 }
 pub(super) use table;
@@ -48,29 +47,34 @@ pub struct Model<'a> {
     tables: HashMap<Arc<str>, i32>,
 }
 
-impl<'a> Model<'a> {
-    pub fn add_subgraph(&mut self, graph: &'a Graph, role: &'static str) -> i32 {
+impl<'a> Sink<'a> for Model<'a> {
+    fn builder(&mut self) -> &mut FlatBufferBuilder<'static> {
+        &mut self.fbb
+    }
+
+    fn add_subgraph(&mut self, graph: &'a Graph, role: &'static str) -> i32 {
         self.graphs.push((graph, role));
         self.graphs.len() as i32 - 1
     }
 
-    pub fn table_id(&mut self, name: &Arc<str>) -> i32 {
+    fn table_id(&mut self, name: &Arc<str>) -> i32 {
         let next = FIRST_TABLE_ID + self.tables.len() as i32;
         *self.tables.entry(name.clone()).or_insert(next)
     }
 
+    fn reserve(&self, extra: usize) -> Result<()> {
+        let size = self.fbb.unfinished_data().len() + extra;
+        ensure!(size <= MAX_HEAD, Limit, "the model is larger than 1 GiB without its weights");
+        Ok(())
+    }
+}
+
+impl<'a> Model<'a> {
     /// Counts one use of `code`, and gives its index.
     pub fn use_code(&mut self, code: OperatorCode<'a>) -> u32 {
         let name = code.custom.or(code.builtin.variant_name()).unwrap_or_default();
         *self.counts.entry(name).or_default() += 1;
         self.codes.insert_full(code).0 as u32
-    }
-
-    /// Fails unless `extra` more bytes fit the flatbuffer.
-    pub fn reserve(&self, extra: usize) -> Result<()> {
-        let size = self.fbb.unfinished_data().len() + extra;
-        ensure!(size <= MAX_HEAD, Limit, "the model is larger than 1 GiB without its weights");
-        Ok(())
     }
 }
 
@@ -102,9 +106,9 @@ pub fn plan(program: &Program, max_flatbuffer: u64) -> Result<Plan> {
         subgraphs.push(written.table);
     }
 
-    let releases = model.codes.iter().map(|code| code.version.release);
+    let releases = model.codes.iter().map(|code| code.version.1);
     let min_runtime_version =
-        releases.max_by_key(|release| release_order(release)).unwrap_or(Version::FIRST.release);
+        releases.max_by_key(|release| release_order(release)).unwrap_or(FIRST_RELEASE.1);
     let metadata = version_metadata(&mut model, min_runtime_version)?;
 
     let Model { mut fbb, buffers, codes, counts, .. } = model;
@@ -160,7 +164,7 @@ fn point_at(head: &mut [u8], table: WIPOffset<schema::Buffer>, offset: u64, exte
 fn signature(
     fbb: &mut FlatBufferBuilder<'static>,
     key: &str,
-    entry: &Entry,
+    entry: &EntryPoint,
     index: usize,
     written: &subgraph::Written,
 ) -> WIPOffset<schema::SignatureDef<'static>> {
@@ -193,7 +197,7 @@ fn operator_code(
         deprecated_builtin_code: code.builtin.0.min(i8::MAX.into()) as i8,
         builtin_code: code.builtin,
         custom_code: code.custom.map(|name| fbb.create_string(name)),
-        version: code.version.number,
+        version: code.version.0,
     })
 }
 
@@ -205,4 +209,8 @@ fn version_metadata(
     let buffer = model.buffers.add(&Tensor::from_bytes(DType::U8, &[16], padded.into())?)?;
     let name = Some(model.fbb.create_string("min_runtime_version"));
     Ok(table!(&mut model.fbb, Metadata MetadataArgs { name, buffer }))
+}
+
+fn release_order(release: &str) -> Vec<u32> {
+    release.split('.').flat_map(str::parse).collect()
 }

@@ -1,14 +1,14 @@
 //! One subgraph: its tensors, numbered in the order of their first use, and its operators.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use flatbuffers::WIPOffset;
 
 use super::model::{Model, table};
 use super::operator;
-use super::schema::{self, TensorType};
-use crate::diagnostic::{Result, bail};
-use crate::ir::{DType, Entry, Graph, Node, Op, Value};
+use crate::diagnostic::Result;
+use crate::ir::{EntryPoint, Graph, Node, Sink, Value, tensor_type};
+use crate::schema;
 
 /// A tensor is named after at most this many bytes from the end of its node's name.
 const MAX_STEM: usize = 64;
@@ -44,6 +44,8 @@ pub struct Written {
 struct Tensors<'a> {
     graph: &'a Graph,
     signature_names: HashMap<Value, &'a str>,
+    /// The tensors in which recurrent kernels keep their state.
+    variables: HashSet<Value>,
     indices: Vec<Option<i32>>,
     tables: Vec<WIPOffset<schema::Tensor<'static>>>,
 }
@@ -53,7 +55,7 @@ pub fn write<'a>(
     model: &mut Model<'a>,
     graph: &'a Graph,
     name: &str,
-    entry: Option<&'a Entry>,
+    entry: Option<&'a EntryPoint>,
     initializer: Option<i32>,
 ) -> Result<Written> {
     let named = entry.into_iter().flat_map(|entry| {
@@ -62,15 +64,16 @@ pub fn write<'a>(
     let mut tensors = Tensors {
         graph,
         signature_names: named.map(|(&value, name)| (value, name.as_str())).collect(),
+        variables: graph.nodes.iter().flat_map(Node::states).collect(),
         indices: vec![None; graph.value_count()],
         tables: Vec::new(),
     };
-    let inputs = tensors.add(model, &graph.inputs, &format!("{}/input", stem(name)), false)?;
+    let inputs = tensors.add(model, &graph.inputs, &format!("{}/input", stem(name)))?;
     let mut operators = Vec::from_iter(initializer.map(|index| operator::call_once(model, index)));
     for node in &graph.nodes {
         operators.extend(write_node(model, &mut tensors, node).map_err(|e| e.at(&node.origin))?);
     }
-    let outputs = tensors.add(model, &graph.outputs, &format!("{}/output", stem(name)), false)?;
+    let outputs = tensors.add(model, &graph.outputs, &format!("{}/output", stem(name)))?;
 
     let fbb = &mut model.fbb;
     let table = table!(fbb, SubGraph SubGraphArgs {
@@ -89,8 +92,8 @@ fn write_node<'a>(
     node: &'a Node,
 ) -> Result<Option<WIPOffset<schema::Operator<'static>>>> {
     let stem = stem(node.origin.node());
-    let inputs = tensors.add(model, &node.inputs, &format!("{stem}/const"), false)?;
-    let outputs = tensors.add(model, &node.outputs, stem, matches!(node.op, Op::State(_)))?;
+    let inputs = tensors.add(model, &node.inputs, &format!("{stem}/const"))?;
+    let outputs = tensors.add(model, &node.outputs, stem)?;
     operator::write(model, tensors.graph, node, &inputs, &outputs)
 }
 
@@ -101,13 +104,7 @@ fn stem(name: &str) -> &str {
 
 impl Tensors<'_> {
     /// The tensor indices of `values`. Those that are new are written, named after `stem`.
-    fn add(
-        &mut self,
-        model: &mut Model,
-        values: &[Value],
-        stem: &str,
-        is_variable: bool,
-    ) -> Result<Vec<i32>> {
+    fn add(&mut self, model: &mut Model, values: &[Value], stem: &str) -> Result<Vec<i32>> {
         let index = |&value: &Value| {
             if value == Value::ABSENT {
                 return Ok(-1);
@@ -119,19 +116,13 @@ impl Tensors<'_> {
                 Some(&name) => name.to_owned(),
                 None => model.names.unique(stem),
             };
-            self.write(model, value, &name, is_variable)
+            self.write(model, value, &name)
         };
         values.iter().map(index).collect()
     }
 
-    fn write(
-        &mut self,
-        model: &mut Model,
-        value: Value,
-        name: &str,
-        is_variable: bool,
-    ) -> Result<i32> {
-        let fact = self.graph.fact(value);
+    fn write(&mut self, model: &mut Model, value: Value, name: &str) -> Result<i32> {
+        let (fact, is_variable) = (self.graph.fact(value), self.variables.contains(&value));
         let scales = fact.tensor().and_then(|tensor| tensor.scales());
         model.reserve(name.len() + scales.map_or(0, |scales| 12 * scales.values.len()))?;
         let buffer = fact.tensor().map_or(Ok(0), |tensor| model.buffers.add(tensor))?;
@@ -161,28 +152,4 @@ impl Tensors<'_> {
         }));
         Ok(*self.indices[value.index()].insert(self.tables.len() as i32 - 1))
     }
-}
-
-pub fn tensor_type(dtype: DType) -> Result<TensorType> {
-    Ok(match dtype {
-        DType::F16 => TensorType::FLOAT16,
-        DType::BF16 => TensorType::BFLOAT16,
-        DType::F32 => TensorType::FLOAT32,
-        DType::F64 => TensorType::FLOAT64,
-        DType::I8 => TensorType::INT8,
-        DType::I16 => TensorType::INT16,
-        DType::I32 => TensorType::INT32,
-        DType::I64 => TensorType::INT64,
-        DType::U8 => TensorType::UINT8,
-        DType::U16 => TensorType::UINT16,
-        DType::U32 => TensorType::UINT32,
-        DType::U64 => TensorType::UINT64,
-        DType::Bool => TensorType::BOOL,
-        DType::String => TensorType::STRING,
-        DType::C64 => TensorType::COMPLEX64,
-        DType::C128 => TensorType::COMPLEX128,
-        DType::Resource => TensorType::RESOURCE,
-        DType::Variant => TensorType::VARIANT,
-        DType::Unknown => bail!(UnsupportedUse, "a tensor has a type that .tflite lacks"),
-    })
 }

@@ -2,14 +2,15 @@ use std::io::{Read, Seek};
 
 use super::*;
 use crate::diagnostic::Code;
-use crate::ir::{DType, Entry, Fact, Graph, Tensor};
+use crate::ir::{DType, EntryPoint, Fact, Graph, Tensor};
+use crate::schema;
 
 /// A program that returns these constants.
 fn program(constants: &[Tensor]) -> Program {
     let mut graph = Graph::default();
     graph.outputs = constants.iter().map(|x| graph.add_value(Fact::constant(x.clone()))).collect();
     let outputs = (0..constants.len()).map(|index| format!("y{index}")).collect();
-    let entry = Entry { key: "main".into(), aliases: vec![], inputs: vec![], outputs, graph };
+    let entry = EntryPoint { key: "main".into(), aliases: vec![], inputs: vec![], outputs, graph };
     Program { entries: vec![entry], initializer: None }
 }
 

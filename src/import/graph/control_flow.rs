@@ -30,7 +30,7 @@ pub fn rewrite(graph: &mut Graph, owner: &Name, module: &mut Module) -> Result<(
         }
     }
     let scopes = Scopes::of(graph, &order)?;
-    let mut rewriter = Rewriter { graph, scopes, owner, module };
+    let mut rewriter = Functionalizer { graph, scopes, owner, module };
     for construct in (0..rewriter.scopes.constructs.len()).rev() {
         let first = rewriter.scopes.constructs[construct].members[0];
         let done = match rewriter.scopes.constructs[construct].kind {
@@ -42,7 +42,7 @@ pub fn rewrite(graph: &mut Graph, owner: &Name, module: &mut Module) -> Result<(
     Ok(())
 }
 
-struct Rewriter<'a> {
+struct Functionalizer<'a> {
     graph: &'a mut Graph,
     scopes: Scopes,
     owner: &'a Name,
@@ -61,7 +61,7 @@ struct Captures {
 /// The value that each Enter, Switch or loop Merge lets into a scope.
 type Gates = HashMap<usize, Edge>;
 
-impl Rewriter<'_> {
+impl Functionalizer<'_> {
     fn members(&self, construct: usize, ops: &[&str]) -> Vec<usize> {
         let members = self.scopes.constructs[construct].members.iter().copied();
         members.filter(|&node| ops.contains(&&*self.graph.nodes[node].op)).collect()

@@ -12,7 +12,7 @@ const ENTRY_FUNCTION: &str = "tf.entry_function";
 const EXPORTED_NAMES: &str = "tf_saved_model.exported_names";
 
 /// A signature that may have no key yet.
-pub struct Entry {
+pub struct Export {
     /// The function that the text names.
     pub source: Name,
     /// The function that binds its variables and calls it.
@@ -112,9 +112,9 @@ pub fn distinct(wanted: impl Iterator<Item = String>) -> Vec<String> {
 
 /// One signature for each exported name. As in TensorFlow, a lone entry point that exports none
 /// gets no key, and so no SignatureDef.
-pub fn signatures(entries: Vec<Entry>) -> Vec<Signature> {
+pub fn signatures(entries: Vec<Export>) -> Vec<Signature> {
     let (is_alone, mut keys, mut signatures) = (entries.len() == 1, Names::default(), Vec::new());
-    for Entry { source, caller, mut exported_as, inputs, outputs } in entries {
+    for Export { source, caller, mut exported_as, inputs, outputs } in entries {
         if exported_as.is_empty() {
             exported_as.push(if is_alone { "" } else { &source }.to_owned());
         }

@@ -19,7 +19,7 @@ use super::files;
 use crate::diagnostic::{Result, ensure, error};
 use crate::ir::source::Module;
 use crate::options::Options;
-use entries::Entry;
+use entries::Export;
 use fault::{At, Fault, fault};
 use function::Func;
 use saved_model::Globals;
@@ -29,7 +29,7 @@ use symbols::{Names, Symbols};
 #[derive(Default)]
 struct Translation {
     module: Module,
-    entries: Vec<Entry>,
+    entries: Vec<Export>,
     names: Names,
     /// Parameters that outlining regions has added.
     captures: usize,
@@ -88,7 +88,7 @@ impl Translation {
             if let Some([inputs, outputs]) = self.add_function(func, is_entry, symbols, options)? {
                 let (source, exported_as) = (func.name.clone(), entries::exported_names(func));
                 let caller = globals.add_caller(func, self)?;
-                self.entries.push(Entry { source, caller, exported_as, inputs, outputs });
+                self.entries.push(Export { source, caller, exported_as, inputs, outputs });
             }
         }
         for func in &initializers {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::copy::copy;
 use super::stream::{Stream, extend_to};
+use super::view::View;
 use super::window::{Axis, Window};
 use super::{Compute, Data, MAX_EAGER, MAX_REPEATED, MAX_STEPS, Reader, Tensor};
 use crate::diagnostic::{Result, ensure, error};
@@ -147,6 +149,27 @@ impl Tensor {
         Self::from_bytes(self.dtype, shape, taken.into())
     }
 
+    /// Like [`Self::take`], for runs of `width` elements that begin at `starts`.
+    pub fn take_rows(
+        &self,
+        shape: &[i64],
+        width: usize,
+        starts: impl Iterator<Item = usize>,
+    ) -> Result<Self> {
+        let Data::Bytes(bytes) = self.data() else {
+            return self.take(shape, starts.flat_map(|start| start..start + width));
+        };
+        let size = self.element_size()?;
+        let mut taken = Vec::with_capacity(shape.iter().product::<i64>() as usize * size);
+        for start in starts {
+            let row = bytes.get(start * size..(start + width) * size);
+            taken.extend_from_slice(
+                row.ok_or_else(|| error!(InvalidModel, "an index is out of range for {self:?}"))?,
+            );
+        }
+        Self::from_bytes(self.dtype, shape, taken.into())
+    }
+
     fn take_runs(&self, positions: &[usize]) -> Result<Bytes> {
         let (mut taken, mut reader) = (Vec::new(), Reader::default());
         for run in positions.chunk_by(|a, b| a + 1 == *b) {
@@ -194,6 +217,21 @@ impl Tensor {
             Data::Computed(step) if !step.elementwise => step.run(self)?.load(),
             Data::View(view) if self.dtype == DType::String => {
                 view.base.take(&self.shape, view.window.positions().map(|at| at as usize))
+            }
+            Data::View(View { base, window })
+                if self.len() > 0
+                    && let Data::Bytes(source) = base.data() =>
+            {
+                let mut bytes = Vec::new();
+                extend_to(&mut bytes, self.byte_len() as usize)?;
+                copy(
+                    source,
+                    window,
+                    &mut bytes,
+                    &Window::dense(&window.sizes()),
+                    self.element_size()?,
+                );
+                Self::from_bytes(self.dtype, &self.shape, bytes.into())
             }
             _ => {
                 let (mut bytes, mut reader) = (Vec::new(), Reader::default());

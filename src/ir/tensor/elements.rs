@@ -1,5 +1,8 @@
 //! Tensors to and from numbers. Every real type passes through `f64` or `i64`.
 
+use std::ops::Deref;
+
+use bytes::Bytes;
 use half::{bf16, f16};
 
 use super::{Data, Tensor};
@@ -17,7 +20,51 @@ fn encode<const N: usize, T>(
     values.into_iter().map(element).collect::<Vec<_>>().into_flattened()
 }
 
+/// The elements of a tensor as float32, which share its memory if they can.
+pub struct Floats(Result<Bytes, Vec<f32>>);
+
+impl Deref for Floats {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        match &self.0 {
+            Ok(shared) => bytemuck::cast_slice(shared),
+            Err(copied) => copied,
+        }
+    }
+}
+
+impl AsRef<[u8]> for Floats {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(self)
+    }
+}
+
 impl Tensor {
+    /// Like [`Self::from_floats`]. A float32 tensor takes over the vector.
+    pub fn from_f32s(dtype: DType, shape: &[i64], values: Vec<f32>) -> Result<Self> {
+        if dtype == DType::F32 && cfg!(target_endian = "little") {
+            return Self::from_bytes(dtype, shape, Bytes::from_owner(Floats(Err(values))));
+        }
+        Self::from_floats(dtype, shape, values.into_iter().map(f64::from))
+    }
+
+    /// The elements of a real tensor, or the numbers that those of a quantized one stand for.
+    pub fn f32s(&self) -> Result<Floats> {
+        if let Some((integers, scales)) = self.split_scales()? {
+            let scales = scales.broadcast(&self.shape)?.f32s()?;
+            let pairs = integers.ints()?.into_iter().zip(scales.iter());
+            return Ok(Floats(Err(pairs.map(|(x, scale)| x as f32 * scale).collect())));
+        }
+        if self.dtype != DType::F32 {
+            return Ok(Floats(Err(self.floats()?.into_iter().map(|x| x as f32).collect())));
+        }
+        let bytes = self.bytes()?;
+        let fits =
+            cfg!(target_endian = "little") && bytemuck::try_cast_slice::<_, f32>(&bytes).is_ok();
+        Ok(Floats(if fits { Ok(bytes) } else { Err(decode(&bytes, f32::from_le_bytes)) }))
+    }
+
     /// Converts as TensorFlow's Cast does. A complex number gets no imaginary part.
     pub fn from_floats(
         dtype: DType,

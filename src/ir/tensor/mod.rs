@@ -19,6 +19,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 
 use computed::Step;
+pub use elements::Floats;
 use stored::Range;
 pub use stored::{DataFile, Reader, Stored};
 pub use stream::{Order, Stream, Tile};
@@ -114,6 +115,16 @@ impl Tensor {
     pub fn from_file(dtype: DType, shape: &[i64], stored: Stored) -> Result<Self> {
         let size = stored.size;
         Self::new(dtype, shape, Data::Stored(Range::new(stored)))?.of_size(size)
+    }
+
+    /// What stands for a variable or a table while a graph is evaluated.
+    pub fn handle(name: &str) -> Self {
+        Self::unchecked(DType::Resource, &[], Data::Strings(vec![name.to_owned().into()]))
+    }
+
+    /// Whether one was cloned from the other.
+    pub fn is_clone_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared) && self.shape == other.shape
     }
 
     /// Zeros, `false` or empty strings.

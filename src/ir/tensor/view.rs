@@ -37,6 +37,16 @@ impl Tensor {
         })
     }
 
+    /// What one index of the first axis holds. It shares the memory of a tensor that is in memory.
+    pub fn row(&self, index: i64) -> Result<Self> {
+        let size = self.byte_len() as usize / self.shape[0] as usize;
+        Self::from_bytes(
+            self.dtype,
+            &self.shape[1..],
+            self.bytes()?.slice(index as usize * size..).slice(..size),
+        )
+    }
+
     pub fn broadcast(&self, shape: &[i64]) -> Result<Self> {
         if shape == self.shape {
             return Ok(self.clone());

@@ -1,0 +1,41 @@
+//! Helpers that compose operators, as extension traits of the [`Builder`](crate::ir::Builder).
+//!
+//! They put operands into the form that an operator takes, and leave out what would change nothing.
+//! They know nothing of any kernel's limits. A file imports the traits that it uses.
+
+mod arithmetic;
+mod broadcast;
+mod cast;
+mod complex;
+mod fill;
+mod formula;
+mod gather;
+mod join;
+mod list;
+mod loops;
+mod matmul;
+pub mod nms;
+mod pad;
+mod reduce;
+mod reshape;
+mod sizes;
+mod slice;
+mod transpose;
+
+pub use arithmetic::*;
+pub use broadcast::*;
+pub use cast::*;
+pub use complex::*;
+pub use fill::*;
+pub use formula::*;
+pub use gather::*;
+pub use join::*;
+pub use list::*;
+pub use loops::*;
+pub use matmul::*;
+pub use pad::*;
+pub use reduce::*;
+pub use reshape::*;
+pub use sizes::*;
+pub use slice::*;
+pub use transpose::*;

@@ -1,0 +1,26 @@
+//! The table of TensorFlow ops, as users see it.
+
+use serde::Serialize;
+
+use crate::lower::tensorflow::{self as ops, Rule};
+
+/// A TensorFlow op that the converter knows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct KnownOp {
+    /// TensorFlow's name for it.
+    pub name: &'static str,
+    /// Whether it converts. If not, the note says why.
+    pub supported: bool,
+    /// Its limits, or how the result differs from TensorFlow's. It may be empty.
+    pub note: &'static str,
+}
+
+/// The ops that convert, and those that are left out on purpose, sorted by name.
+pub fn known_ops() -> impl Iterator<Item = KnownOp> {
+    ops::entries().map(|entry| KnownOp {
+        name: entry.name,
+        supported: !matches!(entry.rule, Rule::LeftOut),
+        note: entry.note,
+    })
+}

@@ -1,0 +1,56 @@
+//! Ops that move blocks of an image into the batch or the channels, and back.
+
+use crate::compose::{Sizes, Transposes};
+use crate::diagnostic::{Printable, Result, bail};
+use crate::ir::{Builder, Op, Value};
+use crate::lower::tensorflow::{Args, SourceOp, op};
+use crate::operators::{BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth};
+
+const NOT_EMPTY: &str = "For an empty input, XNNPACK gives an empty result of the wrong shape.";
+
+pub const ENTRIES: &[SourceOp] = &[
+    op("SpaceToBatchND", |b, args| {
+        let [x, block, paddings] = args.operands()?;
+        blocked(b, SpaceToBatch, [x, paddings], &b.const_ints(block, "the block shape")?)
+    }),
+    op("BatchToSpaceND", |b, args| {
+        let [x, block, crops] = args.operands()?;
+        blocked(b, BatchToSpace, [x, crops], &b.const_ints(block, "the block shape")?)
+    }),
+    op("SpaceToBatch", |b, args| {
+        let [x, paddings] = args.operands()?;
+        blocked(b, SpaceToBatch, [x, paddings], &[args.attrs.get("block_size")?; 2])
+    }),
+    op("BatchToSpace", |b, args| {
+        let [x, crops] = args.operands()?;
+        blocked(b, BatchToSpace, [x, crops], &[args.attrs.get("block_size")?; 2])
+    }),
+    op("SpaceToDepth", |b, args| channels_last(b, args, |block| SpaceToDepth { block }.into()))
+        .note(NOT_EMPTY),
+    op("DepthToSpace", |b, args| channels_last(b, args, |block| DepthToSpace { block }.into()))
+        .note(NOT_EMPTY),
+];
+
+fn channels_last(b: &mut Builder, args: &Args, operator: fn(i64) -> Op) -> Result<Value> {
+    let ([x], block) = (args.operands()?, args.attrs.get("block_size")?);
+
+    match args.attrs.get_or("data_format", "NHWC")? {
+        "NHWC" => b.push(operator(block), &[x]),
+        "NCHW" => {
+            let x = b.transpose(x, &[0, 2, 3, 1])?;
+            let moved = b.push(operator(block), &[x])?;
+            b.transpose(moved, &[0, 3, 1, 2])
+        }
+        other => bail!(UnsupportedUse, "data format {} is not supported", Printable(other)),
+    }
+}
+
+fn blocked(
+    b: &mut Builder,
+    op: impl Into<Op>,
+    [x, border]: [Value; 2],
+    block: &[i64],
+) -> Result<Value> {
+    let inputs = [x, b.int_vector(block), b.int32(border)?];
+    b.push(op, &inputs)
+}

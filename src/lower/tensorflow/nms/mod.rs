@@ -1,0 +1,9 @@
+//! Non-max suppression: TensorFlow's raw ops and its combined op.
+
+mod combined;
+
+mod raw;
+
+use super::SourceOp;
+
+pub const FAMILIES: &[&[SourceOp]] = &[raw::ENTRIES, combined::ENTRIES];

@@ -1,0 +1,132 @@
+//! Batch normalization and local response normalization.
+
+use super::window::Layout;
+use crate::compose::{Arithmetic, Casts, Reductions, Reshapes, Sizes};
+use crate::diagnostic::{Result, ensure};
+use crate::ir::{Builder, Value};
+use crate::lower::tensorflow::{Args, SourceOp, multi, op};
+use crate::operators::{Binary, Fill, Normalize, Reduction, Unary};
+
+const OUTPUTS: &[&str] =
+    &["y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3"];
+const NOTE: &str = "Without the reserve spaces, which only gradients use.";
+
+/// The kernel allocates and sums a row that is padded by this much on both sides.
+const MAX_RADIUS: i64 = 1 << 16;
+
+pub const ENTRIES: &[SourceOp] = &[
+    multi("FusedBatchNorm", fused).outputs(OUTPUTS.split_at(5).0).note(NOTE),
+    multi("FusedBatchNormV2", fused).outputs(OUTPUTS.split_at(5).0).note(NOTE),
+    multi("FusedBatchNormV3", fused).outputs(OUTPUTS).note(NOTE),
+    op("BatchNormWithGlobalNormalization", global),
+    op("LRN", local_response),
+];
+
+fn global(b: &mut Builder, args: &Args) -> Result<Value> {
+    let epsilon = args.attrs.get("variance_epsilon")?;
+    let scaled = args.attrs.get("scale_after_normalization")?;
+    b.in_float32(args.operands()?, |b, [x, mean, variance, offset, scale]| {
+        let scale = if scaled { scale } else { b.scalar_like(x, 1.0)? };
+        let factor = factor(b, scale, variance, epsilon)?;
+        with_known_moments(b, x, mean, factor, offset)
+    })
+}
+
+fn fused(b: &mut Builder, args: &Args) -> Result<Vec<Value>> {
+    let [input, scale, offset, mean, variance] = args.operands()?;
+    let (rank, dtype) = (b.rank(input), b.dtype(input));
+    ensure!(matches!(rank, 4 | 5), InvalidModel, "the input must have rank 4 or 5");
+    let axis = if Layout::of(args.attrs)?.channels_first { 1 } else { rank - 1 };
+    let epsilon = args.attrs.get_or("epsilon", 1e-4)?;
+    let x = b.cast(input, b.dtype(scale))?;
+    let channels = b.shape(x)[axis];
+    let per_channel = |b: &mut Builder, vector| {
+        let [length] = b.shape_of_rank(vector, "each parameter")?;
+        ensure!(
+            length.may_equal(channels),
+            InvalidModel,
+            "{length} values for {channels} channels"
+        );
+        // Keras 2's layer norm passes ones and zeros, whose length may be free.
+        let filled = b.operands_of(vector, Fill).map(|[_, element]| element);
+        filled.map_or_else(|| b.vector_on_axis(vector, axis, rank), Ok)
+    };
+    let (scale, offset) = (per_channel(b, scale)?, per_channel(b, offset)?);
+    if !args.attrs.get_or("is_training", true)? {
+        let (centre, spread) = (per_channel(b, mean)?, per_channel(b, variance)?);
+        let factor = factor(b, scale, spread, epsilon)?;
+        let y = with_known_moments(b, x, centre, factor, offset)?;
+        return Ok(vec![b.cast(y, dtype)?, mean, variance]);
+    }
+
+    let others: Vec<usize> = (0..rank).filter(|&other| other != axis).collect();
+    let centre = b.reduce(Reduction::Mean, x, &others, true)?;
+    let centred = b.sub(x, centre)?;
+    let squares = b.unary(Unary::Square, centred)?;
+    let spread = b.reduce(Reduction::Mean, squares, &others, true)?;
+    let factor = factor(b, scale, spread, epsilon)?;
+    let y = b.mul(centred, factor)?;
+    let y = b.add(y, offset)?;
+
+    let unbiased = bessel_correction(b, x, &others, spread)?;
+    let weight = args.attrs.get_or("exponential_avg_factor", 1f32)?;
+    let mut results = vec![b.cast(y, dtype)?];
+    for (old, new) in [(mean, centre), (variance, unbiased)] {
+        let new = b.squeeze(new, &others)?;
+        results.push(if weight == 1.0 { new } else { blend(b, old, new, weight.into())? });
+    }
+    Ok(results)
+}
+
+/// `scale / sqrt(variance + epsilon)`
+fn factor(b: &mut Builder, scale: Value, variance: Value, epsilon: f32) -> Result<Value> {
+    let epsilon = b.scalar_like(variance, epsilon.into())?;
+    let variance = b.add(variance, epsilon)?;
+    let inverse = b.unary(Unary::Rsqrt, variance)?;
+    b.mul(inverse, scale)
+}
+
+/// `x * factor + (offset - mean * factor)`, which with constant parameters is two operators.
+fn with_known_moments(
+    b: &mut Builder,
+    x: Value,
+    mean: Value,
+    factor: Value,
+    offset: Value,
+) -> Result<Value> {
+    let (scaled, moved) = (b.mul(x, factor)?, b.mul(mean, factor)?);
+    let shift = b.sub(offset, moved)?;
+    b.add(scaled, shift)
+}
+
+/// `variance * n / max(n - 1, 1)`, where `n` counts the elements of `x` along `axes`.
+fn bessel_correction(b: &mut Builder, x: Value, axes: &[usize], variance: Value) -> Result<Value> {
+    let shape = b.shape(x);
+    let sizes = b.dims_vector(&Vec::from_iter(axes.iter().map(|&axis| shape[axis])))?;
+    let sizes = b.cast(sizes, b.dtype(variance))?;
+    let count = b.reduce(Reduction::Prod, sizes, &[0], false)?;
+    let one = b.scalar_like(count, 1.0)?;
+    let freedom = b.sub(count, one)?;
+    let freedom = b.binary(Binary::Maximum, freedom, one)?;
+    let ratio = b.div(count, freedom)?;
+    b.mul(variance, ratio)
+}
+
+fn blend(b: &mut Builder, old: Value, new: Value, weight: f64) -> Result<Value> {
+    let (kept, taken) = (b.scalar_like(old, 1.0 - weight)?, b.scalar_like(new, weight)?);
+    let (old, new) = (b.mul(old, kept)?, b.mul(new, taken)?);
+    b.add(old, new)
+}
+
+fn local_response(b: &mut Builder, args: &Args) -> Result<Value> {
+    let radius = args.attrs.get_or("depth_radius", 5)?;
+    let in_range = (0..=MAX_RADIUS).contains(&radius);
+    ensure!(in_range, UnsupportedUse, "`depth_radius` must be from 0 to {MAX_RADIUS}");
+    let op = Normalize::LocalResponse {
+        radius: radius as i32,
+        bias: args.attrs.get_or("bias", 1.0)?,
+        alpha: args.attrs.get_or("alpha", 1.0)?,
+        beta: args.attrs.get_or("beta", 0.5)?,
+    };
+    b.push(op, args.inputs)
+}

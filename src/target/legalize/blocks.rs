@@ -1,0 +1,61 @@
+//! SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND take one or two blocked axes, and one axis after them.
+
+use crate::compose::{Arithmetic, Pads, Reshapes, Sizes, Slices, Transposes};
+use crate::diagnostic::Result;
+use crate::ir::{Builder, Pending, Value};
+use crate::operators::{BatchToSpace, Binary, Bound, Cut, SpaceToBatch, blocks_first};
+use crate::rule::{need, one, require};
+
+pub fn split_and_transpose(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    require!(*node.op == SpaceToBatch || *node.op == BatchToSpace);
+    let [x, block, border] = need!(node.inputs.try_into().ok());
+    let block = b.const_ints(block, "the block shape")?;
+    require!(!matches!((b.rank(x), block.len()), (3, 1) | (4, 2)));
+    one(if *node.op == SpaceToBatch {
+        space_to_batch(b, x, &block, border)
+    } else {
+        batch_to_space(b, x, &block, border)
+    })
+}
+
+fn space_to_batch(b: &mut Builder, x: Value, block: &[i64], paddings: Value) -> Result<Value> {
+    let unblocked = (b.rank(x) - 1 - block.len()) as i64;
+    let paddings = b.pad(paddings, &[[1, unblocked], [0, 0]], None)?;
+    let padded = b.pad_by(x, paddings, None)?;
+    let (mut sizes, axes) = (b.sizes(padded, 0..b.rank(x))?, block.len());
+    for (at, &block) in block.iter().enumerate().rev() {
+        let count = b.with_scalar(Binary::FloorDiv, sizes[at + 1], block as f64)?;
+        sizes.splice(at + 1..at + 2, [count, b.int(block)]);
+    }
+    let blocks = b.reshape_to_sizes(padded, &sizes)?;
+    let moved = b.transpose(blocks, &blocks_first(axes, sizes.len()))?;
+    b.merge_leading(moved, axes + 1)
+}
+
+fn batch_to_space(b: &mut Builder, x: Value, block: &[i64], crops: Value) -> Result<Value> {
+    let volume: i64 = block.iter().product();
+    let (mut sizes, axes) = (b.sizes(x, 0..b.rank(x))?, block.len());
+    sizes[0] = b.with_scalar(Binary::FloorDiv, sizes[0], volume as f64)?;
+    sizes.splice(0..0, block.iter().map(|&size| b.int(size)).collect::<Vec<_>>());
+    let blocks = b.reshape_to_sizes(x, &sizes)?;
+    let (pairs, rest) = ((0..axes).flat_map(|at| [axes + 1 + at, at]), 2 * axes + 1..sizes.len());
+    let order: Vec<usize> = [axes].into_iter().chain(pairs).chain(rest.clone()).collect();
+    let moved = b.transpose(blocks, &order)?;
+    let pairs = (0..axes).map(|at| 2 * at + 1..2 * at + 3);
+    let groups: Vec<_> =
+        Some(0..1).into_iter().chain(pairs).chain(rest.map(|a| a..a + 1)).collect();
+    let merged = b.merge_axes(moved, &groups)?;
+    crop_borders(b, merged, crops)
+}
+
+/// Takes the borders `crops` off the axes that follow the batch.
+fn crop_borders(b: &mut Builder, x: Value, crops: Value) -> Result<Value> {
+    let (crops, mut cuts) = (b.int32_vector(crops)?, vec![Cut::WHOLE; b.rank(x)]);
+    for (at, &[before, after]) in b.size_list(crops)?.as_chunks().0.iter().enumerate() {
+        let size = b.dim(x, at + 1)?;
+        let end = b.sub(size, after)?;
+        let [start, end] = [before, end].map(|bound| Some(b.bound(bound)));
+        cuts[at + 1] = Cut::Span { start, end, step: Bound::Constant(1) };
+    }
+    b.cut(x, cuts)
+}

@@ -1,0 +1,100 @@
+//! Elementwise operators in types that their kernels lack or compute otherwise.
+
+use crate::compose::{
+    Beside, Broadcasts, Casts, Formula, Formulas, Term, by_halves, power_of_two, truncated_mod,
+    wide_enough,
+};
+use crate::diagnostic::Result;
+use crate::ir::DType::{C128, F32, I32, I64, U64};
+use crate::ir::{Builder, DType, Pending, Value};
+use crate::operators::{Binary, Cast, Pairwise, Unary, no_kernel};
+use crate::rule::{need, one, require};
+
+/// The kernels of one operand take reals, but for NEG.
+pub fn integer_unary(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let (&kind, x) = (need!(node.op.get::<Unary>()), node.inputs[Unary::INPUT]);
+    let dtype = b.dtype(x);
+    require!(dtype.is_integer() && kind != Unary::Neg);
+    one(b.formula([x], |[x]| {
+        let widened = || x.apply(|b, value| b.cast(value, wide_enough(dtype, &[I32, I64])?));
+        match kind {
+            Unary::Square => x * x,
+            Unary::Sign => widened().min(1.0).max(-1.0).cast(dtype),
+            Unary::Relu => x.max(0.0),
+            Unary::Relu6 => x.min(6.0).max(0.0),
+            Unary::Abs if dtype.is_signed() => widened().max(-widened()).cast(dtype),
+            _ => x,
+        }
+    }))
+}
+
+pub fn binary(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let (&Pairwise(kind, _), &[x, y]) = (need!(node.op.get()), node.inputs) else {
+        return Ok(None);
+    };
+    match (kind, b.dtype(x)) {
+        // The kernel fails on a zero divisor, and does not round the quotient first.
+        (Binary::FloorDiv, F32) => one(b.formula([x, y], |[x, y]| (x / y).floor())),
+        // The kernel does not broadcast.
+        (Binary::Atan2, F32 | DType::F64) if b.shape(x) != b.shape(y) => {
+            let operands = b.stretch_together(x, y)?;
+            node.pass_on(b, node.op.clone(), &operands, node.results.to_vec()).map(Some)
+        }
+        (_, I64) => one(need!(int64_binary(b, kind, x, y))),
+        _ => Ok(None),
+    }
+}
+
+/// CAST has no uint64 and no complex128.
+pub fn cast(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let (&Cast { to }, x) = (need!(node.op.get()), node.inputs[Cast::INPUT]);
+    match (b.dtype(x), to) {
+        (U64, _) if !to.is_float() && !to.is_complex() => {
+            one(b.formula([x], |[x]| x.bitcast(I64).cast(to)))
+        }
+        (from, U64) if !from.is_float() => one(b.formula([x], |[x]| x.cast(I64).bitcast(to))),
+        (U64, _) => Err(no_kernel(U64)),
+        (_, U64 | C128) => Err(no_kernel(to)),
+        _ => Ok(None),
+    }
+}
+
+/// `None` if the kernel takes int64.
+fn int64_binary(b: &mut Builder, kind: Binary, x: Value, y: Value) -> Option<Result<Value>> {
+    let from_int32 = b.operands_of(x, Cast { to: I64 }).is_some_and(|[x]| b.dtype(x) == I32);
+    let small_divisor = b.uniform(y).is_some_and(|y| (1.0..=i32::MAX.into()).contains(&y));
+    let body: Formula<2> = match kind {
+        Binary::FloorDiv if from_int32 && small_divisor => {
+            |[x, y]| x.cast(I32).floor_div(y.cast(I32)).cast(I64)
+        }
+        Binary::FloorDiv => |[x, y]| x / y - truncated_mod(x, y).ne(x.floor_mod(y)).cast(I64),
+        Binary::Div => |[x, y]| exact_quotient(x - truncated_mod(x, y), y),
+        Binary::Pow => |[x, y]| power(x, y),
+        Binary::SquaredDifference => |[x, y]| (x - y).square(),
+        Binary::BitwiseXor => |[x, y]| by_halves(x, y, Term::xor),
+        Binary::RightShift => {
+            |[x, y]| x.floor_div(power_of_two(y, 62)).when(y.lt(63.0), x.min(0.0).sign())
+        }
+        _ => return None,
+    };
+    Some(b.formula([x, y], body))
+}
+
+/// The quotient of an int64 that `y` divides. Each float32 estimate settles 21 more of its bits.
+fn exact_quotient<'s>(x: Term<'s>, y: Term<'s>) -> Term<'s> {
+    let estimate = |rest: Term<'s>| rest.cast(F32) / y.cast(F32);
+    // The first one stays low, so that it cannot round up to 2^63.
+    let first = (estimate(x) * (1.0 - 2.0 * f64::from(f32::EPSILON))).cast(I64);
+    let refine = |sum: Term<'s>, _| sum + estimate(x - sum * y).unary(Unary::Round).cast(I64);
+    (0..2).fold(first, refine)
+}
+
+/// By squaring. Past 65, only 0, 1 and -1 do not overflow, so only the parity counts.
+fn power<'s>(base: Term<'s>, exponent: Term<'s>) -> Term<'s> {
+    let exponent = exponent.min(exponent.floor_mod(2.0) + 64.0).cast(I32);
+    let step = |(product, square): (Term<'s>, Term<'s>), bit: u8| {
+        let set = exponent.shift_right(f64::from(bit)).floor_mod(2.0).ne(0.0);
+        (product * square.when(set, 1.0), square * square)
+    };
+    (0..7).fold((1.0.beside(base), base), step).0
+}

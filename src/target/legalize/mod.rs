@@ -1,0 +1,41 @@
+//! Writes each node that no kernel takes in nodes that one does. What a rewrite adds is legalized in
+//! turn, so each needs to take only one step.
+
+mod blocks;
+mod convolutions;
+mod elementwise;
+mod fake_quant;
+mod functions;
+mod indexing;
+mod products;
+mod quotient;
+mod ranks;
+mod recurrent;
+mod types;
+
+use crate::ir::Rewrite;
+use crate::operators::{Lstm, Rnn};
+
+pub const REWRITES: &[Rewrite] = &[
+    functions::expand,
+    fake_quant::expand,
+    recurrent::expand::<Lstm>,
+    recurrent::expand::<Rnn>,
+    indexing::list_write,
+    quotient::of_integers,
+    elementwise::integer_unary,
+    elementwise::binary,
+    elementwise::cast,
+    products::dense,
+    products::batched,
+    convolutions::grouped_3d,
+    convolutions::dilated_transpose,
+    blocks::split_and_transpose,
+    indexing::arg_extreme,
+    indexing::segments,
+    indexing::scalar_updates,
+    indexing::unpack,
+    indexing::nearest_pixels,
+    ranks::lower,
+    types::change,
+];

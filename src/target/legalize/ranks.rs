@@ -1,0 +1,191 @@
+//! Merges axes until a kernel takes the rank.
+
+use std::mem;
+use std::ops::Range;
+
+use crate::compose::{
+    Arithmetic, Fills, Joins, Pads, Products, Reductions, Reshapes, Sizes, Slices, Transposes,
+};
+use crate::diagnostic::{Result, bail, ensure};
+use crate::ir::{Builder, DType, Dim, Effect, Fact, Pending, Shape, Value};
+use crate::operators::{
+    BatchMatMul, Concat, Cut, FullyConnected, Normalize, Pad, Reduce, Reverse, Slice, Split,
+    SplitV, Transpose, matrices, resolve_axes,
+};
+use crate::rule::{need, one, require};
+use crate::target::kernels::{Kernel, MAX_DELEGATED_RANK, element_slots};
+
+pub fn lower(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let operands = element_slots(node).map(|slot| b.rank(node.inputs[slot]));
+    let rank = need!(operands.chain(node.results.iter().filter_map(Fact::rank)).max());
+    // Every kernel takes images.
+    require!(rank > 4);
+    if let Some(merged) = for_xnnpack(b, node, rank)? {
+        return one(Ok(merged));
+    }
+    let limit = Kernel::of(node.op, b.facts(node.inputs)).max_rank;
+    require!(rank > limit);
+    let (op, x) = (node.op, node.inputs[need!(element_slots(node).next())]);
+    if op.effect() == Effect::ELEMENTWISE {
+        one(elementwise(b, node, limit))
+    } else if let Some(&Concat { axis }) = op.get() {
+        let parts = node
+            .inputs
+            .iter()
+            .map(|&part| b.collapse_around(part, axis))
+            .collect::<Result<Vec<_>>>()?;
+        let joined = b.concat(&parts, 1)?;
+        one(b.expand_around(joined, x, axis))
+    } else if op.is::<Split>() || op.is::<SplitV>() {
+        split(b, node).map(Some)
+    } else if *op == Pad {
+        one(pad_each_axis(b, x, node.inputs[Pad::BORDER], node.inputs.get(Pad::FILL).copied()))
+    } else if *op == Reverse {
+        let axis = b.const_int(node.inputs[Reverse::AXIS], "the axis")?;
+        one(b.cut_axis(x, axis as usize, Cut::REVERSED))
+    } else if let Some(&Reduce { kind, .. }) = op.get()
+        && let Some(axes) = b.ints(node.inputs[Reduce::AXES])
+    {
+        let axes = resolve_axes(&axes, rank)?;
+        let others = Vec::from_iter((0..rank).filter(|axis| !axes.contains(axis)));
+        let sorted = b.transpose(x, &[&others[..], &axes].concat())?;
+        let rows = b.merge_axes(sorted, &[0..others.len(), others.len()..rank])?;
+        let reduced = b.reduce(kind, rows, &[1], false)?;
+        one(b.reshape_to(reduced, node.results[0].dims()))
+    } else if op.is::<Normalize>() || op.is::<FullyConnected>() {
+        let rows = b.merge_leading(x, rank - 1)?;
+        let rows = b.push(op.clone(), &[&[rows], &node.inputs[1..]].concat())?;
+        one(b.reshape_to(rows, node.results[0].dims()))
+    } else if let Some(&product) = op.get() {
+        one(with_one_batch_axis(b, product, [x, node.inputs[BatchMatMul::RIGHT]], &node.results[0]))
+    } else {
+        bail!(UnsupportedUse, "the kernel takes at most {limit} dimensions, not {rank}")
+    }
+}
+
+/// Another form of the operators that the builtin kernel takes at a higher rank than XNNPACK does.
+fn for_xnnpack(b: &mut Builder, node: &Pending, rank: usize) -> Result<Option<Value>> {
+    require!(rank > MAX_DELEGATED_RANK);
+    if *node.op == Slice {
+        let cuts = need!(b.slice_as_cuts(need!(node.inputs.try_into().ok()), false));
+        return b.cut(node.inputs[Slice::INPUT], cuts).map(Some);
+    }
+    require!(*node.op == Transpose);
+    let order = resolve_order(&b.const_ints(node.inputs[Transpose::ORDER], "the permutation")?);
+    let merged = need!(transpose_runs(b, node.inputs[Transpose::INPUT], &order)?);
+    b.reshape_to(merged, node.results[0].dims()).map(Some)
+}
+
+fn resolve_order(order: &[i64]) -> Vec<usize> {
+    order.iter().map(|&axis| axis as usize).collect()
+}
+
+/// Transposes with axes that stay neighbours merged into one, if there are such.
+fn transpose_runs(b: &mut Builder, x: Value, permutation: &[usize]) -> Result<Option<Value>> {
+    let runs = permutation.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len());
+    let runs: Vec<Range<usize>> = runs.collect();
+    if runs.len() == permutation.len() {
+        return Ok(None);
+    }
+    let mut groups = runs.clone();
+    groups.sort_by_key(|group| group.start);
+    let place = |run: &Range<usize>| groups.partition_point(|group| group.start < run.start);
+    let merged = b.merge_axes(x, &groups)?;
+    b.transpose(merged, &runs.iter().map(place).collect::<Vec<_>>()).map(Some)
+}
+
+fn elementwise(b: &mut Builder, node: &Pending, limit: usize) -> Result<Value> {
+    let mut shape = node.results[0].dims().to_vec();
+    let mut aligned = Vec::new();
+    for &operand in node.inputs {
+        let ones = vec![Dim::Fixed(1); shape.len() - b.rank(operand)];
+        aligned.push(b.reshape_to(operand, &[ones, b.shape(operand)].concat())?);
+    }
+    let groups = alike_axes(&shape, &Vec::from_iter(aligned.iter().map(|&x| b.shape(x))));
+    ensure!(
+        groups.len() <= limit,
+        UnsupportedUse,
+        "the kernel cannot broadcast over more than {limit} dimensions"
+    );
+    let merged = aligned
+        .iter()
+        .map(|&operand| b.merge_axes(operand, &groups))
+        .collect::<Result<Vec<_>>>()?;
+    let merged = b.push(node.op.clone(), &merged)?;
+    for (group, dim) in groups.into_iter().zip(b.shape(merged)) {
+        shape[group]
+            .iter_mut()
+            .filter(|old| old.fixed().is_none() && b.symbol_axis(**old).is_none())
+            .for_each(|old| *old = dim);
+    }
+    b.reshape_to(merged, &shape)
+}
+
+/// Splits the axes of a result into runs that may be merged, because each of the `operands`, which
+/// have its rank, either has the whole run or repeats along it.
+fn alike_axes(result: &[Dim], operands: &[Shape]) -> Vec<Range<usize>> {
+    let pattern = |axis: usize| -> Option<Vec<bool>> {
+        let whole =
+            |dim: Dim| if dim == result[axis] { Some(true) } else { dim.is(1).then_some(false) };
+        operands.iter().map(|shape| whole(shape[axis])).collect()
+    };
+    let axes: Vec<usize> = (0..result.len()).filter(|&axis| !result[axis].is(1)).collect();
+    let differs =
+        |pair: &&[usize]| pattern(pair[0]).is_none() || pattern(pair[0]) != pattern(pair[1]);
+    let ends = axes.windows(2).filter(differs).map(|pair| pair[1]).chain([result.len()]);
+    ends.scan(0, |start, end| Some(mem::replace(start, end)..end)).collect()
+}
+
+fn split(b: &mut Builder, node: &Pending) -> Result<Vec<Value>> {
+    let (data, at) = if node.op.is::<Split>() {
+        (Split::INPUT, Split::AXIS)
+    } else {
+        (SplitV::INPUT, SplitV::AXIS)
+    };
+    let (mut inputs, x) = (node.inputs.to_vec(), node.inputs[data]);
+    let axis = b.const_int(inputs[at], "the axis")? as usize;
+    (inputs[data], inputs[at]) = (b.collapse_around(x, axis)?, b.int(1));
+    let pieces = b.push_many(node.op.clone(), &inputs)?;
+    pieces.into_iter().map(|piece| b.expand_around(piece, x, axis)).collect()
+}
+
+/// Pads one axis at a time, at rank 3.
+fn pad_each_axis(
+    b: &mut Builder,
+    mut x: Value,
+    paddings: Value,
+    fill: Option<Value>,
+) -> Result<Value> {
+    let none = b.zeros(b.dtype(paddings), &[Dim::Fixed(2)])?;
+    for axis in 0..b.rank(x) {
+        let border = b.index_axis(paddings, 0, axis as i64)?;
+        if b.uniform(border) != Some(0.0) {
+            let collapsed = b.collapse_around(x, axis)?;
+            let paddings = b.pack(&[none, border, none], 0)?;
+            let padded = b.pad_by(collapsed, paddings, fill)?;
+            x = b.expand_around(padded, x, axis)?;
+        }
+    }
+    Ok(x)
+}
+
+fn with_one_batch_axis(
+    b: &mut Builder,
+    op: BatchMatMul,
+    mut operands: [Value; 2],
+    result: &Fact,
+) -> Result<Value> {
+    let mut batches = operands;
+    for batch in &mut batches {
+        *batch = b.zeros(DType::F32, &b.shape(*batch)[..b.rank(*batch) - 2])?;
+    }
+    let both = b.add(batches[0], batches[1])?;
+    let batch = b.shape(both);
+    for operand in &mut operands {
+        let sizes = b.dims_vector(&[&batch[..], &matrices(b.fact(*operand), false)?.1].concat())?;
+        let full = b.broadcast_to(*operand, sizes)?;
+        *operand = b.merge_leading(full, batch.len())?;
+    }
+    let product = b.matmul(operands[0], operands[1], op.adj_x, op.adj_y)?;
+    b.reshape_to(product, &[&batch[..], &result.dims()[batch.len()..]].concat())
+}

@@ -1,0 +1,28 @@
+//! Faults of runtimes, one file for each: the fault, who has it, and the way around it.
+
+mod conv_without_bias;
+mod empty_reverse;
+mod own_outputs;
+mod resizable_variables;
+mod shared_memory;
+mod slice_bounds;
+mod transposed_square;
+
+use crate::ir::{Graph, Rewrite};
+
+pub const REWRITES: &[Rewrite] = &[
+    conv_without_bias::avoid,
+    empty_reverse::of_an_axis,
+    empty_reverse::of_sequences,
+    resizable_variables::read,
+    resizable_variables::assign,
+    slice_bounds::avoid,
+    transposed_square::avoid,
+];
+
+/// Avoids the faults in how the runtime shares memory among tensors. It must run last, because it
+/// adds nodes that nothing reads.
+pub fn guard_memory(graph: &mut Graph) {
+    own_outputs::separate_outputs(graph);
+    shared_memory::guard_shared_memory(graph);
+}

@@ -1,0 +1,160 @@
+//! Gives the outputs of each graph tensors of their own, and makes them dynamic, wherever the runtime
+//! needs that.
+//!
+//! It silently gives wrong values if
+//! - a graph returns one tensor twice, or returns an input (a loop body may, in the same position);
+//! - a branch returns a tensor that it also reads, or one that is computed while the graph is
+//!   prepared, because IF points a branch's outputs at its own memory only after that.
+//!
+//! Its Python API also cannot read an output that is a dynamic tensor and happens to be empty.
+
+use std::collections::HashSet;
+
+use crate::diagnostic::Origin;
+use crate::ir::{DType, Dim, Fact, Graph, Node, Op, Role, Tensor, Value, fixed_dims};
+use crate::operators::{Binary, Pairwise, Reshape, ShapeOf, While};
+use crate::target::kernels::Kernel;
+
+const MAXIMUM: Pairwise = Binary::Maximum.plain();
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Entry,
+    Condition,
+    Branch,
+    Body,
+}
+
+pub fn separate_outputs(graph: &mut Graph) {
+    separate(graph, Kind::Entry, &Origin::default());
+}
+
+fn separate(graph: &mut Graph, kind: Kind, origin: &Origin) {
+    for node in &mut graph.nodes {
+        let is_loop = node.op.is::<While>();
+        let kinds = if is_loop { [Kind::Condition, Kind::Body] } else { [Kind::Branch; 2] };
+        for (inner, kind) in node.op.subgraphs_mut().zip(kinds) {
+            separate(inner, kind, &node.origin);
+        }
+    }
+    let mut taken: HashSet<Value> = graph.inputs.iter().copied().collect();
+    let mut early = HashSet::new();
+    if kind == Kind::Branch {
+        taken.extend(graph.nodes.iter().flat_map(Node::operands));
+        early = computed_early(graph);
+    }
+    if kind == Kind::Entry {
+        let dynamic = graph.nodes.iter().filter(|node| sizes_at_run_time(graph, node));
+        let results = dynamic.flat_map(|node| node.outputs.iter().copied());
+        taken.extend(results.filter(|&result| fixed_dims(graph.fact(result).dims()).is_none()));
+    }
+    let must_be_dynamic = must_be_dynamic(graph, kind);
+    let mut editor = Editor { graph, origin };
+    if must_be_dynamic {
+        editor.start_dynamically();
+    }
+    for slot in 0..editor.graph.outputs.len() {
+        let value = editor.graph.outputs[slot];
+        let fact = editor.graph.fact(value).clone();
+        let before = editor.graph.inputs.get(slot).copied().filter(|_| kind == Kind::Body);
+        editor.graph.outputs[slot] = match before {
+            Some(before) if before == value => value,
+            _ if fact.tensor().is_some() => editor.graph.add_value(fact),
+            _ if early.contains(&value) => editor.copy_late(value),
+            _ if taken.insert(value) => value,
+            _ => editor.copy(value),
+        };
+    }
+}
+
+/// IF and WHILE choose between static and dynamic results from the shapes that they are first
+/// given, and corrupt memory if a resize changes that choice. WHILE also overlooks a first dimension
+/// that goes from 0 to 1 or back, and both prepare a static graph for inputs that it never runs on.
+fn must_be_dynamic(graph: &Graph, kind: Kind) -> bool {
+    let dims = |value: &Value| graph.fact(*value).dims();
+    match kind {
+        Kind::Branch => graph.inputs.iter().any(|input| fixed_dims(dims(input)).is_none()),
+        Kind::Body => (graph.inputs.iter().zip(&graph.outputs))
+            .any(|(before, after)| before != after && dims(before) != dims(after)),
+        Kind::Entry | Kind::Condition => false,
+    }
+}
+
+/// Whether the node's results may be dynamic tensors, because contents decide their sizes.
+fn sizes_at_run_time(graph: &Graph, node: &Node) -> bool {
+    let x = graph.facts(&node.inputs);
+    let is_computed_size =
+        |slot: usize| node.op.role(slot) == Role::Sizes && x[slot].tensor().is_none();
+    (0..x.len()).any(is_computed_size) || Kernel::of(&node.op, x).is_dynamic
+}
+
+/// The values that depend on nothing but constants and shapes.
+fn computed_early(graph: &Graph) -> HashSet<Value> {
+    let mut early = HashSet::new();
+    for node in graph.nodes.iter().filter(|node| node.op.is_pure()) {
+        let is_early = |value| early.contains(&value) || graph.fact(value).tensor().is_some();
+        if node.op == ShapeOf || node.operands().all(is_early) {
+            early.extend(&node.outputs);
+        }
+    }
+    early
+}
+
+struct Editor<'a> {
+    graph: &'a mut Graph,
+    origin: &'a Origin,
+}
+
+impl Editor<'_> {
+    /// Appends a node whose result is like the value `like`.
+    fn append(&mut self, op: impl Into<Op>, inputs: Vec<Value>, like: Value) -> Value {
+        self.append_as(op, inputs, self.graph.fact(like).without_value())
+    }
+
+    fn append_as(&mut self, op: impl Into<Op>, inputs: Vec<Value>, fact: Fact) -> Value {
+        let result = self.graph.add_value(fact);
+        let origin = self.origin.clone();
+        self.graph.nodes.push(Node { op: op.into(), inputs, outputs: vec![result], origin });
+        result
+    }
+
+    fn shape(&mut self, value: Value) -> Value {
+        let fact = self.graph.fact(value);
+        let rank = Dim::from(fact.rank().map(|rank| rank as i64));
+        match fact.shape.as_deref().and_then(fixed_dims) {
+            Some(sizes) => self
+                .graph
+                .add_value(Fact::constant(Tensor::from_i32s(&[sizes.len() as i64], &sizes))),
+            None => self.append_as(ShapeOf, vec![value], Fact::new(DType::I32, [rank])),
+        }
+    }
+
+    fn copy(&mut self, value: Value) -> Value {
+        let shape = self.shape(value);
+        self.append(Reshape, vec![value, shape], value)
+    }
+
+    /// MAXIMUM is never evaluated while the graph is prepared, so the shape is not known then.
+    fn copy_dynamically(&mut self, value: Value) -> Value {
+        let shape = self.shape(value);
+        let shape = self.append(MAXIMUM, vec![shape, shape], shape);
+        self.append(Reshape, vec![value, shape], value)
+    }
+
+    /// Puts a dynamic tensor first. The runtime prepares what follows one only when it gets there.
+    fn start_dynamically(&mut self) {
+        let nodes = std::mem::take(&mut self.graph.nodes);
+        let any = self.graph.add_value(Fact::constant(Tensor::from_i32s(&[1], &[1])));
+        self.copy_dynamically(any);
+        self.graph.nodes.extend(nodes);
+    }
+
+    /// A copy that is made on each invocation. A RESHAPE of an early value would be early too.
+    fn copy_late(&mut self, value: Value) -> Value {
+        match self.graph.fact(value).dtype {
+            DType::F32 | DType::I32 | DType::I64 => self.append(MAXIMUM, vec![value, value], value),
+            // A dynamic tensor makes IF copy all results after the branch has run.
+            _ => self.copy_dynamically(value),
+        }
+    }
+}
