@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::diagnostic::{Diagnostic, Origin, Result, error};
-use crate::report::Fusion;
+use crate::report::{Check, Fusion};
 
 pub type Checked<T> = Result<T, Declined>;
 
@@ -18,13 +18,13 @@ pub struct Declined {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decline {
-    /// The signature breaks a rule of the fusion.
+    /// The signature breaks a rule of the fusion, or the body computes something else.
     Mismatch,
     /// No fusion has this name.
     Unknown,
     /// An option asks for the body.
     ByOption,
-    /// The signature breaks a rule, and the body is a stub that must not be lowered.
+    /// It was declined, and the body is a stub that must not be lowered.
     Fatal,
 }
 
@@ -38,6 +38,20 @@ impl Declined {
 impl From<Diagnostic> for Declined {
     fn from(diagnostic: Diagnostic) -> Self {
         Self::new(Decline::Mismatch, diagnostic.message())
+    }
+}
+
+/// What the check of an annotation found.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Finding {
+    Agrees,
+    Differs(String),
+    Unchecked(String),
+}
+
+impl Finding {
+    pub fn unchecked(reason: impl Into<String>) -> Self {
+        Self::Unchecked(reason.into())
     }
 }
 
@@ -59,7 +73,14 @@ impl Hash for Decision {
 impl Decision {
     /// The decision on a recurrent layer that is one node: a loop, or an op hint.
     pub fn on_layer(origin: &Origin, annotation: &str, outcome: Checked<Fused>) -> Self {
-        Self::new(origin.function(), annotation, Some(origin.clone()), outcome)
+        let reason = if annotation.is_empty() { "it has no annotation" } else { "it has no body" };
+        Self::new(
+            origin.function(),
+            annotation,
+            Some(origin.clone()),
+            outcome,
+            Finding::unchecked(reason),
+        )
     }
 
     pub fn new(
@@ -67,7 +88,13 @@ impl Decision {
         annotation: &str,
         call: Option<Origin>,
         outcome: Checked<Fused>,
+        finding: Finding,
     ) -> Self {
+        let (check, check_reason) = match finding {
+            Finding::Agrees => (Check::Agrees, None),
+            Finding::Differs(difference) => (Check::Differs, Some(difference)),
+            Finding::Unchecked(reason) => (Check::Unchecked, Some(reason)),
+        };
         let declined = outcome.as_ref().err().cloned();
         let (operator, notes) = outcome.ok().unzip();
         Self {
@@ -79,6 +106,8 @@ impl Decision {
                 operator,
                 reason: declined.map(|declined| declined.reason),
                 call,
+                check,
+                check_reason,
                 notes: notes.unwrap_or_default(),
             },
         }
@@ -86,10 +115,27 @@ impl Decision {
 
     /// The error that this decision is when every fusion is required.
     pub fn as_error(&self) -> Option<Diagnostic> {
-        let Fusion { function, reason, call, .. } = &self.entry;
-        let reason = reason.as_ref().filter(|_| self.declined != Some(Decline::ByOption))?;
-        let error = error!(FusionDeclined, "`{function}` was not fused: {reason}");
-        Some(call.iter().fold(error, Diagnostic::at))
+        let Fusion { reason, check, check_reason, .. } = &self.entry;
+        let untrue = check_reason.as_ref().filter(|_| *check == Check::Differs);
+        untrue
+            .or(reason.as_ref().filter(|_| self.declined != Some(Decline::ByOption)))
+            .map(|reason| self.error(reason))
+    }
+
+    /// The error that leads those about the function's body, if a known fusion was declined.
+    pub fn as_cause(&self) -> Option<Diagnostic> {
+        let had_a_chance = matches!(self.declined, Some(Decline::Mismatch | Decline::ByOption));
+        let reason = self
+            .entry
+            .reason
+            .as_ref()
+            .filter(|_| had_a_chance && !self.entry.annotation.is_empty())?;
+        Some(self.error(reason))
+    }
+
+    fn error(&self, reason: &str) -> Diagnostic {
+        let error = error!(FusionDeclined, "`{}` was not fused: {reason}", self.entry.function);
+        self.entry.call.iter().fold(error, Diagnostic::at)
     }
 }
 
@@ -105,17 +151,20 @@ pub fn merge(on_calls: Vec<Decision>, on_loops: Vec<Decision>) -> Vec<Decision> 
     for mut decision in on_calls {
         let loops = loops_in.get(&decision.entry.function).filter(|loops| loops.len() == 1);
         if let (Some(loops), Some(reason)) = (loops, decision.entry.reason.clone()) {
-            let Fusion { annotation, call, .. } = decision.entry.clone();
+            let Fusion { annotation, call, check, check_reason, .. } = decision.entry.clone();
             absorbed.insert(decision.entry.function.clone());
             let Decision { entry, declined } = loops[0].clone();
             if declined != Some(Decline::Mismatch) || decision.declined == Some(Decline::Unknown) {
-                decision = Decision { entry: Fusion { annotation, call, ..entry }, declined };
+                decision = Decision {
+                    entry: Fusion { annotation, call, check, check_reason, ..entry },
+                    declined,
+                };
             }
             if decision.entry.fused {
                 decision
                     .entry
                     .notes
-                    .push(format!("Fused by its loop, not its signature: {reason}."));
+                    .push(format!("Fused by its loop, not its annotation: {reason}."));
             }
         }
         merged.insert(decision);

@@ -58,7 +58,7 @@ pub use diagnostic::{Code, Diagnostic, Origin};
 pub use error::Error;
 pub use known_ops::{KnownOp, known_ops};
 pub use options::{Quantization, RnnForm};
-pub use report::{CustomKernel, Fusion, Inspection, Report, Signature, TensorSpec};
+pub use report::{Check, CustomKernel, Fusion, Inspection, Report, Signature, TensorSpec};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use indexmap::IndexSet;
 
-use crate::decision::{self, Decision};
+use crate::decision::{self, Decision, Finding};
 use crate::diagnostic::{Diagnostic, Result, error};
 use crate::ir::source::Module;
 use crate::ir::{Program, verify};
@@ -51,7 +51,8 @@ pub fn build(path: &Path, options: &Options) -> Result<Built, Vec<Diagnostic>> {
         problems.push(error!(InvalidModel, "the model has no signature").with_help(help));
     }
     if options.require_fusion {
-        problems.extend(decisions.iter().filter_map(Decision::as_error));
+        let required = decisions.iter().filter_map(Decision::as_error);
+        problems = Vec::from_iter(IndexSet::<_>::from_iter(problems.into_iter().chain(required)));
     }
     if !problems.is_empty() {
         return Err(problems);
@@ -67,7 +68,23 @@ fn translate(module: &Module, options: &Options) -> Result<(Lowered, Vec<Diagnos
     lowered.program.graphs_mut().for_each(target::legalize);
     check(&lowered.program, "legalization");
     problems.extend(Refused::reasons(lowered.program.graphs()));
-    Ok((lowered, problems))
+    let causes = declines_behind(&problems, &lowered.decisions, module);
+    Ok((lowered, [causes, problems].concat()))
+}
+
+/// Why each function was not fused whose body, or a function that it calls, has one of the `problems`.
+fn declines_behind(
+    problems: &[Diagnostic],
+    decisions: &[Decision],
+    module: &Module,
+) -> Vec<Diagnostic> {
+    let at_fault = problems.iter().filter_map(|problem| Some(problem.origin()?.function()));
+    let at_fault = module.with_callers(at_fault.collect());
+    decisions
+        .iter()
+        .filter(|decision| at_fault.contains(&*decision.entry.function))
+        .filter_map(Decision::as_cause)
+        .collect()
 }
 
 /// The stages that know no runtime.
@@ -115,7 +132,9 @@ pub fn inspect(path: &Path, options: &Options) -> Result<Inspection> {
     let reached: IndexSet<String> = decisions.iter().map(|d| d.entry.function.clone()).collect();
     for function in module.functions.values().filter(|f| !reached.contains(&*f.name)) {
         let verdict = fuse::consider(function, &function.params, options);
-        decisions.extend(verdict.map(|verdict| verdict.decision(function, None)));
+        decisions.extend(verdict.map(|verdict| {
+            verdict.decision(function, None, Finding::unchecked("no signature calls it"))
+        }));
     }
     let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
     Ok(Inspection {

@@ -94,6 +94,24 @@ pub struct Fusion {
     /// The node that calls the function, if one does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call: Option<Origin>,
+    /// Whether the function's body computes what the fused operator does.
+    pub check: Check,
+    /// By how much it differs, or why it is unchecked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check_reason: Option<String>,
     /// How the kernel differs from TensorFlow.
     pub notes: Vec<String>,
+}
+
+/// What running an annotated function's body against its fused operator showed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Check {
+    /// Both gave the same results on seeded inputs.
+    Agrees,
+    /// They did not, so the annotation was not followed.
+    Differs,
+    /// They were not run.
+    Unchecked,
 }

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::diagnostic::{Diagnostic, Printable};
-use crate::report::{Fusion, Inspection, Report, TensorSpec};
+use crate::report::{Check, Fusion, Inspection, Report, TensorSpec};
 
 /// A summary shows this many of one kind, and counts the rest.
 const SHOWN: usize = 8;
@@ -56,8 +56,10 @@ impl Display for TensorSpec {
 
 /// Functions with one verdict stand together, so that its reason and notes appear once.
 fn write_fusions(f: &mut Formatter<'_>, fusions: &[Fusion], shown: usize) -> fmt::Result {
-    let verdicts = group(fusions, |fusion| (&fusion.operator, &fusion.reason, &fusion.notes));
-    for ((operator, reason, notes), alike) in verdicts {
+    let verdicts = group(fusions, |fusion| {
+        (&fusion.operator, &fusion.reason, (fusion.check, &fusion.check_reason), &fusion.notes)
+    });
+    for ((operator, reason, check, notes), alike) in verdicts {
         let functions = group(alike, |fusion| (&fusion.function, &fusion.annotation));
         for ((function, annotation), calls) in functions.iter().take(shown) {
             let what = Printable(if annotation.is_empty() { "loop" } else { annotation });
@@ -74,6 +76,15 @@ fn write_fusions(f: &mut Formatter<'_>, fusions: &[Fusion], shown: usize) -> fmt
         }
         if let Some(reason) = reason {
             writeln!(f, "  reason: {}", Printable(reason))?;
+        }
+        let verdict = match check.0 {
+            Check::Agrees => "agrees",
+            Check::Differs => "differs",
+            Check::Unchecked => "unchecked",
+        };
+        match check.1.as_ref().filter(|_| check.1 != reason) {
+            Some(why) => writeln!(f, "  check: {verdict}: {}", Printable(why))?,
+            None => writeln!(f, "  check: {verdict}")?,
         }
         write_notes(f, "  ", notes)?;
     }

@@ -2,7 +2,7 @@
 
 use super::custom::CustomOp;
 use super::signature::{Call, require};
-use super::{Checked, Plan};
+use super::{Argument, Checked, Plan, Probe};
 use crate::ir::{DType, Dim, Fact};
 use crate::operators::DenseImageWarp;
 
@@ -14,5 +14,12 @@ pub fn check(call: &Call) -> Checked<Plan> {
     require!(large_enough, "{image} must be at least 2 high and 2 wide, not {}", image.fact);
     flow.is(DType::F32, &[batch, height, width, Dim::Fixed(2)])?;
     warped.may_be(DType::F32, &shape)?;
-    Ok(CustomOp::known("DenseImageWarp", DenseImageWarp, vec![Fact::new(DType::F32, shape)]).plan())
+    Ok(CustomOp::known("DenseImageWarp", DenseImageWarp, vec![Fact::new(DType::F32, shape)])
+        .plan()
+        .probe(Probe::new(shape, 1, |sizes, draw| {
+            // An extreme flow mostly leaves the image.
+            let flow =
+                draw.reals(&[sizes[0], sizes[1], sizes[2], 2], sizes[1].max(sizes[2]) as f64)?;
+            Ok(vec![Argument::Drawn(draw.reals(sizes, 100.0)?), Argument::Drawn(flow)])
+        })))
 }

@@ -1,10 +1,10 @@
 //! `embedding_matmul`, the product of one-hot ids and a table, to EMBEDDING_LOOKUP.
 
 use super::signature::{Call, require};
-use super::{Checked, Plan};
+use super::{Argument, Checked, Plan, Probe};
 use crate::compose::{Arithmetic, Casts, Reshapes, Sizes};
 use crate::diagnostic::Result;
-use crate::ir::{Builder, DType, Value};
+use crate::ir::{Builder, DType, Dim, Fact, Tensor, Value};
 use crate::operators::{Binary, EmbeddingLookup};
 
 pub fn check(call: &Call) -> Checked<Plan> {
@@ -14,7 +14,22 @@ pub fn check(call: &Call) -> Checked<Plan> {
     require!(!table_shape[0].is(0), "{table} must have at least one row, not {}", table.fact);
     let ids_shape = ids.dims_from(ids.index_type()?, 0)?;
     rows.may_be(DType::F32, &[ids_shape, &table_shape[1..]].concat())?;
-    Ok(Plan::new("EMBEDDING_LOOKUP", |b, args| Ok(vec![look_up(b, args[0], args[1])?])))
+    Ok(Plan::new("EMBEDDING_LOOKUP", |b, args| Ok(vec![look_up(b, args[0], args[1])?]))
+        .probe(probe(ids.fact, table_shape)))
+}
+
+/// The ids lie inside the table, and name its first and its last row.
+fn probe(ids: &Fact, table: &[Dim]) -> Probe {
+    let (dtype, rank) = (ids.dtype, ids.dims().len());
+    Probe::new([ids.dims(), table].concat(), 1, move |sizes, draw| {
+        let (ids, table) = sizes.split_at(rank);
+        let (count, last) = (draw.count(ids)?, table[0] - 1);
+        let edges = if draw.extreme { [last, 0] } else { [0, last] };
+        let others = std::iter::repeat_with(|| draw.numbers.below(last + 1));
+        let ids =
+            Tensor::from_ints(dtype, ids, edges.into_iter().chain(others).take(count as usize))?;
+        Ok(vec![Argument::Weights(draw.reals(table, 100.0)?), Argument::Drawn(ids)])
+    })
 }
 
 /// An id outside the table gives zeros, as the product does. It would fail the kernel.

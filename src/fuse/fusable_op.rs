@@ -15,7 +15,7 @@ pub fn is_marked(annotation: &Annotation) -> bool {
 }
 
 pub fn check(call: &Call) -> Checked<Plan> {
-    let (name, results) = (&call.annotation.text, &call.function.results);
+    let (name, results) = (&call.annotation.text, call.results);
     require!(!name.is_empty(), "the annotation needs a name");
     require!(!results.is_empty(), "needs at least 1 result, not 0");
     for (facts, operand) in [(call.args, "argument"), (results, "result")] {

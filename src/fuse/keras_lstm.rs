@@ -1,7 +1,7 @@
 //! Keras 2's `lstm_*` and `indy_lstm_*` to UNIDIRECTIONAL_SEQUENCE_LSTM.
 
 use super::signature::{Call, require};
-use super::{Checked, Plan};
+use super::{Argument, Checked, Plan, Probe};
 use crate::compose::{Reshapes, Slices, Transposes};
 use crate::diagnostic::Result;
 use crate::ir::DType::F32;
@@ -62,6 +62,8 @@ pub fn check(call: &Call) -> Checked<Plan> {
     let declared_steps = sequence.fact.dims().get(usize::from(!time_major));
     let last_step_only =
         declared_steps.is_some_and(|dim| dim.is(1)) || stacks_one_step(call.function);
+    let probe =
+        probe([steps, batch, Dim::Fixed(features), Dim::Fixed(units)], time_major, independent);
     let steps = if last_step_only { Dim::Fixed(1) } else { steps };
     let [first, second] = if time_major { [steps, batch] } else { [batch, steps] };
     sequence.may_be(F32, &[first, second, Dim::Fixed(units)])?;
@@ -69,7 +71,26 @@ pub fn check(call: &Call) -> Checked<Plan> {
 
     let settings = Settings { units, time_major, backwards, independent, last_step_only, form };
     let (operator, notes) = recurrent::summary(true, Activation::Tanh, independent, form);
-    Ok(Plan { notes, ..Plan::new(operator, move |b, args| build(b, args, &settings)) })
+    Ok(Plan { notes, ..Plan::new(operator, move |b, args| build(b, args, &settings)) }.probe(probe))
+}
+
+/// An extreme trial starts from a cell state that a clip would change. The device is not compared.
+fn probe(sizes: [Dim; 4], time_major: bool, independent: bool) -> Probe {
+    Probe::new(sizes, 4, move |sizes, draw| {
+        let [steps, batch, features, units] = std::array::from_fn(|at| sizes[at]);
+        let input = if time_major { [steps, batch, features] } else { [batch, steps, features] };
+        let recurrent = [units, if independent { 4 } else { 4 * units }];
+        Ok(vec![
+            Argument::Drawn(draw.reals(&input, 4.0)?),
+            Argument::Drawn(draw.reals(&[batch, units], 1.0)?),
+            Argument::Drawn(draw.reals(&[batch, units], 100.0)?),
+            Argument::Weights(
+                draw.scaled(&[features, 4 * units], (features as f64).sqrt().recip())?,
+            ),
+            Argument::Weights(draw.scaled(&recurrent, (units as f64).sqrt().recip())?),
+            Argument::Weights(draw.reals(&[4 * units], 1.0)?),
+        ])
+    })
 }
 
 /// Without `return_sequences`, Keras collects only the last step. No attribute says so.

@@ -2,8 +2,9 @@
 
 use super::custom::CustomOp;
 use super::signature::{Call, mismatch, require};
-use super::{Checked, Plan};
-use crate::ir::{DType, Fact};
+use super::{Argument, Checked, Plan, Probe};
+use crate::diagnostic::ensure;
+use crate::ir::{DType, Dim, Fact, Tensor, fixed_dims};
 use crate::operators::{MaxUnpooling, Padding};
 
 pub fn check(call: &Call) -> Checked<Plan> {
@@ -18,14 +19,33 @@ pub fn check(call: &Call) -> Checked<Plan> {
         other => return Err(mismatch!("attribute `padding` must be SAME or VALID, not {other}")),
     };
     let op = MaxUnpooling { padding, size: pool, strides };
+    let probe = probe(op, shape, indices.fact.dtype);
     let shape = op.result_shape(shape);
     unpooled.may_be(DType::F32, &shape)?;
 
     let operator = CustomOp::known("MaxUnpooling2D", op, vec![Fact::new(DType::F32, shape)]);
     Ok(operator
         .plan_with_cast(1, DType::I32)
+        .probe(probe)
         .note("of values with the same index the last one counts, where TensorFlow adds them")
         .note("the kernel does not check that indices are in range"))
+}
+
+/// No index repeats within an image, since the kernel is known to differ there.
+fn probe(op: MaxUnpooling, shape: [Dim; 4], index_type: DType) -> Probe {
+    Probe::new(shape, 1, move |sizes, draw| {
+        let result = op.result_shape(std::array::from_fn(|axis| Dim::Fixed(sizes[axis])));
+        let (places, given) =
+            (draw.count(&fixed_dims(&result[1..]).unwrap_or_default())?, draw.count(&sizes[1..])?);
+        ensure!(given <= places, UnsupportedUse, "there are more values than places for them");
+        let values = draw.reals(sizes, 100.0)?;
+        let indices =
+            (0..sizes[0]).flat_map(|_| draw.shuffled(places).into_iter().take(given as usize));
+        Ok(vec![
+            Argument::Drawn(values),
+            Argument::Drawn(Tensor::from_ints(index_type, sizes, indices)?),
+        ])
+    })
 }
 
 /// An attribute that gives a height and a width.

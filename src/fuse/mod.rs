@@ -2,7 +2,7 @@
 //!
 //! A fusion is one file and one line in [`FUSIONS`]. Its `check` reads only the signature and gives
 //! a [`Plan`] or the condition that failed. Nothing is built until then, so the body of a declined
-//! function is lowered as if it had no annotation.
+//! function is lowered as if it had no annotation. A plan with a [`Probe`] is then held against the body.
 
 mod annotation;
 mod audio;
@@ -16,6 +16,7 @@ mod keras_lstm;
 mod max_unpooling;
 mod ngrams;
 mod padded_nms;
+mod probe;
 mod sgnn_projection;
 mod signature;
 mod simple_cell;
@@ -23,22 +24,23 @@ mod simple_cell;
 mod tests;
 mod whitespace_tokenizer;
 
-use crate::decision::{Checked, Decision, Decline, Declined};
+use crate::decision::{Checked, Decision, Decline, Declined, Finding};
 use crate::diagnostic::{Origin, Result};
 use crate::ir::source::Function;
-use crate::ir::{Builder, Fact, Value};
+use crate::ir::{Builder, Dim, Fact, Value};
 use crate::operators::PERCEPTION_KERNELS;
-use crate::options::Options;
+use crate::options::{Options, RnnForm};
 use annotation::Annotation;
 use signature::{Call, mismatch};
 
 pub use custom::custom_node;
+pub use probe::{Argument, Draw, Probe};
 
 const FUSIONS: &[Fusion] = &[
     fusion("lstm_*", Shipped::Stock, keras_lstm::check),
     fusion("indy_lstm_*", Shipped::Stock, keras_lstm::check),
-    fusion("LSTMCellSimple", Shipped::Stock, simple_cell::check_plain).tokens(CELL_TOKENS),
-    fusion("LayerNormalizedLstmCellSimple", Shipped::Stock, simple_cell::check_normalized)
+    fusion("LSTMCellSimple", Shipped::StockWithStub, simple_cell::check_plain).tokens(CELL_TOKENS),
+    fusion("LayerNormalizedLstmCellSimple", Shipped::StockWithStub, simple_cell::check_normalized)
         .tokens(CELL_TOKENS),
     fusion("embedding_matmul", Shipped::Stock, embedding::check),
     fusion("non_max_suppression_padded_v2", Shipped::Stock, padded_nms::check),
@@ -103,9 +105,20 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub fn decision(&self, function: &Function, call: Option<Origin>) -> Decision {
+    pub fn decision(
+        &self,
+        function: &Function,
+        call: Option<Origin>,
+        finding: Finding,
+    ) -> Decision {
         let outcome = self.outcome.as_ref().map(|plan| (plan.operator.clone(), plan.notes.clone()));
-        Decision::new(&function.name, &self.annotation, call, outcome.map_err(Clone::clone))
+        Decision::new(
+            &function.name,
+            &self.annotation,
+            call,
+            outcome.map_err(Clone::clone),
+            finding,
+        )
     }
 }
 
@@ -117,6 +130,8 @@ pub struct Plan {
     /// How the operator differs from the source, for the report.
     pub notes: Vec<String>,
     pub build: Build,
+    /// How to check the body against it, or why that cannot be done.
+    pub probe: Result<Probe, &'static str>,
 }
 
 impl Plan {
@@ -124,7 +139,16 @@ impl Plan {
         operator: impl Into<String>,
         build: impl FnOnce(&mut Builder, &[Value]) -> Result<Vec<Value>> + 'static,
     ) -> Self {
-        Self { operator: operator.into(), notes: Vec::new(), build: Box::new(build) }
+        Self {
+            operator: operator.into(),
+            notes: Vec::new(),
+            build: Box::new(build),
+            probe: Err("only its kernel computes the operator"),
+        }
+    }
+
+    pub fn probe(self, probe: Probe) -> Self {
+        Self { probe: Ok(probe), ..self }
     }
 
     pub fn note(mut self, note: impl Into<String>) -> Self {
@@ -136,14 +160,29 @@ impl Plan {
 /// The verdict on a call with these arguments, or `None` if the function has no annotation.
 pub fn consider(function: &Function, args: &[Fact], options: &Options) -> Option<Verdict> {
     let annotation = Annotation::of(function)?;
-    let outcome = check(function, &annotation, args, options);
+    let outcome = check(function, &annotation, [args, &function.results], options);
     Some(Verdict { annotation: annotation.text.into_owned(), outcome })
+}
+
+/// The plan for the arguments of a [`Probe`], whose sizes are not those that the function declares.
+pub fn plan_for_probe(function: &Function, args: &[Fact], options: &Options) -> Checked<Plan> {
+    let annotation = Annotation::of(function).ok_or_else(|| mismatch!("it has no annotation"))?;
+    let mut results = function.results.clone();
+    let sizes = results.iter_mut().flat_map(|result| result.shape.iter_mut().flatten());
+    sizes.filter(|size| !size.is(1)).for_each(|size| *size = Dim::Unknown);
+    // How the state is reset does not change what one call computes.
+    check(
+        function,
+        &annotation,
+        [args, &results],
+        &Options { rnn: RnnForm::Fused, ..options.clone() },
+    )
 }
 
 fn check(
     function: &Function,
     annotation: &Annotation,
-    args: &[Fact],
+    [args, results]: [&[Fact]; 2],
     options: &Options,
 ) -> Checked<Plan> {
     let named = FUSIONS.iter().find(|fusion| fusion.matches(annotation.name()));
@@ -154,13 +193,18 @@ fn check(
         let reason = "stock LiteRT lacks the kernel, and a portable model was asked for";
         return Err(Declined::new(Decline::ByOption, reason));
     }
-    let call = Call { function, annotation, args, options, kernel: fusion.kernel };
+    let call = Call { function, annotation, args, results, options, kernel: fusion.kernel };
     let outcome = match annotation.tokens().find(|token| !fusion.tokens.contains(token)) {
         Some(token) => Err(mismatch!("the token `{token}` is not known")),
         None => (fusion.check)(&call),
     };
-    outcome.map_err(|declined| match fusion.kernel {
-        Shipped::StockWithStub => Declined { kind: Decline::Fatal, ..declined },
-        _ => declined,
-    })
+    match (fusion.kernel, outcome) {
+        (Shipped::StockWithStub, Ok(plan)) => {
+            Ok(Plan { probe: Err("its body is a stub by convention"), ..plan })
+        }
+        (Shipped::StockWithStub, Err(declined)) => {
+            Err(Declined { kind: Decline::Fatal, ..declined })
+        }
+        (_, outcome) => outcome,
+    }
 }

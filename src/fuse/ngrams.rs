@@ -7,7 +7,7 @@ use crate::flexbuffer::{Flex, encode};
 use crate::ir::{DType, Dim, Fact};
 
 pub fn check(call: &Call) -> Checked<Plan> {
-    let (given, declared) = (call.args.len(), &call.function.results);
+    let (given, declared) = (call.args.len(), call.results);
     let (values, splits) =
         call.args.split_first().ok_or_else(|| mismatch!("needs at least 1 argument, not 0"))?;
     let found = declared.len();

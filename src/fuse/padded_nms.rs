@@ -1,9 +1,9 @@
 //! `non_max_suppression_padded_v2` to NON_MAX_SUPPRESSION_V4, in a loop if there is a batch.
 
 use super::signature::{Call, Operand, mismatch, require};
-use super::{Checked, Plan};
+use super::{Argument, Checked, Plan, Probe};
 use crate::compose::Reshapes;
-use crate::ir::{DType, Dim, element_count};
+use crate::ir::{DType, Dim, Fact, Tensor, element_count};
 
 /// The arguments after the first five, by the count of all.
 fn trailing_arguments(count: usize) -> Option<&'static [(&'static str, DType)]> {
@@ -64,10 +64,49 @@ pub fn check(call: &Call) -> Checked<Plan> {
         let [indices, count] = crate::compose::nms::padded_nms(b, operands)?;
         Ok(vec![if is_flat { b.squeeze(indices, &[0])? } else { indices }, count])
     })
+    .probe(probe(call.args, batch, anchors))
     .note("TensorFlow adds 1e-8 to the union of two boxes, and the kernel does not")
     .note("a box with no coordinate above 0 is dropped, but does not suppress as in TensorFlow");
     Ok(match iou.number() {
         Some(_) => plan,
         None => plan.note("at an IoU threshold of 0, TensorFlow keeps at most `tile_size` boxes"),
+    })
+}
+
+/// The boxes lie in clusters, so that many overlap. All have an area and coordinates above 0, and
+/// their scores differ, which keeps clear of the differences that the notes name.
+fn probe(given: &[Fact], batch: &[Dim], anchors: Dim) -> Probe {
+    const CLUSTERS: i64 = 4;
+    /// The body's time grows with the square of this.
+    const TILE_SIZE: f64 = 8.0;
+    let slots = Operand::argument("", &given[2]).number().map(|slots| slots as i64).into();
+    let constants = Vec::from_iter(given.iter().map(|fact| fact.tensor().cloned()));
+    let given_sorted = given.len() > 5 && given[given.len() - 3].uniform() != Some(0.0);
+    Probe::new([batch, &[anchors, slots]].concat(), 2, move |sizes, draw| {
+        let (&slots, shape) = sizes.split_last().unwrap_or((&0, &[]));
+        let (count, anchors) = (draw.count(&[shape, &[4]].concat())? / 4, shape[shape.len() - 1]);
+        let corners = (0..count).flat_map(|_| {
+            let centre = 1.0 + draw.numbers.below(CLUSTERS) as f64;
+            [-0.5, -0.5, 0.5, 0.5].map(|side| centre + side + draw.numbers.between(-0.3, 0.3))
+        });
+        let boxes = Tensor::from_floats(DType::F32, &[shape, &[4]].concat(), corners)?;
+        let order =
+            |_| if given_sorted { (0..anchors).rev().collect() } else { draw.shuffled(anchors) };
+        let scores =
+            (0..count / anchors).flat_map(order).map(|rank| (rank as f64 + 0.5) / anchors as f64);
+        let scores = Tensor::from_floats(DType::F32, shape, scores)?;
+        let scalar = |dtype, value| Tensor::from_floats(dtype, &[], [value]);
+        let mut arguments = vec![Argument::Drawn(boxes), Argument::Drawn(scores)];
+        for (at, constant) in constants.iter().enumerate().skip(2) {
+            arguments.push(Argument::Constant(match (at, constant) {
+                (2, _) => scalar(DType::I32, slots as f64)?,
+                (5.., _) if at + 1 == constants.len() => scalar(DType::I32, TILE_SIZE)?,
+                (_, Some(constant)) => constant.clone(),
+                (3, None) => scalar(DType::F32, 0.5)?,
+                (4, None) => scalar(DType::F32, 0.2)?,
+                (_, None) => scalar(DType::Bool, 1.0)?,
+            }));
+        }
+        Ok(arguments)
     })
 }

@@ -2,6 +2,7 @@
 
 use super::signature::{Call, positive, require};
 use super::{Checked, Plan};
+use crate::compose::Casts;
 use crate::flexbuffer::{Flex, encode};
 use crate::ir::{DType, Dim, Fact};
 
@@ -18,10 +19,21 @@ pub fn check(call: &Call) -> Checked<Plan> {
     }
     let buckets = positive("buckets", call.annotation.attrs.get("buckets")?)?;
     let shape = [boundaries.map(|count| count - 1), Dim::Fixed(seeds.len() as i64)];
-    projection.may_be(DType::F32, &shape)?;
+    // The exporter of SGNN computes in float64, and the kernel in float32.
+    let dtype = if projection.fact.dtype == DType::F64 { DType::F64 } else { DType::F32 };
+    projection.may_be(dtype, &shape)?;
 
     let seeds = Flex::Vector(seeds.into_iter().map(Flex::Int).collect());
     let options = encode(&[("buckets", Flex::Int(buckets.into())), ("hash_seed", seeds)].into());
     let results = vec![Fact::new(DType::F32, shape)];
-    Ok(call.custom("tftext:custom:SgnnProjection", options, results).plan_with_cast(1, DType::I64))
+    let Plan { operator, build, .. } =
+        call.custom("tftext:custom:SgnnProjection", options, results).plan_with_cast(1, DType::I64);
+    let plan = Plan::new(operator, move |b, args| {
+        build(b, args)?.into_iter().map(|y| b.cast(y, dtype)).collect()
+    });
+    Ok(if dtype == DType::F64 {
+        plan.note("the kernel computes in float32, and the function in float64")
+    } else {
+        plan
+    })
 }

@@ -30,6 +30,8 @@ pub struct Call<'a> {
     pub annotation: &'a Annotation<'a>,
     /// As inferred at the call site, or as declared if there is none.
     pub args: &'a [Fact],
+    /// As declared.
+    pub results: &'a [Fact],
     pub options: &'a Options,
     pub(super) kernel: Shipped,
 }
@@ -50,7 +52,7 @@ impl<'a> Call<'a> {
 
     /// The declared results of a function that gives exactly these.
     pub fn results<const N: usize>(&self, roles: [&'a str; N]) -> Checked<[Operand<'a>; N]> {
-        named("result", roles, &self.function.results)
+        named("result", roles, self.results)
     }
 }
 

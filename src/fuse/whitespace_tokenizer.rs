@@ -8,7 +8,7 @@ use crate::ir::{DType, Dim, Fact, element_count};
 pub fn check(call: &Call) -> Checked<Plan> {
     let [text] = call.arguments(["text"])?;
     let shape = text.dims_from(DType::String, 0)?;
-    let (rank, declared) = (shape.len(), &call.function.results);
+    let (rank, declared) = (shape.len(), call.results);
     require!(rank <= 2, "{text} must have rank 2 or less, not {}", text.fact);
     let (wanted, found) = (rank + 1, declared.len());
     require!(found == wanted, "needs {wanted} results for text of rank {rank}, not {found}");

@@ -9,6 +9,7 @@
 //!   that is the same for one resource and differs between two.
 //! - Attributes that have their default value may be absent.
 
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -33,6 +34,25 @@ pub struct Module {
     pub assets: IndexMap<Bytes, Asset>,
     /// Choices that the reader made for the user, for the report.
     pub notes: Vec<String>,
+}
+
+impl Module {
+    /// The named functions, and all that reach one of them through calls, loops and branches.
+    pub fn with_callers<'a>(&'a self, mut pending: Vec<&'a str>) -> HashSet<&'a str> {
+        let mut callers = HashMap::<&str, Vec<&str>>::new();
+        for function in self.functions.values().filter(|_| !pending.is_empty()) {
+            let nodes = function.body.iter().flat_map(|body| &body.nodes);
+            for callee in nodes.flat_map(|node| node.attrs.functions()) {
+                callers.entry(callee).or_default().push(&function.name);
+            }
+        }
+        let mut found = HashSet::new();
+        while let Some(name) = pending.pop() {
+            found.insert(name);
+            pending.extend(callers.remove(name).unwrap_or_default());
+        }
+        found
+    }
 }
 
 #[derive(Clone, Debug)]

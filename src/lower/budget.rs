@@ -7,8 +7,8 @@ use crate::ir::source::{Module, Name, Node};
 use crate::limits::MAX_NODES;
 use crate::lower::tensorflow::{self as ops, Rule};
 
-pub fn too_many_nodes() -> Diagnostic {
-    error!(Limit, "the model has more than {MAX_NODES} nodes once its calls are inlined")
+pub fn too_many_nodes(limit: usize) -> Diagnostic {
+    error!(Limit, "the model has more than {limit} nodes once its calls are inlined")
 }
 
 pub fn check<'a>(module: &'a Module, roots: impl Iterator<Item = &'a Name>) -> Result<()> {
@@ -30,7 +30,7 @@ pub fn check<'a>(module: &'a Module, roots: impl Iterator<Item = &'a Name>) -> R
             let inlined = callees(name).filter_map(|callee| sizes[callee]);
             let size = inlined.fold(nodes(name).len(), usize::saturating_add);
             if size > MAX_NODES {
-                return Err(too_many_nodes());
+                return Err(too_many_nodes(MAX_NODES));
             }
             sizes.insert(name, Some(size));
             continue;

@@ -6,6 +6,7 @@
 
 mod branch;
 mod budget;
+mod check;
 mod equal_signatures;
 mod form;
 mod inputs;
@@ -20,6 +21,7 @@ use crate::decision::Decision;
 use crate::diagnostic::{Result, ensure, error};
 use crate::ir::source::{Function, Module, Name, Signature};
 use crate::ir::{Builder, EntryPoint, Graph, Node, Program};
+use crate::limits::MAX_NODES;
 use crate::lower::tensorflow::Resources;
 use crate::options::Options;
 use crate::prune::prune;
@@ -39,6 +41,11 @@ struct Lowering<'a> {
     visited: usize,
     /// Loops and branches around the current node.
     depth: usize,
+    max_nodes: usize,
+    /// Off while a body is lowered for a check, which then may also shrink its constants.
+    fuses: bool,
+    shrinking: Option<&'a check::Shrinking>,
+    checks: check::Checks,
 }
 
 pub fn lower(module: &Module, options: &Options) -> Result<Lowered> {
@@ -46,9 +53,7 @@ pub fn lower(module: &Module, options: &Options) -> Result<Lowered> {
     let roots = signatures.iter().map(|chosen| &chosen.signature.function);
     budget::check(module, roots.chain(&module.initializers))?;
 
-    let resources = Resources::new(module);
-    let mut lowering =
-        Lowering { module, options, resources, decisions: Vec::new(), visited: 0, depth: 0 };
+    let mut lowering = Lowering::new(module, options, Resources::new(module));
     module.initializers.iter().try_for_each(|name| lowering.initialize(name))?;
     loop {
         lowering.decisions.clear();
@@ -67,6 +72,21 @@ pub fn lower(module: &Module, options: &Options) -> Result<Lowered> {
 }
 
 impl<'a> Lowering<'a> {
+    fn new(module: &'a Module, options: &'a Options, resources: Resources) -> Self {
+        Self {
+            module,
+            options,
+            resources,
+            decisions: Vec::new(),
+            visited: 0,
+            depth: 0,
+            max_nodes: MAX_NODES,
+            fuses: true,
+            shrinking: None,
+            checks: Default::default(),
+        }
+    }
+
     fn function(&self, name: &Name) -> Result<&'a Function> {
         let function = self.module.functions.get(name);
         function.ok_or_else(|| error!(InvalidModel, "the model has no function `{name}`"))

@@ -2,12 +2,12 @@
 
 use super::refusal::{any_refused, refuse};
 use super::{Lowering, budget};
-use crate::decision::{Decision, Decline};
+use crate::decision::{Decision, Decline, Declined, Finding};
 use crate::diagnostic::{Result, bail, ensure, error};
 use crate::fuse;
-use crate::ir::source::{Body, Edge, Function, Node};
+use crate::ir::source::{Attr, Body, Edge, Function, Node};
 use crate::ir::{Builder, DType, Value};
-use crate::limits::{MAX_CONTROL_DEPTH, MAX_NODES};
+use crate::limits::MAX_CONTROL_DEPTH;
 use crate::lower::tensorflow::{self as ops, Args, Control, Rule, SourceOp};
 
 /// A function that is being inlined.
@@ -91,8 +91,8 @@ impl<'a> Lowering<'a> {
                 None => self.unsupported(b, node, &inputs),
             };
             self.visited += 1;
-            if self.visited > MAX_NODES {
-                return Err(budget::too_many_nodes());
+            if self.visited > self.max_nodes {
+                return Err(budget::too_many_nodes(self.max_nodes));
             }
             let reason = match step {
                 Ok(Step::Done(values)) => {
@@ -153,7 +153,15 @@ impl<'a> Lowering<'a> {
         node: &Node,
         inputs: &[Value],
     ) -> Result<Step<'a>> {
-        let args = Args { op: &node.op, inputs, attrs: &node.attrs };
+        let mut shrunk = None;
+        if let (Some(shrinking), "Const", Some(Attr::Tensor(value))) =
+            (self.shrinking, &*node.op, node.attrs.raw("value"))
+        {
+            shrunk
+                .insert(node.attrs.clone())
+                .set("value", Attr::Tensor(shrinking.constant(value)?));
+        }
+        let args = Args { op: &node.op, inputs, attrs: shrunk.as_ref().unwrap_or(&node.attrs) };
         if let Rule::Control(control) = entry.rule {
             return self.control(b, control, &args);
         }
@@ -233,25 +241,39 @@ impl<'a> Lowering<'a> {
         function: &'a Function,
         args: &[Value],
     ) -> Result<Step<'a>> {
-        let facts = || args.iter().map(|&arg| b.fact(arg).clone()).collect::<Vec<_>>();
-        if let Some(verdict) = fuse::consider(function, &facts(), self.options) {
-            // The body of a function that may fuse is full of ops that would be listed for nothing.
-            let fusable = !matches!(&verdict.outcome, Err(d) if d.kind == Decline::Unknown);
-            if fusable && any_refused(b, args) {
-                return Ok(Step::Blocked);
-            }
-            self.decisions.push(verdict.decision(function, Some(b.origin.clone())));
-            match verdict.outcome {
-                Ok(plan) => return (plan.build)(b, args).map(Step::Done),
-                Err(declined) if declined.kind == Decline::Fatal => bail!(
-                    FusionDeclined,
-                    "`{}` must fuse, because its body is only a stub, but {}",
-                    function.name,
-                    declined.reason
-                ),
-                Err(_) => {}
-            }
+        let facts = Vec::from_iter(args.iter().map(|&arg| b.fact(arg).clone()));
+        let verdict = self.fuses.then(|| fuse::consider(function, &facts, self.options)).flatten();
+        let Some(mut verdict) = verdict else {
+            return Ok(Step::Inline(Frame::new(function, args.to_vec())?));
+        };
+        // The body of a function that may fuse is full of ops that would be listed for nothing.
+        let fusable = !matches!(&verdict.outcome, Err(d) if d.kind == Decline::Unknown);
+        if fusable && any_refused(b, args) {
+            return Ok(Step::Blocked);
         }
-        Ok(Step::Inline(Frame::new(function, args.to_vec())?))
+        let finding = match &mut verdict.outcome {
+            Ok(plan) => self.check(function, &facts, plan),
+            Err(declined) => {
+                if fusable && declined.kind != Decline::Fatal && self.is_stub(function, &facts) {
+                    declined.kind = Decline::Fatal;
+                }
+                Finding::unchecked("it was not going to fuse by its annotation")
+            }
+        };
+        if let Finding::Differs(difference) = &finding {
+            verdict.outcome = Err(Declined::new(Decline::Mismatch, difference));
+        }
+        self.decisions.push(verdict.decision(function, Some(b.origin.clone()), finding));
+        match verdict.outcome {
+            Ok(plan) => (plan.build)(b, args).map(Step::Done),
+            Err(Declined { kind: Decline::Fatal, reason }) => {
+                bail!(
+                    FusionDeclined,
+                    "`{}` must fuse, because its body is only a stub, but {reason}",
+                    function.name
+                )
+            }
+            Err(_) => Ok(Step::Inline(Frame::new(function, args.to_vec())?)),
+        }
     }
 }

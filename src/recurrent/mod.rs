@@ -9,7 +9,10 @@ mod cell;
 mod counter;
 
 mod layer;
+mod reads;
 mod scan;
+#[cfg(test)]
+mod tests;
 mod unroll;
 mod windows;
 

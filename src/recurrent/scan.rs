@@ -9,8 +9,8 @@ use crate::compose::{Arithmetic, Lists, Products};
 use crate::diagnostic::Result;
 use crate::ir::{Builder, Copier, Graph, Node, Value};
 use crate::operators::{
-    Binary, Concat, DynamicUpdateSlice, FullyConnected, Gather, Pack, Pairwise, ReadVariable,
-    Reshape, WriteRows,
+    Binary, Concat, DynamicUpdateSlice, FullyConnected, Pack, Pairwise, ReadVariable, Reshape,
+    WriteRows,
 };
 use crate::prune::prune;
 
@@ -87,8 +87,8 @@ impl<'a> Scan<'a> {
         };
         scan.roles = (0..body.inputs.len()).map(|slot| scan.plain_role(b, slot)).collect();
         scan.find_collections(b, body);
-        scan.find_reads();
         scan.count = scan.find_count(b)?;
+        scan.reads = super::reads::find(b, &scan)?;
         Ok(scan)
     }
 
@@ -105,7 +105,7 @@ impl<'a> Scan<'a> {
     }
 
     /// The variable that `value` is in `graph`, which is the step or the condition, and its role.
-    fn variable(&self, graph: &Graph, value: Value) -> Option<(usize, Role)> {
+    pub fn variable(&self, graph: &Graph, value: Value) -> Option<(usize, Role)> {
         graph.inputs.binary_search(&value).ok().map(|slot| (slot, self.roles[slot]))
     }
 
@@ -182,18 +182,6 @@ impl<'a> Scan<'a> {
         let zero = |&start: &Value| counter::integer(&self.step, start) == Some(0);
         let first = node.op == Reshape || node.op.is::<Pack>() && node.inputs[1..].iter().all(zero);
         first.then(|| self.as_counter(node.inputs[0]))?
-    }
-
-    fn find_reads(&mut self) {
-        for node in &self.step.nodes {
-            if let (Some(Gather { axis: 0, .. }), &[rows, index]) =
-                (node.op.get(), &node.inputs[..])
-                && self.as_counter(index) == Some(Counter::STEPS)
-                && let Some((slot, Role::Invariant)) = self.variable(&self.step, rows)
-            {
-                self.reads.push((node.outputs[0], self.initial[slot]));
-            }
-        }
     }
 
     /// The number of steps for a condition like `i < n && j < m`.

@@ -234,15 +234,25 @@ impl Tensor {
                 Self::from_bytes(self.dtype, &self.shape, bytes.into())
             }
             _ => {
-                let (mut bytes, mut reader) = (Vec::new(), Reader::default());
-                extend_to(&mut bytes, self.byte_len() as usize)?;
-                if self.len() > 0 {
-                    Stream::new(self)?.read_all(&mut reader, &mut bytes)?;
-                }
-                reader.finish()?;
-                Self::from_bytes(self.dtype, &self.shape, bytes.into())
+                let mut reader = Reader::default();
+                let loaded = self.read(&mut reader)?;
+                reader.finish().map(|()| loaded)
             }
         }
+    }
+
+    /// Like [`Self::load`] for numbers, without the checksums, which would read all of each source.
+    pub fn peek(&self) -> Result<Self> {
+        self.read(&mut Reader::default())
+    }
+
+    fn read(&self, reader: &mut Reader) -> Result<Self> {
+        let mut bytes = Vec::new();
+        extend_to(&mut bytes, self.byte_len() as usize)?;
+        if self.len() > 0 {
+            Stream::new(self)?.read_all(reader, &mut bytes)?;
+        }
+        Self::from_bytes(self.dtype, &self.shape, bytes.into())
     }
 
     /// Like [`Self::load`], one step at a time. It serves where reshapes between the steps leave

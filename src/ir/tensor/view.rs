@@ -37,6 +37,15 @@ impl Tensor {
         })
     }
 
+    /// The first `sizes` elements along each axis, if there are so many. Nothing is read.
+    pub fn corner(&self, sizes: &[i64]) -> Option<Self> {
+        let fits =
+            sizes.len() == self.shape.len() && sizes.iter().zip(&self.shape).all(|(a, b)| a <= b);
+        let window = Window::dense(&self.shape).part(&[], sizes);
+        let view = fits.then(|| View { base: self.clone(), window })?;
+        Self::new(self.dtype, sizes, Data::View(view)).ok()
+    }
+
     /// What one index of the first axis holds. It shares the memory of a tensor that is in memory.
     pub fn row(&self, index: i64) -> Result<Self> {
         let size = self.byte_len() as usize / self.shape[0] as usize;

@@ -1,0 +1,131 @@
+//! Makes a function's large sizes small.
+//!
+//! Tracing bakes sizes into a body: the depth of a one-hot, the count of a loop, `height - 2`. So each
+//! constant that is a size, or follows from sizes in a usual way, shrinks with them. If a larger
+//! integer is left over, the small body may not be a faithful model of the real one.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+
+use crate::diagnostic::Result;
+use crate::ir::{Dim, Tensor};
+use crate::limits::MAX_RANK;
+
+/// Integers up to this are taken to mean themselves.
+const MAX_PLAIN: i64 = 8;
+
+/// Sizes up to this stay as they are, and larger ones come to lie between the two.
+const MAX_KEPT: i64 = 12;
+
+/// From here on, an integer stands for "no limit".
+const UNBOUNDED: i64 = 1 << 30;
+
+/// A constant with more elements is data, and not a list of sizes.
+const MAX_SIZES: i64 = 2 * MAX_RANK as i64;
+
+pub struct Shrinking {
+    /// What stands for each of the probe's sizes.
+    pub sizes: Vec<i64>,
+    numbers: HashMap<i64, i64>,
+    left_over: Cell<bool>,
+}
+
+impl Shrinking {
+    /// Only picks the sizes that the call leaves free.
+    pub fn of_free_sizes(sizes: &[Dim]) -> Self {
+        let sizes = (0..).zip(sizes).map(|(at, size)| size.fixed().unwrap_or(3 + at % 4 * 2));
+        Self { sizes: sizes.collect(), numbers: HashMap::new(), left_over: Cell::new(false) }
+    }
+
+    pub fn new(given: &[Dim]) -> Self {
+        let mut shrinking = Self::of_free_sizes(given);
+        let mut pairs: Vec<[i64; 2]> = Vec::new();
+        for (size, _) in
+            shrinking.sizes.iter_mut().zip(given).filter(|(_, given)| given.fixed().is_some())
+        {
+            let (real, shrunk) =
+                (*size, pairs.iter().filter(|[real, small]| real != small).count() as i64);
+            let same = pairs.iter().find(|pair| pair[0] == real).map(|pair| pair[1]);
+            *size = same.unwrap_or(if real <= MAX_KEPT {
+                real
+            } else {
+                MAX_PLAIN + 1 + shrunk % (MAX_KEPT - MAX_PLAIN)
+            });
+            pairs.push([real, *size]);
+        }
+        if pairs.iter().any(|[real, small]| real != small) {
+            shrinking.numbers = derived_numbers(&pairs);
+        }
+        shrinking
+    }
+
+    pub fn changes_nothing(&self) -> bool {
+        self.numbers.is_empty()
+    }
+
+    /// Whether every constant so far was either small or understood.
+    pub fn was_faithful(&self) -> bool {
+        !self.left_over.get()
+    }
+
+    /// What stands for a constant of the body.
+    pub fn constant(&self, tensor: &Tensor) -> Result<Tensor> {
+        let dtype = tensor.dtype();
+        if self.changes_nothing() || !dtype.is_number() {
+            return Ok(tensor.clone());
+        }
+        if let Some(element) = tensor.splat_element().filter(|_| tensor.len() > 1) {
+            let shape = Vec::from_iter(tensor.shape().iter().map(|&size| self.integer(size)));
+            return self.constant(&element.reshape(&[])?)?.broadcast(&shape);
+        }
+        if tensor.len() > MAX_SIZES {
+            self.left_over.set(true);
+            return Ok(tensor.clone());
+        }
+        if dtype.is_integer() {
+            return Tensor::from_ints(
+                dtype,
+                tensor.shape(),
+                tensor.ints()?.into_iter().map(|x| self.integer(x)),
+            );
+        }
+        let real = |x: f64| {
+            self.numbers
+                .get(&(x as i64))
+                .filter(|_| x.fract() == 0.0)
+                .map_or(x, |&small| small as f64)
+        };
+        Tensor::from_floats(dtype, tensor.shape(), tensor.floats()?.into_iter().map(real))
+    }
+
+    fn integer(&self, x: i64) -> i64 {
+        let small = self.numbers.get(&x.saturating_abs()).map(|small| small * x.signum());
+        if small.is_none() && (MAX_PLAIN + 1..UNBOUNDED).contains(&x.saturating_abs()) {
+            self.left_over.set(true);
+        }
+        small.unwrap_or(x)
+    }
+}
+
+/// What each number becomes that follows from the sizes, each given with its small stand-in. Of two
+/// ways to get a number, the more usual counts.
+fn derived_numbers(sizes: &[[i64; 2]]) -> HashMap<i64, i64> {
+    let each =
+        |change: &dyn Fn(i64) -> i64| Vec::from_iter(sizes.iter().map(|pair| pair.map(change)));
+    let mut candidates =
+        [each(&|n| n), each(&|n| n - 1), each(&|n| n - 2), each(&|n| n + 1)].concat();
+    candidates.extend((2..=4).flat_map(|factor| each(&move |n| n * factor)));
+    for first in 0..sizes.len() {
+        let mut product = sizes[first];
+        for next in &sizes[first + 1..] {
+            product = [0, 1].map(|side| product[side].saturating_mul(next[side]));
+            candidates.push(product);
+        }
+    }
+    candidates
+        .into_iter()
+        .rev()
+        .filter(|[real, _]| *real > MAX_PLAIN)
+        .map(|[real, small]| (real, small))
+        .collect()
+}
