@@ -5,6 +5,7 @@ use easy_ext::ext;
 
 use crate::compose::{Arithmetic, Gathers, Joins, Reshapes, Sizes};
 use crate::diagnostic::{Result, ensure};
+use crate::ir::Operator;
 use crate::ir::tensor::Stride;
 use crate::ir::{Builder, Dim, Op, Value};
 use crate::limits::MAX_DIM;
@@ -15,6 +16,14 @@ pub impl Builder {
     /// `x[start:end]` along one axis, by Python's rules.
     fn slice_axis(&mut self, x: Value, axis: usize, start: i64, end: Option<i64>) -> Result<Value> {
         self.cut_axis(x, axis, Cut::between(start, end))
+    }
+
+    /// Drops the last index of each of `axes`.
+    fn without_last(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
+        let shorter =
+            Cut::Span { start: None, end: Some(Bound::Constant(-1)), step: Bound::Constant(1) };
+        let cut = |axis| if axes.contains(&axis) { shorter } else { Cut::WHOLE };
+        self.cut(x, (0..self.rank(x)).map(cut).collect())
     }
 
     /// `x[index]` along one axis, by Python's rules.

@@ -15,6 +15,8 @@ pub fn check(call: &Call) -> Checked<Plan> {
     let (pool, strides) = (pair(call, "pool_size")?, pair(call, "strides")?);
     let padding = match call.annotation.attrs.get("padding")? {
         "SAME" => Padding::Same,
+        // Both give the same here, and XNNPACK takes VALID for MediaPipe's operator and fails.
+        "VALID" if pool == strides => Padding::Same,
         "VALID" => Padding::Valid,
         other => return Err(mismatch!("attribute `padding` must be SAME or VALID, not {other}")),
     };

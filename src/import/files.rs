@@ -1,13 +1,16 @@
 //! Opening the files of a model.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
 
 use crate::diagnostic::{Diagnostic, Result, ensure, error};
 use crate::ir::source::Asset;
+
+/// Twice what a protobuf can hold, which leaves room for one as text.
+const MAX_READ: u64 = 4 << 30;
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
@@ -27,16 +30,29 @@ pub fn checked_length(path: &Path) -> Result<u64> {
     Ok(metadata.len())
 }
 
-/// A whole file, of which only the parts that are used take memory.
-pub fn map(path: &Path) -> Result<Bytes> {
-    ensure!(checked_length(path)? > 0, Corrupt, "{} is empty", path.display());
-    // SAFETY: the map is only read, and a model is not rewritten while it is being converted.
-    let map = File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) });
-    Ok(Bytes::from_owner(map.map_err(|error| Diagnostic::io("read", path, &error))?))
+/// A whole file. It is read, since a mapped file that shrinks would end the process with SIGBUS.
+pub fn read(path: &Path) -> Result<Bytes> {
+    let length = checked_length(path)?;
+    ensure!(length > 0, Corrupt, "{} is empty", path.display());
+    read_range(path, 0, length)
+}
+
+pub fn read_range(path: &Path, offset: u64, length: u64) -> Result<Bytes> {
+    ensure!(length <= MAX_READ, Limit, "{} is larger than {} GiB", path.display(), MAX_READ >> 30);
+    let mut bytes = Vec::new();
+    let mut fill = || {
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start(offset))?;
+        bytes.try_reserve_exact(length as usize)?;
+        file.take(length).read_to_end(&mut bytes)
+    };
+    let count = fill().map_err(|error| Diagnostic::io("read", path, &error))?;
+    ensure!(count as u64 == length, Io, "{} shrank while it was being read", path.display());
+    Ok(bytes.into())
 }
 
 pub fn asset(path: PathBuf) -> Asset {
-    Asset { contents: map(&path), path }
+    Asset { path, read }
 }
 
 /// The file that a model calls `name`. The check is on the name alone, because model caches make

@@ -38,7 +38,7 @@ pub fn read(path: &Path, options: &Options) -> Result<Module> {
         "mlir" => mlir::read(path, options),
         _ => {
             refuse_other_formats(path)?;
-            parse(&files::map(path)?, path, options)
+            parse(&files::read(path)?, path, options)
         }
     }
 }
@@ -102,6 +102,8 @@ fn refuse_other_formats(path: &Path) -> Result<()> {
 }
 
 fn model_in(folder: &Path) -> Result<PathBuf> {
+    // This needs the right to enter the folder, without which every file in it looks absent.
+    folder.join(".").metadata().map_err(|error| Diagnostic::io("read", folder, &error))?;
     // A broken link counts, so that the error names it.
     let file = |folder: &Path| {
         SAVED_MODEL_FILES

@@ -10,7 +10,7 @@
 //! - Attributes that have their default value may be absent.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -58,8 +58,8 @@ impl Module {
 #[derive(Clone, Debug)]
 pub struct Asset {
     pub path: PathBuf,
-    /// A file that cannot be read is an error only if a table needs it.
-    pub contents: Result<Bytes>,
+    /// The file is read only if a table needs it.
+    pub read: fn(&Path) -> Result<Bytes>,
 }
 
 /// An entry point: names for the parameters and results of a function, in their order.

@@ -119,7 +119,18 @@ impl Operator for Reshape {
     }
 
     fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
-        Ok(vec![x[Self::INPUT].reshape(&run.shape()?)?])
+        let [input, sizes] = x.first();
+        let mut shape = sizes.ints()?;
+        if !shape.contains(&0) {
+            return Ok(vec![input.reshape(&run.shape()?)?]);
+        }
+        // Beside a size of 0, the open size is what the other sizes leave.
+        let count = |sizes: &[i64]| {
+            sizes.iter().filter(|&&n| n > 0).fold(1, |all: i64, &n| all.saturating_mul(n))
+        };
+        let open = count(input.shape()) / count(&shape);
+        shape.iter_mut().filter(|size| **size == -1).for_each(|size| *size = open);
+        Ok(vec![input.reshape(&shape)?])
     }
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {

@@ -34,8 +34,7 @@ impl Operator for FullyConnected {
             input.dtype
         );
         let [units, depth] = weights.of_rank("the weights")?;
-        let Some((_, rows)) =
-            input.dims().split_last().filter(|(last, _)| last.may_equal(depth) || !self.keep_dims)
+        let Some((_, rows)) = input.dims().split_last().filter(|(last, _)| last.may_equal(depth))
         else {
             bail!(InvalidModel, "cannot multiply {input} by {depth} rows");
         };

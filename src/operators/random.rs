@@ -8,6 +8,7 @@ use crate::ir::{
     Constants, DType, Effect, Encoding, Fact, Operands, Operator, Run, Tensor, operands, options,
 };
 use crate::operators::Normalize;
+use crate::rule::one;
 use crate::schema::BuiltinOperator as B;
 use crate::seeded::Seeded;
 

@@ -92,8 +92,11 @@ fn absorb(
         inputs[slot] = r.b.zeros(DType::F32, &[channels])?;
     }
     if inputs[slot] != Value::ABSENT {
-        let vector = r.b.constant(vector);
+        let infinities =
+            |r: &Rewriter, x| Some(r.b.floats(x)?.iter().filter(|x| x.is_infinite()).count());
+        let (vector, before) = (r.b.constant(vector), infinities(r, inputs[slot]));
         inputs[slot] = r.b.binary(kind, inputs[slot], vector)?;
+        require!(!scales || infinities(r, inputs[slot]) == before);
         require!(r.b.tensor(inputs[slot]).is_some() && r.b.shape(inputs[slot]) == [channels]);
     }
     r.amend(layer, op, &inputs).map(Some)

@@ -36,7 +36,8 @@ pub fn flattened_input(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
     let mut inputs = site.inputs.to_vec();
     let [x, _] = need!(r.b.operands_of(inputs[0], Reshape));
     let (shape, depth) = (r.b.shape(x), r.b.shape(inputs[1])[1]);
-    let whole_rows = (0..shape.len()).any(|axis| element_count(&shape[axis..]) == depth);
+    // The CPU kernel would also flatten several axes into a row. The GPU's gives wrong numbers then.
+    let whole_rows = shape.last() == Some(&depth);
     require!(site.result.rank() == Some(2) && depth.fixed().is_some());
     require!(whole_rows);
     inputs[0] = x;

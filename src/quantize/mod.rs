@@ -8,6 +8,7 @@ mod weights;
 use std::collections::HashMap;
 
 use crate::diagnostic::{Origin, Result};
+use crate::ir::tensor::Scales;
 use crate::ir::{DType, Dim, Fact, Graph, Node, Op, Program, Role, Tensor, Value, shape_of};
 use crate::operators::{
     BatchMatMul, Binary, Cast, Conv2d, Dequantize, EmbeddingLookup, FullyConnected, Gather, Lstm,
@@ -92,6 +93,16 @@ fn layer(graph: &Graph, node: &Node) -> Option<Layer> {
     Some(single(slot, axis, if is_hybrid { Int8Use::Hybrid } else { Int8Use::Float }))
 }
 
+/// The hybrid convolution of TensorFlow Lite 2.14 gives zeros if each channel lists the same scale.
+fn with_equal_scales_merged(weights: Tensor) -> Tensor {
+    match weights.scales().map(|scales| &scales.values[..]) {
+        Some(&[first, ref others @ ..]) if others.iter().all(|&scale| scale == first) => {
+            weights.with_scales(Scales { values: vec![first], axis: None })
+        }
+        _ => weights,
+    }
+}
+
 struct Narrowing<'a> {
     graph: &'a mut Graph,
     weights: &'a mut Weights,
@@ -109,6 +120,9 @@ impl Narrowing<'_> {
             for (slot, id) in self.narrowed(&node, &layer.slots, form)?.unwrap_or_default() {
                 let tensor = self.weights.get(id).clone();
                 match kernel {
+                    Int8Use::Hybrid if node.op.is::<Conv2d>() => {
+                        node.inputs[slot] = self.constant(with_equal_scales_merged(tensor))
+                    }
                     Int8Use::Hybrid => node.inputs[slot] = self.constant(tensor),
                     Int8Use::Float => node.inputs[slot] = self.expanded(id, &node.origin)?,
                     Int8Use::Gather => node = self.gather(node, &tensor)?,

@@ -61,7 +61,7 @@ fn narrow(tensor: &Tensor, form: Form) -> Result<Option<Tensor>> {
     }
     match form {
         Form::F16 => {
-            let largest = magnitudes(tensor, None)?[0];
+            let largest = tensor.magnitudes(None)?[0];
             let normal = f16::MIN_POSITIVE.to_f32()..=f16::MAX.to_f32();
             if largest != 0.0 && !normal.contains(&largest) {
                 return Ok(None);
@@ -69,7 +69,7 @@ fn narrow(tensor: &Tensor, form: Form) -> Result<Option<Tensor>> {
             tensor.map_f32(DType::F16, None, &[0.0], |x, _| f16::from_f32(x).to_le_bytes())
         }
         Form::I8 { axis } => {
-            let largest = magnitudes(tensor, axis)?;
+            let largest = tensor.magnitudes(axis)?;
             if !largest.iter().all(|largest| largest.is_finite()) {
                 return Ok(None);
             }
@@ -80,26 +80,4 @@ fn narrow(tensor: &Tensor, form: Form) -> Result<Option<Tensor>> {
             Ok(integers.map(|integers| integers.with_scales(Scales { values, axis })))
         }
     }
-}
-
-/// The largest absolute value for each index of `axis`, or of the whole tensor. NaN beats them all.
-fn magnitudes(tensor: &Tensor, axis: Option<usize>) -> Result<Vec<f32>> {
-    let count = axis.map_or(1, |axis| tensor.shape()[axis]) as u32;
-    let channels = tensor.along(axis, DType::U32, (0..count).map(u32::to_le_bytes))?;
-    // Without their signs, floats are ordered as their bits are.
-    let magnitude = |bytes: &[u8; 4]| u32::from_le_bytes(*bytes) << 1 >> 1;
-    let mut largest = vec![0; count as usize];
-    _ = Tensor::scan(&[tensor, &channels.broadcast(tensor.shape())?], |parts| {
-        let elements = parts[0].as_chunks().0.iter().map(magnitude);
-        if let [only] = &mut largest[..] {
-            *only = elements.fold(*only, u32::max);
-        } else {
-            for (element, &channel) in elements.zip(parts[1].as_chunks().0) {
-                let largest = &mut largest[u32::from_le_bytes(channel) as usize];
-                *largest = element.max(*largest);
-            }
-        }
-        ControlFlow::Continue(())
-    })?;
-    Ok(largest.into_iter().map(f32::from_bits).collect())
 }

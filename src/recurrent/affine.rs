@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 
 use super::scan::Scan;
+use crate::compose::Sizes;
 use crate::compose::{Arithmetic, Fills, Joins, Reshapes, Slices};
 use crate::diagnostic::Result;
 use crate::ir::{Builder, Copier, DType, Dim, Node, Role, Value};
@@ -173,8 +174,8 @@ impl Analysis<'_> {
                 let negated = y.map(b, |b, all| b.unary(Unary::Neg, all))?;
                 x.plus(b, negated)?
             }
-            (Binary::Mul, _, Some(factors)) => scaled(b, &x, factors)?,
-            (Binary::Mul, Some(factors), _) => scaled(b, &y, factors)?,
+            (Binary::Mul, _, Some(factors)) if survives(b, &x, factors)? => scaled(b, &x, factors)?,
+            (Binary::Mul, Some(factors), _) if survives(b, &y, factors)? => scaled(b, &y, factors)?,
             _ => return Ok(None),
         }))
     }
@@ -208,4 +209,14 @@ fn scaled(b: &mut Builder, form: &Affine, factors: Value) -> Result<Affine> {
         let factors = if b.rank(all) == 2 { b.expand_dims(factors, 1)? } else { factors };
         b.mul(all, factors)
     })
+}
+
+/// Whether the weights stay in float32's range when each row is multiplied by its factor.
+fn survives(b: &mut Builder, form: &Affine, factors: Value) -> Result<bool> {
+    let Some(factors) = b.tensor(factors) else { return Ok(true) };
+    let (factors, mut fits) = (factors.f32s()?.to_vec(), true);
+    for weights in form.terms.iter().map(|term| term.1).chain(form.bias) {
+        fits &= b.tensor(weights).map_or(Ok(true), |weights| weights.survives(0, &factors))?;
+    }
+    Ok(fits)
 }

@@ -2,6 +2,7 @@
 
 use crate::ir::DType::{BF16, Bool, C64, C128, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32};
 use crate::ir::{DType, Encoding, Fact, Op, Operands, Pending, Value};
+use crate::ir::{Dim, fixed_dims};
 use crate::limits::MAX_RANK;
 use crate::operators::Gather;
 use crate::schema::BuiltinOperator as B;
@@ -74,22 +75,29 @@ impl Kernel {
     }
 
     fn row(code: B, x: Operands<Fact>) -> Self {
+        // TensorFlow Lite 2.14 broadcasts over few axes, and aborts past them.
+        let broadcasting =
+            |most| if x.iter().all(|other| other.dims() == x[0].dims()) { 8 } else { most };
         match code {
-            B::ADD | B::SUB | B::MUL | B::DIV => computes(WIDE).up_to(8).overwriting(2),
-            B::FLOOR_DIV
-            | B::FLOOR_MOD
-            | B::POW
-            | B::MAXIMUM
-            | B::MINIMUM
-            | B::SQUARED_DIFFERENCE => computes(WIDE).up_to(8),
-            B::LESS | B::LESS_EQUAL | B::GREATER | B::GREATER_EQUAL => computes(WIDE).up_to(8),
-            B::EQUAL | B::NOT_EQUAL => computes(&[F32, I32, I64, Bool, STRING]).up_to(8),
-            B::LOGICAL_AND | B::LOGICAL_OR => computes(&[Bool]).up_to(8),
+            B::ADD | B::MUL if repeats_in_one_run(x) => computes(WIDE).up_to(8).overwriting(2),
+            B::ADD | B::MUL => computes(WIDE).up_to(broadcasting(4)).overwriting(2),
+            B::SUB | B::DIV => computes(WIDE).up_to(broadcasting(5)).overwriting(2),
+            B::MAXIMUM | B::MINIMUM => computes(WIDE).up_to(broadcasting(5)),
+            B::FLOOR_DIV | B::FLOOR_MOD | B::POW | B::SQUARED_DIFFERENCE => {
+                computes(WIDE).up_to(broadcasting(4))
+            }
+            B::LESS | B::LESS_EQUAL | B::GREATER | B::GREATER_EQUAL => {
+                computes(WIDE).up_to(broadcasting(4))
+            }
+            B::EQUAL | B::NOT_EQUAL => {
+                computes(&[F32, I32, I64, Bool, STRING]).up_to(broadcasting(4))
+            }
+            B::LOGICAL_AND | B::LOGICAL_OR => computes(&[Bool]).up_to(broadcasting(4)),
             B::BITWISE_XOR | B::RIGHT_SHIFT => {
-                computes(&[I8, I16, I32, I64, U8, U16, U32]).up_to(8)
+                computes(&[I8, I16, I32, I64, U8, U16, U32]).up_to(broadcasting(4))
             }
             B::ATAN2 | B::SIGN => computes(&[F32, F64]),
-            B::SELECT_V2 => moves(SIZED).up_to(8),
+            B::SELECT_V2 => moves(SIZED).up_to(broadcasting(5)),
             B::PRELU => computes(REAL).up_to(4),
             B::NEG | B::CUMSUM => computes(WIDE),
             B::ABS | B::SQUARE | B::SQRT | B::RSQRT | B::EXP | B::LOG | B::SIN | B::COS => {
@@ -124,9 +132,7 @@ impl Kernel {
             B::PACK | B::MIRROR_PAD | B::MATRIX_DIAG | B::MATRIX_SET_DIAG => moves(NUMBERS),
             B::UNPACK => moves(&[F32, I8, U8, I16, I32, Bool]),
             B::SPLIT | B::SPLIT_V => moves(NUMBERS).up_to(MAX_DELEGATED_RANK),
-            B::STRIDED_SLICE => {
-                moves(&[F32, I8, U8, I16, I32, I64, Bool, STRING]).up_to(MAX_RANK - 1)
-            }
+            B::STRIDED_SLICE => moves(&[F32, I8, U8, I16, I32, I64, Bool, STRING]).up_to(5),
             B::SLICE => Self::row(B::STRIDED_SLICE, x).dynamic(),
             B::DYNAMIC_UPDATE_SLICE => moves(SIZED).up_to(8).overwriting(1),
             B::PAD | B::PADV2 => moves(NUMBERS).up_to(5),
@@ -168,6 +174,16 @@ impl Kernel {
             _ => CAUTIOUS,
         }
     }
+}
+
+/// Whether one of two float32 operands repeats as a whole, like a bias. That has a path for any rank.
+fn repeats_in_one_run(x: Operands<Fact>) -> bool {
+    let [left, right] = x.first().map(|operand| {
+        let dims = operand.dims();
+        &dims[dims.iter().take_while(|dim| dim.is(1)).count()..]
+    });
+    let repeats = |part: &[Dim], whole: &[Dim]| fixed_dims(part).is_some() && whole.ends_with(part);
+    x[0].dtype == F32 && (repeats(left, right) || repeats(right, left))
 }
 
 /// The positions of the operands that hold the elements, as opposed to indices and sizes.

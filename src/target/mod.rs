@@ -5,6 +5,7 @@
 //! - `quirks` avoids faults: cases that a kernel accepts and then gets wrong.
 
 mod kernels;
+mod largest;
 mod legalize;
 mod quirks;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use crate::ir::{Builder, Graph, Rewrite};
 use crate::operators::Refused;
 use crate::prune::prune;
 
+pub use largest::LargestSizes;
 pub use quirks::guard_memory;
 
 static REWRITES: LazyLock<Vec<Rewrite>> =

@@ -15,6 +15,9 @@ use crate::schema::{self, BuiltinOperator};
 /// Tables share one space of ids with variables, which the runtime numbers from 0.
 const FIRST_TABLE_ID: i32 = 1 << 30;
 
+/// The first release that finds buffers by their offsets.
+const EXTERNAL_BUFFERS: &str = "2.14.0";
+
 /// The most that the description of a model may take, which leaves its builder room to finish.
 const MAX_HEAD: usize = 1 << 30;
 
@@ -106,10 +109,21 @@ pub fn plan(program: &Program, max_flatbuffer: u64) -> Result<Plan> {
         subgraphs.push(written.table);
     }
 
-    let releases = model.codes.iter().map(|code| code.version.1);
+    // The buffer tables and the root are yet to come, and this is more than they take.
+    let unplaced = model.buffers.layout(0);
+    let tables_size = 32 * unplaced.buffers.len() + 64 * model.codes.len() + 1024;
+    let head_size = model.fbb.unfinished_data().len() + tables_size;
+    let external = head_size as u64 + unplaced.end >= max_flatbuffer;
+
+    let releases =
+        model.codes.iter().map(|code| code.version.1).chain(external.then_some(EXTERNAL_BUFFERS));
     let min_runtime_version =
         releases.max_by_key(|release| release_order(release)).unwrap_or(FIRST_RELEASE.1);
-    let metadata = version_metadata(&mut model, min_runtime_version)?;
+    let mut entries =
+        vec![metadata(&mut model, "min_runtime_version", &format!("{min_runtime_version:\0<16}"))?];
+    if external {
+        entries.push(metadata(&mut model, "buffer_location", "outside flatbuffers")?);
+    }
 
     let Model { mut fbb, buffers, codes, counts, .. } = model;
     let codes: Vec<_> = codes.iter().map(|code| operator_code(&mut fbb, code)).collect();
@@ -118,15 +132,12 @@ pub fn plan(program: &Program, max_flatbuffer: u64) -> Result<Plan> {
         operator_codes: Some(fbb.create_vector(&codes)),
         subgraphs: Some(fbb.create_vector(&subgraphs)),
         description: Some(fbb.create_string(concat!("tflite-fuse ", env!("CARGO_PKG_VERSION")))),
-        metadata: Some(fbb.create_vector(&[metadata])),
+        metadata: Some(fbb.create_vector(&entries)),
         signature_defs: Some(fbb.create_vector(&signatures)),
         buffers: None,
     };
 
-    // The buffer tables and the root are yet to come, and this is more than they take.
     let unplaced = buffers.layout(0);
-    let head_size = fbb.unfinished_data().len() + 32 * unplaced.buffers.len() + 256;
-    let external = head_size as u64 + unplaced.end >= max_flatbuffer;
     let placeholder = fbb.create_vector::<u8>(&[]);
     let mut tables = vec![table!(&mut fbb, Buffer BufferArgs {})];
     tables.extend(unplaced.buffers.iter().map(|(_, tensor)| match external {
@@ -201,13 +212,13 @@ fn operator_code(
     })
 }
 
-fn version_metadata(
+fn metadata(
     model: &mut Model,
-    release: &str,
+    name: &str,
+    text: &str,
 ) -> Result<WIPOffset<schema::Metadata<'static>>> {
-    let padded = format!("{release:\0<16}");
-    let buffer = model.buffers.add(&Tensor::from_bytes(DType::U8, &[16], padded.into())?)?;
-    let name = Some(model.fbb.create_string("min_runtime_version"));
+    let bytes = Tensor::from_bytes(DType::U8, &[text.len() as i64], text.to_owned().into())?;
+    let (buffer, name) = (model.buffers.add(&bytes)?, Some(model.fbb.create_string(name)));
     Ok(table!(&mut model.fbb, Metadata MetadataArgs { name, buffer }))
 }
 

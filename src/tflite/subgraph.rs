@@ -7,8 +7,10 @@ use flatbuffers::WIPOffset;
 use super::model::{Model, table};
 use super::operator;
 use crate::diagnostic::Result;
+use crate::ir::Tensor;
 use crate::ir::{EntryPoint, Graph, Node, Sink, Value, tensor_type};
 use crate::schema;
+use crate::target::LargestSizes;
 
 /// A tensor is named after at most this many bytes from the end of its node's name.
 const MAX_STEM: usize = 64;
@@ -46,6 +48,7 @@ struct Tensors<'a> {
     signature_names: HashMap<Value, &'a str>,
     /// The tensors in which recurrent kernels keep their state.
     variables: HashSet<Value>,
+    largest: LargestSizes,
     indices: Vec<Option<i32>>,
     tables: Vec<WIPOffset<schema::Tensor<'static>>>,
 }
@@ -65,6 +68,7 @@ pub fn write<'a>(
         graph,
         signature_names: named.map(|(&value, name)| (value, name.as_str())).collect(),
         variables: graph.nodes.iter().flat_map(Node::states).collect(),
+        largest: entry.map(|_| LargestSizes::of_outputs(graph)).unwrap_or_default(),
         indices: vec![None; graph.value_count()],
         tables: Vec::new(),
     };
@@ -131,7 +135,13 @@ impl Tensors<'_> {
         };
         // State that can be resized leaves the persistent arena on the first invocation. Any space
         // that it held there would move what other kernels computed once, such as transposed weights.
-        let (shape, signature) = (sizes(if is_variable { 0 } else { 1 }), sizes(-1));
+        let (mut shape, signature) = (sizes(if is_variable { 0 } else { 1 }), sizes(-1));
+        if self.signature_names.contains_key(&value) {
+            for (size, &dim) in shape.iter_mut().zip(fact.dims()) {
+                *size =
+                    self.largest.get(dim).and_then(|most| most.try_into().ok()).unwrap_or(*size);
+            }
+        }
         let fbb = &mut model.fbb;
         let quantization = scales.map(|scales| {
             table!(fbb, QuantizationParameters QuantizationParametersArgs {

@@ -70,7 +70,11 @@ pub fn countdown(b: &mut Builder, scores: Value) -> Result<Value> {
 /// Distinct positive numbers in the order of `scores`. Of equal scores, the first gets the highest.
 pub fn priorities(b: &mut Builder, scores: Value) -> Result<Value> {
     let count = b.dim(scores, 0)?;
-    let [_, order] = b.top_k(scores, count)?;
+    // A NaN would upset the order of the other scores.
+    let (is_number, lowest) =
+        (b.binary(Binary::Equal, scores, scores)?, b.scalar(DType::F32, f64::NEG_INFINITY)?);
+    let comparable = b.select(is_number, scores, lowest)?;
+    let [_, order] = b.top_k(comparable, count)?;
     let (places, numbers) = (b.expand_dims(order, 1)?, countdown(b, scores)?);
     let shape = b.shape_tensor(scores)?;
     b.scatter_nd(places, numbers, shape)

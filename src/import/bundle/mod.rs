@@ -27,7 +27,7 @@ pub struct Bundle {
 impl Bundle {
     /// The shards lie beside `index`.
     pub fn open(index: &Path) -> Result<Self> {
-        Self::parse(&files::map(index)?, index).map_err(in_file(index))
+        Self::parse(&files::read(index)?, index).map_err(in_file(index))
     }
 
     pub fn parse(bytes: &Bytes, index: &Path) -> Result<Self> {
@@ -112,8 +112,7 @@ fn strings(stored: &Stored, shape: &[i64]) -> Result<Tensor> {
     let damaged = |cause: &str| {
         error!(Corrupt, "{} is damaged at tensor `{}`: {cause}", path.display(), stored.key)
     };
-    let range = stored.offset as usize..(stored.offset + stored.size) as usize;
-    let data = files::map(path)?.slice(range);
+    let data = files::read_range(path, stored.offset, stored.size)?;
     let strings = proto::split_strings(&data, shape, LENGTHS_CHECKSUM_LEN)
         .map_err(|error| damaged(error.message()))?;
     let lengths: Vec<u8> = strings.iter().flat_map(|s| (s.len() as u32).to_le_bytes()).collect();

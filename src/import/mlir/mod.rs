@@ -36,7 +36,7 @@ struct Translation {
 }
 
 pub fn read(path: &Path, options: &Options) -> Result<Module> {
-    let bytes = files::map(path)?;
+    let bytes = files::read(path)?;
     let text = str::from_utf8(&bytes).map_err(|cause| {
         error!(UnsupportedFormat, "{} is not UTF-8 text: {cause}", path.display())
             .with_help("save it as UTF-8 text; MLIR bytecode is not read")

@@ -87,11 +87,6 @@ impl Tensor {
         }
     }
 
-    /// Multiplies float32 elements by one factor for each index of `axis`.
-    pub fn scale(&self, axis: usize, factors: Vec<f32>) -> Result<Option<Self>> {
-        self.map_f32(DType::F32, Some(axis), &factors, |x, factor| (x * factor).to_le_bytes())
-    }
-
     /// Maps each float32 element, with the parameter for its index on `axis`, to one of `dtype`.
     /// Without an axis there is one parameter.
     pub fn map_f32<const N: usize>(

@@ -5,6 +5,7 @@ mod computed;
 mod copy;
 mod elements;
 mod identity;
+mod magnitude;
 mod recipe;
 mod stored;
 mod stream;

@@ -3,11 +3,14 @@
 use std::mem;
 use std::ops::Range;
 
+use crate::compose::Broadcasts;
 use crate::compose::{
     Arithmetic, Fills, Joins, Pads, Products, Reductions, Reshapes, Sizes, Slices, Transposes,
 };
 use crate::diagnostic::{Result, bail, ensure};
+use crate::ir::Op;
 use crate::ir::{Builder, DType, Dim, Effect, Fact, Pending, Shape, Value};
+use crate::operators::StridedSlice;
 use crate::operators::{
     BatchMatMul, Concat, Cut, FullyConnected, Normalize, Pad, Reduce, Reverse, Slice, Split,
     SplitV, Transpose, matrices, resolve_axes,
@@ -38,6 +41,8 @@ pub fn lower(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
         one(b.expand_around(joined, x, axis))
     } else if op.is::<Split>() || op.is::<SplitV>() {
         split(b, node).map(Some)
+    } else if *op == Slice || op.is::<StridedSlice>() {
+        one(slice_each_axis(b, node))
     } else if *op == Pad {
         one(pad_each_axis(b, x, node.inputs[Pad::BORDER], node.inputs.get(Pad::FILL).copied()))
     } else if *op == Reverse {
@@ -63,13 +68,9 @@ pub fn lower(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     }
 }
 
-/// Another form of the operators that the builtin kernel takes at a higher rank than XNNPACK does.
+/// Another form of TRANSPOSE, which the builtin kernel takes at a higher rank than XNNPACK does.
 fn for_xnnpack(b: &mut Builder, node: &Pending, rank: usize) -> Result<Option<Value>> {
     require!(rank > MAX_DELEGATED_RANK);
-    if *node.op == Slice {
-        let cuts = need!(b.slice_as_cuts(need!(node.inputs.try_into().ok()), false));
-        return b.cut(node.inputs[Slice::INPUT], cuts).map(Some);
-    }
     require!(*node.op == Transpose);
     let order = resolve_order(&b.const_ints(node.inputs[Transpose::ORDER], "the permutation")?);
     let merged = need!(transpose_runs(b, node.inputs[Transpose::INPUT], &order)?);
@@ -102,11 +103,17 @@ fn elementwise(b: &mut Builder, node: &Pending, limit: usize) -> Result<Value> {
         aligned.push(b.reshape_to(operand, &[ones, b.shape(operand)].concat())?);
     }
     let groups = alike_axes(&shape, &Vec::from_iter(aligned.iter().map(|&x| b.shape(x))));
-    ensure!(
-        groups.len() <= limit,
-        UnsupportedUse,
-        "the kernel cannot broadcast over more than {limit} dimensions"
-    );
+    if groups.len() > limit {
+        // Operands of one shape merge into one axis.
+        let sizes = b.broadcast_sizes(node.inputs)?;
+        let stretch = |&operand: &Value| {
+            let whole = b.broadcast_to(operand, sizes)?;
+            b.flatten(whole)
+        };
+        let flat = node.inputs.iter().map(stretch).collect::<Result<Vec<_>>>()?;
+        let flat = b.push(node.op.clone(), &flat)?;
+        return b.reshape_with(flat, shape, Some(sizes));
+    }
     let merged = aligned
         .iter()
         .map(|&operand| b.merge_axes(operand, &groups))
@@ -147,6 +154,46 @@ fn split(b: &mut Builder, node: &Pending) -> Result<Vec<Value>> {
     (inputs[data], inputs[at]) = (b.collapse_around(x, axis)?, b.int(1));
     let pieces = b.push_many(node.op.clone(), &inputs)?;
     pieces.into_iter().map(|piece| b.expand_around(piece, x, axis)).collect()
+}
+
+/// Slices one axis at a time, at rank 3.
+fn slice_each_axis(b: &mut Builder, node: &Pending) -> Result<Value> {
+    let (mut x, strided) = (node.inputs[Slice::INPUT], node.op.get::<StridedSlice>());
+    let cuts = strided.map(|op| op.cuts(b.facts(node.inputs))).transpose()?;
+    // What keeps a whole axis in each of the operands that follow the input.
+    let whole: &[f64] = if strided.is_some() { &[0.0, 0.0, 1.0] } else { &[0.0, -1.0] };
+    // From the back, so that an axis that is dropped does not move those to come.
+    for axis in (0..b.rank(x)).rev() {
+        let bounds = node.inputs[1..].iter().map(|&vector| b.index_axis(vector, 0, axis as i64));
+        let bounds = bounds.collect::<Result<Vec<_>>>()?;
+        let keeps_all = match &cuts {
+            Some(cuts) => cuts[axis] == Cut::WHOLE,
+            None => bounds.iter().zip(whole).all(|(&bound, &all)| b.uniform(bound) == Some(all)),
+        };
+        if keeps_all {
+            continue;
+        }
+        let mut inputs = vec![b.collapse_around(x, axis)?];
+        for (&bound, &all) in bounds.iter().zip(whole) {
+            let all = b.scalar_like(bound, all)?;
+            inputs.push(b.pack(&[all, bound, all], 0)?);
+        }
+        let middle = |mask: i32| (mask >> axis & 1) << 1;
+        let op = strided.map_or(Slice.into(), |op| {
+            Op::from(StridedSlice {
+                begin_mask: middle(op.begin_mask) | 0b101,
+                end_mask: middle(op.end_mask) | 0b101,
+                shrink_mask: middle(op.shrink_mask),
+            })
+        });
+        let (part, mut shape) = (b.push(op, &inputs)?, b.shape(x));
+        match b.shape(part)[..] {
+            [_, kept, _] => shape[axis] = kept,
+            _ => _ = shape.remove(axis),
+        }
+        x = b.reshape_to(part, &shape)?;
+    }
+    Ok(x)
 }
 
 /// Pads one axis at a time, at rank 3.

@@ -4,8 +4,10 @@
 //! from the source's initial state each time, an ordinary operator writes that tensor first. This
 //! rests on undocumented behaviour of the runtime: `docs/recurrent.md` says which.
 
+use crate::compose::Pads;
 use crate::compose::{Sizes, Slices};
 use crate::diagnostic::Result;
+use crate::ir::may_be_empty;
 use crate::ir::{Builder, DType, Dim, Fact, Pending, Value, fixed_dims};
 use crate::operators::{
     BroadcastTo, Cell, Fill, KeptState, Lstm, OnState, Pack, Recurrent, Select,
@@ -23,16 +25,27 @@ pub fn expand<K: Cell>(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Val
         };
     }
     let sequence = b.push(kernel.clone(), &operands)?;
-    let h = b.index_axis(sequence, steps.time_axis(), -1)?;
-    let mut results = vec![sequence, h];
-    if let Some(&slot) = K::STATES.get(1) {
-        // The unused h keeps delegates from moving the copy ahead of the layer.
+    let time = steps.time_axis();
+    // An unused operand that the layer computes keeps delegates from moving the copy ahead of it.
+    let read = |b: &mut Builder, state: Value, after: Value| {
         let always = b.scalar(DType::Bool, 1.0)?;
-        let projected = b.shape(h)[1] != b.shape(operands[slot])[1];
-        let anchor = if projected { b.slice_axis(h, 1, 0, Some(1))? } else { h };
-        results.push(b.push(OnState(Select), &[always, operands[slot], anchor])?);
-    }
-    Ok(Some(results))
+        let projected = b.shape(after)[1] != b.shape(state)[1];
+        let anchor = if projected { b.slice_axis(after, 1, 0, Some(1))? } else { after };
+        b.push(OnState(Select), &[always, state, anchor])
+    };
+    let h = if may_be_empty(&b.shape(sequence)[time..=time]) {
+        // With no step there is no last row, and the state is still the first.
+        let mut border = [[0; 2]; 3];
+        border[time][0] = 1;
+        let last = b.slice_axis(sequence, time, -1, None)?;
+        let last = b.pad(last, &border, None)?;
+        let last = b.index_axis(last, time, -1)?;
+        read(b, operands[K::STATES[0]], last)?
+    } else {
+        b.index_axis(sequence, time, -1)?
+    };
+    let c = K::STATES.get(1).map(|&slot| read(b, operands[slot], h)).transpose()?;
+    Ok(Some([sequence, h].into_iter().chain(c).collect()))
 }
 
 /// A variable tensor that holds `first`, with one row for each of the input's batch.

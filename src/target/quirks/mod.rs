@@ -2,18 +2,30 @@
 
 mod conv_without_bias;
 mod empty_reverse;
+mod empty_scatter;
+mod empty_softmax;
+mod low_rank_update;
+mod old_kernels;
 mod own_outputs;
 mod resizable_variables;
 mod shared_memory;
+mod short_window;
 mod slice_bounds;
 mod transposed_square;
 
 use crate::ir::{Graph, Rewrite};
 
 pub const REWRITES: &[Rewrite] = &[
+    short_window::avoid,
     conv_without_bias::avoid,
     empty_reverse::of_an_axis,
     empty_reverse::of_sequences,
+    empty_scatter::avoid,
+    empty_softmax::avoid,
+    low_rank_update::avoid,
+    low_rank_update::carry_reshaped,
+    old_kernels::sign_of_nan,
+    old_kernels::split_of_int64,
     resizable_variables::read,
     resizable_variables::assign,
     slice_bounds::avoid,

@@ -6,11 +6,13 @@
 //! - a branch returns a tensor that it also reads, or one that is computed while the graph is
 //!   prepared, because IF points a branch's outputs at its own memory only after that.
 //!
-//! Its Python API also cannot read an output that is a dynamic tensor and happens to be empty.
+//! Its Python API also cannot read an empty output that is a dynamic tensor, or that is computed
+//! while the graph is prepared.
 
 use std::collections::HashSet;
 
 use crate::diagnostic::Origin;
+use crate::ir::may_be_empty;
 use crate::ir::{DType, Dim, Fact, Graph, Node, Op, Role, Tensor, Value, fixed_dims};
 use crate::operators::{Binary, Pairwise, Reshape, ShapeOf, While};
 use crate::target::kernels::Kernel;
@@ -47,6 +49,8 @@ fn separate(graph: &mut Graph, kind: Kind, origin: &Origin) {
         let dynamic = graph.nodes.iter().filter(|node| sizes_at_run_time(graph, node));
         let results = dynamic.flat_map(|node| node.outputs.iter().copied());
         taken.extend(results.filter(|&result| fixed_dims(graph.fact(result).dims()).is_none()));
+        early = computed_early(graph);
+        early.retain(|&value| may_be_empty(graph.fact(value).dims()));
     }
     let must_be_dynamic = must_be_dynamic(graph, kind);
     let mut editor = Editor { graph, origin };
@@ -60,6 +64,10 @@ fn separate(graph: &mut Graph, kind: Kind, origin: &Origin) {
         editor.graph.outputs[slot] = match before {
             Some(before) if before == value => value,
             _ if fact.tensor().is_some() => editor.graph.add_value(fact),
+            _ if early.contains(&value) && kind == Kind::Entry => {
+                let late = editor.copy_late(value);
+                editor.copy(late)
+            }
             _ if early.contains(&value) => editor.copy_late(value),
             _ if taken.insert(value) => value,
             _ => editor.copy(value),

@@ -1,5 +1,5 @@
-//! XNNPACK's STRIDED_SLICE does not clamp bounds to the axis, reads an end of 0 as the whole axis,
-//! and overruns its arrays past its highest rank. So it is kept from taking such a slice.
+//! XNNPACK's STRIDED_SLICE does not clamp bounds to the axis, and reads an end of 0 as the whole
+//! axis. So it is kept from taking such a slice.
 
 use crate::diagnostic::Result;
 use crate::ir::{Builder, Dim, Pending, Value};
@@ -19,7 +19,7 @@ pub fn avoid(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
         cut == Cut::WHOLE || kept.is_some_and(|kept| kept.count > 0)
     };
     require!(cuts.iter().all(is_taken));
-    require!(shape.len() > MAX_DELEGATED_RANK || !cuts.iter().zip(&shape).all(is_inside));
+    require!(!cuts.iter().zip(&shape).all(is_inside));
     let op = StridedSlice { shrink_mask: NO_AXIS, ..op };
     node.pass_on(b, op, node.inputs, node.results.to_vec()).map(Some)
 }

@@ -11,7 +11,7 @@ const LINE_NUMBER: i64 = -1;
 
 /// The keys and the values, with these `types`.
 pub fn read(asset: &Asset, attrs: &Attrs, types: [DType; 2]) -> Result<[Tensor; 2]> {
-    let text = asset.contents.clone()?.to_vec();
+    let text = Vec::from((asset.read)(&asset.path)?);
     parse(text, attrs, types).map_err(|error| error.within(asset.path.display()))
 }
 

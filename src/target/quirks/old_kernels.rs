@@ -1,0 +1,28 @@
+//! Cases that kernels of TensorFlow Lite 2.14 lack, although the operator's version is the same.
+
+use crate::compose::{Arithmetic, Joins, Sizes};
+use crate::diagnostic::Result;
+use crate::ir::{Builder, DType, Pending, Value};
+use crate::operators::{Binary, Split, SplitV, Unary};
+use crate::rule::{need, one, require};
+
+/// SPLIT takes no int64, and SPLIT_V does.
+pub fn split_of_int64(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let (&Split { count }, &[axis, x]) = (need!(node.op.get()), node.inputs) else {
+        return Ok(None);
+    };
+    require!(b.dtype(x) == DType::I64);
+    let whole = b.dim(x, b.const_int(axis, "the axis")? as usize)?;
+    let size = b.with_scalar(Binary::FloorDiv, whole, count as f64)?;
+    let inputs = [x, b.pack(&vec![size; count], 0)?, axis];
+    b.push_many_as(SplitV { count }, &inputs, node.results.to_vec()).map(Some)
+}
+
+/// SIGN turns NaN into 0.
+pub fn sign_of_nan(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    require!(*node.op == Unary::Sign && node.results[0].dtype == DType::F32);
+    let x = node.inputs[Unary::INPUT];
+    let sign = node.pass_on(b, Unary::Sign, &[x], node.results.to_vec())?[0];
+    let is_number = b.binary(Binary::Equal, x, x)?;
+    one(b.select(is_number, sign, x))
+}
