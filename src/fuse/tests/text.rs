@@ -55,6 +55,7 @@ fn sgnn_projection() {
         .attr("buckets", Attr::Int(100));
     case.gives("f32[3,2]");
     case.arg(1, "i32[?]").gives("f32[?,2]");
+    case.results("f64[?,2]").gives("f64[3,2]");
 
     case.args("str[?]").declines("needs 2 arguments (values, row_splits), not 1");
     case.results("").declines("needs 1 result (projection), not 0");
@@ -66,6 +67,6 @@ fn sgnn_projection() {
     case.needs(&["hash_seed", "buckets"]);
     case.attr("hash_seed", ints(&[1, 1 << 31])).declines("`hash_seed` must hold int32");
     case.attr("buckets", Attr::Int(0)).declines("`buckets` must be a positive int32, not 0");
-    case.results("f64").declines("result `projection` must be float32");
+    case.results("i32").declines("result `projection` must be float32");
     case.results("f32[?,3]").declines("result `projection` must have shape [3,2]");
 }
