@@ -1,5 +1,6 @@
 # Sourced from the repository's root. Puts a Python environment with the tests' packages on PATH.
 # It is made in .venv, unless TFLITE_FUSE_VENV names one that is ready.
+# `old_runtime` is the folder for TensorFlow Lite 2.14, on the platforms that it has a wheel for.
 
 venv=${TFLITE_FUSE_VENV:-$PWD/.venv}
 if [ -z "${TFLITE_FUSE_VENV:-}" ] && ! cat tests/requirements*.txt | cmp -s - "$venv/installed"; then
@@ -12,3 +13,4 @@ if [ -z "${TFLITE_FUSE_VENV:-}" ] && ! cat tests/requirements*.txt | cmp -s - "$
     cat tests/requirements*.txt >"$venv/installed"
 fi
 export PATH="$venv/bin:$PATH"
+old_runtime=$venv/old-runtime

@@ -1,6 +1,7 @@
 //! Converts TensorFlow models to `.tflite`, with fused operators and without TensorFlow.
 //!
 //! The converted model computes what the source computes, or conversion stops and says why.
+//! `docs/limits.md` lists the exceptions.
 //!
 //! ```
 //! use tflite_fuse::Converter;
@@ -51,6 +52,8 @@ mod report;
 #[cfg(test)]
 mod snapshots;
 mod summary;
+#[cfg(test)]
+mod testing;
 mod tflite;
 
 pub use converter::Converter;

@@ -8,7 +8,6 @@ use clap::ValueEnum;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use crate::operators::Bound;
 use crate::{Converter, Error, cli, summary};
 
 pyo3::import_exception!(tflite_fuse._report, ConversionError);

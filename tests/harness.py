@@ -240,9 +240,9 @@ class Converted:
         (signature,) = (s for s in signatures if s.signatureKey.decode() == key)
         return [tensor.name.decode() for tensor in signature.inputs or []]
 
-    def run(self, calls, xnnpack=True):
+    def run(self, calls, xnnpack=True, lite=runtime.CURRENT):
         """A dict of outputs for each call. All calls share one interpreter."""
-        return runtime.run(self.path, list(_named(calls, self._input_names)), xnnpack)
+        return lite.run(self.path, list(_named(calls, self._input_names)), xnnpack)
 
     def interpret(self, calls, *flags):
         """Like `run`, on the converter's own interpreter."""
@@ -259,7 +259,9 @@ class Converted:
         """
         assert expected, "there is nothing to compare"
         named = list(_named(calls, self._input_names))
-        for lite in runtime.promised(self.report["min_runtime_version"]):
+        for lite in runtime.promised(
+            self.report["min_runtime_version"], [x.values() for _, x in named]
+        ):
             for xnnpack in (False, True):
                 label = f"{self.path} on {lite.name} ({xnnpack=})"
                 assert_outputs(lite.run(self.path, named, xnnpack), expected, tolerance, label)

@@ -86,7 +86,9 @@ HAS_OLD = (OLD_PACKAGES / "tflite_runtime").is_dir()
 run = CURRENT.run
 
 
-def promised(min_runtime_version):
+def promised(min_runtime_version, calls):
     """The runtimes that a file with this oldest release must be right on."""
     fits = tuple(map(int, min_runtime_version.split("."))) <= OLD_RELEASE
-    return [CURRENT, OLD] if fits and HAS_OLD else [CURRENT]
+    # The Python binding of 2.14 has no way to set a uint16 tensor.
+    can_feed = all(x.dtype != "uint16" for inputs in calls for x in inputs)
+    return [CURRENT, OLD] if fits and can_feed and HAS_OLD else [CURRENT]

@@ -23,8 +23,10 @@ Every op that `tflite-fuse ops` lists needs a row that converts. One that a sing
 cannot reach, such as a TF1 or stateful op, gets a test marked with `harness.covers` instead.
 """
 
+import os
 import runpy
 import zlib
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,6 +71,14 @@ def row(ops, function, *inputs, **options):
 def load(family):
     harness.reseed(zlib.crc32(family.encode()))
     return runpy.run_path(str(Path(__file__).parent / "ops" / f"{family}.py"))["ROWS"]
+
+
+def named_rows():
+    for family in os.environ["SWEEP"].split(",") if "SWEEP" in os.environ else FAMILIES:
+        seen = Counter()
+        for row in load(family):
+            seen[row.ops[0]] += 1
+            yield f"{family}-{row.ops[0]}-{seen[row.ops[0]]}", row
 
 
 def run(row):

@@ -256,7 +256,7 @@ def test_a_refused_loop_variable_keeps_its_reason(place):
 
     model = export(lambda n, x: counted(n, step, x), COUNT, spec(2, dtype=tf.float64))
     refused(model, "Sin: ")
-    assert [p["origin"]["op"] for p in inspect(model)["problems"]] == ["Sin"]
+    assert [p["origin"]["op"] for p in inspect(model)["problems"]] == ["Sin", "Mul"]
 
 
 def between_cached_weights(function):

@@ -3,7 +3,6 @@
 import importlib
 import json
 import os
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +13,7 @@ import harness
 import sweep
 
 
-def rows():
-    for family in os.environ["SWEEP"].split(",") if "SWEEP" in os.environ else sweep.FAMILIES:
-        seen = Counter()
-        for row in sweep.load(family):
-            seen[row.ops[0]] += 1
-            yield pytest.param(row, id=f"{family}-{row.ops[0]}-{seen[row.ops[0]]}")
-
-
-@pytest.mark.parametrize("row", list(rows()))
+@pytest.mark.parametrize("row", [pytest.param(row, id=name) for name, row in sweep.named_rows()])
 def test_row(row):
     sweep.run(row)
 

@@ -79,7 +79,29 @@ def test_every_flag_is_a_keyword():
         r"^ +(?:-\w, )?--([\w-]+)", harness.cli("convert", "-h").stdout, re.MULTILINE
     )
     keywords = {name.rstrip("s") for name in inspect.signature(tflite_fuse.convert).parameters}
-    assert {flag.replace("-", "_").rstrip("s") for flag in flags} - keywords == {"help"}
+    wanted = {flag.removeprefix("no-").replace("-", "_").rstrip("s") for flag in flags}
+    assert wanted - keywords == {"help"}
+
+
+def test_an_annotation_is_checked_unless_it_is_trusted():
+    look_up = tf.function(
+        lambda table, ids: 2 * tf.one_hot(ids, 7) @ table,
+        experimental_implements="embedding_matmul",
+        autograph=False,
+    )
+    table = floats(7, 3)
+    model = export(lambda ids: look_up(tf.constant(table), ids), spec(4, dtype=tf.int32))
+    (checked,) = tflite_fuse.convert(model).report["fusions"]
+    (trusted,) = tflite_fuse.convert(model, trust_annotations=True).report["fusions"]
+    assert (checked["fused"], checked["check"]) == (False, "differs")
+    assert (trusted["fused"], trusted["check"]) == (True, "unchecked")
+    assert {*checked, *trusted} == set(tflite_fuse.Fusion.__annotations__)
+
+
+def test_optimization_can_be_turned_off():
+    model = export(lambda x, y: tf.nn.relu(x + y), spec(3), spec(3))
+    assert tflite_fuse.convert(model).report["operators"] == {"ADD": 1}
+    assert tflite_fuse.convert(model, optimize=False).report["operators"] == {"ADD": 1, "RELU": 1}
 
 
 def test_a_path_needs_no_other_package():

@@ -28,7 +28,8 @@ def test_first_seeded_draw_is_tensorflows():
             raw.Multinomial(logits=x, num_samples=6, **seeds),
         ]
 
-    check(export(draw, spec(None, 4)), [floats(3, 4)])
+    # Our interpreter draws from a generator of its own.
+    check(export(draw, spec(None, 4)), [floats(3, 4)], interpreted=False)
 
 
 def test_equal_random_ops_stay_apart():

@@ -7,7 +7,8 @@ from ._convert import Conversion, convert
 from ._lite import OpsSet, Optimize, TargetSpec, TFLiteConverter, UnsupportedSettingError
 from ._native import __version__
 from ._report import ConversionError, Diagnostic, Fusion, Report
-from ._verify import OutputError, Verification, VerificationError, verify
+from ._verification import OutputError, Verification, VerificationError
+from ._verify import verify
 
 __all__ = [
     "Conversion",

@@ -7,7 +7,8 @@ import signal
 import sys
 
 from . import _native
-from ._verify import TOLERANCE, VerificationError, printable, verify
+from ._verification import VerificationError, printable
+from ._verify import TOLERANCE, verify
 
 
 def _verify(arguments: list[str]) -> int:

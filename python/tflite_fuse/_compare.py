@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ._runners import Arrays, Call, LiteModel
-from ._verify import OutputError
+from ._verification import OutputError
 
 
 def worst_errors(

@@ -38,6 +38,8 @@ def convert(
     quantize: Literal["fp16", "dynamic-int8"] | None = None,
     require_fusion: bool = False,
     portable: bool = False,
+    trust_annotations: bool = False,
+    optimize: bool = True,
     allow_custom_ops: bool = False,
     inputs: Iterable[str] = (),
     outputs: Iterable[str] = (),
@@ -70,6 +72,8 @@ def convert(
             quantize=quantize,
             require_fusion=bool(require_fusion),
             portable=bool(portable),
+            trust_annotations=bool(trust_annotations),
+            optimize=bool(optimize),
             allow_custom_ops=bool(allow_custom_ops),
             report=report,
         )

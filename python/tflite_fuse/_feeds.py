@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ._runners import Arrays, Call, Input, Rejected, SourceModel
-from ._verify import VerificationError
+from ._verification import VerificationError
 
 Inputs = Mapping[str, Input]
 

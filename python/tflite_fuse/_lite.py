@@ -128,7 +128,7 @@ class TFLiteConverter:
             if value and setting not in ("supported_ops", "supported_types"):
                 raise UnsupportedSettingError(f"target_spec.{setting}", "remove it")
         for ops in sorted(_set_of_names(self.target_spec.supported_ops) - {"TFLITE_BUILTINS"}):
-            advice = _FULL_INTEGER if "INT8" in ops else "remove it, as only builtins are written"
+            advice = _FULL_INTEGER if "INT8" in ops else "remove it, as no Flex op is written"
             raise UnsupportedSettingError(f"{ops} in target_spec.supported_ops", advice)
 
     def _quantization(self) -> Literal["fp16", "dynamic-int8"] | None:

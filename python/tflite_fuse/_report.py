@@ -1,7 +1,7 @@
 """The types of reports and errors. The dicts are the command line's JSON."""
 
 import json
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 
 class Origin(TypedDict):
@@ -22,6 +22,7 @@ class _Verdict(TypedDict):
     function: str
     annotation: str
     fused: bool
+    check: Literal["agrees", "differs", "unchecked"]
     notes: list[str]
 
 
@@ -29,6 +30,7 @@ class Fusion(_Verdict, total=False):
     operator: str
     reason: str
     call: Origin
+    check_reason: str
 
 
 class TensorSpec(TypedDict):

@@ -14,7 +14,7 @@ from ai_edge_litert.interpreter import InterpreterWithCustomOps, OpResolverType
 from google.protobuf import message, text_format
 
 from ._source import StrPath
-from ._verify import VerificationError
+from ._verification import VerificationError
 
 Arrays = dict[str, np.ndarray]
 Call = tuple[str, Arrays]

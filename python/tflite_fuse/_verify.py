@@ -1,61 +1,12 @@
 """`verify`: runs the source on TensorFlow and the converted model on LiteRT."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ._source import StrPath, names, on_disk
+from ._verification import Verification
 
 TOLERANCE = 1e-4
-
-
-class VerificationError(Exception):
-    """The comparison could not be made, so nothing is known about the converted model."""
-
-
-def printable(text: object) -> str:
-    """Text from a model, in a form that cannot drive a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
-
-
-@dataclass(frozen=True)
-class OutputError:
-    """The worst result of one output, over all calls."""
-
-    signature: str
-    name: str
-    error: float
-    """The largest difference, as a share of the largest expected value. It is infinite if shapes,
-    types, NaNs or any values that are not floats differ."""
-    ok: bool
-    detail: str
-    """Which call it was, and what differed if that was more than a number."""
-
-    def __str__(self) -> str:
-        verdict = "ok      " if self.ok else "MISMATCH"
-        line = f"{verdict} {self.signature}/{self.name}: error {self.error:.2g}"
-        return printable(line if self.ok else f"{line} {self.detail}")
-
-
-@dataclass(frozen=True)
-class Verification:
-    """True if every output matched."""
-
-    outputs: list[OutputError]
-    calls: int
-    tolerance: float
-
-    @property
-    def ok(self) -> bool:
-        return all(output.ok for output in self.outputs)
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def __str__(self) -> str:
-        verdict = "matches" if self.ok else "does not match"
-        last = f"the model {verdict} its source within {self.tolerance:g}, over {self.calls} calls"
-        return "\n".join([*map(str, self.outputs), last])
 
 
 def verify(

@@ -4,7 +4,7 @@ use easy_ext::ext;
 
 use crate::compose::{Broadcasts, Casts, ComplexNumbers, Term};
 use crate::diagnostic::Result;
-use crate::ir::Operator;
+
 use crate::ir::{Builder, DType, Dim, Op, Tensor, Value, fixed_dims};
 use crate::operators::{Binary, Select, Unary};
 

@@ -4,9 +4,8 @@ use easy_ext::ext;
 
 use crate::compose::{Arithmetic, Casts, Reshapes, Sizes};
 use crate::diagnostic::{Result, ensure};
-use crate::ir::Operator;
+
 use crate::ir::{Builder, DType, Dim, Op, Tensor, Value, check_shape};
-use crate::operators::positions;
 use crate::operators::{Binary, BroadcastTo, CountUp, Fill, Tile, Unary, broadcast_target};
 
 #[ext(Fills)]

@@ -4,7 +4,7 @@ use easy_ext::ext;
 
 use crate::compose::{Reshapes, Sizes, Slices};
 use crate::diagnostic::{Result, ensure};
-use crate::ir::Operator;
+
 use crate::ir::{Builder, Dim, Fact, Known, Op, Value, fixed_dims};
 use crate::limits::MAX_RESULTS;
 use crate::operators::{Concat, Pack, Split, SplitV, Unpack, piece_sizes};

@@ -1,7 +1,7 @@
 //! Helpers that compose operators, as extension traits of the [`Builder`](crate::ir::Builder).
 //!
 //! They put operands into the form that an operator takes, and leave out what would change nothing.
-//! They know nothing of any kernel's limits. A file imports the traits that it uses.
+//! A file imports the traits that it uses.
 
 mod arithmetic;
 mod broadcast;

@@ -9,7 +9,7 @@ use easy_ext::ext;
 
 use crate::compose::{Arithmetic, Casts, Reshapes, Slices};
 use crate::diagnostic::{Result, ensure, error};
-use crate::ir::Operator;
+
 use crate::ir::{Builder, DType, Dim, Fact, Known, Op, Value, fixed_dims};
 use crate::operators::{Binary, Cast, Concat, Gather, ShapeOf, sizes_vector};
 

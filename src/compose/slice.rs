@@ -5,7 +5,7 @@ use easy_ext::ext;
 
 use crate::compose::{Arithmetic, Gathers, Joins, Reshapes, Sizes};
 use crate::diagnostic::{Result, ensure};
-use crate::ir::Operator;
+
 use crate::ir::tensor::Stride;
 use crate::ir::{Builder, Dim, Op, Value};
 use crate::limits::MAX_DIM;

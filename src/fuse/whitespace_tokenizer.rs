@@ -21,7 +21,8 @@ pub fn check(call: &Call) -> Checked<Plan> {
         results.push(Fact::new(DType::I64, [length]));
     }
     let plan = call.custom("tftext:WhitespaceTokenizer", Vec::new(), results).plan();
-    let plan = plan.note("the kernel ignores the text from the first invalid UTF-8 byte on");
+    let plan =
+        plan.note("the kernel ignores the text from the first invalid UTF-8 byte or U+FFFD on");
     Ok(match rank {
         2 => plan.note("the kernel gives the outer row splits before the inner ones"),
         _ => plan,

@@ -5,7 +5,6 @@
 
 use crate::compose::Lists;
 use crate::diagnostic::{Result, bail, ensure};
-use crate::ir::Tensor;
 use crate::ir::{Builder, DType, Dim, Fact, Known, List, Shape, Value};
 use crate::lower::tensorflow::flow::identity::Conditions;
 use crate::lower::tensorflow::flow::list::ListValues;

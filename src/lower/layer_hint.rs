@@ -6,7 +6,6 @@ use Size::*;
 use crate::diagnostic::{Result, ensure, error};
 use crate::ir::{Builder, DType, Dim, Dims, Value};
 use crate::lower::tensorflow::Args;
-use crate::operators::Cell;
 use crate::operators::{Activation, Lstm};
 use crate::options::RnnForm;
 use crate::recurrent::{Layer, check_form};

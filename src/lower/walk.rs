@@ -2,7 +2,7 @@
 
 use super::refusal::{any_refused, refuse};
 use super::{Lowering, budget};
-use crate::compose::Loops;
+
 use crate::decision::{Decision, Decline, Declined, Finding};
 use crate::diagnostic::{Result, bail, ensure, error};
 use crate::fuse;
@@ -10,7 +10,6 @@ use crate::ir::source::{Attr, Body, Edge, Function, Node};
 use crate::ir::{Builder, DType, Value};
 use crate::limits::MAX_CONTROL_DEPTH;
 use crate::lower::tensorflow::{self as ops, Args, Control, Rule, SourceOp};
-use crate::operators::Refused;
 
 /// A function that is being inlined.
 struct Frame<'a> {

@@ -38,7 +38,8 @@ impl Operator for Cast {
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
         let casts = |dtype| x[Self::INPUT].dtype == dtype || self.to == dtype;
         let version = match () {
-            () if casts(BF16) => (7, "2.17.0"),
+            // LiteRT's table says 2.17.0, but no release before this one registers the version.
+            () if casts(BF16) => (7, "2.19.0"),
             () if casts(F64) || casts(F16) => (5, "2.12.0"),
             () if casts(U16) => (4, "2.9.0"),
             () if casts(I8) => (3, "2.8.0"),

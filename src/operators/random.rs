@@ -8,7 +8,6 @@ use crate::ir::{
     Constants, DType, Effect, Encoding, Fact, Operands, Operator, Run, Tensor, operands, options,
 };
 use crate::operators::Normalize;
-use crate::rule::one;
 use crate::schema::BuiltinOperator as B;
 use crate::seeded::Seeded;
 

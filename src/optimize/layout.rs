@@ -3,7 +3,7 @@
 use super::rewriter::{Rewriter, Site};
 use crate::compose::Transposes;
 use crate::diagnostic::Result;
-use crate::ir::{Dim, Op, Value, element_count};
+use crate::ir::{Dim, Op, Value};
 use crate::operators::{BatchMatMul, FullyConnected, Reduce, Reshape, Transpose};
 use crate::rule::{need, require};
 

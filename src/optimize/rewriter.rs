@@ -5,7 +5,6 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::compose::Sizes;
 use crate::diagnostic::Result;
 use crate::ir::{Builder, Fact, Graph, Node, Op, Renaming, Tensor, Value};
 use crate::operators::{EmbeddingLookup, Gather, ShapeOf};

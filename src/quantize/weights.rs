@@ -1,7 +1,6 @@
 //! Narrows float32 tensors. Each is read once to find its range, and again as it is written.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 
 use half::f16;
 

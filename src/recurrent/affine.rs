@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::scan::Scan;
-use crate::compose::Sizes;
+
 use crate::compose::{Arithmetic, Fills, Joins, Reshapes, Slices};
 use crate::diagnostic::Result;
 use crate::ir::{Builder, Copier, DType, Dim, Node, Role, Value};
@@ -206,6 +206,11 @@ impl Analysis<'_> {
 
 fn scaled(b: &mut Builder, form: &Affine, factors: Value) -> Result<Affine> {
     form.map(b, |b, all| {
+        if let (Some(weights), Some(factors)) = (b.tensor(all), b.tensor(factors))
+            && let Some(product) = weights.scale(0, factors.f32s()?.to_vec())?
+        {
+            return Ok(b.constant(product));
+        }
         let factors = if b.rank(all) == 2 { b.expand_dims(factors, 1)? } else { factors };
         b.mul(all, factors)
     })

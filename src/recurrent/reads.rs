@@ -110,7 +110,7 @@ fn in_order(b: &mut Builder, scan: &Scan, read: &Read) -> Result<Option<Value>> 
         .filter(|node| indices.inside(node.inputs[1], 0) == indices.of_size(lengths[0], 0));
     let Position { step, ends, offset } =
         need!(indices.inside(remainder.map_or(read.index, |node| node.inputs[0]), MAX_DEPTH));
-    let ends = if remainder.is_some() && offset < 0 { ends + 1 } else { ends };
+    let ends = if remainder.is_some() { i64::from(offset < 0) } else { ends };
     let skipped = match (step, ends, lengths[1].fixed()) {
         (1, 0, _) => offset,
         (-1, 1, _) => -1 - offset,

@@ -4,7 +4,7 @@ use flatbuffers::WIPOffset;
 
 use super::model::{Model, OperatorCode, table};
 use crate::diagnostic::{Result, bail};
-use crate::ir::Operator;
+
 use crate::ir::{Builtin, Encoding, FIRST_RELEASE, Graph, Node, Sink};
 use crate::schema::{self, BuiltinOperator as B, BuiltinOptions};
 

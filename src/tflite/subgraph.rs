@@ -7,7 +7,6 @@ use flatbuffers::WIPOffset;
 use super::model::{Model, table};
 use super::operator;
 use crate::diagnostic::Result;
-use crate::ir::Tensor;
 use crate::ir::{EntryPoint, Graph, Node, Sink, Value, tensor_type};
 use crate::schema;
 use crate::target::LargestSizes;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::checksum::Tally;
+use crate::diagnostic::error;
 use crate::diagnostic::{Diagnostic, Result, ensure};
 
 /// Bytes per read where a range is read only for its checksum.
@@ -106,12 +107,16 @@ impl Reader {
     }
 
     fn read_unchecked(&mut self, stored: &Stored, start: u64, piece: &mut [u8]) -> Result<()> {
-        let failed = |error| Diagnostic::io("read", &stored.file.path, &error);
+        let path = &stored.file.path;
+        let failed = |error: io::Error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => {
+                error!(Io, "{} shrank while it was being read", path.display())
+            }
+            _ => Diagnostic::io("read", path, &error),
+        };
         let (_, file) = match &mut self.open {
             Some(open) if Arc::ptr_eq(&open.0, &stored.file) => open,
-            open => {
-                open.insert((stored.file.clone(), File::open(&stored.file.path).map_err(failed)?))
-            }
+            open => open.insert((stored.file.clone(), File::open(path).map_err(failed)?)),
         };
         read_at(file, stored.offset + start, piece).map_err(failed)
     }

@@ -82,7 +82,9 @@ impl<'a> Lowering<'a> {
         let small = self.attempt(function, args, probe, &shrinking, &mut { ATTEMPT });
         let faithful = shrinking.was_faithful();
         if shrinking.changes_nothing()
-            || faithful && matches!(small, Ok(Finding::Agrees | Finding::Unchecked(_)))
+            || faithful
+                && !shrinking.has_cut_data()
+                && matches!(small, Ok(Finding::Agrees | Finding::Unchecked(_)))
         {
             return small;
         }

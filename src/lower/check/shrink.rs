@@ -23,18 +23,22 @@ const UNBOUNDED: i64 = 1 << 30;
 /// A constant with more elements is data, and not a list of sizes.
 const MAX_SIZES: i64 = 2 * MAX_RANK as i64;
 
+#[derive(Default)]
 pub struct Shrinking {
     /// What stands for each of the probe's sizes.
     pub sizes: Vec<i64>,
+    /// Each fixed size, with what stands for it.
+    pairs: Vec<[i64; 2]>,
     numbers: HashMap<i64, i64>,
     left_over: Cell<bool>,
+    cut_data: Cell<bool>,
 }
 
 impl Shrinking {
     /// Only picks the sizes that the call leaves free.
     pub fn of_free_sizes(sizes: &[Dim]) -> Self {
         let sizes = (0..).zip(sizes).map(|(at, size)| size.fixed().unwrap_or(3 + at % 4 * 2));
-        Self { sizes: sizes.collect(), numbers: HashMap::new(), left_over: Cell::new(false) }
+        Self { sizes: sizes.collect(), ..Self::default() }
     }
 
     pub fn new(given: &[Dim]) -> Self {
@@ -56,7 +60,7 @@ impl Shrinking {
         if pairs.iter().any(|[real, small]| real != small) {
             shrinking.numbers = derived_numbers(&pairs);
         }
-        shrinking
+        Self { pairs, ..shrinking }
     }
 
     pub fn changes_nothing(&self) -> bool {
@@ -68,6 +72,11 @@ impl Shrinking {
         !self.left_over.get()
     }
 
+    /// Whether some constant's elements were left out, which the real body might treat otherwise.
+    pub fn has_cut_data(&self) -> bool {
+        self.cut_data.get()
+    }
+
     /// What stands for a constant of the body.
     pub fn constant(&self, tensor: &Tensor) -> Result<Tensor> {
         let dtype = tensor.dtype();
@@ -77,6 +86,10 @@ impl Shrinking {
         if let Some(element) = tensor.splat_element().filter(|_| tensor.len() > 1) {
             let shape = Vec::from_iter(tensor.shape().iter().map(|&size| self.integer(size)));
             return self.constant(&element.reshape(&[])?)?.broadcast(&shape);
+        }
+        if let Some(corner) = self.corner(tensor) {
+            self.cut_data.set(true);
+            return corner.peek();
         }
         if tensor.len() > MAX_SIZES {
             self.left_over.set(true);
@@ -96,6 +109,16 @@ impl Shrinking {
                 .map_or(x, |&small| small as f64)
         };
         Tensor::from_floats(dtype, tensor.shape(), tensor.floats()?.into_iter().map(real))
+    }
+
+    /// The start of data that lies along the probe's axes, such as a scale for each row.
+    fn corner(&self, tensor: &Tensor) -> Option<Tensor> {
+        let small = |&size: &i64| match self.pairs.iter().find(|pair| pair[0] == size) {
+            Some(pair) => Some(pair[1]),
+            None => (size <= MAX_PLAIN).then_some(size),
+        };
+        let shape = tensor.shape().iter().map(small).collect::<Option<Vec<_>>>()?;
+        (shape != tensor.shape()).then(|| tensor.corner(&shape))?
     }
 
     fn integer(&self, x: i64) -> i64 {

@@ -7,7 +7,7 @@ use crate::compose::Broadcasts;
 use crate::compose::{
     Arithmetic, Fills, Joins, Pads, Products, Reductions, Reshapes, Sizes, Slices, Transposes,
 };
-use crate::diagnostic::{Result, bail, ensure};
+use crate::diagnostic::{Result, bail};
 use crate::ir::Op;
 use crate::ir::{Builder, DType, Dim, Effect, Fact, Pending, Shape, Value};
 use crate::operators::StridedSlice;

@@ -2,7 +2,7 @@
 
 use crate::compose::{Arithmetic, Casts, Slices};
 use crate::diagnostic::Result;
-use crate::ir::{Builder, Dim, Fact, Pending, Value, may_be_empty};
+use crate::ir::{Builder, Fact, Pending, Value, may_be_empty};
 use crate::operators::ScatterNd;
 use crate::rule::{need, one, require};
 

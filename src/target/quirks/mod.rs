@@ -1,6 +1,9 @@
 //! Faults of runtimes, one file for each: the fault, who has it, and the way around it.
 
 mod conv_without_bias;
+mod empty_batch;
+mod empty_extreme;
+mod empty_product;
 mod empty_reverse;
 mod empty_scatter;
 mod empty_softmax;
@@ -18,6 +21,8 @@ use crate::ir::{Graph, Rewrite};
 pub const REWRITES: &[Rewrite] = &[
     short_window::avoid,
     conv_without_bias::avoid,
+    empty_extreme::avoid,
+    empty_product::avoid,
     empty_reverse::of_an_axis,
     empty_reverse::of_sequences,
     empty_scatter::avoid,
@@ -25,6 +30,7 @@ pub const REWRITES: &[Rewrite] = &[
     low_rank_update::avoid,
     low_rank_update::carry_reshaped,
     old_kernels::sign_of_nan,
+    old_kernels::spectrogram_channels,
     old_kernels::split_of_int64,
     resizable_variables::read,
     resizable_variables::assign,
@@ -35,6 +41,7 @@ pub const REWRITES: &[Rewrite] = &[
 /// Avoids the faults in how the runtime shares memory among tensors. It must run last, because it
 /// adds nodes that nothing reads.
 pub fn guard_memory(graph: &mut Graph) {
+    empty_batch::restore_shapes(graph);
     own_outputs::separate_outputs(graph);
     shared_memory::guard_shared_memory(graph);
 }

@@ -2,8 +2,8 @@
 
 use crate::compose::{Arithmetic, Joins, Sizes};
 use crate::diagnostic::Result;
-use crate::ir::{Builder, DType, Pending, Value};
-use crate::operators::{Binary, Split, SplitV, Unary};
+use crate::ir::{Builder, DType, Dim, Fact, Pending, Value};
+use crate::operators::{Binary, Custom, Split, SplitV, Unary};
 use crate::rule::{need, one, require};
 
 /// SPLIT takes no int64, and SPLIT_V does.
@@ -25,4 +25,17 @@ pub fn sign_of_nan(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>
     let sign = node.pass_on(b, Unary::Sign, &[x], node.results.to_vec())?[0];
     let is_number = b.binary(Binary::Equal, x, x)?;
     one(b.select(is_number, sign, x))
+}
+
+/// The spectrogram of one channel starts with samples left over from the one before.
+pub fn spectrogram_channels(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    require!(node.op.get().is_some_and(|op: &Custom| op.name == "AudioSpectrogram"));
+    let (&[audio], [result]) = (node.inputs, node.results) else { return Ok(None) };
+    let channels = need!(need!(result.dims().first()).fixed().filter(|&count| count > 1));
+    let mono = Fact::new(result.dtype, [&[Dim::Fixed(1)], &result.dims()[1..]].concat());
+    let parts = b.split_evenly(audio, 1, channels)?.into_iter();
+    let parts = parts
+        .map(|part| b.push_as(node.op.clone(), &[part], mono.clone()))
+        .collect::<Result<Vec<_>>>()?;
+    one(b.concat(&parts, 0))
 }

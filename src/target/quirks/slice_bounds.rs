@@ -5,7 +5,6 @@ use crate::diagnostic::Result;
 use crate::ir::{Builder, Dim, Pending, Value};
 use crate::operators::{Bound, Cut, StridedSlice};
 use crate::rule::{need, require};
-use crate::target::kernels::MAX_DELEGATED_RANK;
 
 /// A bit of the shrink mask past every axis. Kernels ignore it, and XNNPACK leaves the operator.
 const NO_AXIS: i32 = 1 << 31;

@@ -2,7 +2,6 @@
 
 use easy_ext::ext;
 
-use crate::compose::Sizes;
 use crate::compose::{Joins, Lists, Slices};
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::{Builder, DType, Dims, Fact, Known, List, Value};

@@ -15,7 +15,6 @@ pub use resources::Resources;
 use super::{Args, Rule, SourceOp, left_out};
 use crate::diagnostic::Result;
 use crate::ir::{Builder, Value};
-use crate::operators::{If, While};
 
 pub const FAMILIES: &[&[SourceOp]] = &[
     ENTRIES,

@@ -1,6 +1,5 @@
 //! NonMaxSuppression to NonMaxSuppressionV5. Each version adds operands to the one before.
 
-use crate::compose::Slices;
 use crate::compose::nms::kernel::{self, SELF_OVERLAP, Suppression};
 use crate::compose::{Arithmetic, Casts, Fills, Gathers, Pads, Sizes};
 use crate::diagnostic::{Result, ensure};

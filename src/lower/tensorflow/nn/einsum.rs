@@ -7,7 +7,6 @@ use crate::diagnostic::{Result, bail, ensure, error};
 use crate::ir::{Builder, Dim, Shape, Value};
 use crate::limits::MAX_RANK;
 use crate::lower::tensorflow::{Args, SourceOp, op};
-use crate::operators::matrices;
 use crate::operators::{Binary, Reduction};
 
 pub const ENTRIES: &[SourceOp] = &[op("Einsum", einsum)];

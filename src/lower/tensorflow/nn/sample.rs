@@ -3,7 +3,7 @@
 
 use crate::compose::{Casts, Fills, Formulas, Gathers, Pads, Reshapes, Sizes, Slices, Term};
 use crate::diagnostic::{Result, bail, ensure};
-use crate::ir::{Builder, DType, Dim, Value};
+use crate::ir::{Builder, DType, Dim, Value, may_be_empty};
 use crate::lower::tensorflow::{Args, SourceOp, op};
 use crate::operators::{Unary, new_size};
 
@@ -126,7 +126,13 @@ fn blend<'s>(at: Term<'s>, read: impl Fn(Term<'s>) -> Term<'s>) -> Term<'s> {
 fn pixels<'s>(images: Term<'s>, index: Term<'s>, y: Term<'s>, x: Term<'s>) -> Term<'s> {
     let [height, width] = [1, 2].map(|axis| images.apply(|b, images| b.dim(images, axis)));
     let flat = (index * height + y.cast(DType::I32)) * width + x.cast(DType::I32);
-    let all = images.apply(|b, images| b.merge_leading(images, 3));
+    let all = images.apply(|b, images| {
+        let all = b.merge_leading(images, 3)?;
+        // An empty image is all outside, but its positions are still read.
+        let spare = i64::from(may_be_empty(&b.shape(images)[1..3]));
+        b.pad(all, &[[0, spare], [0, 0]], None)
+    });
+
     all.apply(|b, all| b.gather(all, flat.value, 0, 0)).cast(DType::F32)
 }
 

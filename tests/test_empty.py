@@ -1,0 +1,183 @@
+"""Runs the rows of the sweep with every size free, and each in turn at 0 and at 1.
+
+The answer must be TensorFlow's or an error of the runtime. It is never a wrong number or a crash,
+but for the cases that `docs/limits.md` lists, which `is_documented` holds to those words.
+"""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import harness
+import runtime
+import sweep
+
+REJECTED = (tf.errors.OpError, ValueError, TypeError, IndexError)
+
+# TensorFlow's own answer here is an accident of its kernel.
+UNSPECIFIED = {
+    "DynamicStitch": "Mismatched elements",
+    "ParallelDynamicStitch": "Mismatched elements",
+    "FusedBatchNorm": "nan location",
+    "FusedBatchNormV2": "nan location",
+    "FusedBatchNormV3": "nan location",
+}
+CRASH_ON_OLD_RUNTIME = {"ADD", "BATCH_MATMUL", "CONV_2D", "TRANSPOSE"}
+LOSE_SHAPE_ON_XNNPACK = {
+    "AVERAGE_POOL_2D",
+    "CONV_2D",
+    "DEPTH_TO_SPACE",
+    "MAX_POOL_2D",
+    "SPACE_TO_DEPTH",
+}
+
+
+def is_documented(error, row, call, operators, lite, xnnpack):
+    text, is_empty = str(error), any(x.size == 0 for x in call)
+    if isinstance(error, runtime.Crash):
+        return lite is runtime.OLD and is_empty and CRASH_ON_OLD_RUNTIME & set(operators)
+    if isinstance(error, runtime.Failure):
+        return "Invalid tensor size" not in text
+    if "has shape (0," in text and ", not (0," in text:
+        return xnnpack and LOSE_SHAPE_ON_XNNPACK & set(operators)
+    if "inf location" in text:
+        return "QuantizeAndDequantizeV4" in row.ops and "DIV" in operators
+    if "nan location" in text and call[0].dtype.kind == "c":
+        return "Mean" in row.ops
+    return row.ops[0] in UNSPECIFIED and UNSPECIFIED[row.ops[0]] in text
+
+
+def rows():
+    seen = set()
+    for name, row in sweep.named_rows():
+        if not row.refused and tuple(row.ops) not in seen:
+            seen.add(tuple(row.ops))
+            yield pytest.param(row, id=name)
+
+
+def free_shapes(inputs):
+    """From all sizes free to few, since many ops need their channels or their operands fixed."""
+
+    def shapes(is_free):
+        return [
+            [None if is_free(index, x, axis) else size for axis, size in enumerate(x.shape)]
+            for index, x in enumerate(inputs)
+        ]
+
+    yield shapes(lambda index, x, axis: True)
+    yield shapes(lambda index, x, axis: index == 0)
+    yield shapes(lambda index, x, axis: index == 0 and axis < x.ndim - 1)
+    yield shapes(lambda index, x, axis: index == 0 and axis == 0)
+
+
+def shortened(inputs, shapes):
+    """The calls in which all free axes of one length, or just one axis, are cut."""
+    free = [
+        (index, axis)
+        for index, shape in enumerate(shapes)
+        for axis, size in enumerate(shape)
+        if size is None
+    ]
+    length = {(index, axis): inputs[index].shape[axis] for index, axis in free}
+    groups = {tuple(at for at in free if length[at] == size) for size in length.values()}
+    for group in sorted(groups | {(at,) for at in free if at[0] == 0}):
+        for kept in (0, 1):
+            yield tuple(
+                x[
+                    (
+                        ...,
+                        *(
+                            slice(kept if (index, axis) in group else None)
+                            for axis in range(x.ndim)
+                        ),
+                    )
+                ]
+                for index, x in enumerate(inputs)
+            )
+
+
+def convert_free(row, inputs):
+    for shapes in free_shapes(inputs):
+        try:
+            specs = [harness.spec_of(x, shape) for x, shape in zip(inputs, shapes, strict=True)]
+            function = harness.trace(row.function, *specs)
+        except REJECTED:
+            continue
+        converted = harness.attempt(harness.save({harness.DEFAULT: function}), *row.flags)
+        if not isinstance(converted, str):
+            return shapes, function, converted
+    pytest.skip("it converts with no free size")
+
+
+@pytest.mark.parametrize("row", list(rows()))
+def test_empty_and_short_inputs(row):
+    inputs = [harness.array(x) for x in row.inputs]
+    shapes, function, converted = convert_free(row, inputs)
+    first, faults = function(*map(tf.constant, inputs)), []
+    converted.matches([tuple(inputs)], [first], row.tolerance, interpreted=False)
+    for call in shortened(inputs, shapes):
+        try:
+            expected = function(*map(tf.constant, call))
+        except REJECTED:
+            continue
+        for lite in runtime.promised(converted.report["min_runtime_version"], [call]):
+            for xnnpack in (False, True):
+                try:
+                    # The first call leaves memory that a kernel could hand back as its result.
+                    outputs = converted.run([tuple(inputs), call], xnnpack, lite)
+                    harness.assert_outputs(outputs[1:], [expected], row.tolerance, "")
+                except AssertionError as error:
+                    if not is_documented(error, row, call, converted.operators, lite, xnnpack):
+                        faults.append(
+                            f"{list(map(np.shape, call))} {lite.name} {xnnpack=}: {error}"
+                        )
+    assert not faults, "\n".join(" ".join(fault.split()) for fault in faults)
+
+
+@pytest.mark.parametrize("op", [tf.nn.max_pool2d, tf.nn.avg_pool2d])
+def test_no_images_keep_their_fixed_shape(op):
+    filters = harness.floats(3, 3, 2, 4)
+    model = harness.export(
+        lambda x: op(tf.nn.conv2d(x, filters, 1, "SAME"), 2, 2, "SAME") * 2,
+        harness.spec(None, 6, 8, 2),
+    )
+    calls = [harness.floats(2, 6, 8, 2), harness.floats(0, 6, 8, 2)]
+    results = harness.convert(model).run(calls)
+    harness.assert_outputs(results, harness.tensorflow_outputs(model, calls), 1e-4, "XNNPACK")
+
+
+@pytest.mark.parametrize("keras_name", ["keras", "tf_keras"])
+@pytest.mark.parametrize("kind", ["LSTM", "SimpleRNN"])
+def test_no_steps_leave_the_state_of_a_stateful_layer(keras_name, kind):
+    keras = pytest.importorskip(keras_name)
+    x = keras.Input((None, 3), batch_size=2)
+    layer = getattr(keras.layers, kind)(4, stateful=True, return_sequences=True)
+    model = harness.export(harness.shake(keras.Model(x, layer(x))))
+    first, none, last = (harness.floats(2, steps, 3) for steps in (3, 0, 2))
+    converted = harness.convert(model, "--require-fusion")
+    expected = harness.tensorflow_outputs(model, [first, last])
+    for xnnpack in (False, True):
+        results = converted.run([first, none, last], xnnpack)
+        assert [y.shape for y in results.pop(1).values()] == [(2, 0, 4)]
+        harness.assert_outputs(results, expected, 1e-4, f"{xnnpack=}")
+
+
+def test_an_empty_tile_or_range_can_be_read():
+    count = harness.spec(dtype=tf.int32)
+    model = harness.export(lambda x, n: [tf.tile(x, [n]), tf.range(n)], harness.spec(3), count)
+    harness.check(model, [(harness.floats(3), np.int32(n)) for n in (2, 0, 1)])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        tf.nn.softmax,
+        lambda x: tf.nn.max_pool2d(x, 3, 1, "VALID"),
+        lambda x: tf.reduce_max(x, 1),
+        lambda x: tf.matmul(x, x),
+    ],
+)
+def test_fixed_shapes_pay_nothing(function):
+    assert (
+        harness.convert(harness.export(function, harness.spec(1, 4, 4, 4))).operators.total() == 1
+    )
