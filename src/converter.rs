@@ -10,7 +10,7 @@ use crate::diagnostic::{Result, ensure, error};
 use crate::error::Error;
 use crate::ir::{Program, Value};
 use crate::limits::{MAX_DIM, MAX_RANK};
-use crate::options::{Options, Quantization, RnnForm};
+use crate::options::{Options, Quantization, RnnForm, Target};
 use crate::report::{Inspection, Report};
 use crate::tflite::Plan;
 use crate::{pipeline, summary};
@@ -85,9 +85,15 @@ impl Converter {
         self
     }
 
-    /// Picks how recurrent layers are written.
+    /// Makes the file for this runtime. It then loads and is right there, or conversion fails.
+    pub fn target(mut self, target: Target) -> Self {
+        self.options.target = target;
+        self
+    }
+
+    /// Picks how recurrent layers are written. By default the target does.
     pub fn rnn(mut self, form: RnnForm) -> Self {
-        self.options.rnn = form;
+        self.options.rnn = Some(form);
         self
     }
 

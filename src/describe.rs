@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::ir::{Encoding, Fact, Program, Value};
-use crate::report::{CustomKernel, Signature, TensorSpec};
+use crate::ir::{DType, Encoding, Fact, Program, Value};
+use crate::operators::{Lstm, Steps};
+use crate::recurrent::LACKED_BY_MICRO;
+use crate::report::{CustomKernel, Fusion, Signature, TensorSpec};
+use indexmap::IndexSet;
 
 impl TensorSpec {
     fn new(name: &str, fact: &Fact) -> Self {
@@ -28,13 +31,39 @@ pub fn signatures(program: &Program) -> Vec<Signature> {
 }
 
 pub fn variable_tensors(program: &Program) -> Option<String> {
-    let mut found = false;
-    for graph in program.graphs() {
-        graph.walk(&mut |_, node| found |= node.states().next().is_some());
-    }
     let note = "The file has variable tensors, which LiteRT's CompiledModel API refuses. \
-                For that API, convert with --rnn loop.";
-    found.then(|| note.into())
+                For that API, convert with --target compiled.";
+    program.has_variable_tensors().then(|| note.into())
+}
+
+/// From this many weights on, XNNPACK runs a loop faster than the kernel runs the fused LSTM.
+const LARGE_LSTM: i64 = 1 << 16;
+
+pub fn faster_form(program: &Program) -> Option<String> {
+    let mut largest = None;
+    for graph in program.graphs() {
+        graph.walk(&mut |graph, node| {
+            if node.op.get().is_some_and(|lstm: &Lstm| lstm.steps != Steps::One)
+                && let Some(weights) = graph.fact(node.inputs[Lstm::INPUT_TO_FORGET]).tensor()
+                && let (DType::F32, &[units, features]) = (weights.dtype(), weights.shape())
+                && 4 * units * (units + features) >= LARGE_LSTM
+            {
+                largest = largest.max(Some(units));
+            }
+        });
+    }
+    largest.map(|units| {
+        format!("For an LSTM of {units} units, --rnn loop is faster than the fused operator on a CPU with XNNPACK.")
+    })
+}
+
+/// The notes of `fusions` that bear on results, each with its operator.
+pub fn differences(fusions: &[Fusion]) -> Vec<String> {
+    let notes = fusions.iter().flat_map(|fusion| {
+        let notes = fusion.notes.iter().filter(|&note| note != LACKED_BY_MICRO);
+        notes.map(|note| format!("{}: {note}", fusion.operator.as_deref().unwrap_or_default()))
+    });
+    Vec::from_iter(IndexSet::<_>::from_iter(notes))
 }
 
 pub fn custom_kernels(program: &Program) -> Vec<CustomKernel> {

@@ -30,6 +30,8 @@ pub enum Code {
     FusionDeclined,
     /// The model is past one of the documented limits on size or nesting.
     Limit,
+    /// The target that was asked for cannot run this.
+    UnsupportedByTarget,
 }
 
 impl From<Code> for &'static str {
@@ -42,6 +44,7 @@ impl From<Code> for &'static str {
             Code::InvalidOption => "invalid-option",
             Code::UnsupportedOp => "unsupported-op",
             Code::UnsupportedUse => "unsupported-use",
+            Code::UnsupportedByTarget => "unsupported-by-target",
             Code::FusionDeclined => "fusion-declined",
             Code::Limit => "limit",
         }

@@ -37,6 +37,7 @@ mod lower;
 mod operators;
 mod optimize;
 mod options;
+mod profile;
 mod prune;
 mod quantize;
 mod rule;
@@ -60,8 +61,10 @@ pub use converter::Converter;
 pub use diagnostic::{Code, Diagnostic, Origin};
 pub use error::Error;
 pub use known_ops::{KnownOp, known_ops};
-pub use options::{Quantization, RnnForm};
-pub use report::{Check, CustomKernel, Fusion, Inspection, Report, Signature, TensorSpec};
+pub use options::{Quantization, RnnForm, Target};
+pub use report::{
+    Check, CpuOperator, CustomKernel, Fusion, Inspection, Report, Signature, TensorSpec,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

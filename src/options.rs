@@ -1,6 +1,7 @@
 //! The choices that a user can make, as the stages read them.
 
 use indexmap::IndexMap;
+use serde::Serialize;
 
 /// How recurrent layers are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,6 +17,25 @@ pub enum RnnForm {
     Loop,
     /// One copy of the cell for each step, with no loop. Needs a fixed length.
     Unrolled,
+}
+
+/// The runtime that a file is made for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Target {
+    /// LiteRT's `Interpreter`.
+    #[default]
+    Interpreter,
+    /// LiteRT's `CompiledModel` on the CPU, and LiteRT.js.
+    Compiled,
+    /// LiteRT's WebGPU accelerator.
+    Gpu,
+    /// TFLite Micro.
+    Micro,
+    /// Arm's Ethos-U, through the Vela compiler. It takes only integer models.
+    Npu,
 }
 
 /// How weights are made smaller. Inputs and outputs stay float32.
@@ -43,7 +63,9 @@ pub(crate) struct Options {
     /// Inputs and outputs that come first, in this order. The rest follow, sorted by name.
     pub input_order: Vec<String>,
     pub output_order: Vec<String>,
-    pub rnn: RnnForm,
+    pub target: Target,
+    /// `None` leaves the choice to the target.
+    pub rnn: Option<RnnForm>,
     pub quantize: Option<Quantization>,
     pub require_fusion: bool,
     pub portable: bool,

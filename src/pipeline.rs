@@ -11,9 +11,10 @@ use crate::ir::{Program, verify};
 use crate::lower::{self, Lowered};
 use crate::operators::Refused;
 use crate::optimize::optimize;
-use crate::options::Options;
+use crate::options::{Options, Target};
 use crate::quantize::quantize;
 use crate::report::{Fusion, Inspection, Report};
+use crate::target::Fit;
 use crate::tflite::Plan;
 use crate::{describe, fuse, import, recurrent, target};
 
@@ -21,23 +22,30 @@ pub struct Built {
     pub program: Program,
     fusions: Vec<Fusion>,
     notes: Vec<String>,
+    target: Target,
+    fit: Fit,
 }
 
 impl Built {
     pub fn report(&self, plan: &Plan) -> Report {
+        let Self { program, target, fit, .. } = self;
+        let advice = [describe::variable_tensors(program), describe::faster_form(program)];
+        let advice = advice.into_iter().flatten().filter(|_| *target == Target::Interpreter);
+        let is_micro = *target == Target::Micro;
         Report {
+            target: *target,
+            runs_on: fit.runs_on.clone(),
             size: plan.size(),
             min_runtime_version: plan.min_runtime_version().to_string(),
             signatures: describe::signatures(&self.program),
             operators: plan.operator_counts().clone(),
             fusions: self.fusions.clone(),
             custom_kernels: describe::custom_kernels(&self.program),
-            notes: self
-                .notes
-                .iter()
-                .cloned()
-                .chain(describe::variable_tensors(&self.program))
-                .collect(),
+            notes: self.notes.iter().chain(&fit.silent_faults).cloned().chain(advice).collect(),
+            warnings: [describe::differences(&self.fusions), fit.silent_faults.clone()].concat(),
+            cpu_operators: (*target == Target::Gpu).then(|| target::cpu_operators(program)),
+            arena_bytes: is_micro.then(|| target::arena_bytes(program)),
+            register: is_micro.then(|| target::resolver_methods(plan.operator_counts().keys())),
         }
     }
 }
@@ -45,7 +53,7 @@ impl Built {
 pub fn build(path: &Path, options: &Options) -> Result<Built, Vec<Diagnostic>> {
     let module = import::read(path, options).map_err(|error| vec![error])?;
     let (lowered, mut problems) = translate(&module, options).map_err(|error| vec![error])?;
-    let Lowered { mut program, decisions } = lowered;
+    let Lowered { mut program, decisions, notes } = lowered;
     if program.entries.is_empty() {
         let help = "export it with tf.saved_model.save(..., signatures=...) or model.export(...)";
         problems.push(error!(InvalidModel, "the model has no signature").with_help(help));
@@ -57,15 +65,15 @@ pub fn build(path: &Path, options: &Options) -> Result<Built, Vec<Diagnostic>> {
     if !problems.is_empty() {
         return Err(problems);
     }
-    finish(&mut program, options).map_err(|error| vec![error])?;
+    let fit = finish(&mut program, options)?;
     let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
-    Ok(Built { program, fusions, notes: module.notes })
+    Ok(Built { program, fusions, notes, target: options.target, fit })
 }
 
 /// Every stage that can refuse a node or decide on a fusion.
 fn translate(module: &Module, options: &Options) -> Result<(Lowered, Vec<Diagnostic>)> {
     let (mut lowered, mut problems) = meaning(module, options)?;
-    lowered.program.graphs_mut().for_each(target::legalize);
+    target::legalize(&mut lowered.program, options.target);
     check(&lowered.program, "legalization");
     problems.extend(Refused::reasons(lowered.program.graphs()));
     let causes = declines_behind(&problems, &lowered.decisions, module);
@@ -89,13 +97,23 @@ fn declines_behind(
 
 /// The stages that know no runtime.
 pub fn meaning(module: &Module, options: &Options) -> Result<(Lowered, Vec<Diagnostic>)> {
-    let Lowered { mut program, decisions } = lower::lower(module, options)?;
+    if options.target == Target::Npu {
+        let error = error!(
+            UnsupportedByTarget,
+            "an NPU runs only integer models, and this one would be float"
+        );
+        return Err(error.with_help(
+            "convert with --target micro, and quantize the file as docs/quantization.md shows",
+        ));
+    }
+    let Lowered { mut program, decisions, notes } = lower::lower(module, options)?;
     check(&program, "lowering");
     let (mut on_loops, mut problems) = (Vec::new(), Vec::new());
     if Refused::reasons(program.graphs()).is_empty() {
         for entry in &mut program.entries {
             problems.extend(
-                recurrent::rewrite_loops(&mut entry.graph, options.rnn, &mut on_loops).err(),
+                recurrent::rewrite_loops(&mut entry.graph, options.recurrence(), &mut on_loops)
+                    .err(),
             );
         }
         check(&program, "rewriting loops");
@@ -104,17 +122,18 @@ pub fn meaning(module: &Module, options: &Options) -> Result<(Lowered, Vec<Diagn
         }
         check(&program, "optimization");
     }
-    Ok((Lowered { program, decisions: decision::merge(decisions, on_loops) }, problems))
+    Ok((Lowered { program, decisions: decision::merge(decisions, on_loops), notes }, problems))
 }
 
-fn finish(program: &mut Program, options: &Options) -> Result<()> {
+/// The last stages, after which the target must run every node.
+fn finish(program: &mut Program, options: &Options) -> Result<Fit, Vec<Diagnostic>> {
     if let Some(mode) = options.quantize {
-        quantize(program, mode)?;
+        quantize(program, mode, options.target).map_err(|error| vec![error])?;
         check(program, "quantization");
     }
-    program.graphs_mut().for_each(target::guard_memory);
+    program.graphs_mut().for_each(|graph| target::guard_memory(graph, options.target));
     check(program, "guarding memory");
-    Ok(())
+    target::check(program, options.target)
 }
 
 fn check(program: &Program, stage: &str) {
@@ -124,10 +143,17 @@ fn check(program: &Program, stage: &str) {
 /// Fails only if the model cannot be read.
 pub fn inspect(path: &Path, options: &Options) -> Result<Inspection> {
     let module = import::read(path, options)?;
-    let (program, mut decisions, problems) = match translate(&module, options) {
-        Ok((Lowered { program, decisions }, problems)) => (program, decisions, problems),
-        Err(problem) => (Program::default(), Vec::new(), vec![problem]),
-    };
+    let (Lowered { mut program, mut decisions, notes }, mut problems) = translate(&module, options)
+        .unwrap_or_else(|problem| {
+            (Lowered { notes: module.notes.clone(), ..Lowered::default() }, vec![problem])
+        });
+    let mut runs_on = Vec::new();
+    if problems.is_empty() {
+        match finish(&mut program, options) {
+            Ok(fit) => runs_on = fit.runs_on,
+            Err(obstacles) => problems = obstacles,
+        }
+    }
     // A function that no call reached is judged by its declared signature.
     let reached: IndexSet<String> = decisions.iter().map(|d| d.entry.function.clone()).collect();
     for function in module.functions.values().filter(|f| !reached.contains(&*f.name)) {
@@ -137,10 +163,5 @@ pub fn inspect(path: &Path, options: &Options) -> Result<Inspection> {
         }));
     }
     let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
-    Ok(Inspection {
-        signatures: describe::signatures(&program),
-        fusions,
-        problems,
-        notes: module.notes,
-    })
+    Ok(Inspection { signatures: describe::signatures(&program), runs_on, fusions, problems, notes })
 }

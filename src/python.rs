@@ -27,7 +27,8 @@ struct Settings {
     input_shapes: BTreeMap<String, Vec<Option<i64>>>,
     input_order: Vec<String>,
     output_order: Vec<String>,
-    rnn: String,
+    target: String,
+    rnn: Option<String>,
     quantize: Option<String>,
     require_fusion: bool,
     portable: bool,
@@ -46,13 +47,16 @@ impl Settings {
             .outputs(self.outputs)
             .input_order(self.input_order)
             .output_order(self.output_order)
-            .rnn(choice("rnn", &self.rnn)?)
+            .target(choice("target", &self.target)?)
             .quantize(self.quantize.map(|name| choice("quantize", &name)).transpose()?)
             .require_fusion(self.require_fusion)
             .portable(self.portable)
             .trust_annotations(self.trust_annotations)
             .optimize(self.optimize)
             .allow_custom_ops(self.allow_custom_ops);
+        if let Some(form) = self.rnn {
+            converter = converter.rnn(choice("rnn", &form)?);
+        }
         for (name, shape) in self.input_shapes {
             let sizes: Vec<i64> = shape.iter().map(|size| size.unwrap_or(-1)).collect();
             converter = converter.input_shape(name, &sizes);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::diagnostic::{Diagnostic, Origin};
+use crate::options::Target;
 
 /// The result of a conversion. `Display` gives a short summary.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -14,6 +15,10 @@ pub struct Report {
     pub size: u64,
     /// The oldest release of the runtime that has each operator's version.
     pub min_runtime_version: String,
+    /// The runtime that the file was made for.
+    pub target: Target,
+    /// Each target on which the file loads and is right, as it is.
+    pub runs_on: Vec<Target>,
     /// The entry points. The first is the one that runs when an app names no signature.
     pub signatures: Vec<Signature>,
     /// How often each operator occurs.
@@ -24,6 +29,31 @@ pub struct Report {
     pub custom_kernels: Vec<CustomKernel>,
     /// Anything else that the app's author should know.
     pub notes: Vec<String>,
+    /// Those of all notes, the fusions' included, that say where results differ from the source's.
+    pub warnings: Vec<String>,
+    /// For [`Target::Gpu`], the operators that stay on the CPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_operators: Option<Vec<CpuOperator>>,
+    /// For [`Target::Micro`], a size of the tensor arena in bytes that is enough.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arena_bytes: Option<u64>,
+    /// For [`Target::Micro`], the methods of `MicroMutableOpResolver` to call, such as `AddConv2D`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub register: Option<Vec<String>>,
+}
+
+/// Operators of one kind that stay on the CPU for one reason.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct CpuOperator {
+    /// Its name, as in [`Report::operators`].
+    pub operator: String,
+    /// How many there are.
+    pub count: usize,
+    /// Why the GPU does not run them.
+    pub reason: String,
+    /// The source node of the first.
+    pub origin: Origin,
 }
 
 /// What a conversion would do. `Display` gives it as text.
@@ -32,6 +62,8 @@ pub struct Report {
 pub struct Inspection {
     /// The entry points.
     pub signatures: Vec<Signature>,
+    /// Each target on which the file would load and be right. It is empty if there are problems.
+    pub runs_on: Vec<Target>,
     /// The verdict on every annotated function, whether a signature calls it or not.
     pub fusions: Vec<Fusion>,
     /// Everything that would stop a conversion, with one entry for each node.

@@ -20,7 +20,8 @@ fn snapshot(name: &str, text: impl ToString) {
 #[test]
 fn ir_of_each_recurrent_form() {
     for (name, rnn) in [("ir_lstm_fused", RnnForm::Fused), ("ir_lstm_loop", RnnForm::Loop)] {
-        let built = pipeline::build(Path::new(LSTM), &Options { rnn, ..Options::default() });
+        let built =
+            pipeline::build(Path::new(LSTM), &Options { rnn: Some(rnn), ..Options::default() });
         snapshot(name, built.unwrap().program);
     }
 }

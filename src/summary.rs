@@ -7,7 +7,8 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::diagnostic::{Diagnostic, Printable};
-use crate::report::{Check, Fusion, Inspection, Report, TensorSpec};
+use crate::options::Target;
+use crate::report::{Check, CpuOperator, Fusion, Inspection, Report, TensorSpec};
 
 /// A summary shows this many of one kind, and counts the rest.
 const SHOWN: usize = 8;
@@ -17,6 +18,8 @@ impl Display for Report {
         let operators: usize = self.operators.values().sum();
         let plural = if operators == 1 { "" } else { "s" };
         writeln!(f, "{operators} operator{plural}, {} bytes", self.size)?;
+        write_targets(f, &self.runs_on)?;
+        write_needs(f, self)?;
         write_fusions(f, &self.fusions, SHOWN)?;
         for kernel in &self.custom_kernels {
             let (name, source) = (Printable(&kernel.name), Printable(&kernel.source));
@@ -39,7 +42,10 @@ impl Display for Inspection {
         write_fusions(f, &self.fusions, usize::MAX)?;
         write_notes(f, "", &self.notes)?;
         match self.problems.as_slice() {
-            [] => writeln!(f, "every op can be converted"),
+            [] => {
+                write_targets(f, &self.runs_on)?;
+                writeln!(f, "every op can be converted")
+            }
             problems => writeln!(f, "{}", Problems(problems)),
         }
     }
@@ -51,6 +57,29 @@ impl Display for TensorSpec {
         let Some(shape) = &self.shape else { return f.write_str(" of unknown rank") };
         let dims: Vec<_> = shape.iter().map(|&size| size.into()).collect();
         crate::ir::Dims(&dims).fmt(f)
+    }
+}
+
+fn write_targets(f: &mut Formatter<'_>, targets: &[Target]) -> fmt::Result {
+    writeln!(f, "runs on: {}", Vec::from_iter(targets.iter().map(Target::to_string)).join(", "))
+}
+
+/// What the app must know about its target.
+fn write_needs(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
+    if let (Some(bytes), Some(methods)) = (report.arena_bytes, &report.register) {
+        writeln!(f, "arena: {bytes} bytes\nregister: {}", Printable(&methods.join(", ")))?;
+    }
+    let Some(left) = &report.cpu_operators else { return Ok(()) };
+    match left.iter().map(|alike| alike.count).sum::<usize>() {
+        0 => writeln!(f, "wholly on the GPU")?,
+        count => writeln!(f, "on the CPU: {count} of the operators")?,
+    }
+    for CpuOperator { operator, count, reason, .. } in left.iter().take(SHOWN) {
+        writeln!(f, "  {count} {}: {reason}", Printable(operator))?;
+    }
+    match left.len().saturating_sub(SHOWN) {
+        0 => Ok(()),
+        rest => writeln!(f, "  and {rest} more kinds, which the report lists"),
     }
 }
 

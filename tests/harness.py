@@ -35,6 +35,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import interpreter
 import runtime
+import targets
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = Path(os.environ.get("TFLITE_FUSE_BINARY", ROOT / "target/debug/tflite-fuse")).resolve()
@@ -265,10 +266,38 @@ class Converted:
             for xnnpack in (False, True):
                 label = f"{self.path} on {lite.name} ({xnnpack=})"
                 assert_outputs(lite.run(self.path, named, xnnpack), expected, tolerance, label)
+        if (target := self.report["target"]) != "interpreter":
+            self.matches_on(target, calls, expected, tolerance)
         for flags in ([], ["--meaning"]) if interpreted else ():
             label = f"{self.source} on our interpreter {flags}"
             assert_outputs(self.interpret(calls, *flags), expected, tolerance, label)
         return self
+
+    def matches_on(self, target, calls, expected, tolerance=TOLERANCE):
+        """Like `matches`, on one target. It also holds the report against what the runtime does."""
+        targets.need(target)
+        named = list(_named(calls, self._input_names))
+        outcome = targets.run(target, self.path, named)
+        label = f"{self.path} on {target}"
+        assert_outputs(outcome.results(), expected, targets.tolerance(target, tolerance), label)
+        if target == "gpu" and "cpu_operators" in self.report:
+            left = sum(alike["count"] for alike in self.report["cpu_operators"])
+            # The log counts the first graph only, and says nothing if it has no operator.
+            if len(runtime.read_model(self.path).subgraphs) == 1 and self.operators:
+                assert outcome.on_cpu == left and (left or outcome.wholly), outcome.log
+        if target == "micro" and "arena_bytes" in self.report:
+            self._check_arena(outcome.arena_used)
+        return outcome
+
+    def _check_arena(self, used):
+        """The estimate is enough to load the model, and 10% or 1 KB less is too little."""
+        estimate = self.report["arena_bytes"]
+        assert estimate >= used
+        assert targets.run("micro", self.path, [], estimate).loaded, f"{estimate} are too few"
+        least = int(min(estimate / 1.1, estimate - 1024))
+        assert least <= used or not targets.run("micro", self.path, [], least).loaded, (
+            f"{estimate} are far more than it needs; it uses {used}"
+        )
 
 
 def assert_outputs(results, expected, tolerance, label):

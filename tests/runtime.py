@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import flatbuffers
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
@@ -49,22 +50,40 @@ def operators(path):
     return Counter(names[op.opcodeIndex] for sub in model.subgraphs for op in sub.operators or [])
 
 
+def one_operator():
+    """A file that any runtime can run, made without the converter."""
+    model, graph, operator = schema.ModelT(), schema.SubGraphT(), schema.OperatorT()
+    model.version, model.subgraphs, model.buffers = 3, [graph], [schema.BufferT()]
+    model.operatorCodes = [schema.OperatorCodeT()]
+    model.operatorCodes[0].builtinCode = schema.BuiltinOperator.ABS
+    graph.operators, graph.tensors = [operator], [schema.TensorT(), schema.TensorT()]
+    graph.inputs, graph.outputs = operator.inputs, operator.outputs = [0], [1]
+    for tensor, name in zip(graph.tensors, "xy", strict=True):
+        tensor.shape, tensor.name = [1, 4], name
+    builder = flatbuffers.Builder(0)
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return builder.Output()
+
+
 class Runtime:
-    def __init__(self, name, package, **environment):
-        self.name, self.package, self.environment = name, package, environment
+    def __init__(self, name, script, *arguments, **environment):
+        self.command = [sys.executable, Path(__file__).with_name(script), *arguments]
+        self.name, self.environment = name, environment
         self.process = None
 
     def run(self, path, calls, xnnpack=True):
         """The outputs of each `(signature, inputs)` call, made in turn on one interpreter."""
+        return self.ask((str(path), calls, xnnpack), f"{self.name} failed on {path} ({xnnpack=})")
+
+    def ask(self, request, label):
         self.process = process = self.process or subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("worker.py"), self.package],
+            self.command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | self.environment,
         )
-        label = f"{self.name} failed on {path} ({xnnpack=})"
         try:
-            pickle.dump((str(path), calls, xnnpack), process.stdin)
+            pickle.dump(request, process.stdin)
             process.stdin.flush()
             if not select.select([process.stdout], [], [], TIMEOUT_SECONDS)[0]:
                 raise TimeoutError
@@ -80,8 +99,8 @@ class Runtime:
         return answer
 
 
-CURRENT = Runtime("LiteRT", "ai_edge_litert")
-OLD = Runtime("TensorFlow Lite 2.14", "tflite_runtime", PYTHONPATH=str(OLD_PACKAGES))
+CURRENT = Runtime("LiteRT", "worker.py", "ai_edge_litert")
+OLD = Runtime("TensorFlow Lite 2.14", "worker.py", "tflite_runtime", PYTHONPATH=str(OLD_PACKAGES))
 HAS_OLD = (OLD_PACKAGES / "tflite_runtime").is_dir()
 run = CURRENT.run
 

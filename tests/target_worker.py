@@ -1,5 +1,6 @@
 """Runs `.tflite` files on the runtime of a target for `targets.py`, each in a process of its own."""
 
+import contextlib
 import os
 import pickle
 import signal
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-TIMEOUT_SECONDS = 100
+TIMEOUT_SECONDS = 110
 
 
 def compiled(path, answer, gpu=False):
@@ -49,9 +50,10 @@ def micro(path, answer):
     model = Interpreter.from_file(path, arena_size=answer["arena"])
     model.print_allocations()
     file = schema.ModelT.InitFromPackedBuf(Path(path).read_bytes())
-    graph, ends = file.subgraphs[0], file.signatureDefs[0]
+    graph = file.subgraphs[0]
 
     def run(key, feed):
+        ends = file.signatureDefs[0]
         for end in ends.inputs or []:
             model.set_input(feed[end.name.decode()], list(graph.inputs).index(end.tensorIndex))
         model.invoke()
@@ -101,8 +103,6 @@ def serve():
 
 if __name__ == "__main__":
     # The children then need not import them. Neither starts a thread or opens a device.
-    import contextlib
-
     import ai_edge_litert.compiled_model  # noqa: F401
 
     with contextlib.suppress(ImportError):

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import tempfile
 
 import pytest
 import tensorflow as tf
@@ -104,3 +106,34 @@ def test_the_folder_above_a_model_points_to_it(model):
 def test_text_errors_give_the_line():
     (path := scratch() / "model.pbtxt").write_text('node {\n  name: "x"\n  inptu: "y"\n}\n')
     assert f"{path}: line 3" in refused(path, "a NodeDef has no field `inptu`")
+
+
+def test_weights_that_shrink_during_conversion_give_an_error():
+    weights = tf.Variable(floats(1500, 1500))
+    model = export(lambda x: tf.gather(weights, x), spec(1, dtype=tf.int32), track=weights)
+    command = [harness.BINARY, "convert", model, "-o", "-"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        # The pipe is full long before the last weights are read.
+        process.stdout.read(1)
+        os.truncate(model / FILES[2], 100)
+        _, error = process.communicate()
+    assert process.returncode == 1 and b"shrank while it was being read" in error
+
+
+@pytest.mark.parametrize("folder", [".", "variables"])
+def test_an_unreadable_folder_says_so(original, folder):
+    # Root reads anything, so it hands the command to another user, in a place that is open to all.
+    with tempfile.TemporaryDirectory(dir="/tmp") as place:
+        os.chmod(place, 0o755)
+        binary, model = (
+            shutil.copy(harness.BINARY, place),
+            shutil.copytree(original, f"{place}/model"),
+        )
+        os.chmod(f"{model}/{folder}", 0)
+        user = 65534 if os.geteuid() == 0 else None
+        done = subprocess.run(
+            [binary, "inspect", model], capture_output=True, text=True, user=user, check=False
+        )
+        os.chmod(model, 0o755)
+        os.chmod(f"{model}/variables", 0o755)
+    assert done.returncode == 1 and "permission denied" in done.stderr.lower()

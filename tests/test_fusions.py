@@ -10,6 +10,7 @@ from ai_edge_litert.interpreter import InterpreterWithCustomOps
 from flatbuffers import flexbuffers
 
 import runtime
+import targets
 from graphs import write
 from harness import assert_close, check, convert, export, floats, refused, spec, uniform
 
@@ -93,6 +94,13 @@ def test_unpooling_options_put_width_before_height():
     assert options == (2, 4, 5, 2, 3, 0, 0, 0, 0, 0)
 
 
+def test_unpooling_says_same_where_xnnpack_would_take_valid_for_its_own():
+    attrs = {"pool_size": [2, 2], "strides": [2, 2], "padding": "VALID"}
+    unpool = implements("addons:MaxUnpooling2D", lambda x, i: tf.zeros([1, 4, 6, 2]), **attrs)
+    converted = convert(export(unpool, spec(1, 2, 3, 2), spec(1, 2, 3, 2, dtype=tf.int32)))
+    assert struct.unpack("<10i", custom_options(converted)["MaxUnpooling2D"])[:5] == (1, 2, 2, 2, 2)
+
+
 def test_text_fusions_chain_through_ragged_tensors():
     def parts(ragged):
         return ragged.values, ragged.row_splits
@@ -170,6 +178,9 @@ def test_simple_cell_keeps_its_state(normalized, coupled):
         h = (leave * np.tanh(c)) @ weights[2]
         expected.append({"y0": h})
     assert convert(model).matches(calls, expected).operators == {"LSTM": 1}
+    for target in targets.present():
+        plain = convert(model, "--target", target).matches(calls, expected)
+        assert plain.operators["READ_VARIABLE"] == 2 and "LSTM" not in plain.operators
 
 
 def detector(anchors, **attrs):
@@ -189,6 +200,9 @@ def test_detection_gives_boxes_classes_scores_and_count():
     named = {f"y{index}": np.float32(value) for index, value in enumerate(expected)}
     converted = convert(detector(anchors, **DETECTION), "--portable")
     assert converted.matches([(encodings, scores)], [named]).operators.total() == 1
+    for target in targets.present():
+        made = convert(detector(anchors, **DETECTION), "--target", target)
+        made.matches([(encodings, scores)], [named])
 
 
 def test_detection_as_a_node_of_a_frozen_graph():

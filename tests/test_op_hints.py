@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import targets
 from graphs import write
 from harness import convert, covers, floats, refused, trace
 
@@ -69,8 +70,16 @@ def lstm(x, operands):
 def assert_computes(model, reference, operator):
     converted = convert(model, "--outputs", "y", "--require-fusion")
     calls = [floats(STEPS, BATCH, WIDTH) for _ in range(3)]
-    converted.matches(calls, [{"y": reference(x)} for x in calls])
+    expected = [{"y": reference(x)} for x in calls]
+    converted.matches(calls, expected)
     assert [entry["operator"] for entry in converted.report["fusions"]] == [operator]
+    for flags in [
+        "--rnn=loop",
+        "--rnn=unrolled",
+        *(f"--target={one}" for one in targets.present()),
+    ]:
+        other = convert(model, "--outputs", "y", flags).matches(calls, expected)
+        assert operator not in other.operators or flags == "--target=micro"
 
 
 @covers("UnidirectionalSequenceLstm")
@@ -116,7 +125,6 @@ def test_what_the_kernel_cannot_give_is_refused():
     op, operands = "UnidirectionalSequenceLstm", lstm_operands()
     refused(hinted(op, operands[:5], 2), "takes 20 operands, not 6", "--outputs", "y")
     refused(hinted(op, operands, 1), "only `Output` is produced", "--outputs", "y")
-    refused(hinted(op, operands, 2), "must fuse", "--outputs", "y", "--rnn", "loop")
 
 
 def calling(op):

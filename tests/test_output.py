@@ -107,3 +107,20 @@ def test_memory_does_not_grow_with_a_matrix(flags, tmp_path):
     command = [BINARY, "convert", model, "-o", tmp_path / "model.tflite", *flags]
     done = subprocess.run(["/usr/bin/time", "-f", "%M", *command], capture_output=True, check=True)
     assert int(done.stderr.split()[-1]) < 64 * 1024
+
+
+def test_a_dynamic_output_declares_its_largest_size():
+    model = export(
+        lambda boxes, scores: [
+            tf.image.non_max_suppression(boxes, scores, 7),
+            tf.where(scores > 0),
+        ],
+        spec(20, 4),
+        spec(20),
+    )
+    graph = runtime.read_model(convert(model).path).subgraphs[0]
+    sizes = [
+        (list(graph.tensors[at].shape), list(graph.tensors[at].shapeSignature))
+        for at in graph.outputs
+    ]
+    assert sizes == [([7], [-1]), ([20, 1], [-1, 1])]

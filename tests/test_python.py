@@ -7,6 +7,7 @@ import pickle
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import keras
@@ -346,3 +347,22 @@ def test_converter_ignores_no_setting(setting, value, named):
     with pytest.raises(UnsupportedSettingError, match=named):
         setattr(converter.target_spec if owner else converter, name, value)
         converter.convert()
+
+
+def test_notes_that_affect_results_are_warnings():
+    def converter(layer):
+        x = keras.Input((5, 3), batch_size=1)
+        return tflite_fuse.TFLiteConverter.from_keras_model(keras.Model(x, layer(x)))
+
+    relu = converter(keras.layers.LSTM(4, activation="relu"))
+    with pytest.warns(
+        tflite_fuse.ConversionWarning, match="Micro computes this activation wrongly"
+    ):
+        relu.convert()
+    relu.options["target"] = "micro"
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", tflite_fuse.ConversionWarning)
+        relu.convert()
+        converter(keras.layers.SimpleRNN(4)).convert()
+    assert relu.report["target"] == "micro"
+    assert set(relu.report) == set(tflite_fuse.Report.__annotations__) - {"cpu_operators"}

@@ -142,3 +142,16 @@ def test_the_documented_recipe_gives_full_int8(monkeypatch, tmp_path):
     expected = variables["model"](image).numpy().clip(*ends)
     error = np.abs((actual - target.zeroPoint) * target.scale - expected).max()
     assert error < 0.08 * np.abs(expected).max()
+
+
+def test_equal_channel_scales_are_right_on_every_runtime():
+    filters = np.sign(floats(3, 3, 16, 16))
+    model = export(lambda x: tf.nn.conv2d(x, filters, 1, "SAME"), spec(1, 5, 5, 16))
+    check(
+        model,
+        [np.sign(floats(1, 5, 5, 16))],
+        "--quantize",
+        "dynamic-int8",
+        tolerance=0.5,
+        interpreted=False,
+    )

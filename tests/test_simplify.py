@@ -378,3 +378,10 @@ def test_a_long_chain_of_scales_and_moves():
     converted = convert(export(chain, spec(*IMAGE)))
     converted.matches([x], [{"y0": chain(x)}], 1e-3)
     assert "TRANSPOSE" not in converted.operators
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e30])
+def test_a_scale_is_not_folded_into_weights_that_it_would_spoil(size):
+    weights = floats(4, 3, scale=size)
+    model = export(lambda x: x @ weights * size, spec(2, 4))
+    assert "MUL" in check(model, [floats(2, 4, scale=1 / size)]).operators

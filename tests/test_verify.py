@@ -1,5 +1,9 @@
 """`tflite_fuse.verify` and the package's `verify` command."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,6 +11,8 @@ import tf_keras
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import harness
+import layers
+import targets
 import tflite_fuse
 from harness import LSTM, convert, export, floats, spec
 from tflite_fuse import VerificationError, verify
@@ -166,3 +172,37 @@ def test_what_cannot_be_compared_is_an_error(tmp_path):
     custom = export(tf.linalg.svd, spec(2, 2))
     with pytest.raises(VerificationError, match="lacks a kernel"):
         verify(custom, convert(custom, "--allow-custom-ops").path)
+
+
+@pytest.mark.parametrize("target", targets.ALL)
+def test_a_file_is_verified_on_its_target(target):
+    targets.need(target)
+    made = harness.convert(harness.LSTM, "--target", target, "--input-shape", "frames=-1,6,8")
+    command = [
+        sys.executable,
+        "-m",
+        "tflite_fuse",
+        "verify",
+        harness.LSTM,
+        made.path,
+        "--target",
+        target,
+    ]
+    environment = os.environ | {"PYTHONPATH": str(harness.ROOT / "target/python")}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    assert done.returncode == 0 and "the model matches" in done.stdout, done.stderr
+
+
+def test_the_target_is_what_runs_the_file():
+    targets.need("micro")
+    model, _ = layers.build(
+        layers.keras, lambda layers, x: layers.LSTM(4, activation="relu")(x), (1, 6, 3)
+    )
+    path = harness.convert(model).path
+    assert tflite_fuse.verify(model, path)
+    result = tflite_fuse.verify(model, path, target="micro")
+    assert not result and "on micro" in str(result)
+    with pytest.raises(tflite_fuse.VerificationError, match="convert it with --target compiled"):
+        tflite_fuse.verify(model, path, target="compiled")
+    with pytest.raises(ValueError, match="target must be one of"):
+        tflite_fuse.verify(model, path, target="tpu")

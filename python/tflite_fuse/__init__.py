@@ -6,13 +6,14 @@ TensorFlow is imported only to export a model that is not yet saved, and to veri
 from ._convert import Conversion, convert
 from ._lite import OpsSet, Optimize, TargetSpec, TFLiteConverter, UnsupportedSettingError
 from ._native import __version__
-from ._report import ConversionError, Diagnostic, Fusion, Report
+from ._report import ConversionError, ConversionWarning, Diagnostic, Fusion, Report
 from ._verification import OutputError, Verification, VerificationError
 from ._verify import verify
 
 __all__ = [
     "Conversion",
     "ConversionError",
+    "ConversionWarning",
     "Diagnostic",
     "Fusion",
     "OpsSet",

@@ -5,10 +5,12 @@ import math
 import os
 import signal
 import sys
+from typing import get_args
 
 from . import _native
+from ._report import Target
 from ._verification import VerificationError, printable
-from ._verify import TOLERANCE, verify
+from ._verify import GPU_TOLERANCE, TOLERANCE, verify
 
 
 def _verify(arguments: list[str]) -> int:
@@ -18,17 +20,24 @@ def _verify(arguments: list[str]) -> int:
     )
     parser.add_argument("model", metavar="MODEL", help="a SavedModel, GraphDef, .keras or .h5 file")
     parser.add_argument("converted", metavar="OUT.tflite")
+    parser.add_argument(
+        "--target",
+        type=str.lower,
+        choices=get_args(Target),
+        default="interpreter",
+        help="the runtime to run it on (default: %(default)s)",
+    )
     parser.add_argument("--data", metavar="FILE.npz", help="inputs by NAME, or as 0/NAME, 1/NAME")
     parser.add_argument(
         "--tolerance",
         type=float,
-        default=TOLERANCE,
-        help="the error allowed, as a share of an output's largest value (default: %(default)s)",
+        help="the error allowed, as a share of an output's largest value "
+        f"(default: {TOLERANCE}, and {GPU_TOLERANCE} on the GPU)",
     )
     parser.add_argument("--seed", type=int, default=0, help="for the inputs (default: 0)")
     parser.add_argument("--tags", type=lambda text: text.split(","), default=[], metavar="TAG,TAG")
     options = parser.parse_args(arguments)
-    if options.seed < 0 or not 0 <= options.tolerance < math.inf:
+    if options.seed < 0 or not 0 <= (options.tolerance or 0) < math.inf:
         parser.error("--seed and --tolerance must be finite and not negative")
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

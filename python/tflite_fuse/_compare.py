@@ -1,22 +1,25 @@
 """Measures how far LiteRT's outputs are from TensorFlow's."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ._runners import Arrays, Call, LiteModel
+from ._runners import Arrays, Call
 from ._verification import OutputError
 
 
 def worst_errors(
-    lite: LiteModel, calls: Sequence[Call], expected: Sequence[Arrays], tolerance: float
+    runs: Mapping[str, Iterator[Arrays | str]],
+    calls: Sequence[Call],
+    expected: Sequence[Arrays],
+    tolerance: float,
 ) -> list[OutputError]:
     worst: dict[tuple[str, str], OutputError] = {}
-    for xnnpack in (True, False):
-        results = zip(calls, expected, lite.run(calls, xnnpack), strict=False)
+    for runtime, outputs in runs.items():
+        results = zip(calls, expected, outputs, strict=False)
         for number, ((key, _), wanted, actual) in enumerate(results, start=1):
-            where = f"in call {number}, {'with' if xnnpack else 'without'} XNNPACK"
+            where = f"in call {number}, {runtime}"
             for name, error, cause in _errors(actual, wanted):
                 if (key, name) not in worst or error > worst[key, name].error:
                     detail = f"{where}: {cause}" if cause else where

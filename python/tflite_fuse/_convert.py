@@ -1,14 +1,16 @@
 """`convert`: from any kind of model to a `.tflite` file."""
 
 import json
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Literal
 
 from . import _native
-from ._report import Report
+from ._report import ConversionWarning, Report, Target
 from ._source import StrPath, names, on_disk
+from ._verification import printable
 
 
 class Conversion:
@@ -34,7 +36,8 @@ def convert(
     *,
     signatures: Iterable[str] = (),
     input_shapes: Mapping[str, Iterable[int | None]] | None = None,
-    rnn: Literal["fused", "fused-keep-state", "loop", "unrolled"] = "fused",
+    target: Target = "interpreter",
+    rnn: Literal["fused", "fused-keep-state", "loop", "unrolled"] | None = None,
     quantize: Literal["fp16", "dynamic-int8"] | None = None,
     require_fusion: bool = False,
     portable: bool = False,
@@ -56,7 +59,8 @@ def convert(
     `input_signature` has a `tf.TensorSpec` for each argument, and `trackable` is the object that
     owns the lookup tables that functions use.
 
-    Raises `ConversionError` if the model cannot be converted.
+    Raises `ConversionError` if the model cannot be converted. Each note that says where
+    results differ from the source's is issued as a `ConversionWarning`.
     """
     path = None if output is None else Path(output).absolute()
     with on_disk(model, input_signature, trackable, written=(output, report)) as source:
@@ -68,6 +72,7 @@ def convert(
             input_shapes={name: list(shape) for name, shape in (input_shapes or {}).items()},
             input_order=source.input_order,
             output_order=source.output_order,
+            target=target,
             rnn=rnn,
             quantize=quantize,
             require_fusion=bool(require_fusion),
@@ -78,4 +83,7 @@ def convert(
             report=report,
         )
         content, report_json, summary = _native.convert(source.path, path, settings)
-    return Conversion(path or content or b"", json.loads(report_json), summary)
+    conversion = Conversion(path or content or b"", json.loads(report_json), summary)
+    for note in conversion.report["warnings"]:
+        warnings.warn(printable(note), ConversionWarning, stacklevel=2)
+    return conversion

@@ -3,6 +3,8 @@
 import json
 from typing import Literal, TypedDict
 
+Target = Literal["interpreter", "compiled", "gpu", "micro", "npu"]
+
 
 class Origin(TypedDict):
     function: str
@@ -50,14 +52,34 @@ class CustomKernel(TypedDict):
     source: str
 
 
-class Report(TypedDict):
+class CpuOperator(TypedDict):
+    operator: str
+    count: int
+    reason: str
+    origin: Origin
+
+
+class _AnyReport(TypedDict):
     size: int
     min_runtime_version: str
+    target: Target
+    runs_on: list[Target]
     signatures: list[Signature]
     operators: dict[str, int]
     fusions: list[Fusion]
     custom_kernels: list[CustomKernel]
     notes: list[str]
+    warnings: list[str]
+
+
+class Report(_AnyReport, total=False):
+    cpu_operators: list[CpuOperator]
+    arena_bytes: int
+    register: list[str]
+
+
+class ConversionWarning(UserWarning):
+    """The model was converted, but its results differ from the source's in the case described."""
 
 
 class ConversionError(Exception):

@@ -59,12 +59,13 @@ class LiteModel:
         except (RuntimeError, ValueError) as error:
             raise VerificationError(f"LiteRT cannot load the converted model: {error}") from error
 
-    def inputs(self) -> dict[str, dict[str, Input]]:
-        """The inputs of each signature, by name."""
+    def inputs(self, declared: bool) -> dict[str, dict[str, Input]]:
+        """The inputs of each signature, by name. As `declared`, a free size is 1."""
+        sizes = "shape" if declared else "shape_signature"
         interpreter = self._load(False)
         return {
             key: {
-                name: Input(np.dtype(detail["dtype"]), detail["shape_signature"].tolist())
+                name: Input(np.dtype(detail["dtype"]), detail[sizes].tolist())
                 for name, detail in sorted(
                     interpreter.get_signature_runner(key).get_input_details().items()
                 )

@@ -1,20 +1,23 @@
 """`verify`: runs the source on TensorFlow and the converted model on LiteRT."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
+from ._report import Target
 from ._source import StrPath, names, on_disk
 from ._verification import Verification
 
 TOLERANCE = 1e-4
+GPU_TOLERANCE = 3e-3
 
 
 def verify(
     model: object,
     converted: StrPath | bytes,
     *,
+    target: Target = "interpreter",
     data: StrPath | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     seed: int = 0,
     tags: Iterable[str] = (),
     input_signature: Sequence[object] | None = None,
@@ -23,21 +26,26 @@ def verify(
 ) -> Verification:
     """Compares every signature of `converted` with `model`, which is given as to `convert`.
 
-    All calls run in turn on one interpreter, with XNNPACK on and off, so state that leaks from one
-    to the next shows. `data` replaces the seeded inputs: a dict of arrays by input name, a list of
+    All calls run in turn on one load of the file on `target`, so state that leaks from one to the
+    next shows. The Interpreter runs them with XNNPACK on and off. `data` replaces the seeded inputs: a dict of arrays by input name, a list of
     such dicts, or an `.npz` file with the keys `NAME`, or `0/NAME`, `1/NAME` and so on.
 
     A mismatch is a result. `VerificationError` means that the comparison could not be made.
     """
+    if target not in get_args(Target):
+        raise ValueError(f"target must be one of {', '.join(get_args(Target))}, not {target!r}")
+    if tolerance is None:
+        tolerance = GPU_TOLERANCE if target == "gpu" else TOLERANCE
     if not 0 <= tolerance < float("inf"):
         raise ValueError(f"tolerance must be finite and not negative, not {tolerance}")
     try:
-        from . import _compare, _feeds, _runners
+        from . import _compare, _feeds, _runners, _targets
     except ModuleNotFoundError as error:
         raise ImportError(f"verify needs the extra `tflite-fuse[verify]`: {error}") from error
 
     lite = _runners.LiteModel(converted, custom_op_registerers)
-    inputs = lite.inputs()
+    # The other runtimes are given the shapes that the file declares.
+    inputs = lite.inputs(declared=target != "interpreter")
     with on_disk(model, input_signature, trackable) as source:
 
         def load() -> _runners.SourceModel:
@@ -47,5 +55,9 @@ def verify(
         calls = _feeds.seeded(inputs, load(), seed) if data is None else _feeds.given(inputs, data)
         reference = load()
         expected = [reference.run(key, feed) for key, feed in calls]
-    outputs = _compare.worst_errors(lite, calls, expected, tolerance)
+    if target == "interpreter":
+        runs = {"with XNNPACK": lite.run(calls, True), "without XNNPACK": lite.run(calls, False)}
+    else:
+        runs = {f"on {target}": _targets.run(target, converted, calls)}
+    outputs = _compare.worst_errors(runs, calls, expected, tolerance)
     return Verification(outputs, len(calls), tolerance)

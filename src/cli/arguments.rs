@@ -7,7 +7,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Args, Parser};
 
-use crate::{Converter, Quantization, RnnForm};
+use crate::{Converter, Quantization, RnnForm, Target};
 
 /// Converts TensorFlow models to .tflite, with fused operators and without TensorFlow
 #[derive(Parser)]
@@ -67,9 +67,12 @@ pub struct Source {
     /// Pin an input's shape, as in image=1,224,224,3; -1 or ? leaves a size free; may be repeated
     #[arg(long, value_name = "NAME=SIZES", value_parser = input_shape)]
     input_shape: Vec<(String, Vec<i64>)>,
-    /// How to write recurrent layers
-    #[arg(long, value_name = "FORM", default_value = "fused")]
-    rnn: RnnForm,
+    /// The runtime that will run the file
+    #[arg(long, value_name = "RUNTIME", default_value = "interpreter", ignore_case = true)]
+    target: Target,
+    /// How to write recurrent layers [default: the best form that the target runs]
+    #[arg(long, value_name = "FORM")]
+    rnn: Option<RnnForm>,
     /// Fuse annotated functions without running their bodies against the fused operators
     #[arg(long)]
     trust_annotations: bool,
@@ -100,11 +103,14 @@ impl Source {
             .tags(self.tags)
             .inputs(self.inputs)
             .outputs(self.outputs)
-            .rnn(self.rnn)
+            .target(self.target)
             .portable(self.portable)
             .trust_annotations(self.trust_annotations)
             .optimize(!self.no_optimize)
             .allow_custom_ops(self.allow_custom_ops);
+        if let Some(form) = self.rnn {
+            converter = converter.rnn(form);
+        }
         for (index, (name, sizes)) in self.input_shape.iter().enumerate() {
             if self.input_shape[..index].iter().any(|(earlier, _)| earlier == name) {
                 let message = format!("--input-shape names `{name}` twice\n");

@@ -9,6 +9,9 @@ use crate::ir::{Builder, Dim, Fact, Known, Op, Value, fixed_dims};
 use crate::limits::MAX_RESULTS;
 use crate::operators::{Concat, Pack, Split, SplitV, Unpack, piece_sizes};
 
+/// The most operands that CONCATENATION takes on TFLite Micro.
+pub const MAX_JOINED: usize = 10;
+
 #[ext(Joins)]
 pub impl Builder {
     fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
@@ -20,6 +23,17 @@ pub impl Builder {
             [only] => Ok(only),
             _ => self.push_moving(Concat { axis }, &filled),
         }
+    }
+
+    /// Like [`Self::concat`], with no more operands on one operator than TFLite Micro takes.
+    fn concat_in_groups(&mut self, mut parts: Vec<Value>, axis: usize) -> Result<Value> {
+        while parts.len() > 1 {
+            parts = parts
+                .chunks(MAX_JOINED)
+                .map(|group| self.concat(group, axis))
+                .collect::<Result<_>>()?;
+        }
+        Ok(parts[0])
     }
 
     fn pack(&mut self, parts: &[Value], axis: usize) -> Result<Value> {

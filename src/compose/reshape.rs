@@ -37,6 +37,12 @@ pub impl Builder {
         self.reshape_to(x, &shape)
     }
 
+    /// Adds axes in front until there are `rank`.
+    fn with_leading_ones(&mut self, x: Value, rank: usize) -> Result<Value> {
+        let ones = vec![Dim::Fixed(1); rank.saturating_sub(self.rank(x))];
+        self.reshape_to(x, &[ones, self.shape(x)].concat())
+    }
+
     fn squeeze(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
         for &axis in axes {
             let is_unit = self.axis_size(x, axis)?.may_equal(Dim::Fixed(1));

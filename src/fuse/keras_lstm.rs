@@ -8,8 +8,8 @@ use crate::ir::DType::F32;
 use crate::ir::source::Function;
 use crate::ir::{Builder, Dim, Value};
 use crate::operators::Activation;
-use crate::options::RnnForm;
-use crate::recurrent::{self, Gate, Layer};
+use crate::profile::Recurrence;
+use crate::recurrent::{self, Gate, Layer, Variant};
 
 /// The last result tells Keras which device ran the layer.
 const RAN_ON_CPU: f64 = 1.0;
@@ -21,11 +21,11 @@ struct Settings {
     /// Each unit sees only its own last output, and the recurrent kernel has a column per gate.
     independent: bool,
     last_step_only: bool,
-    form: RnnForm,
+    form: Recurrence,
 }
 
 pub fn check(call: &Call) -> Checked<Plan> {
-    let form = call.options.rnn;
+    let form = call.options.recurrence();
     recurrent::check_form(form, &[])?;
     require!(call.args.len() != 7, "the layer takes a mask, which the kernel cannot apply");
     let [input, h, c, kernel, recurrent_kernel, bias] =
@@ -70,7 +70,8 @@ pub fn check(call: &Call) -> Checked<Plan> {
     recurrent::check_form(form, &[h.fact, c.fact])?;
 
     let settings = Settings { units, time_major, backwards, independent, last_step_only, form };
-    let (operator, notes) = recurrent::summary(true, Activation::Tanh, independent, form);
+    let (operator, notes) =
+        recurrent::summary(Variant { has_extras: independent, ..Variant::PLAIN_LSTM }, form)?;
     Ok(Plan { notes, ..Plan::new(operator, move |b, args| build(b, args, &settings)) }.probe(probe))
 }
 

@@ -132,6 +132,9 @@ pub struct Plan {
     pub build: Build,
     /// How to check the body against it, or why that cannot be done.
     pub probe: Result<Probe, &'static str>,
+    /// The shapes of float32 variables that start as zeros. `build` gets their values after the
+    /// arguments, and gives their next values after the results.
+    pub state: Vec<[i64; 2]>,
 }
 
 impl Plan {
@@ -144,6 +147,7 @@ impl Plan {
             notes: Vec::new(),
             build: Box::new(build),
             probe: Err("only its kernel computes the operator"),
+            state: Vec::new(),
         }
     }
 
@@ -175,7 +179,7 @@ pub fn plan_for_probe(function: &Function, args: &[Fact], options: &Options) -> 
         function,
         &annotation,
         [args, &results],
-        &Options { rnn: RnnForm::Fused, ..options.clone() },
+        &Options { rnn: Some(RnnForm::Fused), ..options.clone() },
     )
 }
 
@@ -189,8 +193,8 @@ fn check(
     let Some(fusion) = named.or(fusable_op::is_marked(annotation).then_some(&FUSABLE)) else {
         return Err(Declined::new(Decline::Unknown, "no fusion is known for this annotation"));
     };
-    if options.portable && matches!(fusion.kernel, Shipped::From(_)) {
-        let reason = "stock LiteRT lacks the kernel, and a portable model was asked for";
+    if let (Shipped::From(_), Some(cause)) = (fusion.kernel, options.why_portable()) {
+        let reason = format!("stock LiteRT lacks the kernel, and {cause}");
         return Err(Declined::new(Decline::ByOption, reason));
     }
     let call = Call { function, annotation, args, results, options, kernel: fusion.kernel };

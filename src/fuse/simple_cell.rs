@@ -11,6 +11,8 @@ use crate::diagnostic::Result;
 use crate::ir::{Builder, DType, Value, shape_of};
 use crate::operators::{Activation, KeptState, Lstm, Steps};
 use crate::options::RnnForm;
+use crate::profile::{Recurrence, RecurrentKernels};
+use crate::recurrent;
 
 /// The token that drops the input gate, which is then 1 minus the forget gate.
 pub const COUPLED: &str = "CoupleInputForgetGates";
@@ -47,17 +49,29 @@ fn check(call: &Call) -> Checked<Plan> {
     weights.is(DType::F32, &shape_of(&[features + outputs, columns]))?;
     bias.is(DType::F32, &shape_of(&[columns]))?;
     output.may_be(DType::F32, &shape_of(&[batch, outputs]))?;
-    if matches!(call.options.rnn, RnnForm::Loop | RnnForm::Unrolled) {
-        let reason = "the operator needs variable tensors, which this recurrent form rules out";
-        return Err(Declined::new(Decline::ByOption, reason));
-    }
-
     let cell = Cell { batch, features, units, outputs, coupled };
-    Ok(Plan::new("LSTM", move |b, args| cell.build(b, args))
-        .note("h and c carry over to the next invocation until the app resets variable tensors")
-        .note(format!("the cell state is clipped to ±{CELL_CLIP}, which is Lingvo's default")))
+    let clipped = format!("the cell state is clipped to ±{CELL_CLIP}, which is Lingvo's default");
+    let Recurrence { asked, target } = call.options.recurrence();
+    let has_kernel = target.profile().kernels == RecurrentKernels::All;
+    match asked {
+        Some(RnnForm::Loop | RnnForm::Unrolled) if has_kernel => {
+            let reason = "the operator needs variable tensors, which this recurrent form rules out; \
+                          --target compiled writes the cell without them";
+            Err(Declined::new(Decline::ByOption, reason))
+        }
+        None | Some(RnnForm::Loop | RnnForm::Unrolled) if !has_kernel => {
+            let plan = Plan::new("FULLY_CONNECTED", move |b, args| cell.build_plain(b, args));
+            Ok(Plan { state: cell.state_shapes().to_vec(), ..plan }
+                .note("the cell is written in ordinary operators, and h and c carry over in resource variables")
+                .note(clipped))
+        }
+        _ => Ok(Plan::new("LSTM", move |b, args| cell.build(b, args))
+            .note("h and c carry over to the next invocation until the app resets variable tensors")
+            .note(clipped)),
+    }
 }
 
+#[derive(Clone, Copy)]
 struct Cell {
     batch: i64,
     features: i64,
@@ -67,7 +81,27 @@ struct Cell {
 }
 
 impl Cell {
+    fn state_shapes(&self) -> [[i64; 2]; 2] {
+        [[self.batch, self.outputs], [self.batch, self.units]]
+    }
+
     fn build(&self, b: &mut Builder, args: &[Value]) -> Result<Vec<Value>> {
+        let [h, c] = self.state_shapes().map(|shape| b.push(KeptState { shape }, &[]));
+        let operands = self.operands(b, args, [h?, c?])?;
+        b.push_many(
+            Lstm { steps: Steps::One, activation: Activation::Tanh, cell_clip: CELL_CLIP },
+            &operands,
+        )
+    }
+
+    fn build_plain(&self, b: &mut Builder, args: &[Value]) -> Result<Vec<Value>> {
+        let (args, state) = args.split_at(args.len() - 2);
+        let operands = self.operands(b, args, [state[0], state[1]])?;
+        let next = recurrent::step(b, &operands, Activation::Tanh, CELL_CLIP)?;
+        Ok([&next[..1], &next].concat())
+    }
+
+    fn operands(&self, b: &mut Builder, args: &[Value], [h, c]: [Value; 2]) -> Result<Vec<Value>> {
         let weights = b.transpose(args[1], &[1, 0])?;
         let from_input = b.slice_axis(weights, 1, 0, Some(self.features))?;
         let from_state = b.slice_axis(weights, 1, self.features, None)?;
@@ -78,14 +112,9 @@ impl Cell {
         operands[Lstm::RECURRENT_WEIGHTS].copy_from_slice(&self.gates(b, from_state)?);
         operands[Lstm::BIASES].copy_from_slice(&self.gates(b, args[2])?);
         operands[Lstm::PROJECTION] = b.transpose(args[3], &[1, 0])?;
-        operands[Lstm::OUTPUT_STATE] =
-            b.push(KeptState { shape: [self.batch, self.outputs] }, &[])?;
-        operands[Lstm::CELL_STATE] = b.push(KeptState { shape: [self.batch, self.units] }, &[])?;
+        (operands[Lstm::OUTPUT_STATE], operands[Lstm::CELL_STATE]) = (h, c);
         operands[Lstm::NORMS].copy_from_slice(&scales.unwrap_or([Value::ABSENT; 4]));
-        b.push_many(
-            Lstm { steps: Steps::One, activation: Activation::Tanh, cell_clip: CELL_CLIP },
-            &operands,
-        )
+        Ok(operands.to_vec())
     }
 
     /// Cuts Lingvo's blocks c, i, f, o along the first axis into the kernel's order i, f, c, o.

@@ -20,6 +20,9 @@ const MAX_INTERNED: i64 = 64;
 /// would take quadratic time.
 const MAX_COMPARED: usize = 64;
 
+/// Rewrites that undo one another would otherwise overflow the stack.
+const MAX_REWRITE_DEPTH: usize = 64;
+
 /// Gives what stands for the results of a node, or `None` to leave it as it is.
 pub type Rewrite = fn(&mut Builder, &Pending) -> Result<Option<Vec<Value>>>;
 
@@ -54,6 +57,8 @@ pub struct Builder {
     symbol_axes: HashMap<u64, (Value, usize)>,
     /// Each node is offered to these before it is added.
     rewrites: &'static [Rewrite],
+    /// How many rewrites are at work, one inside the other.
+    depth: usize,
     /// Whether the two maps above lack what [`Self::rewritten`] has kept so far.
     unindexed: bool,
     /// The source node that new nodes are attributed to.
@@ -208,8 +213,16 @@ impl Builder {
         inputs: &[Value],
         results: &[Fact],
     ) -> Result<Option<Vec<Value>>> {
+        ensure!(
+            self.depth < MAX_REWRITE_DEPTH,
+            Limit,
+            "no form of this was found in {MAX_REWRITE_DEPTH} steps"
+        );
         while let [rewrite, later @ ..] = rewrites {
-            if let Some(values) = rewrite(self, &Pending { op, inputs, results, later })? {
+            self.depth += 1;
+            let replaced = rewrite(self, &Pending { op, inputs, results, later });
+            self.depth -= 1;
+            if let Some(values) = replaced? {
                 return Ok(Some(values));
             }
             rewrites = later;

@@ -179,6 +179,13 @@ impl Program {
         self.entries.iter().map(|entry| &entry.graph).chain(&self.initializer)
     }
 
+    pub fn has_variable_tensors(&self) -> bool {
+        let mut found = false;
+        self.graphs()
+            .for_each(|graph| graph.walk(&mut |_, node| found |= node.states().next().is_some()));
+        found
+    }
+
     pub fn graphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
         self.entries.iter_mut().map(|entry| &mut entry.graph).chain(&mut self.initializer)
     }

@@ -25,6 +25,7 @@ pub use copier::{Copier, Renaming};
 pub(crate) use encoding::options;
 pub use encoding::{Builtin, Encoding, FIRST_RELEASE, Sink, Table, Version, tensor_type};
 pub use fact::{Fact, Known, List};
+pub use fold::fold;
 pub use graph::{EntryPoint, Graph, Node, Program, Subgraph, Value};
 pub use op::Op;
 pub(crate) use operands::operands;

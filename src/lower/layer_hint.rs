@@ -7,8 +7,7 @@ use crate::diagnostic::{Result, ensure, error};
 use crate::ir::{Builder, DType, Dim, Dims, Value};
 use crate::lower::tensorflow::Args;
 use crate::operators::{Activation, Lstm};
-use crate::options::RnnForm;
-use crate::recurrent::{Layer, check_form};
+use crate::recurrent::Layer;
 
 /// The sizes that an operand's axes must have.
 #[derive(Clone, Copy)]
@@ -34,9 +33,9 @@ const LSTM: &[&[Size]] = &[
     &[Batch, Output], &[Batch, Cell],
 ];
 
-pub fn hinted_layer(b: &mut Builder, node: &Args, form: RnnForm) -> Result<Layer> {
+pub fn hinted_layer(b: &mut Builder, node: &Args) -> Result<Layer> {
     let is_lstm = node.op == "UnidirectionalSequenceLstm";
-    let (layout, states) = if is_lstm { (LSTM, 2) } else { (RNN, 1) };
+    let layout = if is_lstm { LSTM } else { RNN };
     let (wanted, found) = (layout.len(), node.inputs.len());
     ensure!(found == wanted, InvalidModel, "takes {wanted} operands, not {found}");
     let real: Vec<i64> = node.attrs.get("_tflite_input_indices")?;
@@ -69,10 +68,7 @@ pub fn hinted_layer(b: &mut Builder, node: &Args, form: RnnForm) -> Result<Layer
     if is_lstm {
         check_lstm_groups(present, sizes[Cell as usize].may_equal(sizes[Output as usize]))?;
     }
-    let facts: Vec<_> = operands[wanted - states..].iter().map(|&value| b.fact(value)).collect();
-    check_form(form, &facts).map_err(|declined| {
-        error!(FusionDeclined, "the node has no body and must fuse, but {}", declined.reason)
-    })?;
+
     if is_lstm {
         operands.extend(&Lstm::NO_OPERANDS[Lstm::NORMS]);
     }

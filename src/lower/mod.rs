@@ -11,6 +11,7 @@ mod equal_signatures;
 mod form;
 mod inputs;
 mod layer_hint;
+mod pinning;
 mod refusal;
 pub mod tensorflow;
 mod unread_state;
@@ -27,9 +28,11 @@ use crate::options::Options;
 use crate::prune::prune;
 use unread_state::drop_unread_state;
 
+#[derive(Default)]
 pub struct Lowered {
     pub program: Program,
     pub decisions: Vec<Decision>,
+    pub notes: Vec<String>,
 }
 
 struct Lowering<'a> {
@@ -49,7 +52,11 @@ struct Lowering<'a> {
 }
 
 pub fn lower(module: &Module, options: &Options) -> Result<Lowered> {
-    let signatures = inputs::select(module, options)?;
+    let mut signatures = inputs::select(module, options)?;
+    let (profile, mut notes) = (options.target.profile(), module.notes.clone());
+    if profile.needs_fixed_shapes {
+        notes.extend(pinning::pin_batch(&mut signatures, profile)?);
+    }
     let roots = signatures.iter().map(|chosen| &chosen.signature.function);
     budget::check(module, roots.chain(&module.initializers))?;
 
@@ -66,6 +73,7 @@ pub fn lower(module: &Module, options: &Options) -> Result<Lowered> {
             return Ok(Lowered {
                 program: Program { entries, initializer },
                 decisions: lowering.decisions,
+                notes,
             });
         }
     }

@@ -10,6 +10,7 @@ use crate::ir::source::{Attr, Body, Edge, Function, Node};
 use crate::ir::{Builder, DType, Value};
 use crate::limits::MAX_CONTROL_DEPTH;
 use crate::lower::tensorflow::{self as ops, Args, Control, Rule, SourceOp};
+use crate::recurrent::check_form;
 
 /// A function that is being inlined.
 struct Frame<'a> {
@@ -223,16 +224,16 @@ impl<'a> Lowering<'a> {
     }
 
     fn layer_hint(&mut self, b: &mut Builder, node: &Args) -> Result<Vec<Value>> {
-        let layer = super::layer_hint::hinted_layer(b, node, self.options.rnn)?;
-        self.decisions.push(Decision::on_layer(
-            &b.origin,
-            node.op,
-            Ok(layer.summary(self.options.rnn)),
-        ));
+        let (layer, form) = (super::layer_hint::hinted_layer(b, node)?, self.options.recurrence());
+        let state = Vec::from_iter(layer.state().into_iter().map(|value| b.fact(value)));
+        let outcome = check_form(form, &state).and_then(|()| layer.summary(b, form));
+        self.decisions.push(Decision::on_layer(&b.origin, node.op, outcome.clone()));
         let unproduced = error!(UnsupportedUse, "{}: only `Output` is produced", node.op);
         let unproduced = refuse(b, Some(unproduced.at(&b.origin)), &[], false)?;
         let mut results = vec![unproduced; layer.state().len()];
-        results.push(layer.emit(b, self.options.rnn)?.sequence);
+        results.push(
+            if outcome.is_ok() { layer.emit(b, form)? } else { layer.emit_loop(b)? }.sequence,
+        );
         Ok(results)
     }
 
@@ -266,7 +267,7 @@ impl<'a> Lowering<'a> {
         }
         self.decisions.push(verdict.decision(function, Some(b.origin.clone()), finding));
         match verdict.outcome {
-            Ok(plan) => (plan.build)(b, args).map(Step::Done),
+            Ok(plan) => self.resources.with_state(b, &plan.state, args, plan.build).map(Step::Done),
             Err(Declined { kind: Decline::Fatal, reason }) => {
                 bail!(
                     FusionDeclined,

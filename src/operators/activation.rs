@@ -4,8 +4,11 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use super::broadcast::{map_reals, map_vectorized, same_reals, zip_f32};
 use crate::diagnostic::Result;
-use crate::ir::{Effect, Encoding, Fact, Operands, Operator, Run, Tensor, operands, options};
-use crate::operators::{Unary, broadcast_shape};
+use crate::ir::{Effect, Encoding, Fact, Op, Operands, Operator, Run, Tensor, operands, options};
+use crate::operators::{
+    Conv2d, Conv3d, DepthwiseConv2d, FullyConnected, Pairwise, Pool, TransposeConv2d, Unary,
+    broadcast_shape,
+};
 use crate::schema::{ActivationFunctionType, BuiltinOperator as B};
 
 /// `Tanh` is for recurrent ops only: other kernels ignore or reject it.
@@ -140,5 +143,24 @@ impl Operator for Gelu {
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         let options = options!(GeluOptions GeluOptionsArgs { approximate: self.approximate });
         Encoding::builtin(B::GELU, (1, "2.9.0"), options)
+    }
+}
+
+/// The activation that the operator applies itself, if it can apply one.
+pub fn activation_mut(op: &mut Op) -> Option<&mut Activation> {
+    fn of<T: Operator>(
+        op: &mut Op,
+        field: fn(&mut T) -> &mut Activation,
+    ) -> Option<&mut Activation> {
+        op.get_mut().map(field)
+    }
+    match op {
+        _ if op.is::<FullyConnected>() => of(op, |op: &mut FullyConnected| &mut op.activation),
+        _ if op.is::<Conv2d>() => of(op, |op: &mut Conv2d| &mut op.1),
+        _ if op.is::<DepthwiseConv2d>() => of(op, |op: &mut DepthwiseConv2d| &mut op.1),
+        _ if op.is::<Conv3d>() => of(op, |op: &mut Conv3d| &mut op.1),
+        _ if op.is::<TransposeConv2d>() => of(op, |op: &mut TransposeConv2d| &mut op.1),
+        _ if op.is::<Pool>() => of(op, |op: &mut Pool| &mut op.activation),
+        _ => op.get_mut().filter(|op: &&mut Pairwise| op.0.takes_activation()).map(|op| &mut op.1),
     }
 }

@@ -153,6 +153,22 @@ impl Binary {
         matches!(self, Self::Add | Self::Sub | Self::Mul | Self::Div)
     }
 
+    pub fn commutes(self) -> bool {
+        use Binary::*;
+        matches!(
+            self,
+            Add | Mul
+                | Maximum
+                | Minimum
+                | SquaredDifference
+                | Equal
+                | NotEqual
+                | And
+                | Or
+                | BitwiseXor
+        )
+    }
+
     pub fn is_comparison(self) -> bool {
         use Binary::*;
         matches!(self, Equal | NotEqual | Less | LessEqual | Greater | GreaterEqual)

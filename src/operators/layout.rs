@@ -98,17 +98,18 @@ impl Operator for BroadcastArgs {
 }
 
 /// One size may be -1, for what the others leave.
+/// Without a shape, the result is a scalar.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reshape;
 
-operands!(Reshape { INPUT: Data, SHAPE: Sizes });
+operands!(Reshape { INPUT: Data, SHAPE: Sizes as Optional });
 
 impl Operator for Reshape {
     const EFFECT: Effect = Effect::VIEW;
 
     fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
-        let [input, shape] = x.first();
-        let Some(mut target) = shape.elements() else {
+        let [input] = x.first();
+        let Some(mut target) = x.get(Self::SHAPE).map_or(Some(Vec::new()), Fact::elements) else {
             return Ok(vec![Fact::unranked(input.dtype)]);
         };
         open_stretched_size(&mut target)?;
@@ -119,8 +120,8 @@ impl Operator for Reshape {
     }
 
     fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
-        let [input, sizes] = x.first();
-        let mut shape = sizes.ints()?;
+        let [input] = x.first();
+        let mut shape = x.get(Self::SHAPE).map_or(Ok(Vec::new()), Tensor::ints)?;
         if !shape.contains(&0) {
             return Ok(vec![input.reshape(&run.shape()?)?]);
         }

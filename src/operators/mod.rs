@@ -38,6 +38,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod unary;
+mod versioned;
 mod window;
 
 pub use activation::*;
@@ -71,4 +72,5 @@ pub use search::*;
 pub use slice::*;
 pub use state::*;
 pub use unary::*;
+pub use versioned::*;
 pub use window::*;

@@ -202,8 +202,19 @@ impl Lstm {
     /// The candidate has none.
     pub const PEEPHOLES: Range<usize> = Self::CELL_TO_INPUT..Self::INPUT_BIAS;
 
+    /// What the kernel adds to the variance of a gate that it normalizes.
+    pub const LEAST_VARIANCE: f32 = 1e-8;
+
     /// All operands, absent.
     pub const NO_OPERANDS: [Value; Self::NORMS.end] = [Value::ABSENT; Self::NORMS.end];
+
+    /// Whether it is more or less than four gates with full weights.
+    pub fn has_extras(x: Operands<Fact>) -> bool {
+        let has = |slot| x.get(slot).is_some();
+        Self::is_diagonal(x)
+            || !has(Self::INPUT_TO_INPUT)
+            || [Self::CELL_TO_FORGET, Self::PROJECTION, Self::FORGET_NORM].into_iter().any(has)
+    }
 
     pub fn is_diagonal(x: Operands<Fact>) -> bool {
         x[Self::RECURRENT_TO_OUTPUT].rank() == Some(1)
@@ -419,9 +430,6 @@ struct Gate {
 }
 
 impl Gate {
-    /// What the kernel takes for the variance of a constant row.
-    const LEAST_VARIANCE: f32 = 1e-8;
-
     fn new(
         x: Operands<Tensor>,
         [input, recurrent, bias]: [usize; 3],
@@ -462,7 +470,7 @@ impl Gate {
                 let mean = row.iter().sum::<f32>() / units as f32;
                 let variance =
                     row.iter().map(|x| (x - mean) * (x - mean)).sum::<f32>() / units as f32;
-                let factor = (variance + Self::LEAST_VARIANCE).sqrt().recip();
+                let factor = (variance + Lstm::LEAST_VARIANCE).sqrt().recip();
                 row.iter_mut().zip(scales).for_each(|(x, scale)| *x = (*x - mean) * factor * scale);
             }
             Activation::None.after_bias(Some(&self.bias), row);

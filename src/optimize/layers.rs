@@ -4,10 +4,10 @@ use super::arithmetic::{CLIPS, Product, intersect};
 use super::rewriter::{Rewriter, Site};
 use crate::compose::{Arithmetic, Fills};
 use crate::diagnostic::Result;
-use crate::ir::{DType, Dim, Op, Operator, Role, Tensor, Value, element_count, fixed_dims};
+use crate::ir::{DType, Dim, Op, Role, Tensor, Value, element_count, fixed_dims};
 use crate::operators::{
-    Activation, BatchMatMul, Binary, Conv2d, Conv3d, DepthwiseConv2d, FullyConnected, Pad, Padding,
-    Pairwise, Pool, Reshape, Transpose, TransposeConv2d, Window,
+    Activation, BatchMatMul, Binary, Conv2d, DepthwiseConv2d, FullyConnected, Pad, Padding,
+    Pairwise, Reshape, Transpose, Window, activation_mut,
 };
 use crate::rule::{need, require};
 
@@ -19,25 +19,6 @@ const MAX_DUPLICATED: i64 = 1 << 10;
 
 /// How many operators may lie between a layer and a factor that is folded into it.
 const MAX_DISTANCE: u32 = 5;
-
-/// The activation that the operator applies itself, if it can apply one.
-fn activation_mut(op: &mut Op) -> Option<&mut Activation> {
-    fn of<T: Operator>(
-        op: &mut Op,
-        field: fn(&mut T) -> &mut Activation,
-    ) -> Option<&mut Activation> {
-        op.get_mut().map(field)
-    }
-    match op {
-        _ if op.is::<FullyConnected>() => of(op, |op: &mut FullyConnected| &mut op.activation),
-        _ if op.is::<Conv2d>() => of(op, |op: &mut Conv2d| &mut op.1),
-        _ if op.is::<DepthwiseConv2d>() => of(op, |op: &mut DepthwiseConv2d| &mut op.1),
-        _ if op.is::<Conv3d>() => of(op, |op: &mut Conv3d| &mut op.1),
-        _ if op.is::<TransposeConv2d>() => of(op, |op: &mut TransposeConv2d| &mut op.1),
-        _ if op.is::<Pool>() => of(op, |op: &mut Pool| &mut op.activation),
-        _ => op.get_mut().filter(|op: &&mut Pairwise| op.0.takes_activation()).map(|op| &mut op.1),
-    }
-}
 
 /// The window of a plain or a depthwise convolution.
 pub fn window_mut(op: &mut Op) -> Option<&mut Window<2>> {

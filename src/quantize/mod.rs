@@ -11,9 +11,10 @@ use crate::diagnostic::{Origin, Result};
 use crate::ir::tensor::Scales;
 use crate::ir::{DType, Dim, Fact, Graph, Node, Op, Program, Role, Tensor, Value, shape_of};
 use crate::operators::{
-    BatchMatMul, Binary, Cast, Conv2d, Dequantize, EmbeddingLookup, FullyConnected, Gather, Lstm,
+    BatchMatMul, Binary, Cast, Conv2d, DepthwiseConv2d, Dequantize, EmbeddingLookup,
+    FullyConnected, Gather, Lstm,
 };
-use crate::options::Quantization;
+use crate::options::{Quantization, Target};
 use weights::{Form, Weights};
 
 /// A layer with fewer weights than this is not worth the loss of precision.
@@ -25,12 +26,16 @@ const MIN_EMBEDDING_WIDTH: i64 = 8;
 /// The highest rank at which every runtime broadcasts a MUL.
 const MAX_MUL_RANK: usize = 4;
 
-pub fn quantize(program: &mut Program, mode: Quantization) -> Result<()> {
+pub fn quantize(program: &mut Program, mode: Quantization, target: Target) -> Result<()> {
     let mut weights = Weights::default();
-    program.graphs_mut().try_for_each(|graph| quantize_graph(graph, mode, &mut weights))
+    program.graphs_mut().try_for_each(|graph| quantize_graph(graph, (mode, target), &mut weights))
 }
 
-fn quantize_graph(graph: &mut Graph, mode: Quantization, weights: &mut Weights) -> Result<()> {
+fn quantize_graph(
+    graph: &mut Graph,
+    mode: (Quantization, Target),
+    weights: &mut Weights,
+) -> Result<()> {
     let nodes = std::mem::take(&mut graph.nodes);
     let mut rewriter = Narrowing { graph, weights, values: HashMap::new() };
     for mut node in nodes {
@@ -93,6 +98,30 @@ fn layer(graph: &Graph, node: &Node) -> Option<Layer> {
     Some(single(slot, axis, if is_hybrid { Int8Use::Hybrid } else { Int8Use::Float }))
 }
 
+/// The GPU reads int8 only in hybrid kernels, so a gather of rows becomes a lookup.
+fn layer_on_gpu(graph: &Graph, node: &mut Node, mode: Quantization) -> Option<Layer> {
+    let (found, x) = (layer(graph, node)?, graph.facts(&node.inputs));
+    match (mode, found.kernel) {
+        // It would take the expanded filter for a computed one, which it cannot multiply out.
+        (Quantization::Fp16, _)
+            if node.op.is::<DepthwiseConv2d>() && x[0].dims()[3] != x[1].dims()[3] =>
+        {
+            None
+        }
+        // It reads no float16 table.
+        (Quantization::Fp16, _) if node.op.is::<Gather>() || node.op == EmbeddingLookup => None,
+        (Quantization::Fp16, _) | (_, Int8Use::Hybrid) => Some(found),
+        (_, Int8Use::Gather)
+            if x[0].rank() == Some(2) && x[1].rank() == Some(1) && x[1].dtype == DType::I32 =>
+        {
+            node.op = EmbeddingLookup.into();
+            node.inputs.swap(0, 1);
+            layer(graph, node)
+        }
+        _ => None,
+    }
+}
+
 /// The hybrid convolution of TensorFlow Lite 2.14 gives zeros if each channel lists the same scale.
 fn with_equal_scales_merged(weights: Tensor) -> Tensor {
     match weights.scales().map(|scales| &scales.values[..]) {
@@ -111,8 +140,12 @@ struct Narrowing<'a> {
 }
 
 impl Narrowing<'_> {
-    fn add(&mut self, mut node: Node, mode: Quantization) -> Result<()> {
-        if let Some(layer) = layer(self.graph, &node) {
+    fn add(&mut self, mut node: Node, (mode, target): (Quantization, Target)) -> Result<()> {
+        let layer = match target {
+            Target::Gpu => layer_on_gpu(self.graph, &mut node, mode),
+            _ => layer(self.graph, &node),
+        };
+        if let Some(layer) = layer {
             let (form, kernel) = match mode {
                 Quantization::Fp16 => (Form::F16, Int8Use::Float),
                 Quantization::DynamicInt8 => (Form::I8 { axis: layer.axis }, layer.kernel),

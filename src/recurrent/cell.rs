@@ -23,6 +23,7 @@ use crate::operators::{
     Unary,
 };
 use crate::options::RnnForm;
+use crate::profile::Recurrence;
 
 pub struct Cell {
     pub layer: Layer,
@@ -67,7 +68,7 @@ fn is_convolution(op: &Op) -> bool {
     op.is::<Conv2d>() || op.is::<Conv3d>()
 }
 
-pub fn recognise(b: &mut Builder, scan: &Scan, form: RnnForm) -> Checked<Cell> {
+pub fn recognise(b: &mut Builder, scan: &Scan, form: Recurrence) -> Checked<Cell> {
     check_form(form, &[])?;
     let step = &scan.step;
     ensure!(!step.nodes.iter().any(Node::has_effect), FusionDeclined, "the loop has a side effect");
@@ -129,7 +130,7 @@ pub fn recognise(b: &mut Builder, scan: &Scan, form: RnnForm) -> Checked<Cell> {
     let results = results.collect::<Checked<_>>()?;
     check_form(form, &state.iter().map(|&value| b.fact(value)).collect::<Vec<_>>())?;
     ensure!(
-        form != RnnForm::FusedKeepState || batch.fixed().is_some(),
+        !form.is(RnnForm::FusedKeepState) || batch.fixed().is_some(),
         FusionDeclined,
         "{}",
         super::layer::FREE_BATCH
@@ -200,7 +201,7 @@ fn final_value(
 
 impl Cell {
     /// The fused op, and from it the loop's results.
-    pub fn emit(self, b: &mut Builder, scan: &Scan, form: RnnForm) -> Result<Vec<Value>> {
+    pub fn emit(self, b: &mut Builder, scan: &Scan, form: Recurrence) -> Result<Vec<Value>> {
         let outputs = self.layer.emit(b, form)?;
         let counted = scan.counted(b, &scan.initial, self.count)?;
         let order = if self.layer.time_major { &[0, 1, 2] } else { &[1, 0, 2] };

@@ -6,6 +6,7 @@ use crate::diagnostic::{Result, ensure};
 use crate::ir::{Builder, DType, Dim, Fact, Takes, Value, fixed_dims, may_be_empty};
 use crate::operators::{Activation, BroadcastArgs, BroadcastTo, Cell, Lstm, Recurrent, Rnn, Steps};
 use crate::options::RnnForm;
+use crate::profile::{Recurrence, RecurrentKernels};
 
 pub const FREE_BATCH: &str = "the bare op of --rnn fused-keep-state cannot resize its state; pin the batch with --input-shape";
 
@@ -32,13 +33,19 @@ pub struct Outputs {
 }
 
 /// Whether `form` lets a layer with this initial state be fused.
-pub fn check_form(form: RnnForm, state: &[&Fact]) -> Checked<()> {
+pub fn check_form(form: Recurrence, state: &[&Fact]) -> Checked<()> {
     let asked = |what| Err(Declined::new(Decline::ByOption, format!("--rnn {what} was asked for")));
-    match form {
-        RnnForm::Fused => {}
-        RnnForm::Loop => return asked("loop"),
-        RnnForm::Unrolled => return asked("unrolled"),
-        RnnForm::FusedKeepState => {
+    let profile = form.target.profile();
+    match form.asked {
+        None if profile.kernels == RecurrentKernels::None => {
+            let reason =
+                format!("{} refuses the variable tensors that the kernel needs", profile.runtime);
+            return Err(Declined::new(Decline::ByOption, reason));
+        }
+        None | Some(RnnForm::Fused) => {}
+        Some(RnnForm::Loop) => return asked("loop"),
+        Some(RnnForm::Unrolled) => return asked("unrolled"),
+        Some(RnnForm::FusedKeepState) => {
             for fact in state {
                 ensure!(fixed_dims(fact.dims()).is_some(), FusionDeclined, "{FREE_BATCH}");
                 let stored = fact.tensor().map(|tensor| tensor.splat_element().unwrap_or(tensor));
@@ -55,23 +62,48 @@ pub fn check_form(form: RnnForm, state: &[&Fact]) -> Checked<()> {
     Ok(())
 }
 
-/// The operator and the notes for the report.
-pub fn summary(is_lstm: bool, activation: Activation, diagonal: bool, form: RnnForm) -> Fused {
+/// What tells the fused kernels and their variants apart.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Variant {
+    pub is_lstm: bool,
+    pub activation: Activation,
+    /// Diagonal recurrent weights, coupled gates, peepholes or a projection.
+    pub has_extras: bool,
+}
+
+impl Variant {
+    pub const PLAIN_LSTM: Self =
+        Self { is_lstm: true, activation: Activation::Tanh, has_extras: false };
+}
+
+/// A note that says nothing about results.
+pub const LACKED_BY_MICRO: &str = "TFLite Micro lacks this kernel. For it, use --target micro.";
+
+/// The operator and the notes for the report, unless the target lacks the kernel.
+pub fn summary(variant: Variant, form: Recurrence) -> Checked<Fused> {
+    let (Variant { is_lstm, activation, has_extras }, profile) = (variant, form.target.profile());
+    if form.asked.is_none()
+        && profile.kernels == RecurrentKernels::PlainLstm
+        && variant != Variant::PLAIN_LSTM
+    {
+        let reason = format!("{} computes only a plain LSTM with tanh rightly", profile.runtime);
+        return Err(Declined::new(Decline::ByOption, reason));
+    }
     let mut notes = Vec::new();
-    if form == RnnForm::FusedKeepState {
+    if form.is(RnnForm::FusedKeepState) {
         notes.push(
             "The state carries over: the app must reset the variable tensors before each sequence.",
         );
     }
     if is_lstm && activation != Activation::Tanh {
-        notes.push("TFLite Micro computes this activation wrongly. For it, use --rnn unrolled.");
+        notes.push("TFLite Micro computes this activation wrongly. For it, use --target micro.");
     }
-    if !is_lstm || diagonal {
-        notes.push("TFLite Micro lacks this kernel. For it, use --rnn unrolled.");
+    if !is_lstm || has_extras {
+        notes.push(LACKED_BY_MICRO);
     }
     let operator =
         if is_lstm { "UNIDIRECTIONAL_SEQUENCE_LSTM" } else { "UNIDIRECTIONAL_SEQUENCE_RNN" };
-    (operator.into(), notes.into_iter().map(String::from).collect())
+    Ok((operator.into(), notes.into_iter().map(String::from).collect()))
 }
 
 impl Layer {
@@ -101,7 +133,7 @@ impl Layer {
         Self { operands, time_major, activation }
     }
 
-    fn is_lstm(&self) -> bool {
+    pub(super) fn is_lstm(&self) -> bool {
         self.operands.len() == Lstm::OPERANDS.len()
     }
 
@@ -111,14 +143,16 @@ impl Layer {
         slots.iter().map(|&slot| self.operands[slot]).collect()
     }
 
-    pub fn summary(&self, form: RnnForm) -> Fused {
-        summary(self.is_lstm(), self.activation, false, form)
+    pub fn summary(&self, b: &Builder, form: Recurrence) -> Checked<Fused> {
+        let is_lstm = self.is_lstm();
+        let has_extras = is_lstm && Lstm::has_extras(b.facts(&self.operands));
+        summary(Variant { is_lstm, activation: self.activation, has_extras }, form)
     }
 
-    pub fn emit(&self, b: &mut Builder, form: RnnForm) -> Result<Outputs> {
+    pub fn emit(&self, b: &mut Builder, form: Recurrence) -> Result<Outputs> {
         let steps = if self.time_major { Steps::TimeMajor } else { Steps::BatchMajor };
         let (activation, app_resets, mut operands) =
-            (self.activation, form == RnnForm::FusedKeepState, self.operands.clone());
+            (self.activation, form.is(RnnForm::FusedKeepState), self.operands.clone());
         operands[Lstm::INPUT] = self.input_for_each_state(b, steps.batch_axis())?;
         let mut results = match self.is_lstm() {
             true => b.push_many(

@@ -9,6 +9,7 @@ mod cell;
 mod counter;
 
 mod layer;
+mod plain;
 mod reads;
 mod scan;
 #[cfg(test)]
@@ -16,19 +17,21 @@ mod tests;
 mod unroll;
 mod windows;
 
-pub use layer::{Gate, Layer, check_form, summary};
+pub use layer::{Gate, LACKED_BY_MICRO, Layer, Variant, check_form, summary};
+pub use plain::step;
 
 use crate::decision::Decision;
 use crate::diagnostic::Result;
 use crate::ir::{Builder, Copier, Graph, Node, Value};
 use crate::operators::While;
 use crate::options::RnnForm;
+use crate::profile::{LoopStyle, Recurrence};
 use crate::prune::prune;
 use scan::Scan;
 
 pub fn rewrite_loops(
     graph: &mut Graph,
-    form: RnnForm,
+    form: Recurrence,
     decisions: &mut Vec<Decision>,
 ) -> Result<()> {
     for inner in graph.nodes.iter_mut().flat_map(|node| node.op.subgraphs_mut()) {
@@ -63,21 +66,26 @@ fn rewrite(
     b: &mut Builder,
     mut scan: Scan,
     node: &Node,
-    form: RnnForm,
+    form: Recurrence,
     decisions: &mut Vec<Decision>,
 ) -> Result<Vec<Value>> {
     if cell::is_recurrent(&scan) {
-        let recognised = cell::recognise(b, &scan, form);
-        let outcome =
-            recognised.as_ref().map(|cell| cell.layer.summary(form)).map_err(Clone::clone);
+        let recognised = cell::recognise(b, &scan, form)
+            .and_then(|cell| Ok((cell.layer.summary(b, form)?, cell)));
+        let outcome = recognised.as_ref().map(|(fused, _)| fused.clone()).map_err(Clone::clone);
         decisions.push(Decision::on_layer(&node.origin, "", outcome));
-        if let Ok(cell) = recognised {
+        if let Ok((_, cell)) = recognised {
             return cell.emit(b, &scan, form);
         }
     }
-    scan.hoist_projections(b)?;
-    match form {
-        RnnForm::Unrolled => unroll::emit(b, &scan),
-        _ => windows::emit(b, &scan),
+    let style = form.target.profile().loops;
+    if style != LoopStyle::Small {
+        scan.hoist_projections(b)?;
+    }
+    let unrolls =
+        style == LoopStyle::Unrolled && !form.is(RnnForm::Loop) && unroll::is_short(b, &scan);
+    match unrolls || form.is(RnnForm::Unrolled) {
+        true => unroll::emit(b, &scan),
+        false => windows::emit(b, &scan, style == LoopStyle::Fast),
     }
 }

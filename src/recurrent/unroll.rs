@@ -7,8 +7,13 @@ use crate::diagnostic::{Result, ensure, error};
 use crate::ir::{Builder, Dim, Value};
 use crate::limits::MAX_NODES;
 
-/// The most operands that CONCATENATION takes on TFLite Micro.
-const MAX_JOINED: usize = 10;
+/// A target unrolls a loop of its own accord up to this many operators.
+const MAX_SHORT: f64 = 16_384.0;
+
+pub fn is_short(b: &Builder, scan: &Scan) -> bool {
+    let count = scan.count.and_then(|count| b.uniform(count));
+    count.is_some_and(|count| count * scan.step.nodes.len().max(1) as f64 <= MAX_SHORT)
+}
 
 pub fn emit(b: &mut Builder, scan: &Scan) -> Result<Vec<Value>> {
     let Some(count) = scan.count.and_then(|count| b.uniform(count)) else {
@@ -53,12 +58,7 @@ fn write_all(
             Dim::Fixed(length) if length <= count => None,
             _ => Some(b.slice_axis(list, 0, count, None)?),
         };
-        let mut parts: Vec<Value> = rows.iter().copied().chain(rest).collect();
-        while parts.len() > 1 {
-            let joined = parts.chunks(MAX_JOINED).map(|group| b.concat(group, 0));
-            parts = joined.collect::<Result<_>>()?;
-        }
-        return Ok(parts[0]);
+        return b.concat_in_groups(Vec::from_iter(rows.iter().copied().chain(rest)), 0);
     }
     rows.iter().zip(0..).try_fold(list, |mut list, (&row, index)| {
         let (steps, next) = (b.int(index), b.int(index + 1));

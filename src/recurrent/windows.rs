@@ -63,7 +63,8 @@ impl State {
     }
 }
 
-pub fn emit(b: &mut Builder, scan: &Scan) -> Result<Vec<Value>> {
+/// Unless it is `windowed`, it writes one plain loop.
+pub fn emit(b: &mut Builder, scan: &Scan, windowed: bool) -> Result<Vec<Value>> {
     let state = State {
         steps: b.int(0),
         variables: scan.initial.clone(),
@@ -80,7 +81,7 @@ pub fn emit(b: &mut Builder, scan: &Scan) -> Result<Vec<Value>> {
     };
     let mut windows = WINDOWS.to_vec();
     windows.retain(|&rows| {
-        scan.cond_is_repeatable() && scan.collections().any(|list| gains(rows, list))
+        windowed && scan.cond_is_repeatable() && scan.collections().any(|list| gains(rows, list))
     });
 
     let State { steps, mut variables, .. } = repeat(b, scan, state, &windows)?;

@@ -3,29 +3,80 @@
 //! - `kernels` says which types and ranks each builtin's kernel takes.
 //! - `legalize` writes virtual operators, and those that their kernel does not take, in others.
 //! - `quirks` avoids faults: cases that a kernel accepts and then gets wrong.
+//! - `compiled`, `gpu` and `micro` have the tables and the rewrites of the other targets, and
+//!   `substitute` the rewrites that they share.
+//! - `check` holds the finished program against each target.
 
+mod check;
+mod compiled;
+mod gpu;
 mod kernels;
 mod largest;
 mod legalize;
+mod micro;
 mod quirks;
+mod site;
+mod substitute;
 #[cfg(test)]
 mod tests;
 
 use std::sync::LazyLock;
 
-use crate::ir::{Builder, Graph, Rewrite};
-use crate::operators::Refused;
+use crate::compose::Reshapes;
+use crate::diagnostic::Result;
+use crate::ir::{Builder, Graph, Pending, Program, Rewrite, Value, fixed_dims, fold};
+use crate::operators::{Refused, Reshape};
+use crate::options::Target;
 use crate::prune::prune;
+use crate::rule::{need, one, require};
 
+pub use check::{Fit, check};
+pub use gpu::cpu_operators;
 pub use largest::LargestSizes;
+pub use micro::{arena_bytes, resolver_methods};
 pub use quirks::guard_memory;
 
-static REWRITES: LazyLock<Vec<Rewrite>> =
-    LazyLock::new(|| [legalize::REWRITES, quirks::REWRITES].concat());
+type Rewrites = LazyLock<Vec<Rewrite>>;
 
-/// Leaves only nodes that LiteRT runs rightly, and [`Refused`] ones.
-pub fn legalize(graph: &mut Graph) {
-    rewrite(graph, &REWRITES);
+/// Every file must be right on the Interpreter too, where its author will try it first.
+fn rewrites(first: &[Rewrite], last: &[&[Rewrite]]) -> Vec<Rewrite> {
+    [first, legalize::REWRITES, quirks::REWRITES, &last.concat()].concat()
+}
+
+const FIRST: &[Rewrite] = &[fold_constants, merge_reshapes];
+
+static LITERT: Rewrites = LazyLock::new(|| rewrites(&[], &[]));
+static MENDED: Rewrites = LazyLock::new(|| rewrites(&[], &[quirks::OF_GPU, &[gpu::mend]]));
+static GPU: Rewrites = LazyLock::new(|| rewrites(FIRST, &[quirks::OF_GPU, &[gpu::improve]]));
+static MICRO: Rewrites = LazyLock::new(|| rewrites(FIRST, &[&[micro::replace]]));
+
+/// Leaves only nodes that LiteRT runs rightly, and [`Refused`] ones. Those that `target` cannot run are
+/// replaced where there is a way, and else left for [`check`].
+pub fn legalize(program: &mut Program, target: Target) {
+    let rewrites = match target {
+        // Variable tensors keep the GPU accelerator from loading a file at all.
+        Target::Interpreter | Target::Compiled if program.has_variable_tensors() => &LITERT,
+        Target::Interpreter | Target::Compiled => &MENDED,
+        Target::Gpu => &GPU,
+        Target::Micro | Target::Npu => &MICRO,
+    };
+    program.graphs_mut().for_each(|graph| rewrite(graph, rewrites));
+}
+
+/// Unrolling leaves operators on constants, if optimization is off.
+fn fold_constants(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    require!(node.results.len() == 1 && b.facts(node.inputs).iter().all(|x| x.tensor().is_some()));
+    let folded = fold(node.op, b.facts(node.inputs), &node.results[0])?;
+    Ok(folded.map(|tensor| vec![b.constant(tensor)]))
+}
+
+/// Rewrites reshape their results back, often to a rank that the target lacks.
+fn merge_reshapes(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    require!(*node.op == Reshape);
+    let (x, shape) = (node.inputs[Reshape::INPUT], node.results[0].dims());
+    let [source, _] = need!(b.operands_of(x, Reshape));
+    require!(fixed_dims(shape).is_some() && b.fact(source).shape.is_some() && b.shape(x) != shape);
+    one(b.reshape_to(x, shape))
 }
 
 fn rewrite(graph: &mut Graph, rewrites: &'static [Rewrite]) {

@@ -83,7 +83,7 @@ impl Loop {
     fn rewritten(self, form: RnnForm) -> (Graph, Option<String>) {
         let before = self.graph();
         let (mut after, mut decisions) = (before.clone(), Vec::new());
-        rewrite_loops(&mut after, form, &mut decisions).unwrap();
+        rewrite_loops(&mut after, form.into(), &mut decisions).unwrap();
         assert_same(&before, &after);
         assert_eq!(decisions.len(), 1);
         (after, decisions.remove(0).entry.reason)

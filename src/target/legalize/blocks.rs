@@ -4,18 +4,22 @@ use crate::compose::{Arithmetic, Pads, Reshapes, Sizes, Slices, Transposes};
 use crate::diagnostic::Result;
 use crate::ir::{Builder, Pending, Value};
 use crate::operators::{BatchToSpace, Binary, Bound, Cut, SpaceToBatch, blocks_first};
-use crate::rule::{need, one, require};
+use crate::rule::{one, require};
 
 pub fn split_and_transpose(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     require!(*node.op == SpaceToBatch || *node.op == BatchToSpace);
-    let [x, block, border] = need!(node.inputs.try_into().ok());
+    let blocked = b.const_ints(node.inputs[SpaceToBatch::BLOCK], "the block shape")?.len();
+    require!(!matches!((b.rank(node.inputs[SpaceToBatch::INPUT]), blocked), (3, 1) | (4, 2)));
+    one(as_transposes(b, node))
+}
+
+pub fn as_transposes(b: &mut Builder, node: &Pending) -> Result<Value> {
+    let [x, block, border] = std::array::from_fn(|slot| node.inputs[slot]);
     let block = b.const_ints(block, "the block shape")?;
-    require!(!matches!((b.rank(x), block.len()), (3, 1) | (4, 2)));
-    one(if *node.op == SpaceToBatch {
-        space_to_batch(b, x, &block, border)
-    } else {
-        batch_to_space(b, x, &block, border)
-    })
+    match *node.op == SpaceToBatch {
+        true => space_to_batch(b, x, &block, border),
+        false => batch_to_space(b, x, &block, border),
+    }
 }
 
 fn space_to_batch(b: &mut Builder, x: Value, block: &[i64], paddings: Value) -> Result<Value> {

@@ -1,7 +1,7 @@
 //! Writes each node that no kernel takes in nodes that one does. What a rewrite adds is legalized in
 //! turn, so each needs to take only one step.
 
-mod blocks;
+pub mod blocks;
 mod convolutions;
 mod elementwise;
 mod fake_quant;
@@ -9,12 +9,14 @@ mod functions;
 mod indexing;
 mod products;
 mod quotient;
-mod ranks;
+pub mod ranks;
 mod recurrent;
 mod types;
 
 use crate::ir::Rewrite;
 use crate::operators::{Lstm, Rnn};
+
+pub use types::through;
 
 pub const REWRITES: &[Rewrite] = &[
     functions::expand,

@@ -7,7 +7,7 @@ use crate::compose::Broadcasts;
 use crate::compose::{
     Arithmetic, Fills, Joins, Pads, Products, Reductions, Reshapes, Sizes, Slices, Transposes,
 };
-use crate::diagnostic::{Result, bail};
+use crate::diagnostic::{Result, ensure};
 use crate::ir::Op;
 use crate::ir::{Builder, DType, Dim, Effect, Fact, Pending, Shape, Value};
 use crate::operators::StridedSlice;
@@ -19,8 +19,7 @@ use crate::rule::{need, one, require};
 use crate::target::kernels::{Kernel, MAX_DELEGATED_RANK, element_slots};
 
 pub fn lower(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
-    let operands = element_slots(node).map(|slot| b.rank(node.inputs[slot]));
-    let rank = need!(operands.chain(node.results.iter().filter_map(Fact::rank)).max());
+    let rank = need!(highest_rank(b, node));
     // Every kernel takes images.
     require!(rank > 4);
     if let Some(merged) = for_xnnpack(b, node, rank)? {
@@ -28,6 +27,23 @@ pub fn lower(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     }
     let limit = Kernel::of(node.op, b.facts(node.inputs)).max_rank;
     require!(rank > limit);
+    let lowered = lower_to(b, node, limit)?;
+    ensure!(
+        lowered.is_some(),
+        UnsupportedUse,
+        "the kernel takes at most {limit} dimensions, not {rank}"
+    );
+    Ok(lowered)
+}
+
+fn highest_rank(b: &Builder, node: &Pending) -> Option<usize> {
+    let operands = element_slots(node).map(|slot| b.rank(node.inputs[slot]));
+    operands.chain(node.results.iter().filter_map(Fact::rank)).max()
+}
+
+/// `None` if the node is within a `limit` of 4 or more, or if there is no way.
+pub fn lower_to(b: &mut Builder, node: &Pending, limit: usize) -> Result<Option<Vec<Value>>> {
+    let rank = need!(highest_rank(b, node).filter(|&rank| rank > limit));
     let (op, x) = (node.op, node.inputs[need!(element_slots(node).next())]);
     if op.effect() == Effect::ELEMENTWISE {
         one(elementwise(b, node, limit))
@@ -63,9 +79,31 @@ pub fn lower(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
         one(b.reshape_to(rows, node.results[0].dims()))
     } else if let Some(&product) = op.get() {
         one(with_one_batch_axis(b, product, [x, node.inputs[BatchMatMul::RIGHT]], &node.results[0]))
+    } else if *op == Transpose {
+        let order = resolve_order(&need!(b.ints(node.inputs[Transpose::ORDER])));
+        let moved = match transpose_runs(b, x, &order)? {
+            Some(merged) => merged,
+            None => transpose_in_steps(b, x, &order)?,
+        };
+        one(b.reshape_to(moved, node.results[0].dims()))
     } else {
-        bail!(UnsupportedUse, "the kernel takes at most {limit} dimensions, not {rank}")
+        Ok(None)
     }
+}
+
+/// Moves one axis at a time to its place, at rank 4.
+fn transpose_in_steps(b: &mut Builder, mut x: Value, order: &[usize]) -> Result<Value> {
+    let mut axes = Vec::from_iter(0..order.len());
+    for (place, wanted) in order.iter().enumerate() {
+        let at = place + axes[place..].iter().take_while(|&axis| axis != wanted).count();
+        let mut shape = b.shape(x);
+        shape[place..=at].rotate_right(1);
+        axes[place..=at].rotate_right(1);
+        let blocks = b.merge_axes(x, &[0..place, place..at, at..at + 1, at + 1..order.len()])?;
+        let moved = b.transpose(blocks, &[0, 2, 1, 3])?;
+        x = b.reshape_to(moved, &shape)?;
+    }
+    Ok(x)
 }
 
 /// Another form of TRANSPOSE, which the builtin kernel takes at a higher rank than XNNPACK does.
@@ -97,11 +135,8 @@ fn transpose_runs(b: &mut Builder, x: Value, permutation: &[usize]) -> Result<Op
 
 fn elementwise(b: &mut Builder, node: &Pending, limit: usize) -> Result<Value> {
     let mut shape = node.results[0].dims().to_vec();
-    let mut aligned = Vec::new();
-    for &operand in node.inputs {
-        let ones = vec![Dim::Fixed(1); shape.len() - b.rank(operand)];
-        aligned.push(b.reshape_to(operand, &[ones, b.shape(operand)].concat())?);
-    }
+    let aligned = node.inputs.iter().map(|&operand| b.with_leading_ones(operand, shape.len()));
+    let aligned = aligned.collect::<Result<Vec<_>>>()?;
     let groups = alike_axes(&shape, &Vec::from_iter(aligned.iter().map(|&x| b.shape(x))));
     if groups.len() > limit {
         // Operands of one shape merge into one axis.

@@ -23,7 +23,7 @@ pub fn of_sequences(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>
     one(reverse_by_gathering(b, x, lengths, [batch_dim, seq_dim]))
 }
 
-fn reverse_by_gathering(
+pub fn reverse_by_gathering(
     b: &mut Builder,
     x: Value,
     lengths: Value,

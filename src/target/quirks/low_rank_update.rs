@@ -3,7 +3,7 @@
 
 use crate::compose::{Casts, Joins, Reshapes};
 use crate::diagnostic::{Origin, Result};
-use crate::ir::{Builder, Dim, Fact, Graph, Node, Pending, Tensor, Value, fixed_dims};
+use crate::ir::{Builder, Fact, Graph, Node, Pending, Tensor, Value, fixed_dims};
 use crate::operators::{DynamicUpdateSlice, Reshape, While};
 use crate::rule::{need, one, require};
 
@@ -15,12 +15,12 @@ pub fn avoid(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     };
     let shape = b.shape(whole);
     require!(shape.len() < RANK && fixed_dims(&shape).is_some());
-    let ones = vec![Dim::Fixed(1); RANK - shape.len()];
-    let zeros = b.int_vector(&vec![0; ones.len()]);
+
+    let zeros = b.int_vector(&vec![0; RANK - shape.len()]);
     let zeros = b.cast(zeros, b.dtype(corner))?;
     let inputs = [
-        b.reshape_to(whole, &[&ones[..], &shape].concat())?,
-        b.reshape_to(part, &[ones, b.shape(part)].concat())?,
+        b.with_leading_ones(whole, RANK)?,
+        b.with_leading_ones(part, RANK)?,
         b.concat(&[zeros, corner], 0)?,
     ];
     let written = b.push(DynamicUpdateSlice, &inputs)?;

@@ -11,12 +11,16 @@ mod low_rank_update;
 mod old_kernels;
 mod own_outputs;
 mod resizable_variables;
+mod scalar_reshape;
 mod shared_memory;
 mod short_window;
 mod slice_bounds;
 mod transposed_square;
 
 use crate::ir::{Graph, Rewrite};
+use crate::options::Target;
+
+pub use empty_reverse::reverse_by_gathering;
 
 pub const REWRITES: &[Rewrite] = &[
     short_window::avoid,
@@ -27,8 +31,6 @@ pub const REWRITES: &[Rewrite] = &[
     empty_reverse::of_sequences,
     empty_scatter::avoid,
     empty_softmax::avoid,
-    low_rank_update::avoid,
-    low_rank_update::carry_reshaped,
     old_kernels::sign_of_nan,
     old_kernels::spectrogram_channels,
     old_kernels::split_of_int64,
@@ -38,10 +40,14 @@ pub const REWRITES: &[Rewrite] = &[
     transposed_square::avoid,
 ];
 
+/// For the files that the GPU accelerator may load.
+pub const OF_GPU: &[Rewrite] = &[low_rank_update::avoid, low_rank_update::carry_reshaped];
+
 /// Avoids the faults in how the runtime shares memory among tensors. It must run last, because it
 /// adds nodes that nothing reads.
-pub fn guard_memory(graph: &mut Graph) {
+pub fn guard_memory(graph: &mut Graph, target: Target) {
     empty_batch::restore_shapes(graph);
-    own_outputs::separate_outputs(graph);
+    own_outputs::separate_outputs(graph, target);
+    scalar_reshape::drop_empty_shapes(graph);
     shared_memory::guard_shared_memory(graph);
 }

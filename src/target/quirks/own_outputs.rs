@@ -7,7 +7,7 @@
 //!   prepared, because IF points a branch's outputs at its own memory only after that.
 //!
 //! Its Python API also cannot read an empty output that is a dynamic tensor, or that is computed
-//! while the graph is prepared.
+//! while the graph is prepared. CompiledModel takes neither as an output.
 
 use std::collections::HashSet;
 
@@ -15,7 +15,10 @@ use crate::diagnostic::Origin;
 use crate::ir::may_be_empty;
 use crate::ir::{DType, Dim, Fact, Graph, Node, Op, Role, Tensor, Value, fixed_dims};
 use crate::operators::{Binary, Pairwise, Reshape, ShapeOf, While};
+use crate::options::Target;
+use crate::target::compiled::unbindable_outputs;
 use crate::target::kernels::Kernel;
+use crate::target::site::computed_early;
 
 const MAXIMUM: Pairwise = Binary::Maximum.plain();
 
@@ -27,7 +30,19 @@ enum Kind {
     Body,
 }
 
-pub fn separate_outputs(graph: &mut Graph) {
+pub fn separate_outputs(graph: &mut Graph, target: Target) {
+    if target == Target::Compiled {
+        let (unbound, early) = (unbindable_outputs(graph), computed_early(graph));
+        let mut editor = Editor { graph, origin: &Origin::default() };
+        for slot in unbound {
+            let output = editor.graph.outputs[slot];
+            editor.graph.outputs[slot] = if early.contains(&output) {
+                editor.copy_late(output)
+            } else {
+                editor.copy(output)
+            };
+        }
+    }
     separate(graph, Kind::Entry, &Origin::default());
 }
 
@@ -94,18 +109,6 @@ fn sizes_at_run_time(graph: &Graph, node: &Node) -> bool {
     let is_computed_size =
         |slot: usize| node.op.role(slot) == Role::Sizes && x[slot].tensor().is_none();
     (0..x.len()).any(is_computed_size) || Kernel::of(&node.op, x).is_dynamic
-}
-
-/// The values that depend on nothing but constants and shapes.
-fn computed_early(graph: &Graph) -> HashSet<Value> {
-    let mut early = HashSet::new();
-    for node in graph.nodes.iter().filter(|node| node.op.is_pure()) {
-        let is_early = |value| early.contains(&value) || graph.fact(value).tensor().is_some();
-        if node.op == ShapeOf || node.operands().all(is_early) {
-            early.extend(&node.outputs);
-        }
-    }
-    early
 }
 
 struct Editor<'a> {

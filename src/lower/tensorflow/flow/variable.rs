@@ -5,7 +5,7 @@ use crate::compose::{Arithmetic, Casts, Fills, Gathers, Reshapes, Sizes};
 use crate::diagnostic::{Result, bail, ensure, error};
 use crate::ir::source::Name;
 use crate::ir::{
-    Builder, DType, Dim, Fact, Known, Shape, Value, fixed_dims, resolve_axis, shape_of,
+    Builder, DType, Dim, Fact, Known, Shape, Tensor, Value, fixed_dims, resolve_axis, shape_of,
 };
 use crate::lower::tensorflow::array::SCATTERED_INFINITY;
 use crate::lower::tensorflow::array::scatter::Scatters;
@@ -47,6 +47,37 @@ fn name_of(b: &Builder, handle: Value) -> Result<Name> {
 }
 
 impl Resources {
+    /// Runs `compute` on `args` and on new variables of these shapes, which start as zeros. It gives
+    /// their next values after its results.
+    pub fn with_state(
+        &mut self,
+        b: &mut Builder,
+        shapes: &[[i64; 2]],
+        args: &[Value],
+        compute: impl FnOnce(&mut Builder, &[Value]) -> Result<Vec<Value>>,
+    ) -> Result<Vec<Value>> {
+        let (mut args, mut handles) = (args.to_vec(), Vec::new());
+        for shape in shapes {
+            // No name in a TensorFlow graph has a space.
+            let name: Name = format!("cell state {}", self.values.len()).into();
+            self.values.insert(name.clone(), Tensor::zeros(DType::F32, shape)?);
+            let handle = b.push(VarHandle { name }, &[])?;
+            args.push(b.push_as(
+                ReadVariable { dtype: DType::F32 },
+                &[handle],
+                Fact::new(DType::F32, shape_of(shape)),
+            )?);
+            handles.push(handle);
+        }
+        let mut results = compute(b, &args)?;
+        for (handle, next) in
+            handles.into_iter().zip(results.split_off(results.len() - shapes.len()))
+        {
+            b.push_many(AssignVariable { resizable: false }, &[handle, next])?;
+        }
+        Ok(results)
+    }
+
     /// What the initializer does for a written variable.
     pub(super) fn assign_first_value(
         &self,

@@ -1,0 +1,122 @@
+//! What the stages before legalization must know of each target. Its kernels are in `crate::target`.
+
+use std::fmt;
+
+use crate::options::{Options, RnnForm, Target};
+
+pub struct Profile {
+    /// As `--target` spells it.
+    pub name: &'static str,
+    /// As messages name it.
+    pub runtime: &'static str,
+    pub needs_fixed_shapes: bool,
+    pub kernels: RecurrentKernels,
+    pub loops: LoopStyle,
+}
+
+/// The fused recurrent operators that a runtime computes rightly.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RecurrentKernels {
+    All,
+    /// Only a sequence LSTM with tanh, four full gates and nothing more.
+    PlainLstm,
+    /// It refuses the variable tensors that all of them need.
+    None,
+}
+
+/// What becomes of a loop that is not fused.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LoopStyle {
+    /// It spends memory to save time.
+    Fast,
+    /// It holds as few and as small tensors as it can.
+    Small,
+    /// It is unrolled if its length is fixed and not too great.
+    Unrolled,
+}
+
+const INTERPRETER: Profile = Profile {
+    name: "interpreter",
+    runtime: "LiteRT's Interpreter",
+    needs_fixed_shapes: false,
+    kernels: RecurrentKernels::All,
+    loops: LoopStyle::Fast,
+};
+
+const COMPILED: Profile = Profile {
+    name: "compiled",
+    runtime: "LiteRT's CompiledModel",
+    kernels: RecurrentKernels::None,
+    ..INTERPRETER
+};
+
+const GPU: Profile = Profile {
+    name: "gpu",
+    runtime: "LiteRT's GPU accelerator",
+    needs_fixed_shapes: true,
+    kernels: RecurrentKernels::None,
+    loops: LoopStyle::Unrolled,
+};
+
+const MICRO: Profile = Profile {
+    name: "micro",
+    runtime: "TFLite Micro",
+    needs_fixed_shapes: true,
+    kernels: RecurrentKernels::PlainLstm,
+    loops: LoopStyle::Small,
+};
+
+const NPU: Profile = Profile { name: "npu", runtime: "Vela", loops: LoopStyle::Unrolled, ..MICRO };
+
+impl Target {
+    pub(crate) fn profile(self) -> &'static Profile {
+        match self {
+            Self::Interpreter => &INTERPRETER,
+            Self::Compiled => &COMPILED,
+            Self::Gpu => &GPU,
+            Self::Micro => &MICRO,
+            Self::Npu => &NPU,
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.profile().name)
+    }
+}
+
+/// What decides the form of a recurrent layer. A form that the user asks for wins.
+#[derive(Clone, Copy, Default)]
+pub struct Recurrence {
+    pub asked: Option<RnnForm>,
+    pub target: Target,
+}
+
+impl From<RnnForm> for Recurrence {
+    fn from(form: RnnForm) -> Self {
+        Self { asked: Some(form), ..Self::default() }
+    }
+}
+
+impl Recurrence {
+    pub fn is(self, form: RnnForm) -> bool {
+        self.asked == Some(form)
+    }
+}
+
+impl Options {
+    pub(crate) fn recurrence(&self) -> Recurrence {
+        Recurrence { asked: self.rnn, target: self.target }
+    }
+
+    /// Why no fusion may write a kernel that the runtime lacks, if none may.
+    pub(crate) fn why_portable(&self) -> Option<String> {
+        match self.target {
+            _ if self.portable => Some("a portable model was asked for".into()),
+            Target::Interpreter => None,
+            target => (!self.allow_custom_ops)
+                .then(|| format!("--target {target} was asked for without --allow-custom-ops")),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Holds the finished program against each target.
+
+use indexmap::IndexSet;
+
+use super::site::Site;
+use super::{compiled, gpu, micro};
+use crate::diagnostic::{Diagnostic, Result, error};
+use crate::ir::{Dim, Encoding, Fact, Graph, Node, Program};
+use crate::options::Target;
+
+/// Why a runtime cannot run a node, as the rest of a sentence that starts with the runtime's name.
+pub struct Obstacle {
+    pub reason: String,
+    pub help: &'static str,
+}
+
+impl Obstacle {
+    pub fn new(reason: impl Into<String>, help: &'static str) -> Option<Self> {
+        Some(Self { reason: reason.into(), help })
+    }
+}
+
+/// Where a program runs.
+pub struct Fit {
+    pub runs_on: Vec<Target>,
+    /// A note for each way in which another runtime would load it and then be wrong.
+    pub silent_faults: Vec<String>,
+}
+
+/// Fails with each source node that `target` cannot run.
+pub fn check(program: &Program, target: Target) -> Result<Fit, Vec<Diagnostic>> {
+    let survey = Survey::new(program);
+    let obstacles = IndexSet::<_>::from_iter(survey.obstacles(target, true));
+    if !obstacles.is_empty() {
+        return Err(obstacles.into_iter().collect());
+    }
+    let mut runs_on = vec![Target::Interpreter, Target::Compiled, Target::Gpu, Target::Micro];
+    runs_on.retain(|&other| other == target || survey.obstacles(other, false).next().is_none());
+    let may_load = target == Target::Interpreter
+        && runs_on.contains(&Target::Compiled)
+        && !runs_on.contains(&Target::Gpu);
+    let faults = survey
+        .nodes
+        .iter()
+        .take_while(|_| may_load)
+        .filter_map(|&(graph, node)| gpu::fault(graph, node));
+    let note = |fault: Obstacle| {
+        format!("LiteRT's GPU accelerator {}. For it, use --target gpu.", fault.reason)
+    };
+    Ok(Fit {
+        runs_on,
+        silent_faults: IndexSet::<_>::from_iter(faults.map(note)).into_iter().collect(),
+    })
+}
+
+struct Survey<'a> {
+    program: &'a Program,
+    nodes: Vec<(&'a Graph, &'a Node)>,
+    /// The first size of each input. The file declares it as 1 if it is free.
+    batches: Vec<Dim>,
+}
+
+impl<'a> Survey<'a> {
+    fn new(program: &'a Program) -> Self {
+        let mut nodes = Vec::new();
+        program.graphs().for_each(|graph| graph.walk(&mut |graph, node| nodes.push((graph, node))));
+        let inputs = program.graphs().flat_map(|graph| graph.facts(&graph.inputs).iter());
+        Self {
+            program,
+            nodes,
+            batches: inputs
+                .filter_map(|input| input.dims().first().copied())
+                .filter(|dim| dim.fixed().is_none())
+                .collect(),
+        }
+    }
+
+    /// If the target `was_asked` for, the app has agreed to register custom kernels there.
+    fn obstacles(&self, target: Target, was_asked: bool) -> impl Iterator<Item = Diagnostic> {
+        let runtime = target.profile().runtime;
+        let diagnostic = move |Obstacle { reason, help }| {
+            error!(UnsupportedByTarget, "{runtime} {reason}").with_help(help)
+        };
+        let of_program = match target {
+            Target::Interpreter => Vec::new(),
+            Target::Compiled | Target::Gpu => compiled::obstacles_at_ends(self.program),
+            Target::Micro | Target::Npu => micro::obstacles_of(self.program),
+        };
+        let inputs = self.program.graphs().flat_map(|graph| graph.facts(&graph.inputs).iter());
+        let free = inputs
+            .filter(move |input| target.profile().needs_fixed_shapes && !self.is_static(input));
+        let free = free.filter_map(|_| Obstacle::new("needs fixed shapes", "pass --input-shape"));
+        let nodes = self.nodes.iter().take_while(move |_| target != Target::Interpreter);
+        let of_nodes = nodes.filter_map(move |&(graph, node)| {
+            let obstacle = self.obstacle(graph, node, target, was_asked)?;
+            Some(diagnostic(obstacle).within(node.origin.op()).at(&node.origin))
+        });
+        of_program.into_iter().chain(free).map(diagnostic).chain(of_nodes)
+    }
+
+    fn obstacle(
+        &self,
+        graph: &Graph,
+        node: &Node,
+        target: Target,
+        was_asked: bool,
+    ) -> Option<Obstacle> {
+        let site = Site::of(graph, node);
+        if target.profile().needs_fixed_shapes
+            && !graph.facts(&node.outputs).iter().all(|y| self.is_static(y))
+        {
+            // What follows from such a size is not worth listing.
+            let help = "make the size a constant: pad or mask in place of selecting, as the padded NMS does";
+            let is_first = site.x.iter().all(|x| self.is_static(x)) || !was_asked;
+            return Obstacle::new(
+                "needs fixed shapes, and this result's size is known only at run time",
+                help,
+            )
+            .filter(|_| is_first);
+        }
+        if let Ok(Encoding::Custom { name, source: Some(_), .. }) = node.op.encode(site.x) {
+            return Obstacle::new(format!("lacks the kernel `{name}`"), "register it")
+                .filter(|_| !was_asked);
+        }
+        match target {
+            Target::Interpreter => None,
+            Target::Compiled => compiled::obstacle(&site),
+            Target::Gpu => compiled::obstacle(&site)
+                .or_else(|| gpu::obstacle(&site))
+                .or_else(|| gpu::fault(graph, node)),
+            Target::Micro | Target::Npu => micro::obstacle(&site),
+        }
+    }
+
+    /// Whether the shape in the file is its true one, until the app resizes an input.
+    fn is_static(&self, fact: &Fact) -> bool {
+        let is_known = |dim: &Dim| dim.fixed().is_some() || self.batches.contains(dim);
+        !fact.dtype.is_data() || fact.shape.as_ref().is_some_and(|shape| shape.iter().all(is_known))
+    }
+}

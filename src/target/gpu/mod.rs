@@ -1,0 +1,65 @@
+//! LiteRT's WebGPU accelerator.
+//!
+//! It claims the nodes that it believes it can run, takes the largest connected part of those, and
+//! leaves the rest to the CPU. It gets some of what it claims wrong.
+//!
+//! - `kernels` says what it does with a node.
+//! - `faults` rewrites what it would get wrong. Files for any LiteRT target need that.
+//! - `gaps` rewrites what it would leave to the CPU.
+//! - `partition` works out what it takes in the end.
+
+mod faults;
+mod gaps;
+mod kernels;
+mod partition;
+
+use super::check::Obstacle;
+use super::site::Site;
+use super::substitute::first_of;
+use crate::diagnostic::Result;
+use crate::ir::{Builder, DType, Graph, Node, Pending, Value};
+use crate::rule::require;
+use kernels::{Placement, placement};
+
+pub use partition::cpu_operators;
+
+/// Mends a node that it would get wrong, if that costs a CPU little.
+pub fn mend(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let site = Site::pending(b, node);
+    require!(matches!(placement(&site), Placement::Faulty(_)));
+    // With more free sizes, a RESHAPE would make a dynamic tensor.
+    require!(
+        site.tensors()
+            .all(|fact| fact.dims().iter().filter(|dim| dim.fixed().is_none()).count() <= 1)
+    );
+    first_of(faults::REWRITES, b, node)
+}
+
+/// Gets a node onto the GPU if there is a way, and else makes sure that the CPU runs it.
+pub fn improve(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let site = Site::pending(b, node);
+    let placement = placement(&site);
+    require!(placement != Placement::Gpu);
+    let found = if site.has_fixed_shapes() { first_of(gaps::REWRITES, b, node)? } else { None };
+    found.map_or_else(|| mend(b, node), |values| Ok(Some(values)))
+}
+
+/// What keeps a file from loading, although its shapes are fixed.
+pub fn obstacle(site: &Site) -> Option<Obstacle> {
+    let is_dynamic = site.op.subgraphs().next().is_none() && site.makes_dynamic()
+        || site.y.is_some_and(|y| y.dtype == DType::String);
+    let help = "make its sizes, axes and ids constants, or use --target compiled";
+    is_dynamic.then(|| {
+        Obstacle::new(format!("refuses the dynamic tensor that {} makes here", site.name()), help)
+    })?
+}
+
+/// How it would get a node wrong.
+pub fn fault(graph: &Graph, node: &Node) -> Option<Obstacle> {
+    let site = Site::of(graph, node);
+    let Placement::Faulty(case) = placement(&site) else { return None };
+    Obstacle::new(
+        format!("gets {} wrong {case}", site.name()),
+        "use --target compiled, or write this otherwise in the model",
+    )
+}

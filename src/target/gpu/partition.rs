@@ -1,0 +1,80 @@
+//! Which nodes stay on the CPU.
+//!
+//! The runtime cuts a graph into parts that alternate between claimed nodes and others, each as early
+//! as its operands allow. The GPU gets only the largest claimed part.
+
+use indexmap::IndexMap;
+
+use super::kernels::{Placement, placement};
+use crate::diagnostic::Origin;
+use crate::ir::{DType, Graph, Node, Program};
+use crate::report::CpuOperator;
+use crate::schema::BuiltinOperator as B;
+use crate::target::site::Site;
+
+const CUT_OFF: &str =
+    "the GPU takes one part of a graph, and the CPU's operators cut this off from it";
+
+pub fn cpu_operators(program: &Program) -> Vec<CpuOperator> {
+    let mut found = IndexMap::new();
+    let mut add = |operator: &str, reason: &'static str, origin: &Origin| {
+        let first = || CpuOperator {
+            operator: operator.into(),
+            count: 0,
+            reason: reason.into(),
+            origin: origin.clone(),
+        };
+        found.entry((operator.to_owned(), reason)).or_insert_with(first).count += 1;
+    };
+    let mut graphs = Vec::from_iter(program.graphs());
+    for index in 0.. {
+        let Some(&graph) = graphs.get(index) else { break };
+        let calls_initializer = program.initializer.is_some() && index < program.entries.len();
+        if calls_initializer {
+            add("CALL_ONCE", "it has no kernel", &Origin::default());
+        }
+        for (node, reason) in left_behind(graph, calls_initializer) {
+            add(Site::of(graph, node).name(), reason, &node.origin);
+        }
+        graphs.extend(graph.nodes.iter().flat_map(|node| node.op.subgraphs()));
+    }
+    let mut found = Vec::from_iter(found.into_values());
+    found.sort_by_key(|alike| alike.reason == CUT_OFF);
+    found
+}
+
+fn left_behind(graph: &Graph, starts_on_cpu: bool) -> Vec<(&Node, &'static str)> {
+    // Float16 weights count as constants, and their DEQUANTIZE as no node.
+    let sites = graph.nodes.iter().map(|node| (node, Site::of(graph, node)));
+    let sites =
+        sites.filter(|(_, site)| site.code != B::DEQUANTIZE || site.x[0].dtype != DType::F16);
+    let (mut part_of, mut sizes, mut placed) = (vec![0; graph.value_count()], vec![0], Vec::new());
+    let (mut first_is_claimed, mut last_effect) = (starts_on_cpu.then_some(false), 0);
+    for (node, site) in sites {
+        let reason = match placement(&site) {
+            Placement::Cpu(reason) => Some(reason),
+            Placement::Gpu | Placement::Faulty(_) => None,
+        };
+        let has_effect = node.op.subgraphs().next().is_some()
+            || site.tensors().any(|fact| fact.dtype == DType::Resource);
+        let ready = node
+            .operands()
+            .map(|x| part_of[x.index()])
+            .chain(has_effect.then_some(last_effect))
+            .max()
+            .unwrap_or(0);
+        let parity =
+            usize::from(*first_is_claimed.get_or_insert(reason.is_none()) != reason.is_none());
+        let part = ready + (ready + parity) % 2;
+        node.outputs.iter().for_each(|y| part_of[y.index()] = part);
+        last_effect = if has_effect { part } else { last_effect };
+        sizes.resize(sizes.len().max(part + 1), 0);
+        sizes[part] += usize::from(reason.is_none());
+        placed.push((node, part, reason));
+    }
+    let largest = (0..sizes.len()).rev().max_by_key(|&part| sizes[part]);
+    let left = |(node, part, reason): (_, usize, Option<_>)| {
+        Some((node, reason.or((Some(part) != largest).then_some(CUT_OFF))?))
+    };
+    placed.into_iter().filter_map(left).collect()
+}
