@@ -79,7 +79,7 @@ fn an_independently_recurrent_layer_has_one_column_for_each_gate() {
 
 #[test]
 fn forms() {
-    let form = |form| lstm().with(|case| case.options.rnn = form);
+    let form = |form| lstm().with(|case| case.options.rnn = Some(form));
     assert_eq!(form(RnnForm::Loop).declines("--rnn loop"), Decline::ByOption);
     assert_eq!(form(RnnForm::Unrolled).declines("--rnn unrolled"), Decline::ByOption);
     let bare = form(RnnForm::FusedKeepState);

@@ -88,7 +88,7 @@ fn simple_cell() {
     case.arg(3, "f32[0,3]").declines("argument `projection` must not be empty");
     normalized.arg(4, "f32[4]").declines("argument `scale` must have shape [16]");
     case.results("f32[1,4]").declines("result `output` must have shape [1,3]");
-    let as_loop = case.with(|case| case.options.rnn = RnnForm::Loop);
+    let as_loop = case.with(|case| case.options.rnn = Some(RnnForm::Loop));
     // The body is a stub, so there is nothing to fall back on.
     assert_eq!(as_loop.declines("needs variable tensors"), Decline::Fatal);
     assert_eq!(case.arg(2, "f32[4]").declines("argument `bias`"), Decline::Fatal);
