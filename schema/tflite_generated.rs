@@ -421,7 +421,7 @@ pub const ENUM_MIN_BUILTIN_OPERATOR: i32 = 0;
 pub const ENUM_MAX_BUILTIN_OPERATOR: i32 = 161;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_BUILTIN_OPERATOR: [BuiltinOperator; 137] = [
+pub const ENUM_VALUES_BUILTIN_OPERATOR: [BuiltinOperator; 138] = [
   BuiltinOperator::ADD,
   BuiltinOperator::AVERAGE_POOL_2D,
   BuiltinOperator::CONCATENATION,
@@ -517,6 +517,7 @@ pub const ENUM_VALUES_BUILTIN_OPERATOR: [BuiltinOperator; 137] = [
   BuiltinOperator::ELU,
   BuiltinOperator::REVERSE_SEQUENCE,
   BuiltinOperator::MATRIX_DIAG,
+  BuiltinOperator::QUANTIZE,
   BuiltinOperator::MATRIX_SET_DIAG,
   BuiltinOperator::ROUND,
   BuiltinOperator::HARD_SWISH,
@@ -661,6 +662,7 @@ impl BuiltinOperator {
   pub const ELU: Self = Self(111);
   pub const REVERSE_SEQUENCE: Self = Self(112);
   pub const MATRIX_DIAG: Self = Self(113);
+  pub const QUANTIZE: Self = Self(114);
   pub const MATRIX_SET_DIAG: Self = Self(115);
   pub const ROUND: Self = Self(116);
   pub const HARD_SWISH: Self = Self(117);
@@ -802,6 +804,7 @@ impl BuiltinOperator {
     Self::ELU,
     Self::REVERSE_SEQUENCE,
     Self::MATRIX_DIAG,
+    Self::QUANTIZE,
     Self::MATRIX_SET_DIAG,
     Self::ROUND,
     Self::HARD_SWISH,
@@ -943,6 +946,7 @@ impl BuiltinOperator {
       Self::ELU => Some("ELU"),
       Self::REVERSE_SEQUENCE => Some("REVERSE_SEQUENCE"),
       Self::MATRIX_DIAG => Some("MATRIX_DIAG"),
+      Self::QUANTIZE => Some("QUANTIZE"),
       Self::MATRIX_SET_DIAG => Some("MATRIX_SET_DIAG"),
       Self::ROUND => Some("ROUND"),
       Self::HARD_SWISH => Some("HARD_SWISH"),
@@ -2537,6 +2541,7 @@ impl<'a> Operator<'a> {
   pub const VT_BUILTIN_OPTIONS_TYPE: ::flatbuffers::VOffsetT = 10;
   pub const VT_BUILTIN_OPTIONS: ::flatbuffers::VOffsetT = 12;
   pub const VT_CUSTOM_OPTIONS: ::flatbuffers::VOffsetT = 14;
+  pub const VT_INTERMEDIATES: ::flatbuffers::VOffsetT = 20;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -2548,6 +2553,7 @@ impl<'a> Operator<'a> {
     args: &'args OperatorArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Operator<'bldr>> {
     let mut builder = OperatorBuilder::new(_fbb);
+    if let Some(x) = args.intermediates { builder.add_intermediates(x); }
     if let Some(x) = args.custom_options { builder.add_custom_options(x); }
     if let Some(x) = args.builtin_options { builder.add_builtin_options(x); }
     if let Some(x) = args.outputs { builder.add_outputs(x); }
@@ -2599,6 +2605,13 @@ impl<'a> Operator<'a> {
     // Created from valid Table for this object
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u8>>>(Operator::VT_CUSTOM_OPTIONS, None)}
+  }
+  #[inline]
+  pub fn intermediates(&self) -> Option<::flatbuffers::Vector<'a, i32>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(Operator::VT_INTERMEDIATES, None)}
   }
   #[inline]
   #[allow(non_snake_case)]
@@ -3353,6 +3366,7 @@ impl ::flatbuffers::Verifiable for Operator<'_> {
         }
      })?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("custom_options", Self::VT_CUSTOM_OPTIONS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("intermediates", Self::VT_INTERMEDIATES, false)?
      .finish();
     Ok(())
   }
@@ -3364,6 +3378,7 @@ pub struct OperatorArgs<'a> {
     pub builtin_options_type: BuiltinOptions,
     pub builtin_options: Option<::flatbuffers::WIPOffset<::flatbuffers::UnionWIPOffset>>,
     pub custom_options: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
+    pub intermediates: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
 }
 impl<'a> Default for OperatorArgs<'a> {
   #[inline]
@@ -3375,6 +3390,7 @@ impl<'a> Default for OperatorArgs<'a> {
       builtin_options_type: BuiltinOptions::NONE,
       builtin_options: None,
       custom_options: None,
+      intermediates: None,
     }
   }
 }
@@ -3407,6 +3423,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> OperatorBuilder<'a, 'b, A> {
   #[inline]
   pub fn add_custom_options(&mut self, custom_options: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u8>>) {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Operator::VT_CUSTOM_OPTIONS, custom_options);
+  }
+  #[inline]
+  pub fn add_intermediates(&mut self, intermediates: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , i32>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Operator::VT_INTERMEDIATES, intermediates);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> OperatorBuilder<'a, 'b, A> {
@@ -3759,6 +3779,7 @@ impl ::core::fmt::Debug for Operator<'_> {
         },
       };
       ds.field("custom_options", &self.custom_options());
+      ds.field("intermediates", &self.intermediates());
       ds.finish()
   }
 }

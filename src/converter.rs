@@ -10,8 +10,9 @@ use crate::diagnostic::{Result, ensure, error};
 use crate::error::Error;
 use crate::ir::{Program, Value};
 use crate::limits::{MAX_DIM, MAX_RANK};
-use crate::options::{Options, Quantization, RnnForm, Target};
+use crate::options::{IoType, Options, Quantization, RangeMethod, RnnForm, Target};
 use crate::report::{Inspection, Report};
+use crate::samples::{Calibration, Progress, Sample};
 use crate::tflite::Plan;
 use crate::{pipeline, summary};
 
@@ -97,9 +98,60 @@ impl Converter {
         self
     }
 
-    /// Stores weights in a smaller type.
+    /// Stores weights, and for an integer model also activations, in a smaller type.
     pub fn quantize(mut self, quantization: impl Into<Option<Quantization>>) -> Self {
         self.options.quantize = quantization.into();
+        self
+    }
+
+    /// Calibrates an integer model on these samples. They are read once, in order, by the next conversion.
+    pub fn calibration(
+        mut self,
+        samples: impl IntoIterator<Item = Sample, IntoIter: Send + 'static>,
+    ) -> Self {
+        self.options.calibration = Some(Calibration::stream(samples.into_iter()));
+        self
+    }
+
+    /// Calibrates an integer model on the samples in an `.npz` or `.npy` file.
+    pub fn calibration_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.options.calibration = Some(Calibration::File(path.into()));
+        self
+    }
+
+    /// Sets the type of an integer model's real inputs and outputs.
+    pub fn io_type(self, kind: IoType) -> Self {
+        self.input_type(kind).output_type(kind)
+    }
+
+    /// Sets the type of an integer model's real inputs.
+    pub fn input_type(mut self, kind: IoType) -> Self {
+        self.options.input_type = kind;
+        self
+    }
+
+    /// Sets the type of an integer model's real outputs.
+    pub fn output_type(mut self, kind: IoType) -> Self {
+        self.options.output_type = kind;
+        self
+    }
+
+    /// Picks how the samples decide an integer model's ranges.
+    pub fn ranges(mut self, method: RangeMethod) -> Self {
+        self.options.ranges = method;
+        self
+    }
+
+    /// Gives layers 16-bit activations until each output has this signal-to-noise ratio, or fails.
+    pub fn min_snr(mut self, decibels: impl Into<Option<f64>>) -> Self {
+        self.options.min_snr = decibels.into();
+        self
+    }
+
+    /// Leaves in float32 each source node whose name, op or function holds one of these patterns.
+    /// A `*` stands for any text, and letter case does not count.
+    pub fn keep_float(mut self, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.options.keep_float = strings(patterns);
         self
     }
 
@@ -145,6 +197,15 @@ impl Converter {
         self
     }
 
+    /// Calls `progress` with the samples that calibration has run, and their count if that is known.
+    pub fn on_sample(
+        mut self,
+        progress: impl Fn(u64, Option<u64>) + Send + Sync + 'static,
+    ) -> Self {
+        self.options.on_sample = Some(Progress(Arc::new(progress)));
+        self
+    }
+
     /// Converts to a file, which appears whole or not at all. Weights are streamed.
     pub fn convert_to_path(&self, path: impl AsRef<Path>) -> Result<Report, Error> {
         let path = path.as_ref();
@@ -186,7 +247,7 @@ impl Converter {
             return Ok(pipeline::build(&self.model, &self.options).map_err(Error::new)?.program);
         }
         let module = crate::import::read(&self.model, &self.options)?;
-        Ok(pipeline::meaning(&module, &self.options)?.0.program)
+        Ok(pipeline::meaning(&module, &self.options)?.lowered.program)
     }
 
     /// Nothing is put in place until both the model and the report have been written.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::ir::{DType, Encoding, Fact, Program, Value};
-use crate::operators::{Lstm, Steps};
+use crate::operators::{FakeQuant, Lstm, Steps, SymmetricFakeQuant};
 use crate::recurrent::LACKED_BY_MICRO;
 use crate::report::{CustomKernel, Fusion, Signature, TensorSpec};
 use indexmap::IndexSet;
@@ -11,7 +11,8 @@ use indexmap::IndexSet;
 impl TensorSpec {
     fn new(name: &str, fact: &Fact) -> Self {
         let shape = fact.shape.as_ref().map(|dims| dims.iter().map(|dim| dim.fixed()).collect());
-        Self { name: name.into(), dtype: fact.dtype.to_string(), shape }
+        let (scale, zero_point) = fact.grid.map(|grid| (grid.scale, grid.zero)).unzip();
+        Self { name: name.into(), dtype: fact.stored_type().to_string(), shape, scale, zero_point }
     }
 }
 
@@ -36,6 +37,22 @@ pub fn variable_tensors(program: &Program) -> Option<String> {
     program.has_variable_tensors().then(|| note.into())
 }
 
+/// For a program that has not been legalized.
+pub fn trained_ranges(program: &Program) -> Option<String> {
+    let mut found = false;
+    for graph in program.graphs() {
+        graph.walk(&mut |graph, node| {
+            let rounds = node.op.is::<FakeQuant>() || node.op.is::<SymmetricFakeQuant>();
+            found |= rounds
+                && graph.facts(&node.inputs).iter().skip(1).all(|end| end.uniform().is_some());
+        });
+    }
+    found.then(|| TRAINED_RANGES.into())
+}
+
+const TRAINED_RANGES: &str = "The model has ranges from quantization-aware training, but computes in float32. \
+                              With --quantize int8 it could be an int8 model.";
+
 /// From this many weights on, XNNPACK runs a loop faster than the kernel runs the fused LSTM.
 const LARGE_LSTM: i64 = 1 << 16;
 
@@ -45,6 +62,7 @@ pub fn faster_form(program: &Program) -> Option<String> {
         graph.walk(&mut |graph, node| {
             if node.op.get().is_some_and(|lstm: &Lstm| lstm.steps != Steps::One)
                 && let Some(weights) = graph.fact(node.inputs[Lstm::INPUT_TO_FORGET]).tensor()
+                && graph.fact(node.outputs[0]).grid.is_none()
                 && let (DType::F32, &[units, features]) = (weights.dtype(), weights.shape())
                 && 4 * units * (units + features) >= LARGE_LSTM
             {

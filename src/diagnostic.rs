@@ -32,6 +32,8 @@ pub enum Code {
     Limit,
     /// The target that was asked for cannot run this.
     UnsupportedByTarget,
+    /// An integer model cannot reach the signal-to-noise ratio that was asked for.
+    TooNoisy,
 }
 
 impl From<Code> for &'static str {
@@ -47,6 +49,7 @@ impl From<Code> for &'static str {
             Code::UnsupportedByTarget => "unsupported-by-target",
             Code::FusionDeclined => "fusion-declined",
             Code::Limit => "limit",
+            Code::TooNoisy => "too-noisy",
         }
     }
 }

@@ -29,6 +29,7 @@ mod error;
 mod flexbuffer;
 mod fuse;
 mod import;
+mod integer;
 mod interpret;
 mod ir;
 mod known_ops;
@@ -41,6 +42,7 @@ mod profile;
 mod prune;
 mod quantize;
 mod rule;
+mod samples;
 mod schema;
 mod seeded;
 mod target;
@@ -61,10 +63,12 @@ pub use converter::Converter;
 pub use diagnostic::{Code, Diagnostic, Origin};
 pub use error::Error;
 pub use known_ops::{KnownOp, known_ops};
-pub use options::{Quantization, RnnForm, Target};
+pub use options::{IoType, Quantization, RangeMethod, RnnForm, Target};
 pub use report::{
-    Check, CpuOperator, CustomKernel, Fusion, Inspection, Report, Signature, TensorSpec,
+    Check, CpuOperator, CustomKernel, FloatOperator, Fusion, Inspection, IntegerModel, LayerLoss,
+    OutputQuality, Report, Signature, TensorSpec,
 };
+pub use samples::{Element, Sample};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

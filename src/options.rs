@@ -3,6 +3,8 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use crate::samples::{Calibration, Progress};
+
 /// How recurrent layers are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
@@ -38,7 +40,7 @@ pub enum Target {
     Npu,
 }
 
-/// How weights are made smaller. Inputs and outputs stay float32.
+/// Which numbers are stored in a smaller type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
@@ -47,6 +49,40 @@ pub enum Quantization {
     Fp16,
     /// Weights are stored as int8, at a quarter of the size.
     DynamicInt8,
+    /// Weights and activations are int8. It needs samples, or ranges from training.
+    Int8,
+    /// Weights are int8 and activations int16. It needs samples, or ranges from training.
+    Int16x8,
+}
+
+/// The type in which an integer model takes or gives real numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[non_exhaustive]
+pub enum IoType {
+    /// The model converts them itself.
+    #[default]
+    Float32,
+    /// With a scale and a zero point.
+    Int8,
+    /// With a scale and a zero point.
+    Uint8,
+    /// With a scale.
+    Int16,
+}
+
+/// How the samples decide the range of each tensor.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[non_exhaustive]
+pub enum RangeMethod {
+    /// Rare values are clipped if that leaves less error.
+    #[default]
+    Auto,
+    /// From the least value to the greatest.
+    MinMax,
+    /// Like `auto`, without the samples that reach far beyond the others.
+    Robust,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -67,6 +103,15 @@ pub(crate) struct Options {
     /// `None` leaves the choice to the target.
     pub rnn: Option<RnnForm>,
     pub quantize: Option<Quantization>,
+    pub calibration: Option<Calibration>,
+    pub on_sample: Option<Progress>,
+    pub input_type: IoType,
+    pub output_type: IoType,
+    pub ranges: RangeMethod,
+    /// In decibels.
+    pub min_snr: Option<f64>,
+    /// Patterns for the source nodes that are not quantized.
+    pub keep_float: Vec<String>,
     pub require_fusion: bool,
     pub portable: bool,
     pub skip_optimization: bool,

@@ -1,19 +1,22 @@
 //! The stages of a conversion.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use indexmap::IndexSet;
 
 use crate::decision::{self, Decision, Finding};
-use crate::diagnostic::{Diagnostic, Result, error};
+use crate::diagnostic::{Code, Diagnostic, Origin, Result, ensure, error};
+use crate::integer::{self, Kept};
 use crate::ir::source::Module;
-use crate::ir::{Program, verify};
+use crate::ir::{Bits, Node, Program, verify};
 use crate::lower::{self, Lowered};
 use crate::operators::Refused;
 use crate::optimize::optimize;
-use crate::options::{Options, Target};
-use crate::quantize::quantize;
-use crate::report::{Fusion, Inspection, Report};
+use crate::options::{IoType, Options, Quantization, RangeMethod, RnnForm, Target};
+use crate::quantize::{Storage, narrow_weights};
+use crate::report::{Fusion, Inspection, IntegerModel, Report};
+use crate::samples::Calibration;
 use crate::target::Fit;
 use crate::tflite::Plan;
 use crate::{describe, fuse, import, recurrent, target};
@@ -23,12 +26,28 @@ pub struct Built {
     fusions: Vec<Fusion>,
     notes: Vec<String>,
     target: Target,
+    finished: Finished,
+}
+
+/// A program on its way, with what the stages so far have found.
+#[derive(Default)]
+pub struct Translated {
+    pub lowered: Lowered,
+    problems: Vec<Diagnostic>,
+    /// The nodes of recurrent cells that were not fused.
+    steps: HashSet<Origin>,
+    kept: Kept,
+}
+
+struct Finished {
     fit: Fit,
+    quantization: Option<IntegerModel>,
+    warnings: Vec<String>,
 }
 
 impl Built {
     pub fn report(&self, plan: &Plan) -> Report {
-        let Self { program, target, fit, .. } = self;
+        let Self { program, target, finished: Finished { fit, quantization, warnings }, .. } = self;
         let advice = [describe::variable_tensors(program), describe::faster_form(program)];
         let advice = advice.into_iter().flatten().filter(|_| *target == Target::Interpreter);
         let is_micro = *target == Target::Micro;
@@ -42,8 +61,14 @@ impl Built {
             fusions: self.fusions.clone(),
             custom_kernels: describe::custom_kernels(&self.program),
             notes: self.notes.iter().chain(&fit.silent_faults).cloned().chain(advice).collect(),
-            warnings: [describe::differences(&self.fusions), fit.silent_faults.clone()].concat(),
-            cpu_operators: (*target == Target::Gpu).then(|| target::cpu_operators(program)),
+            warnings: [
+                describe::differences(&self.fusions),
+                fit.silent_faults.clone(),
+                warnings.clone(),
+            ]
+            .concat(),
+            quantization: quantization.clone(),
+            cpu_operators: target::cpu_operators(program, *target),
             arena_bytes: is_micro.then(|| target::arena_bytes(program)),
             register: is_micro.then(|| target::resolver_methods(plan.operator_counts().keys())),
         }
@@ -52,7 +77,31 @@ impl Built {
 
 pub fn build(path: &Path, options: &Options) -> Result<Built, Vec<Diagnostic>> {
     let module = import::read(path, options).map_err(|error| vec![error])?;
-    let (lowered, mut problems) = translate(&module, options).map_err(|error| vec![error])?;
+    let built = build_from(&module, options);
+    // A fused LSTM cannot be lifted to 16 bits, but its loop can. Only a file can be read again.
+    let may_unfuse = options.rnn.is_none()
+        && !options.require_fusion
+        && matches!(options.calibration, Some(Calibration::File(_)));
+    match built {
+        Err(Failure { problems, has_fused_state: true })
+            if may_unfuse && problems[0].code() == Code::TooNoisy =>
+        {
+            build_from(&module, &Options { rnn: Some(RnnForm::Loop), ..options.clone() })
+        }
+        built => built,
+    }
+    .map_err(|failure| failure.problems)
+}
+
+struct Failure {
+    problems: Vec<Diagnostic>,
+    has_fused_state: bool,
+}
+
+fn build_from(module: &Module, options: &Options) -> Result<Built, Failure> {
+    let failure = |problems| Failure { problems, has_fused_state: false };
+    let Translated { lowered, mut problems, steps, kept } =
+        translate(module, options).map_err(|error| failure(vec![error]))?;
     let Lowered { mut program, decisions, notes } = lowered;
     if program.entries.is_empty() {
         let help = "export it with tf.saved_model.save(..., signatures=...) or model.export(...)";
@@ -63,21 +112,37 @@ pub fn build(path: &Path, options: &Options) -> Result<Built, Vec<Diagnostic>> {
         problems = Vec::from_iter(IndexSet::<_>::from_iter(problems.into_iter().chain(required)));
     }
     if !problems.is_empty() {
-        return Err(problems);
+        return Err(failure(problems));
     }
-    let fit = finish(&mut program, options)?;
+    let has_fused_state = program.has_variable_tensors();
+    let finished = finish(&mut program, options, &kept, &steps)
+        .map_err(|problems| Failure { problems, has_fused_state })?;
     let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
-    Ok(Built { program, fusions, notes, target: options.target, fit })
+    Ok(Built { program, fusions, notes, target: options.target, finished })
 }
 
 /// Every stage that can refuse a node or decide on a fusion.
-fn translate(module: &Module, options: &Options) -> Result<(Lowered, Vec<Diagnostic>)> {
-    let (mut lowered, mut problems) = meaning(module, options)?;
-    target::legalize(&mut lowered.program, options.target);
-    check(&lowered.program, "legalization");
-    problems.extend(Refused::reasons(lowered.program.graphs()));
-    let causes = declines_behind(&problems, &lowered.decisions, module);
-    Ok((lowered, [causes, problems].concat()))
+fn translate(module: &Module, options: &Options) -> Result<Translated> {
+    let Translated { mut lowered, mut problems, steps, .. } = meaning(module, options)?;
+    let (program, mut kept) = (&mut lowered.program, Kept::default());
+    if Refused::reasons(program.graphs()).is_empty() {
+        kept = Kept::asked(program, &options.keep_float)?;
+    }
+    if let Some(bits) = options.bits() {
+        kept = kept.with_counting(program);
+        let widest = if options.min_snr.is_some() { Bits::Sixteen } else { bits };
+        let is_quantized = |node: &Node| kept.reason(node).is_none();
+        target::integer::prepare(program, options.target, [bits, widest], &is_quantized);
+        target::legalize(program, options.target, true);
+        target::integer::finish_preparing(program, &is_quantized);
+    } else {
+        lowered.notes.extend(describe::trained_ranges(program));
+        target::legalize(program, options.target, false);
+    }
+    check(program, "legalization");
+    problems.extend(Refused::reasons(program.graphs()));
+    let problems = [declines_behind(&problems, &lowered.decisions, module), problems].concat();
+    Ok(Translated { lowered, problems, steps, kept })
 }
 
 /// Why each function was not fused whose body, or a function that it calls, has one of the `problems`.
@@ -96,19 +161,11 @@ fn declines_behind(
 }
 
 /// The stages that know no runtime.
-pub fn meaning(module: &Module, options: &Options) -> Result<(Lowered, Vec<Diagnostic>)> {
-    if options.target == Target::Npu {
-        let error = error!(
-            UnsupportedByTarget,
-            "an NPU runs only integer models, and this one would be float"
-        );
-        return Err(error.with_help(
-            "convert with --target micro, and quantize the file as docs/quantization.md shows",
-        ));
-    }
+pub fn meaning(module: &Module, options: &Options) -> Result<Translated> {
+    check_options(options)?;
     let Lowered { mut program, decisions, notes } = lower::lower(module, options)?;
     check(&program, "lowering");
-    let (mut on_loops, mut problems) = (Vec::new(), Vec::new());
+    let (mut on_loops, mut problems) = (recurrent::Findings::default(), Vec::new());
     if Refused::reasons(program.graphs()).is_empty() {
         for entry in &mut program.entries {
             problems.extend(
@@ -122,18 +179,67 @@ pub fn meaning(module: &Module, options: &Options) -> Result<(Lowered, Vec<Diagn
         }
         check(&program, "optimization");
     }
-    Ok((Lowered { program, decisions: decision::merge(decisions, on_loops), notes }, problems))
+    let lowered =
+        Lowered { program, decisions: decision::merge(decisions, on_loops.decisions), notes };
+    Ok(Translated { lowered, problems, steps: on_loops.steps, ..Translated::default() })
+}
+
+/// Refuses options that contradict each other.
+fn check_options(options: &Options) -> Result<()> {
+    let (is_integer, help) =
+        (options.bits().is_some(), "pass --quantize int8 --calibration samples.npz");
+    let needs_integers = [
+        ("--calibration", options.calibration.is_some()),
+        ("--io-type", [options.input_type, options.output_type] != [IoType::Float32; 2]),
+        ("--min-snr", options.min_snr.is_some()),
+        ("--ranges", options.ranges != RangeMethod::Auto),
+    ];
+    if let Some((flag, _)) =
+        needs_integers.into_iter().find(|&(_, is_given)| is_given && !is_integer)
+    {
+        return Err(
+            error!(InvalidOption, "{flag} is only for --quantize int8 and int16x8").with_help(help)
+        );
+    }
+    ensure!(
+        options.min_snr.is_none_or(f64::is_finite),
+        InvalidOption,
+        "--min-snr must be a number of decibels"
+    );
+    ensure!(
+        options.keep_float.is_empty() || options.quantize.is_some(),
+        InvalidOption,
+        "--keep-float needs --quantize"
+    );
+    match options.target {
+        Target::Npu if !is_integer => Err(error!(UnsupportedByTarget, "an NPU runs only integer models, and this one would be float").with_help(help)),
+        Target::Gpu if is_integer => Err(error!(UnsupportedByTarget, "LiteRT's GPU accelerator computes in floats, so integer activations would only lose accuracy").with_help("use --quantize fp16 or dynamic-int8")),
+        _ => Ok(()),
+    }
 }
 
 /// The last stages, after which the target must run every node.
-fn finish(program: &mut Program, options: &Options) -> Result<Fit, Vec<Diagnostic>> {
-    if let Some(mode) = options.quantize {
-        quantize(program, mode, options.target).map_err(|error| vec![error])?;
+fn finish(
+    program: &mut Program,
+    options: &Options,
+    kept: &Kept,
+    steps: &HashSet<Origin>,
+) -> Result<Finished, Vec<Diagnostic>> {
+    let (mut quantization, mut warnings) = (None, Vec::new());
+    if let Some(bits) = options.bits() {
+        let quantized = integer::quantize(program, options, bits, kept, steps)?;
+        (*program, quantization, warnings) =
+            (quantized.program, Some(quantized.report), quantized.warnings);
+    } else if let Some(mode) = options.quantize {
+        let storage = if mode == Quantization::Fp16 { Storage::Fp16 } else { Storage::DynamicInt8 };
+        narrow_weights(program, storage, options.target, kept).map_err(|error| vec![error])?;
+    }
+    if options.quantize.is_some() {
         check(program, "quantization");
     }
     program.graphs_mut().for_each(|graph| target::guard_memory(graph, options.target));
     check(program, "guarding memory");
-    target::check(program, options.target)
+    Ok(Finished { fit: target::check(program, options.target)?, quantization, warnings })
 }
 
 fn check(program: &Program, stage: &str) {
@@ -143,14 +249,16 @@ fn check(program: &Program, stage: &str) {
 /// Fails only if the model cannot be read.
 pub fn inspect(path: &Path, options: &Options) -> Result<Inspection> {
     let module = import::read(path, options)?;
-    let (Lowered { mut program, mut decisions, notes }, mut problems) = translate(&module, options)
+    let Translated { lowered, mut problems, steps, kept } = translate(&module, options)
         .unwrap_or_else(|problem| {
-            (Lowered { notes: module.notes.clone(), ..Lowered::default() }, vec![problem])
+            let lowered = Lowered { notes: module.notes.clone(), ..Lowered::default() };
+            Translated { lowered, problems: vec![problem], ..Translated::default() }
         });
+    let Lowered { mut program, mut decisions, notes } = lowered;
     let mut runs_on = Vec::new();
     if problems.is_empty() {
-        match finish(&mut program, options) {
-            Ok(fit) => runs_on = fit.runs_on,
+        match finish(&mut program, options, &kept, &steps) {
+            Ok(finished) => runs_on = finished.fit.runs_on,
             Err(obstacles) => problems = obstacles,
         }
     }

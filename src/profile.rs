@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::options::{Options, RnnForm, Target};
+use crate::ir::Bits;
+use crate::options::{Options, Quantization, RnnForm, Target};
 
 pub struct Profile {
     /// As `--target` spells it.
@@ -15,7 +16,7 @@ pub struct Profile {
 }
 
 /// The fused recurrent operators that a runtime computes rightly.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RecurrentKernels {
     All,
     /// Only a sequence LSTM with tanh, four full gates and nothing more.
@@ -66,7 +67,7 @@ const MICRO: Profile = Profile {
     loops: LoopStyle::Small,
 };
 
-const NPU: Profile = Profile { name: "npu", runtime: "Vela", loops: LoopStyle::Unrolled, ..MICRO };
+const NPU: Profile = Profile { name: "npu", runtime: "Vela", ..GPU };
 
 impl Target {
     pub(crate) fn profile(self) -> &'static Profile {
@@ -91,6 +92,8 @@ impl fmt::Display for Target {
 pub struct Recurrence {
     pub asked: Option<RnnForm>,
     pub target: Target,
+    /// Those of an integer model's activations.
+    pub bits: Option<Bits>,
 }
 
 impl From<RnnForm> for Recurrence {
@@ -103,11 +106,47 @@ impl Recurrence {
     pub fn is(self, form: RnnForm) -> bool {
         self.asked == Some(form)
     }
+
+    pub fn kernels(self) -> RecurrentKernels {
+        let of_type = match self.bits {
+            None => RecurrentKernels::All,
+            Some(Bits::Eight) => RecurrentKernels::PlainLstm,
+            Some(Bits::Sixteen) => RecurrentKernels::None,
+        };
+        self.target.profile().kernels.max(of_type)
+    }
+
+    /// Why a layer that [`Self::kernels`] leaves out is not fused.
+    pub fn why_not_fused(self) -> String {
+        let Profile { runtime, kernels, .. } = *self.target.profile();
+        match (self.kernels(), self.kernels() == kernels) {
+            (RecurrentKernels::None, true) if self.target == Target::Npu => {
+                "Vela leaves the operators that set the kernel's state to the CPU".into()
+            }
+            (RecurrentKernels::None, true) => {
+                format!("{runtime} refuses the variable tensors that the kernel needs")
+            }
+            (RecurrentKernels::None, false) => {
+                "LiteRT has no recurrent kernel for 16-bit activations".into()
+            }
+            (_, true) => format!("{runtime} computes only a plain LSTM with tanh rightly"),
+            (_, false) => "only a plain LSTM with tanh has an int8 kernel".into(),
+        }
+    }
 }
 
 impl Options {
     pub(crate) fn recurrence(&self) -> Recurrence {
-        Recurrence { asked: self.rnn, target: self.target }
+        Recurrence { asked: self.rnn, target: self.target, bits: self.bits() }
+    }
+
+    /// Those of the activations, if the model is to be an integer one.
+    pub(crate) fn bits(&self) -> Option<Bits> {
+        match self.quantize? {
+            Quantization::Int8 => Some(Bits::Eight),
+            Quantization::Int16x8 => Some(Bits::Sixteen),
+            Quantization::Fp16 | Quantization::DynamicInt8 => None,
+        }
     }
 
     /// Why no fusion may write a kernel that the runtime lacks, if none may.

@@ -30,6 +30,12 @@ struct Settings {
     target: String,
     rnn: Option<String>,
     quantize: Option<String>,
+    calibration: Option<PathBuf>,
+    input_type: String,
+    output_type: String,
+    ranges: String,
+    min_snr: Option<f64>,
+    keep_float: Vec<String>,
     require_fusion: bool,
     portable: bool,
     trust_annotations: bool,
@@ -49,11 +55,19 @@ impl Settings {
             .output_order(self.output_order)
             .target(choice("target", &self.target)?)
             .quantize(self.quantize.map(|name| choice("quantize", &name)).transpose()?)
+            .input_type(choice("io_type", &self.input_type)?)
+            .output_type(choice("io_type", &self.output_type)?)
+            .ranges(choice("ranges", &self.ranges)?)
+            .min_snr(self.min_snr)
+            .keep_float(self.keep_float)
             .require_fusion(self.require_fusion)
             .portable(self.portable)
             .trust_annotations(self.trust_annotations)
             .optimize(self.optimize)
             .allow_custom_ops(self.allow_custom_ops);
+        if let Some(path) = self.calibration {
+            converter = converter.calibration_file(path);
+        }
         if let Some(form) = self.rnn {
             converter = converter.rnn(choice("rnn", &form)?);
         }

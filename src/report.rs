@@ -31,7 +31,7 @@ pub struct Report {
     pub notes: Vec<String>,
     /// Those of all notes, the fusions' included, that say where results differ from the source's.
     pub warnings: Vec<String>,
-    /// For [`Target::Gpu`], the operators that stay on the CPU.
+    /// For [`Target::Gpu`] and [`Target::Npu`], the operators that stay on the CPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_operators: Option<Vec<CpuOperator>>,
     /// For [`Target::Micro`], a size of the tensor arena in bytes that is enough.
@@ -40,7 +40,77 @@ pub struct Report {
     /// For [`Target::Micro`], the methods of `MicroMutableOpResolver` to call, such as `AddConv2D`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub register: Option<Vec<String>>,
+    /// For an integer model, how well it follows the source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quantization: Option<IntegerModel>,
 }
+
+/// What quantizing weights and activations did.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct IntegerModel {
+    /// How many calls of the model calibrated it.
+    pub samples: u64,
+    /// An estimate for each output. Without samples there is none.
+    pub outputs: Vec<OutputQuality>,
+    /// The layers that lose most, the worst first.
+    pub worst_layers: Vec<LayerLoss>,
+    /// What stays in float32.
+    pub float_operators: Vec<FloatOperator>,
+    /// The layers whose results got 16 bits to reach a signal-to-noise ratio.
+    pub lifted: Vec<Origin>,
+    /// The numbers, from 0, of the few samples that reach far beyond the others.
+    pub extreme_samples: Vec<u64>,
+    /// What measured better than plain rounding to the least and greatest values.
+    pub refinements: Vec<String>,
+}
+
+/// How close one output of an integer model is to the float model's.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct OutputQuality {
+    /// The key of its signature.
+    pub signature: String,
+    /// Its name there.
+    pub name: String,
+    /// For real numbers, the signal-to-noise ratio in decibels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snr_db: Option<f64>,
+    /// For integers and truth values, the share of the elements that stay the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agreement: Option<f64>,
+}
+
+/// What the rounding of one layer's weights and result costs.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct LayerLoss {
+    /// The source node, or the input.
+    pub origin: Origin,
+    /// The signal-to-noise ratio in decibels if it alone were quantized.
+    pub snr_db: f64,
+    /// Whether that is at the model's outputs. For a large model it is at the layer's own result.
+    pub at_outputs: bool,
+}
+
+/// Operators of one source node that stay in float32.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct FloatOperator {
+    /// Their name, as in [`Report::operators`].
+    pub operator: String,
+    /// How many there are.
+    pub count: usize,
+    /// Why they are not quantized.
+    pub reason: String,
+    /// The source node.
+    pub origin: Origin,
+}
+
+// No figure of a report is NaN.
+impl Eq for OutputQuality {}
+impl Eq for LayerLoss {}
+impl Eq for TensorSpec {}
 
 /// Operators of one kind that stay on the CPU for one reason.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -50,7 +120,7 @@ pub struct CpuOperator {
     pub operator: String,
     /// How many there are.
     pub count: usize,
-    /// Why the GPU does not run them.
+    /// Why the accelerator does not run them.
     pub reason: String,
     /// The source node of the first.
     pub origin: Origin,
@@ -85,7 +155,7 @@ pub struct Signature {
 }
 
 /// An input or an output.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct TensorSpec {
     /// Its name in the signature.
@@ -94,6 +164,12 @@ pub struct TensorSpec {
     pub dtype: String,
     /// The size of each dimension that is fixed, or `None` if even the rank is unknown.
     pub shape: Option<Vec<Option<i64>>>,
+    /// If its integers stand for real numbers, each is `scale * (integer - zero_point)`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scale: Option<f32>,
+    /// The integer that stands for 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zero_point: Option<i32>,
 }
 
 /// A kernel that the app must register before it loads the model.

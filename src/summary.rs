@@ -8,10 +8,11 @@ use serde::Serialize;
 
 use crate::diagnostic::{Diagnostic, Printable};
 use crate::options::Target;
-use crate::report::{Check, CpuOperator, Fusion, Inspection, Report, TensorSpec};
+use crate::report::{Check, CpuOperator, FloatOperator, Fusion, Inspection, Report, TensorSpec};
 
 /// A summary shows this many of one kind, and counts the rest.
 const SHOWN: usize = 8;
+const WORST_SHOWN: usize = 3;
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -20,12 +21,24 @@ impl Display for Report {
         writeln!(f, "{operators} operator{plural}, {} bytes", self.size)?;
         write_targets(f, &self.runs_on)?;
         write_needs(f, self)?;
+        write_integers(f, self)?;
         write_fusions(f, &self.fusions, SHOWN)?;
         for kernel in &self.custom_kernels {
             let (name, source) = (Printable(&kernel.name), Printable(&kernel.source));
             writeln!(f, "custom kernel to register: {name}\n  from: {source}")?;
         }
-        write_notes(f, "", &self.notes)
+        write_notes(f, "", &self.notes)?;
+        // The others are among the notes.
+        let is_noted = |warning: &&String| {
+            self.notes
+                .iter()
+                .chain(self.fusions.iter().flat_map(|fusion| &fusion.notes))
+                .any(|note| warning.ends_with(note))
+        };
+        self.warnings
+            .iter()
+            .filter(|warning| !is_noted(warning))
+            .try_for_each(|warning| writeln!(f, "warning: {}", Printable(warning)))
     }
 }
 
@@ -71,7 +84,7 @@ fn write_needs(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
     }
     let Some(left) = &report.cpu_operators else { return Ok(()) };
     match left.iter().map(|alike| alike.count).sum::<usize>() {
-        0 => writeln!(f, "wholly on the GPU")?,
+        0 => writeln!(f, "wholly on the {}", report.target.to_string().to_uppercase())?,
         count => writeln!(f, "on the CPU: {count} of the operators")?,
     }
     for CpuOperator { operator, count, reason, .. } in left.iter().take(SHOWN) {
@@ -80,6 +93,53 @@ fn write_needs(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
     match left.len().saturating_sub(SHOWN) {
         0 => Ok(()),
         rest => writeln!(f, "  and {rest} more kinds, which the report lists"),
+    }
+}
+
+fn write_integers(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
+    let Some(model) = &report.quantization else { return Ok(()) };
+    for signature in &report.signatures {
+        let ends = signature
+            .inputs
+            .iter()
+            .map(|end| ("input", end))
+            .chain(signature.outputs.iter().map(|end| ("output", end)));
+        for (kind, end) in ends {
+            let scale = end
+                .scale
+                .zip(end.zero_point)
+                .map(|(scale, zero)| format!(", scale {scale}, zero point {zero}"));
+            let quality = model.outputs.iter().find(|output| {
+                kind == "output" && (&output.signature, &output.name) == (&signature.key, &end.name)
+            });
+            let snr = quality.and_then(|output| output.snr_db).map(|snr| format!(", {snr:.1} dB"));
+            let agreement = quality
+                .and_then(|output| output.agreement)
+                .map(|share| format!(", {:.1}% equal", 100.0 * share));
+            writeln!(
+                f,
+                "{kind} {end}{}",
+                String::from_iter([scale, snr, agreement].into_iter().flatten())
+            )?;
+        }
+    }
+    for layer in model.worst_layers.iter().take(WORST_SHOWN) {
+        writeln!(f, "loses most: `{}`, {:.1} dB", Printable(layer.origin.node()), layer.snr_db)?;
+    }
+    if !model.lifted.is_empty() {
+        writeln!(f, "layers lifted to 16 bits: {}", model.lifted.len())?;
+    }
+    for FloatOperator { operator, reason, origin, .. } in model.float_operators.iter().take(SHOWN) {
+        writeln!(
+            f,
+            "stays float: {} of `{}`, as {reason}",
+            Printable(operator),
+            Printable(origin.node())
+        )?;
+    }
+    match model.float_operators.len().saturating_sub(SHOWN) {
+        0 => Ok(()),
+        rest => writeln!(f, "  and {rest} more, which the report lists"),
     }
 }
 

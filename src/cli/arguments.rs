@@ -7,7 +7,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Args, Parser};
 
-use crate::{Converter, Quantization, RnnForm, Target};
+use crate::{Converter, IoType, Quantization, RangeMethod, RnnForm, Target};
 
 /// Converts TensorFlow models to .tflite, with fused operators and without TensorFlow
 #[derive(Parser)]
@@ -21,9 +21,6 @@ pub enum Command {
         /// Also write the full report as JSON, to a file or to -
         #[arg(long, value_name = "FILE.json", value_parser = destination())]
         report: Option<PathBuf>,
-        /// Store weights in a smaller type
-        #[arg(long, value_name = "TYPE")]
-        quantize: Option<Quantization>,
         /// Fail if an annotated function cannot be fused
         #[arg(long)]
         require_fusion: bool,
@@ -73,6 +70,24 @@ pub struct Source {
     /// How to write recurrent layers [default: the best form that the target runs]
     #[arg(long, value_name = "FORM")]
     rnn: Option<RnnForm>,
+    /// Store weights, or weights and activations, in a smaller type
+    #[arg(long, value_name = "TYPE", ignore_case = true)]
+    quantize: Option<Quantization>,
+    /// Typical inputs for int8 and int16x8: an array for each input, stacked along the first axis
+    #[arg(long, value_name = "FILE.npz")]
+    calibration: Option<PathBuf>,
+    /// The type of an integer model's real inputs and outputs
+    #[arg(long, value_name = "TYPE", default_value = "float32", ignore_case = true)]
+    io_type: IoType,
+    /// How the samples decide the range of each tensor
+    #[arg(long, value_name = "METHOD", default_value = "auto", ignore_case = true)]
+    ranges: RangeMethod,
+    /// Give layers 16 bits until each output has this signal-to-noise ratio
+    #[arg(long, value_name = "DB", allow_negative_numbers = true)]
+    min_snr: Option<f64>,
+    /// Do not quantize nodes whose name, op or function holds this; * is any text; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    keep_float: Vec<String>,
     /// Fuse annotated functions without running their bodies against the fused operators
     #[arg(long)]
     trust_annotations: bool,
@@ -104,10 +119,18 @@ impl Source {
             .inputs(self.inputs)
             .outputs(self.outputs)
             .target(self.target)
+            .quantize(self.quantize)
+            .io_type(self.io_type)
+            .ranges(self.ranges)
+            .min_snr(self.min_snr)
+            .keep_float(self.keep_float)
             .portable(self.portable)
             .trust_annotations(self.trust_annotations)
             .optimize(!self.no_optimize)
             .allow_custom_ops(self.allow_custom_ops);
+        if let Some(path) = self.calibration {
+            converter = converter.calibration_file(path);
+        }
         if let Some(form) = self.rnn {
             converter = converter.rnn(form);
         }

@@ -14,15 +14,13 @@ use super::arguments::Source;
 use crate::diagnostic::{Result, ensure, error};
 use crate::interpret::{Budget, Interpreter};
 use crate::ir::{DType, Tensor, Value};
-use crate::{Converter, Error, Quantization};
+use crate::{Converter, Error};
 
 #[derive(Args)]
 pub struct Interpret {
     /// Run the graph as it is before legalization, in the arithmetic that folding uses
     #[arg(long)]
     meaning: bool,
-    #[arg(long)]
-    quantize: Option<Quantization>,
     #[arg(long, default_value = "1")]
     threads: usize,
     #[command(flatten)]
@@ -53,7 +51,7 @@ impl Interpret {
     pub fn run(self) -> Result<String, super::Failure> {
         let calls: Vec<Call> =
             serde_json::from_reader(io::stdin().lock()).map_err(io::Error::from)?;
-        let converter = self.source.converter()?.quantize(self.quantize);
+        let converter = self.source.converter()?;
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(self.threads)
             .build()
@@ -67,9 +65,7 @@ fn answer(converter: &Converter, meaning: bool, calls: Vec<Call>) -> Result<Vec<
     let program = converter.program(meaning)?;
     let mut interpreter =
         if meaning { Interpreter::reproducible(Budget::UNLIMITED) } else { Interpreter::fast() };
-    if let Some(graph) = &program.initializer {
-        interpreter.run(graph, Vec::new())?;
-    }
+    interpreter.start(&program)?;
     let mut answers = Vec::new();
     for mut call in calls {
         let entry =

@@ -52,8 +52,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 
 fn execute(command: Command) -> Result<(), Failure> {
     let text = match command {
-        Command::Convert { output, report, quantize, require_fusion, source } => {
-            let converter = source.converter()?.quantize(quantize).require_fusion(require_fusion);
+        Command::Convert { output, report, require_fusion, source } => {
+            let converter = source.converter()?.require_fusion(require_fusion);
             return convert(converter, &output, report.as_deref());
         }
         Command::Inspect { json, source } => {

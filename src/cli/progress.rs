@@ -17,14 +17,24 @@ pub fn with_bar<T>(converter: Converter, convert: impl FnOnce(Converter) -> T) -
         return convert(converter);
     }
     let bar = ProgressBar::hidden().with_style(style("{spinner} converting {elapsed}"));
-    let updated = bar.clone();
-    let converter = converter.on_progress(move |written, size| {
-        if updated.length().is_none() {
-            updated.set_length(size);
-            updated.set_style(style("writing {wide_bar} {decimal_bytes}/{decimal_total_bytes}"));
-        }
-        updated.set_position(written);
-    });
+    let (writing, calibrating) = (bar.clone(), bar.clone());
+    let converter = converter
+        .on_sample(move |done, count| {
+            show(
+                &calibrating,
+                "calibrating {wide_bar} {pos}/{len} {elapsed}",
+                done,
+                count.unwrap_or(done),
+            )
+        })
+        .on_progress(move |written, size| {
+            show(
+                &writing,
+                "writing {wide_bar} {decimal_bytes}/{decimal_total_bytes}",
+                written,
+                size,
+            )
+        });
     let (running, finished) = channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {
@@ -41,6 +51,16 @@ pub fn with_bar<T>(converter: Converter, convert: impl FnOnce(Converter) -> T) -
         let _running = running;
         convert(converter)
     })
+}
+
+fn show(bar: &ProgressBar, template: &'static str, position: u64, length: u64) {
+    // No template shows the message, which only tells one stage from the next.
+    if bar.message() != template {
+        bar.set_message(template);
+        bar.set_style(style(template));
+    }
+    bar.set_length(length);
+    bar.set_position(position);
 }
 
 fn style(template: &str) -> ProgressStyle {

@@ -11,7 +11,7 @@ use crate::diagnostic::Result;
 use crate::ir::{Builder, DType, Value, shape_of};
 use crate::operators::{Activation, KeptState, Lstm, Steps};
 use crate::options::RnnForm;
-use crate::profile::{Recurrence, RecurrentKernels};
+use crate::profile::RecurrentKernels;
 use crate::recurrent;
 
 /// The token that drops the input gate, which is then 1 minus the forget gate.
@@ -51,9 +51,9 @@ fn check(call: &Call) -> Checked<Plan> {
     output.may_be(DType::F32, &shape_of(&[batch, outputs]))?;
     let cell = Cell { batch, features, units, outputs, coupled };
     let clipped = format!("the cell state is clipped to ±{CELL_CLIP}, which is Lingvo's default");
-    let Recurrence { asked, target } = call.options.recurrence();
-    let has_kernel = target.profile().kernels == RecurrentKernels::All;
-    match asked {
+    let form = call.options.recurrence();
+    let has_kernel = form.kernels() == RecurrentKernels::All;
+    match form.asked {
         Some(RnnForm::Loop | RnnForm::Unrolled) if has_kernel => {
             let reason = "the operator needs variable tensors, which this recurrent form rules out; \
                           --target compiled writes the cell without them";
@@ -89,7 +89,12 @@ impl Cell {
         let [h, c] = self.state_shapes().map(|shape| b.push(KeptState { shape }, &[]));
         let operands = self.operands(b, args, [h?, c?])?;
         b.push_many(
-            Lstm { steps: Steps::One, activation: Activation::Tanh, cell_clip: CELL_CLIP },
+            Lstm {
+                steps: Steps::One,
+                activation: Activation::Tanh,
+                cell_clip: CELL_CLIP,
+                grids: None,
+            },
             &operands,
         )
     }

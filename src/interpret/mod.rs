@@ -12,8 +12,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::diagnostic::{Result, ensure, error};
-use crate::ir::{Dim, Fact, Graph, Machine, Node, Role, Shape, Tensor, Value};
-use crate::operators::KeptState;
+use crate::ir::{
+    DType, Dim, Fact, Graph, Machine, Node, Program, Range, Role, Scaling, Shape, Tensor, Value,
+};
+use crate::operators::{KeptState, Reshape};
 
 /// The work that one operator costs beside its elements, in steps.
 const OVERHEAD: i64 = 1 << 10;
@@ -31,9 +33,32 @@ impl Budget {
     pub const UNLIMITED: Self = Self { steps: i64::MAX, elements: i64::MAX };
 }
 
+/// Sees each value as it is computed, and may change it.
+pub trait Watcher {
+    fn input(&mut self, _: &Graph, _: Value, _: &mut Tensor) -> Result<()> {
+        Ok(())
+    }
+
+    fn node(
+        &mut self,
+        _: &Graph,
+        _: &Node,
+        _operands: &[Option<Tensor>],
+        _results: &mut [Tensor],
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    /// Comes before the [`Self::node`] of its LSTM.
+    fn cell(&mut self, _: Range) {}
+}
+
+impl Watcher for () {}
+
 /// Keeps variables, tables and state from one run to the next. It knows graphs and nodes by their
 /// addresses, so they must outlive it.
-pub struct Interpreter<'a> {
+pub struct Interpreter<'a, W = ()> {
+    pub watcher: W,
     pub budget: Budget,
     fast: bool,
     schedules: HashMap<usize, Arc<Schedule>>,
@@ -54,12 +79,25 @@ struct Schedule {
     last_uses: Vec<usize>,
 }
 
-impl<'a> Interpreter<'a> {
+impl Interpreter<'_> {
     /// It runs on the calling thread, and gives the same results on every processor.
     pub fn reproducible(budget: Budget) -> Self {
+        Self { budget, fast: false, ..Self::fast() }
+    }
+
+    /// It uses vector instructions, and the threads of the current `rayon` pool.
+    pub fn fast() -> Self {
+        Self::watched(())
+    }
+}
+
+impl<'a, W: Watcher> Interpreter<'a, W> {
+    /// A [`fast`](Interpreter::fast) one.
+    pub fn watched(watcher: W) -> Self {
         Self {
-            budget,
-            fast: false,
+            watcher,
+            budget: Budget::UNLIMITED,
+            fast: true,
             schedules: HashMap::new(),
             resources: HashMap::new(),
             kept: HashMap::new(),
@@ -69,10 +107,11 @@ impl<'a> Interpreter<'a> {
         }
     }
 
-    /// It uses vector instructions, and the threads of the current `rayon` pool.
-    #[cfg(any(test, feature = "cli"))]
-    pub fn fast() -> Self {
-        Self { fast: true, ..Self::reproducible(Budget::UNLIMITED) }
+    /// Puts variables, tables and state as they are before the first invocation.
+    pub fn start(&mut self, program: &'a Program) -> Result<()> {
+        self.resources.clear();
+        self.states.clear();
+        program.initializer.iter().try_for_each(|graph| self.run(graph, Vec::new()).map(drop))
     }
 
     pub fn run(&mut self, graph: &'a Graph, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
@@ -99,15 +138,19 @@ impl<'a> Interpreter<'a> {
                 };
                 self.spend(tensor.len(), 0)?;
                 // A layer keeps its weights in a form of its own, so those need not stay in memory twice.
-                let is_weights =
-                    matches!(node.op.role(slot), Role::Weights(_)) || tensor.scales().is_some();
-                constants[value.index()] =
-                    Some(if is_weights { tensor.clone() } else { tensor.load()? });
+                let is_quantized_on_device =
+                    tensor.scales().is_some() && graph.fact(*value).grid.is_none();
+                constants[value.index()] = Some(
+                    match matches!(node.op.role(slot), Role::Weights(_)) || is_quantized_on_device {
+                        true => tensor.clone(),
+                        false => reals(tensor)?.load()?,
+                    },
+                );
             }
         }
         for output in &graph.outputs {
             last_uses[output.index()] = usize::MAX;
-            constants[output.index()] = graph.fact(*output).tensor().cloned();
+            constants[output.index()] = graph.fact(*output).tensor().map(reals).transpose()?;
         }
         let schedule = Arc::new(Schedule { constants, last_uses });
         Ok(self.schedules.entry(address(graph)).or_insert(schedule).clone())
@@ -123,14 +166,22 @@ impl<'a> Interpreter<'a> {
     ) -> Result<()> {
         self.spend(0, 0)?;
         self.running = address(node);
-        let mut results = node.op.eval(inputs, self)?.into_iter();
+        let mut results = node.op.eval(inputs.iter().cloned(), self)?;
+        for (result, &output) in results.iter_mut().zip(&node.outputs) {
+            *result = match graph.fact(output).grid.filter(|_| !keeps_levels(node)) {
+                Some(grid) => result.snapped(grid)?,
+                None => result.load()?,
+            };
+        }
+        self.watcher.node(graph, node, &inputs, &mut results)?;
+        let mut results = results.into_iter();
         for (&output, result) in node.outputs.iter().zip(&mut results) {
             check_fits(&result, graph.fact(output))?;
             let result = match node.op.is::<KeptState>() {
                 true => self.states.entry((address(graph), output)).or_insert(result).clone(),
                 false => result,
             };
-            values[output.index()] = Some(result.load()?);
+            values[output.index()] = Some(result);
         }
         for (updated, state) in results.zip(node.states()) {
             self.states.entry((address(graph), state)).and_modify(|kept| *kept = updated.clone());
@@ -140,7 +191,7 @@ impl<'a> Interpreter<'a> {
     }
 }
 
-impl Machine for Interpreter<'_> {
+impl<W: Watcher> Machine for Interpreter<'_, W> {
     fn is_fast(&self) -> bool {
         self.fast
     }
@@ -158,8 +209,9 @@ impl Machine for Interpreter<'_> {
         self.spend(0, 0)?;
         let schedule = self.schedule(graph)?;
         let mut values: Vec<Option<Tensor>> = vec![None; graph.value_count()];
-        for (input, tensor) in graph.inputs.iter().zip(inputs) {
+        for (input, mut tensor) in graph.inputs.iter().zip(inputs) {
             check_fits(&tensor, graph.fact(*input))?;
+            self.watcher.input(graph, *input, &mut tensor)?;
             values[input.index()] = Some(tensor);
         }
         let read = |values: &[Option<Tensor>], value: &Value| {
@@ -190,9 +242,26 @@ impl Machine for Interpreter<'_> {
     fn kept(&mut self, key: usize) -> Option<&mut Option<Box<dyn Any + Send>>> {
         Some(self.kept.entry([self.running, key]).or_default())
     }
+
+    fn saw_cell(&mut self, range: Range) {
+        self.watcher.cell(range)
+    }
 }
 
-fn address<T>(item: &T) -> usize {
+/// A quantized constant as the float32 that operators compute with.
+fn reals(tensor: &Tensor) -> Result<Tensor> {
+    match tensor.scales() {
+        Some(_) => Tensor::from_f32s(DType::F32, tensor.shape(), tensor.f32s()?.to_vec()),
+        None => Ok(tensor.clone()),
+    }
+}
+
+/// Whether its results are on their grids already.
+fn keeps_levels(node: &Node) -> bool {
+    node.op.integers().scaling == Scaling::Carries || node.op == Reshape
+}
+
+pub fn address<T>(item: &T) -> usize {
     std::ptr::from_ref(item).addr()
 }
 

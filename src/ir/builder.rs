@@ -265,13 +265,14 @@ impl Builder {
         }
     }
 
-    /// Offers each node of `graph` to the `rewrites`, and so too each node that they add. A node on which
+    /// Offers each node of `graph` that `is_offered` to the `rewrites`, and so too each node that they add. A node on which
     /// one fails stays, and is returned by its position with the reason.
     ///
     /// Nodes that stay are moved, not copied, so a graph that needs no rewrite costs little.
     pub fn rewritten(
         mut graph: Graph,
         rewrites: &'static [Rewrite],
+        is_offered: &dyn Fn(&Node) -> bool,
     ) -> (Graph, Vec<(usize, Diagnostic)>) {
         let (nodes, count) = (std::mem::take(&mut graph.nodes), graph.value_count());
         graph.nodes.reserve(nodes.len());
@@ -289,7 +290,8 @@ impl Builder {
             let results: Vec<Fact> =
                 node.outputs.iter().map(|&output| b.fact(output).clone()).collect();
             b.origin = node.origin.clone();
-            let replaced = b.replacement(rewrites, &node.op, &node.inputs, &results);
+            let offered = if is_offered(&node) { rewrites } else { &[] };
+            let replaced = b.replacement(offered, &node.op, &node.inputs, &results);
             let replaced = replaced.unwrap_or_else(|reason| {
                 failures.push((b.node_count(), reason));
                 None

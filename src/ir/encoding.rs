@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, WIPOffset};
 
-use super::{DType, Graph};
+use super::{DType, Graph, Grid};
 use crate::diagnostic::{Result, bail};
 use crate::schema::{BuiltinOperator, BuiltinOptions, TensorType};
 
@@ -32,6 +32,8 @@ pub struct Builtin<'a> {
     pub code: BuiltinOperator,
     pub version: Version,
     pub options: Option<Table<'a>>,
+    /// Empty tensors that tell the kernel the grids of what it computes inside.
+    pub intermediates: Vec<Grid>,
 }
 
 /// Writes a table of options.
@@ -57,7 +59,7 @@ impl<'a> Encoding<'a> {
         version: Version,
         options: Option<Table<'a>>,
     ) -> Result<Self> {
-        Ok(Self::Builtin(Builtin { code, version, options }))
+        Ok(Self::Builtin(Builtin { code, version, options, intermediates: Vec::new() }))
     }
 }
 

@@ -4,7 +4,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{DType, Dim, Dims, Shape, Tensor, Value, element_count, may_equal, shape_of};
+use super::tensor::Scales;
+use super::{DType, Dim, Dims, Grid, Shape, Tensor, Value, element_count, may_equal, shape_of};
 use crate::diagnostic::{Result, ensure, error};
 use crate::limits::MAX_RANK;
 
@@ -20,6 +21,8 @@ pub struct Fact {
     /// `None` if even the rank is unknown, as for some results of custom ops.
     pub shape: Option<Shape>,
     pub known: Known,
+    /// In an integer model, how a float32 value is stored. Operators still mean the reals.
+    pub grid: Option<Grid>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -51,26 +54,42 @@ pub enum List {
 
 impl Fact {
     pub fn new(dtype: DType, shape: impl Into<Shape>) -> Self {
-        Self { dtype, shape: Some(shape.into()), known: Known::Nothing }
+        Self { shape: Some(shape.into()), ..Self::unranked(dtype) }
     }
 
     pub fn unranked(dtype: DType) -> Self {
-        Self { dtype, shape: None, known: Known::Nothing }
+        Self { dtype, shape: None, known: Known::Nothing, grid: None }
     }
 
     pub fn constant(tensor: Tensor) -> Self {
         let (dtype, shape) = (tensor.dtype(), shape_of(tensor.shape()));
-        Self { dtype, shape: Some(shape), known: Known::Constant(tensor) }
+        Self { known: Known::Constant(tensor), ..Self::new(dtype, shape) }
+    }
+
+    /// A constant of an integer model. If its channels differ in scale, the grid is the first one's.
+    pub fn quantized(levels: Tensor, scales: Scales) -> Self {
+        let grid = Some(Grid::new(levels.dtype(), scales.values[0], scales.zero));
+        Self { dtype: DType::F32, grid, ..Self::constant(levels.with_scales(scales)) }
+    }
+
+    /// The type of its elements in the file.
+    pub fn stored_type(&self) -> DType {
+        self.grid.map_or(self.dtype, |grid| grid.dtype)
     }
 
     /// A list, a handle or an optional.
     pub fn handle(dtype: DType, known: Known) -> Self {
-        Self { dtype, shape: Some(Vec::new()), known }
+        Self { known, ..Self::new(dtype, []) }
     }
 
     /// The same type and shape, with nothing known of the contents.
     pub fn without_value(&self) -> Self {
-        Self { dtype: self.dtype, shape: self.shape.clone(), known: Known::Nothing }
+        Self {
+            dtype: self.dtype,
+            shape: self.shape.clone(),
+            known: Known::Nothing,
+            grid: self.grid,
+        }
     }
 
     pub fn rank(&self) -> Option<usize> {
@@ -201,9 +220,10 @@ impl Fact {
 
 impl fmt::Display for Fact {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let dtype = self.stored_type();
         match &self.shape {
-            Some(shape) => write!(f, "{}{}", self.dtype, Dims(shape)),
-            None => write!(f, "{} of unknown rank", self.dtype),
+            Some(shape) => write!(f, "{dtype}{}", Dims(shape)),
+            None => write!(f, "{dtype} of unknown rank"),
         }
     }
 }

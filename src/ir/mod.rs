@@ -10,6 +10,8 @@ mod encoding;
 mod fact;
 mod fold;
 mod graph;
+mod grid;
+mod integers;
 mod op;
 mod operands;
 mod operator;
@@ -27,6 +29,8 @@ pub use encoding::{Builtin, Encoding, FIRST_RELEASE, Sink, Table, Version, tenso
 pub use fact::{Fact, Known, List};
 pub use fold::fold;
 pub use graph::{EntryPoint, Graph, Node, Program, Subgraph, Value};
+pub use grid::{Bits, Grid, LEAST_SCALE, ROUNDING, Range};
+pub use integers::{Integers, Scaling};
 pub use op::Op;
 pub(crate) use operands::operands;
 pub use operands::{Arity, Operand, Operands, Role, Takes};

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 
 use super::{Effect, Encoding, Fact, Graph, Machine, Operand, Operands, Operator, Role, Run};
-use super::{Tensor, Value, element_count, operands};
+use super::{Grid, Integers, Tensor, Value, element_count, operands};
 use crate::diagnostic::Result;
 
 /// `op == Reshape` compares it with one operator, and `op.get::<Gather>()` looks at its options.
@@ -23,6 +23,7 @@ trait Erased: Any + fmt::Debug + Send + Sync {
     fn subgraphs(&self) -> Option<[&Graph; 2]>;
     fn subgraphs_mut(&mut self) -> Option<[&mut Graph; 2]>;
     fn is_pure(&self) -> bool;
+    fn integers(&self) -> Integers;
 }
 
 impl<T: Operator> Erased for T {
@@ -64,6 +65,10 @@ impl<T: Operator> Erased for T {
 
     fn subgraphs_mut(&mut self) -> Option<[&mut Graph; 2]> {
         Operator::subgraphs_mut(self)
+    }
+
+    fn integers(&self) -> Integers {
+        Operator::integers(self)
     }
 
     fn is_pure(&self) -> bool {
@@ -146,7 +151,24 @@ impl Op {
     }
 
     pub fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
-        self.0.encode(x)
+        let mut encoding = self.0.encode(x)?;
+        if let Encoding::Builtin(builtin) = &mut encoding
+            && let Some(grid) = self.grid(x)
+            && let Some(version) = self.integers().version(grid.bits())
+        {
+            builtin.version = builtin.version.max(version);
+        }
+        Ok(encoding)
+    }
+
+    pub fn integers(&self) -> Integers {
+        self.0.integers()
+    }
+
+    /// The grid of its first quantized activation, whose type picks the kernel.
+    pub fn grid(&self, x: Operands<Fact>) -> Option<Grid> {
+        let is_activation = |&slot: &usize| matches!(self.role(slot), Role::Data | Role::Other);
+        (0..x.len()).filter(is_activation).find_map(|slot| x.get(slot)?.grid)
     }
 
     pub fn steps_per_element(&self, x: Operands<Fact>) -> i64 {

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use super::{Encoding, Fact, Graph, Operands, Run, Takes, Tensor};
+use super::{Encoding, Fact, Graph, Integers, Operands, Run, Takes, Tensor};
 use crate::diagnostic::Result;
 
 /// An operator's meaning, for every type and rank at which it has one. What a runtime's kernel
@@ -21,6 +21,9 @@ pub trait Operator: Takes + Clone + Debug + PartialEq + Send + Sync + 'static {
 
     /// Its code, version and options in a `.tflite` file.
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>>;
+
+    /// Its rule and its kernels in an integer model.
+    fn integers(&self) -> Integers;
 
     /// How many multiplications or comparisons each element of the result takes.
     fn steps_per_element(&self, _: Operands<Fact>) -> i64 {

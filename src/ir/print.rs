@@ -37,7 +37,11 @@ fn print(f: &mut fmt::Formatter<'_>, graph: &Graph, depth: usize) -> fmt::Result
         None => graph.fact(*value).tensor().map_or_else(|| "<undefined>".into(), constant),
     };
     let uses = |values: &[Value]| values.iter().map(name).collect::<Vec<_>>().join(", ");
-    let typed = |value: &Value| format!("{}: {}", name(value), graph.fact(*value));
+    let typed = |value: &Value| {
+        let fact = graph.fact(*value);
+        let grid = fact.grid.map(|grid| format!(" as {grid}")).unwrap_or_default();
+        format!("{}: {fact}{grid}", name(value))
+    };
     let definitions = |values: &[Value]| values.iter().map(typed).collect::<Vec<_>>().join(", ");
 
     writeln!(f, "{indent}inputs({})", definitions(&graph.inputs))?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::builder::check_shape;
-use super::{DType, Fact, Graph, Op, Tensor, element_count, fixed_dims};
+use super::{DType, Fact, Graph, Op, Range, Tensor, element_count, fixed_dims};
 use crate::diagnostic::{Result, bail, error};
 
 /// Fewer elements than this are not worth another thread.
@@ -27,6 +27,9 @@ pub trait Machine {
 
     /// Something that the running node keeps from one run to the next, if anything can be kept.
     fn kept(&mut self, key: usize) -> Option<&mut Option<Box<dyn Any + Send>>>;
+
+    /// Hears the range of an LSTM's cell state over all steps, which no tensor shows.
+    fn saw_cell(&mut self, _: Range) {}
 }
 
 /// Runs pure operators, with the same results on every processor.

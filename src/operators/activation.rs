@@ -4,7 +4,10 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use super::broadcast::{map_reals, map_vectorized, same_reals, zip_f32};
 use crate::diagnostic::Result;
-use crate::ir::{Effect, Encoding, Fact, Op, Operands, Operator, Run, Tensor, operands, options};
+use crate::ir::{
+    Bits, Effect, Encoding, Fact, Integers, Op, Operands, Operator, Run, Scaling, Tensor, operands,
+    options,
+};
 use crate::operators::{
     Conv2d, Conv3d, DepthwiseConv2d, FullyConnected, Pairwise, Pool, TransposeConv2d, Unary,
     broadcast_shape,
@@ -89,6 +92,10 @@ impl Operator for LeakyRelu {
         let options = options!(LeakyReluOptions LeakyReluOptionsArgs { alpha: self.alpha });
         Encoding::builtin(B::LEAKY_RELU, (1, "1.13.1"), options)
     }
+
+    fn integers(&self) -> Integers {
+        Scaling::Free.since((1, "2.3.0"), (2, "2.3.0"))
+    }
 }
 
 /// A leaky ReLU whose slope is a tensor that broadcasts to the input.
@@ -111,6 +118,10 @@ impl Operator for Prelu {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::PRELU, (1, "1.8.0"), None)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Free.only(Bits::Eight, (1, "2.3.0"))
     }
 }
 
@@ -143,6 +154,10 @@ impl Operator for Gelu {
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         let options = options!(GeluOptions GeluOptionsArgs { approximate: self.approximate });
         Encoding::builtin(B::GELU, (1, "2.9.0"), options)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Free.only(Bits::Eight, (2, "2.9.0"))
     }
 }
 

@@ -4,8 +4,8 @@ use super::broadcast::{integers, zip_f32};
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::DType::{Bool, F32, I64, U32};
 use crate::ir::{
-    DType, Dim, Effect, Encoding, FIRST_RELEASE, Fact, Operands, Operator, Run, Tensor, fixed_dims,
-    operands, options,
+    Bits, DType, Dim, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run,
+    Scaling, Tensor, fixed_dims, operands, options,
 };
 use crate::operators::{Activation, broadcast_shape, positions, spread_elements};
 use crate::schema::BuiltinOperator as B;
@@ -140,6 +140,19 @@ impl Operator for Pairwise {
             _ => None,
         };
         Encoding::builtin(code, version, options)
+    }
+
+    fn integers(&self) -> Integers {
+        match self.0 {
+            Binary::Add => Scaling::Free.since((2, "1.14.0"), (3, "2.4.0")),
+            Binary::Sub => Scaling::Free.since((2, "1.14.0"), (5, "2.4.0")),
+            Binary::Mul => Scaling::Free.since((3, "1.15.0"), (4, "2.3.0")),
+            Binary::Maximum | Binary::Minimum => Scaling::Moves.since((2, "1.14.0"), (4, "2.3.0")),
+            Binary::SquaredDifference => Scaling::Free.only(Bits::Eight, (2, "2.5.0")),
+            // Their int8 kernels abort on a scale of 1 or more, and are coarse on a small one.
+            kind if kind.is_comparison() => Scaling::Orders.without_kernel(),
+            _ => Integers::NONE,
+        }
     }
 }
 
@@ -329,5 +342,9 @@ impl Operator for Select {
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
         let version = if x[Self::THEN].dtype == U32 { (2, "2.12.0") } else { (1, "2.2.0") };
         Encoding::builtin(B::SELECT_V2, version, None)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((1, "2.2.0"), (1, "2.2.0"))
     }
 }

@@ -5,8 +5,8 @@ use crate::diagnostic::{Result, bail, ensure, error};
 use crate::ir::DType::{I8, I16};
 use crate::ir::tensor::Stride;
 use crate::ir::{
-    Dim, Effect, Encoding, FIRST_RELEASE, Fact, Operands, Operator, Run, Tensor, Version,
-    element_count, operands, options, shape_of,
+    Bits, Dim, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run, Scaling,
+    Tensor, Version, element_count, operands, options, shape_of,
 };
 use crate::limits::MAX_DIM;
 use crate::operators::borders;
@@ -41,6 +41,10 @@ impl Operator for SpaceToBatch {
 
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::SPACE_TO_BATCH_ND, batch_version(&x[Self::INPUT]), None)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "1.14.0"), (4, "2.12.0"))
     }
 }
 
@@ -79,6 +83,10 @@ impl Operator for BatchToSpace {
 
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::BATCH_TO_SPACE_ND, batch_version(&x[Self::INPUT]), None)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "1.14.0"), (4, "2.12.0"))
     }
 }
 
@@ -172,6 +180,10 @@ impl Operator for SpaceToDepth {
             options!(SpaceToDepthOptions SpaceToDepthOptionsArgs { block_size: self.block as i32 });
         Encoding::builtin(B::SPACE_TO_DEPTH, version, options)
     }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.only(Bits::Eight, (2, "1.14.0"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -206,6 +218,10 @@ impl Operator for DepthToSpace {
         let options =
             options!(DepthToSpaceOptions DepthToSpaceOptionsArgs { block_size: self.block as i32 });
         Encoding::builtin(B::DEPTH_TO_SPACE, version, options)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.only(Bits::Eight, (2, "2.5.0"))
     }
 }
 

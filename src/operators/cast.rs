@@ -3,7 +3,8 @@
 use crate::diagnostic::{Diagnostic, Result, ensure, error};
 use crate::ir::DType::{BF16, F16, F32, F64, I8, U16, U32};
 use crate::ir::{
-    DType, Dim, Effect, Encoding, FIRST_RELEASE, Fact, Operands, Operator, Run, Tensor, operands,
+    DType, Dim, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run, Scaling,
+    Tensor, operands,
 };
 use crate::schema::BuiltinOperator as B;
 
@@ -48,6 +49,10 @@ impl Operator for Cast {
         };
         Encoding::builtin(B::CAST, version, None)
     }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
+    }
 }
 
 /// The same bits as another type. A wider one takes up the last axis, and a narrower one adds one.
@@ -84,13 +89,17 @@ impl Operator for Bitcast {
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::BITCAST, (1, "2.13.0"), None)
     }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
+    }
 }
 
-/// Expands float16 or quantized weights to float32 on the device.
+/// Expands float16 weights, or anything quantized, to float32 on the device.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Dequantize;
 
-operands!(Dequantize { WEIGHTS: Other });
+operands!(Dequantize { INPUT: Other });
 
 impl Operator for Dequantize {
     const EFFECT: Effect = Effect::UNFOLDED;
@@ -104,22 +113,27 @@ impl Operator for Dequantize {
     fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
         let ([weights], shape) = (x.first(), run.shape()?);
         let expand = || Tensor::from_f32s(F32, &shape, weights.f32s()?.to_vec());
-        Ok(vec![Tensor::clone(&*run.prepared(Self::WEIGHTS, weights, expand)?)])
+        Ok(vec![Tensor::clone(&*run.prepared(Self::INPUT, weights, expand)?)])
     }
 
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
-        let version = match &x[Self::WEIGHTS] {
+        let version = match &x[Self::INPUT] {
             weights if weights.dtype == F16 => (3, "1.15.0"),
             weights if has_channel_scales(weights) => (5, "2.7.0"),
             _ => (2, "1.14.0"),
         };
         Encoding::builtin(B::DEQUANTIZE, version, None)
     }
+
+    fn integers(&self) -> Integers {
+        Scaling::Carries.since((2, "1.14.0"), (3, "1.15.0"))
+    }
 }
 
-/// Whether these are quantized weights with more than one scale.
+/// Whether these are int8 weights of a float layer, with more than one scale.
 pub(super) fn has_channel_scales(weights: &Fact) -> bool {
-    weights.tensor().and_then(Tensor::scales).is_some_and(|scales| scales.values.len() > 1)
+    let scales = weights.tensor().and_then(Tensor::scales).filter(|_| weights.grid.is_none());
+    scales.is_some_and(|scales| scales.values.len() > 1)
 }
 
 /// The error for a type that an operator cannot compute in.

@@ -3,8 +3,8 @@
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::DType::Bool;
 use crate::ir::{
-    Dim, Effect, Encoding, Fact, Graph, Node, Operands, Operator, Run, Subgraph, Tensor, operands,
-    options,
+    Dim, Effect, Encoding, Fact, Graph, Integers, Node, Operands, Operator, Run, Subgraph, Tensor,
+    operands, options,
 };
 use crate::schema::BuiltinOperator as B;
 
@@ -42,6 +42,10 @@ impl Operator for If {
             else_subgraph_index: sink.add_subgraph(&self.otherwise, "else"),
         });
         Encoding::builtin(B::IF, (1, "1.15.0"), options)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::CARRIED
     }
 
     fn effect(&self) -> Effect {
@@ -95,6 +99,10 @@ impl Operator for While {
             body_subgraph_index: sink.add_subgraph(&self.body, "body"),
         });
         Encoding::builtin(B::WHILE, (1, "1.15.0"), options)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::CARRIED
     }
 
     fn effect(&self) -> Effect {

@@ -8,8 +8,8 @@ use super::window::Slide;
 use crate::diagnostic::{Result, ensure};
 use crate::ir::DType::F32;
 use crate::ir::{
-    Dim, Effect, Encoding, FIRST_RELEASE, Fact, Operands, Operator, Run, Table, Tensor,
-    element_count, may_equal, operands, options,
+    Dim, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run, Scaling, Table,
+    Tensor, element_count, may_equal, operands, options,
 };
 use crate::operators::{Activation, Window, fits_float32};
 use crate::schema::BuiltinOperator as B;
@@ -52,6 +52,10 @@ impl Operator for Conv2d {
         Encoding::builtin(B::CONV_2D, version, options)
     }
 
+    fn integers(&self) -> Integers {
+        Scaling::Layer.since((3, "1.14.0"), (4, "2.3.0"))
+    }
+
     fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
         weights_per_channel(&x[Self::FILTER], 0)
     }
@@ -78,6 +82,10 @@ impl Operator for Conv3d {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::CONV_3D, (1, "2.5.0"), options_3d(self.0, self.1))
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 
     fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
@@ -146,6 +154,10 @@ impl Operator for DepthwiseConv2d {
         Encoding::builtin(B::DEPTHWISE_CONV_2D, version, options)
     }
 
+    fn integers(&self) -> Integers {
+        Scaling::Layer.since((3, "1.14.0"), (5, "2.3.0"))
+    }
+
     fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
         weights_per_channel(&x[Self::FILTER], 3)
     }
@@ -190,6 +202,10 @@ impl Operator for TransposeConv2d {
         Encoding::builtin(B::TRANSPOSE_CONV, version, options)
     }
 
+    fn integers(&self) -> Integers {
+        Scaling::Layer.since((3, "2.3.0"), (3, "2.4.0"))
+    }
+
     fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
         weights_per_channel(&x[Self::FILTER], 0)
     }
@@ -220,6 +236,10 @@ impl Operator for TransposeConv3d {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::CONV_3D_TRANSPOSE, (1, "2.6.0"), options_3d(self.0, Activation::None))
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 
     fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
@@ -362,7 +382,9 @@ fn spread<const N: usize, const R: usize>(
     let slide = Slide::new(window, &shape, &sizes, input.shape());
     let matrix = run.prepared(TransposeConv2d::FILTER, filter, || {
         Matrix::new(
-            &filter.transpose(&order)?.reshape(&[volume(&sizes[..=N]) as i64, sizes[N + 1]])?,
+            &Tensor::from_f32s(F32, filter.shape(), filter.f32s()?.to_vec())?
+                .transpose(&order)?
+                .reshape(&[volume(&sizes[..=N]) as i64, sizes[N + 1]])?,
             fast,
         )
     })?;

@@ -1,7 +1,9 @@
 //! Nodes whose meaning the converter does not know.
 
 use crate::diagnostic::{Diagnostic, Result, bail, error};
-use crate::ir::{DType, Effect, Encoding, Fact, Graph, Operands, Operator, Run, Tensor, operands};
+use crate::ir::{
+    DType, Effect, Encoding, Fact, Graph, Integers, Operands, Operator, Run, Tensor, operands,
+};
 
 /// A custom operator that only its kernel can evaluate.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +32,10 @@ impl Operator for Custom {
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         let source = self.kernel_source.as_deref();
         Ok(Encoding::Custom { name: &self.name, options: self.options.clone(), source })
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 
     fn effect(&self) -> Effect {
@@ -61,6 +67,10 @@ impl Operator for Refused {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Err(self.error())
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 
     fn effect(&self) -> Effect {

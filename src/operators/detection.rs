@@ -4,7 +4,9 @@ use super::nms::overlap;
 use crate::diagnostic::{Result, ensure};
 use crate::flexbuffer::{Flex, Map, encode};
 use crate::ir::DType::F32;
-use crate::ir::{Dim, Effect, Encoding, Fact, Operands, Operator, Run, Tensor, operands, shape_of};
+use crate::ir::{
+    Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands, shape_of,
+};
 
 /// Gives boxes, classes, scores and their count, all as float32. The lists are padded with zeros.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,6 +95,10 @@ impl Operator for DetectionPostProcess {
         );
         options.extend(Self::SCALE_NAMES.into_iter().zip(self.scales.map(Flex::Float)));
         Ok(Encoding::Custom { name: Self::NAME, options: encode(&options), source: None })
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }
 

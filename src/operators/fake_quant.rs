@@ -3,7 +3,7 @@
 
 use crate::diagnostic::{Result, ensure};
 use crate::ir::DType::F32;
-use crate::ir::{Effect, Encoding, Fact, Operands, Operator, Run, Tensor, operands};
+use crate::ir::{Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands};
 use crate::operators::broadcast_shape;
 
 /// The range from `LOW` to `HIGH`, which broadcast to the input, is moved so that 0 is a level.
@@ -30,9 +30,8 @@ impl Operator for FakeQuant {
             if low == 0.0 && high == 0.0 {
                 return 0.0;
             }
-            let (step, inverse) = ((high - low) / (last - first), (last - first) / (high - low));
-            let zero = round_half_up((first - low / step).min(last).max(first));
-            let (low, high) = ((first - zero) * step, (last - zero) * step);
+            let ((step, ends), inverse) = (self.steps([low, high]), (last - first) / (high - low));
+            let [low, high] = ends.map(|end| end * step);
             let shifted = x.min(high).max(low) - low;
             let levels = if self.divides { shifted / step } else { shifted * inverse };
             round_half_up(levels - round_half_up(-low * inverse)) * step
@@ -41,6 +40,20 @@ impl Operator for FakeQuant {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Ok(Encoding::Virtual)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
+    }
+}
+
+impl FakeQuant {
+    /// The step for this range, and how many steps from 0 its ends are once they have moved.
+    pub fn steps(&self, [low, high]: [f32; 2]) -> (f32, [f32; 2]) {
+        let [first, last] = self.levels;
+        let step = (high - low) / (last - first);
+        let zero = round_half_up((first - low / step).min(last).max(first));
+        (step, [first - zero, last - zero])
     }
 }
 
@@ -65,8 +78,7 @@ impl Operator for SymmetricFakeQuant {
 
     fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
         let [first, last] = self.levels;
-        let scale_to =
-            |level: f32, end: f32| if end * level > 0.0 { level / end } else { f32::MAX };
+
         with_range(x, run, |x, low, high| {
             let (from_low, from_high) = (scale_to(first, low), scale_to(last, high));
             let (step, low, high) = match from_low < from_high {
@@ -82,6 +94,26 @@ impl Operator for SymmetricFakeQuant {
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Ok(Encoding::Virtual)
     }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
+    }
+}
+
+impl SymmetricFakeQuant {
+    /// Like [`FakeQuant::steps`].
+    pub fn steps(&self, [low, high]: [f32; 2]) -> (f32, [f32; 2]) {
+        let [first, last] = self.levels;
+        (
+            if scale_to(first, low) < scale_to(last, high) { low / first } else { high / last },
+            self.levels,
+        )
+    }
+}
+
+/// The factor that takes one `end` of a range to its `level`.
+fn scale_to(level: f32, end: f32) -> f32 {
+    if end * level > 0.0 { level / end } else { f32::MAX }
 }
 
 fn broadcast_float32(x: Operands<Fact>) -> Result<Vec<Fact>> {

@@ -5,8 +5,8 @@ use super::layout::rearranged;
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::DType::{Bool, I8, I16, I64};
 use crate::ir::{
-    DType, Dim, Dims, Effect, Encoding, Fact, Operands, Operator, Run, Shape, Tensor, operands,
-    options, resolve_axis,
+    Bits, DType, Dim, Dims, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling,
+    Shape, Tensor, operands, options, resolve_axis,
 };
 use crate::schema::BuiltinOperator as B;
 
@@ -36,6 +36,10 @@ impl Operator for Fill {
         };
         Encoding::builtin(B::FILL, version, None)
     }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((3, "2.5.0"), (3, "2.5.0"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,6 +63,10 @@ impl Operator for BroadcastTo {
         // No runtime ever registered version 1.
         let number = if matches!(x[Self::INPUT].dtype, I8 | I16) { 3 } else { 2 };
         Encoding::builtin(B::BROADCAST_TO, (number, "2.5.0"), None)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((3, "2.5.0"), (3, "2.5.0"))
     }
 }
 
@@ -116,6 +124,10 @@ impl Operator for Tile {
         };
         Encoding::builtin(B::TILE, version, None)
     }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.only(Bits::Eight, (3, "2.8.0"))
+    }
 }
 
 /// RANGE: the int32 or int64 numbers from a start up to a limit.
@@ -155,6 +167,10 @@ impl Operator for CountUp {
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
         let version = if x[Self::START].dtype == I64 { (2, "2.14.0") } else { (1, "1.13.0") };
         Encoding::builtin(B::RANGE, version, None)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }
 
@@ -198,5 +214,9 @@ impl Operator for OneHot {
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         let options = options!(OneHotOptions OneHotOptionsArgs { axis: self.axis as i32 });
         Encoding::builtin(B::ONE_HOT, (1, "1.11.0"), options)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.only(Bits::Eight, (1, "2.3.0"))
     }
 }

@@ -5,7 +5,9 @@ use std::f64::consts::TAU;
 use super::broadcast::volume;
 use crate::diagnostic::{Result, bail};
 use crate::ir::DType::{C64, F32};
-use crate::ir::{Effect, Encoding, Fact, Operands, Operator, Run, Tensor, operands, shape_of};
+use crate::ir::{
+    Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands, shape_of,
+};
 use crate::schema::BuiltinOperator as B;
 
 /// Transforms the last two axes of float32, which are first cropped or padded to the lengths. Those
@@ -54,6 +56,10 @@ impl Operator for Rfft2d {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::RFFT2D, (1, "2.5.0"), None)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }
 

@@ -6,8 +6,8 @@ use super::layout::rearranged;
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::DType::{Bool, I8, I16};
 use crate::ir::{
-    Constants, DType, Dim, Effect, Encoding, Fact, Operands, Operator, Run, Tensor, may_equal,
-    operands, options,
+    Constants, DType, Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling,
+    Tensor, may_equal, operands, options,
 };
 use crate::operators::Dequantize;
 use crate::schema::BuiltinOperator as B;
@@ -57,6 +57,10 @@ impl Operator for Gather {
             options!(GatherOptions GatherOptionsArgs { axis, batch_dims }),
         )
     }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "1.14.0"), (4, "2.4.0"))
+    }
 }
 
 impl Gather {
@@ -98,6 +102,10 @@ impl Operator for GatherNd {
         };
         Encoding::builtin(B::GATHER_ND, version, None)
     }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((1, "1.14.0"), (3, "2.5.0"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -127,6 +135,10 @@ impl Operator for EmbeddingLookup {
         let version =
             if has_channel_scales(&x[Self::TABLE]) { (4, "2.18.0") } else { (1, "1.13.0") };
         Encoding::builtin(B::EMBEDDING_LOOKUP, version, None)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }
 

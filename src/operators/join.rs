@@ -5,8 +5,8 @@ use crate::diagnostic::{Result, bail, ensure, error};
 use crate::ir::DType::{Bool, I8, I16, I32, U8, U32};
 use crate::ir::tensor::Stride;
 use crate::ir::{
-    Dim, Dims, Effect, Encoding, FIRST_RELEASE, Fact, Operands, Operator, Run, Shape, Tensor,
-    operands, options, resolve_axis, shape_of,
+    Dim, Dims, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run, Scaling,
+    Shape, Tensor, operands, options, resolve_axis, shape_of,
 };
 use crate::operators::single_axis;
 use crate::schema::BuiltinOperator as B;
@@ -42,6 +42,10 @@ impl Operator for Concat {
         let options =
             options!(ConcatenationOptions ConcatenationOptionsArgs { axis: self.axis as i32 });
         Encoding::builtin(B::CONCATENATION, version, options)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "1.14.0"), (3, "2.3.0"))
     }
 }
 
@@ -79,6 +83,10 @@ impl Operator for Pack {
             version,
             options!(PackOptions PackOptionsArgs { values_count, axis }),
         )
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "1.14.0"), (3, "2.3.0"))
     }
 }
 
@@ -133,6 +141,10 @@ impl Operator for Unpack {
             options!(UnpackOptions UnpackOptionsArgs { num, axis }),
         )
     }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "1.14.0"), (4, "2.3.0"))
+    }
 }
 
 /// Cuts into equal pieces.
@@ -169,6 +181,10 @@ impl Operator for Split {
         };
         let options = options!(SplitOptions SplitOptionsArgs { num_splits: self.count as i32 });
         Encoding::builtin(B::SPLIT, version, options)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "1.14.0"), (4, "2.3.0"))
     }
 }
 
@@ -210,6 +226,10 @@ impl Operator for SplitV {
         let version = if x[Self::INPUT].dtype == I8 { (2, "2.3.0") } else { (1, "1.13.1") };
         let options = options!(SplitVOptions SplitVOptionsArgs { num_splits: self.count as i32 });
         Encoding::builtin(B::SPLIT_V, version, options)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "2.3.0"), (2, "2.3.0"))
     }
 }
 

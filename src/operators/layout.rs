@@ -5,8 +5,9 @@ use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::DType::{Bool, I8, I16, I32, I64};
 use crate::ir::tensor::Stride;
 use crate::ir::{
-    Constants, Dim, Dims, Effect, Encoding, FIRST_RELEASE, Fact, Known, Operands, Operator, Role,
-    Run, Shape, Tensor, element_count, fixed_dims, operands, options, resolve_axis, tensor_type,
+    Bits, Constants, Dim, Dims, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Known, Operands,
+    Operator, Role, Run, Scaling, Shape, Tensor, element_count, fixed_dims, operands, options,
+    resolve_axis, tensor_type,
 };
 use crate::limits::MAX_RANK;
 use crate::operators::{broadcast_shape, single_axis};
@@ -67,6 +68,10 @@ impl Operator for ShapeOf {
         let options = options!(ShapeOptions ShapeOptionsArgs { out_type: tensor_type(I32)? });
         Encoding::builtin(B::SHAPE, (1, "1.10.0"), options)
     }
+
+    fn integers(&self) -> Integers {
+        Integers::CARRIED
+    }
 }
 
 /// An int32 vector that holds these sizes.
@@ -94,6 +99,10 @@ impl Operator for BroadcastArgs {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::BROADCAST_ARGS, (1, "2.6.0"), None)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }
 
@@ -136,6 +145,10 @@ impl Operator for Reshape {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::RESHAPE, FIRST_RELEASE, None)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since(FIRST_RELEASE, FIRST_RELEASE)
     }
 }
 
@@ -229,6 +242,10 @@ impl Operator for Transpose {
         };
         Encoding::builtin(B::TRANSPOSE, version, None)
     }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "1.14.0"), (5, "2.4.0"))
+    }
 }
 
 /// Along one axis, which is all that older runtimes take.
@@ -262,6 +279,10 @@ impl Operator for Reverse {
             _ => (1, "1.14.0"),
         };
         Encoding::builtin(B::REVERSE_V2, version, None)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((3, "2.5.0"), (3, "2.5.0"))
     }
 }
 
@@ -312,5 +333,9 @@ impl Operator for ReverseSequence {
             batch_dim: self.batch_dim as i32,
         });
         Encoding::builtin(B::REVERSE_SEQUENCE, (1, "1.14.0"), options)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.only(Bits::Sixteen, (1, "1.14.0"))
     }
 }

@@ -6,8 +6,8 @@ use super::gemm::{BLOCK_ROWS, Matrix};
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::DType::{BF16, F16, F32};
 use crate::ir::{
-    Constants, DType, Dim, Effect, Encoding, FIRST_RELEASE, Fact, Operands, Operator, Run, Shape,
-    Tensor, element_count, may_equal, operands, options,
+    Constants, DType, Dim, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator,
+    Run, Scaling, Shape, Tensor, element_count, may_equal, operands, options,
 };
 use crate::operators::{Activation, Binary, Reduce, Reduction, broadcast_shape, positions};
 use crate::schema::BuiltinOperator as B;
@@ -90,6 +90,11 @@ impl Operator for FullyConnected {
         Encoding::builtin(B::FULLY_CONNECTED, version, options)
     }
 
+    fn integers(&self) -> Integers {
+        // With a scale for each channel, no older release has been tried.
+        Scaling::Layer.since((6, "2.14.0"), (7, "2.14.0"))
+    }
+
     fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
         x[Self::WEIGHTS].dims()[1].fixed().unwrap_or(1)
     }
@@ -151,6 +156,10 @@ impl Operator for BatchMatMul {
         let &Self { adj_x, adj_y } = self;
         let options = options!(BatchMatMulOptions BatchMatMulOptionsArgs { adj_x, adj_y });
         Encoding::builtin(B::BATCH_MATMUL, (1, "2.3.0"), options)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Free.since((2, "2.3.0"), (3, "2.4.0"))
     }
 
     fn steps_per_element(&self, x: Operands<Fact>) -> i64 {

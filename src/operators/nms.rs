@@ -4,7 +4,7 @@ use std::collections::BinaryHeap;
 
 use crate::diagnostic::{Result, ensure};
 use crate::ir::DType::{F32, I32};
-use crate::ir::{Dim, Effect, Encoding, Fact, Operands, Operator, Run, Tensor, operands};
+use crate::ir::{Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands};
 use crate::schema::BuiltinOperator as B;
 
 /// Gives the indices of the selected boxes, their scores if there is a `SIGMA`, and their count. The
@@ -93,6 +93,10 @@ impl Operator for NonMaxSuppression {
             B::NON_MAX_SUPPRESSION_V4
         };
         Encoding::builtin(code, (1, "2.1.0"), None)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }
 

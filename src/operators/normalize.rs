@@ -4,9 +4,10 @@ use rten_simd::SimdOp;
 
 use super::broadcast::same_reals;
 use crate::diagnostic::{Result, ensure};
-use crate::ir::DType::F32;
+use crate::ir::DType::{F32, I8};
 use crate::ir::{
-    Effect, Encoding, FIRST_RELEASE, Fact, Operands, Operator, Run, Tensor, operands, options,
+    Bits, Effect, Encoding, FIRST_RELEASE, Fact, Grid, Integers, Operands, Operator, Run, Scaling,
+    Tensor, operands, options,
 };
 use crate::schema::BuiltinOperator as B;
 
@@ -72,6 +73,17 @@ impl Operator for Normalize {
                 });
                 Encoding::builtin(B::LOCAL_RESPONSE_NORMALIZATION, FIRST_RELEASE, options)
             }
+        }
+    }
+
+    fn integers(&self) -> Integers {
+        match self {
+            Self::Softmax => Scaling::PROBABILITY.since((2, "1.14.0"), (3, "2.3.0")),
+            Self::LogSoftmax => {
+                Scaling::Fixed([Grid::new(I8, 1.0 / 16.0, 127); 2]).only(Bits::Eight, (2, "1.14.0"))
+            }
+            Self::L2 => Scaling::SIGNED_UNIT.only(Bits::Eight, (2, "1.14.0")),
+            Self::LocalResponse { .. } => Integers::NONE,
         }
     }
 

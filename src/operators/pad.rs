@@ -5,7 +5,8 @@ use super::slice::overwritten;
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::DType::{Bool, I8, I16};
 use crate::ir::{
-    Dim, Effect, Encoding, Fact, Operands, Operator, Run, Shape, Tensor, operands, options,
+    Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Shape, Tensor,
+    operands, options,
 };
 use crate::limits::MAX_DIM;
 use crate::schema::BuiltinOperator as B;
@@ -45,6 +46,10 @@ impl Operator for Pad {
             _ => (1, first),
         };
         Encoding::builtin(code, version, None)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "1.14.0"), (3, "2.4.0"))
     }
 }
 
@@ -106,6 +111,10 @@ impl Operator for MirrorPad {
             version,
             options!(MirrorPadOptions MirrorPadOptionsArgs { mode }),
         )
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "2.3.0"), (3, "2.12.0"))
     }
 }
 

@@ -4,7 +4,7 @@ use super::broadcast::volume;
 use super::resize::blend;
 use crate::diagnostic::{Result, ensure};
 use crate::ir::DType::{F32, I32};
-use crate::ir::{Dim, Effect, Encoding, Fact, Operands, Operator, Run, Tensor, operands};
+use crate::ir::{Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands};
 use crate::operators::Padding;
 
 pub const PERCEPTION_KERNELS: &str =
@@ -56,6 +56,10 @@ impl Operator for DenseImageWarp {
             source: Some(PERCEPTION_KERNELS),
         })
     }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
+    }
 }
 
 /// Zeros, with each value at its flat index within its image. Of two for one index, the last counts.
@@ -104,6 +108,10 @@ impl Operator for MaxUnpooling {
             options: fields.map(i32::to_le_bytes).concat(),
             source: Some(PERCEPTION_KERNELS),
         })
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }
 

@@ -4,8 +4,8 @@ use super::convolution::check_images;
 use super::window::Slide;
 use crate::diagnostic::{Result, ensure};
 use crate::ir::{
-    Effect, Encoding, FIRST_RELEASE, Fact, Operands, Operator, Run, Tensor, operands, options,
-    shape_of,
+    Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run, Scaling, Tensor,
+    operands, options, shape_of,
 };
 use crate::operators::{Activation, Window};
 use crate::schema::BuiltinOperator as B;
@@ -74,6 +74,11 @@ impl Operator for Pool {
         });
         let code = if kind == Pooling::Max { B::MAX_POOL_2D } else { B::AVERAGE_POOL_2D };
         Encoding::builtin(code, FIRST_RELEASE, options)
+    }
+
+    fn integers(&self) -> Integers {
+        let scaling = if self.kind == Pooling::Max { Scaling::Moves } else { Scaling::Averages };
+        scaling.since((2, "1.14.0"), (3, "2.3.0"))
     }
 
     fn steps_per_element(&self, _: Operands<Fact>) -> i64 {

@@ -5,7 +5,8 @@ use super::broadcast::volume;
 use crate::diagnostic::{Result, ensure};
 use crate::ir::DType::{F32, I32};
 use crate::ir::{
-    Constants, DType, Effect, Encoding, Fact, Operands, Operator, Run, Tensor, operands, options,
+    Constants, DType, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands,
+    options,
 };
 use crate::operators::Normalize;
 use crate::schema::BuiltinOperator as B;
@@ -60,6 +61,10 @@ impl Operator for Random {
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         self.seeds.encode(if self.normal { B::RANDOM_STANDARD_NORMAL } else { B::RANDOM_UNIFORM })
     }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
+    }
 }
 
 /// For each row of logits, so many classes.
@@ -110,5 +115,9 @@ impl Operator for Multinomial {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         self.seeds.encode(B::MULTINOMIAL)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }

@@ -6,10 +6,10 @@ use std::ops::Range;
 use super::gemm::Matrix;
 use super::matmul::is_quantized;
 use crate::diagnostic::{Result, bail, ensure, error};
-use crate::ir::DType::F32;
+use crate::ir::DType::{F32, I16};
 use crate::ir::{
-    Dim, Dims, Effect, Encoding, Fact, Operand, Operands, Operator, Run, Takes, Tensor, Value,
-    may_equal, operands, options,
+    self, Bits, Builtin, Dim, Dims, Effect, Encoding, Fact, Grid, Integers, Operand, Operands,
+    Operator, Run, Scaling, Takes, Tensor, Value, may_equal, operands, options,
 };
 use crate::operators::Activation;
 use crate::schema::{ActivationFunctionType, BuiltinOperator as B};
@@ -44,6 +44,8 @@ pub struct Lstm {
     pub activation: Activation,
     /// The bound on the cell state, or 0 for none.
     pub cell_clip: f32,
+    /// In an integer model, the grids of h and c.
+    pub grids: Option<[Grid; 2]>,
 }
 
 operands!(Lstm {
@@ -109,6 +111,7 @@ impl Operator for Lstm {
                 .map(|plain| {
                     Ok(Gate {
                         peephole: vector(x, peephole)?,
+                        bound: self.grids.map_or(f32::INFINITY, |_| Self::GATE_GRID.range().high),
                         norm: vector(x, Some(norm))?,
                         ..plain
                     })
@@ -132,29 +135,39 @@ impl Operator for Lstm {
         let projection_bias = vector(x, Some(Self::PROJECTION_BIAS))?;
         let sigmoid =
             |sums: Vec<f32>| Vec::from_iter(sums.into_iter().map(|x| 1.0 / (1.0 + libm::expf(-x))));
-        unroll(self.steps, x, [Self::OUTPUT_STATE, Self::CELL_STATE], run, |row, [h, c]| {
-            let kept = sigmoid(forget.sums(row, h, c));
-            let entered = enter.as_ref().map_or_else(
-                || kept.iter().map(|f| 1.0 - f).collect(),
-                |gate| sigmoid(gate.sums(row, h, c)),
-            );
-            let mut added = candidate.sums(row, h, c);
-            self.activation.apply(&mut added);
-            for (at, c) in c.iter_mut().enumerate() {
-                *c = kept[at] * *c + entered[at] * added[at];
-                if self.cell_clip > 0.0 {
-                    *c = c.clamp(-self.cell_clip, self.cell_clip);
+        let mut cell = ir::Range::default();
+        let results =
+            unroll(self.steps, x, [Self::OUTPUT_STATE, Self::CELL_STATE], run, |row, [h, c]| {
+                let kept = sigmoid(forget.sums(row, h, c));
+                let entered = enter.as_ref().map_or_else(
+                    || kept.iter().map(|f| 1.0 - f).collect(),
+                    |gate| sigmoid(gate.sums(row, h, c)),
+                );
+                let mut added = candidate.sums(row, h, c);
+                self.activation.apply(&mut added);
+                for (at, c) in c.iter_mut().enumerate() {
+                    *c = kept[at] * *c + entered[at] * added[at];
+                    if self.cell_clip > 0.0 {
+                        *c = c.clamp(-self.cell_clip, self.cell_clip);
+                    }
                 }
-            }
-            let mut output = c.clone();
-            self.activation.apply(&mut output);
-            output.iter_mut().zip(sigmoid(leave.sums(row, h, c))).for_each(|(y, open)| *y *= open);
-            match &projection {
-                Some(projection) => projection.multiply(&output, h),
-                None => *h = output,
-            }
-            Activation::None.after_bias(projection_bias.as_deref(), h);
-        })
+                self.grids.iter().for_each(|[_, of_c]| of_c.snap(c));
+                cell = cell.hull(ir::Range::of(c));
+                let mut output = c.clone();
+                self.activation.apply(&mut output);
+                output
+                    .iter_mut()
+                    .zip(sigmoid(leave.sums(row, h, c)))
+                    .for_each(|(y, open)| *y *= open);
+                match &projection {
+                    Some(projection) => projection.multiply(&output, h),
+                    None => *h = output,
+                }
+                Activation::None.after_bias(projection_bias.as_deref(), h);
+                self.grids.iter().for_each(|[of_h, _]| of_h.snap(h));
+            });
+        run.machine.saw_cell(cell);
+        results
     }
 
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
@@ -185,7 +198,20 @@ impl Operator for Lstm {
             diagonal_recurrent_tensors,
             asymmetric_quantize_inputs,
         });
-        Encoding::builtin(B::UNIDIRECTIONAL_SEQUENCE_LSTM, version, options)
+        let intermediates =
+            self.grids.map(|[of_h, _]| [&[Self::GATE_GRID; 4][..], &[of_h]].concat());
+        let (code, intermediates) =
+            (B::UNIDIRECTIONAL_SEQUENCE_LSTM, intermediates.unwrap_or_default());
+        Ok(Encoding::Builtin(Builtin { code, version, options, intermediates }))
+    }
+
+    fn integers(&self) -> Integers {
+        match (self.steps, self.activation) {
+            (Steps::TimeMajor | Steps::BatchMajor, Activation::Tanh) => {
+                Scaling::Layer.only(Bits::Eight, (1, "2.7.0"))
+            }
+            _ => Integers::NONE,
+        }
     }
 
     fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
@@ -204,6 +230,9 @@ impl Lstm {
 
     /// What the kernel adds to the variance of a gate that it normalizes.
     pub const LEAST_VARIANCE: f32 = 1e-8;
+
+    /// In which the integer kernel sums what goes into each gate.
+    const GATE_GRID: Grid = Grid::new(I16, 1.0 / 4096.0, 0);
 
     /// All operands, absent.
     pub const NO_OPERANDS: [Value; Self::NORMS.end] = [Value::ABSENT; Self::NORMS.end];
@@ -263,6 +292,10 @@ impl Operator for Rnn {
         });
         let version = if asymmetric_quantize_inputs { (3, "2.3.0") } else { (1, "1.14.0") };
         Encoding::builtin(B::UNIDIRECTIONAL_SEQUENCE_RNN, version, options)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 
     fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
@@ -325,6 +358,10 @@ impl<K: Cell> Operator for Recurrent<K> {
         Ok(Encoding::Virtual)
     }
 
+    fn integers(&self) -> Integers {
+        Integers::NONE
+    }
+
     fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
         self.kernel.steps_per_element(x)
     }
@@ -384,7 +421,7 @@ fn unroll<const N: usize>(
     x: Operands<Tensor>,
     states: [usize; N],
     run: &Run,
-    step: impl Fn(&[f32], &mut [Vec<f32>; N]),
+    mut step: impl FnMut(&[f32], &mut [Vec<f32>; N]),
 ) -> Result<Vec<Tensor>> {
     let ([input], shape) = (x.first(), run.shape()?);
     let order = if steps == Steps::BatchMajor { [1, 0, 2] } else { [0, 1, 2] };
@@ -427,6 +464,8 @@ struct Gate {
     bias: Vec<f32>,
     peephole: Option<Vec<f32>>,
     norm: Option<Vec<f32>>,
+    /// Where the input's share of the sum saturates, with the bias.
+    bound: f32,
 }
 
 impl Gate {
@@ -442,7 +481,7 @@ impl Gate {
             };
         let (input, bias) = (matrix(x, input, run)?, vector(x, Some(bias))?);
         let bias = bias.unwrap_or_else(|| vec![0.0; input.outputs]);
-        Ok(Self { input, recurrent, bias, peephole: None, norm: None })
+        Ok(Self { input, recurrent, bias, peephole: None, norm: None, bound: f32::INFINITY })
     }
 
     /// What goes into the gate's activation, for each row of the batch.
@@ -451,6 +490,11 @@ impl Gate {
         let rows = h.len() / self.recurrent.as_ref().map_or(units, |matrix| matrix.depth).max(1);
         let (mut sums, mut from_h) = (vec![0.0; rows * units], vec![0.0; rows * units]);
         self.input.multiply(x, &mut sums);
+        if self.bound.is_finite() {
+            for (sum, bias) in sums.iter_mut().zip(self.bias.iter().cycle()) {
+                *sum = sum.clamp(-self.bound - bias, self.bound - bias);
+            }
+        }
         let mut add = |weights: &[f32], state: &[f32]| {
             sums.iter_mut()
                 .zip(state)

@@ -4,8 +4,8 @@ use super::broadcast::{integers, volume};
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::DType::{Bool, F32};
 use crate::ir::{
-    DType, Dim, Effect, Encoding, Fact, Operands, Operator, Run, Shape, Tensor, element_count,
-    operands, options, resolve_axis, tensor_type,
+    Bits, DType, Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Shape,
+    Tensor, element_count, operands, options, resolve_axis, tensor_type,
 };
 use crate::operators::{Binary, positions};
 use crate::schema::BuiltinOperator as B;
@@ -132,6 +132,16 @@ impl Operator for Reduce {
         let options = options!(ReducerOptions ReducerOptionsArgs { keep_dims: self.keep_dims });
         Encoding::builtin(code, (1, release), options)
     }
+
+    fn integers(&self) -> Integers {
+        match self.kind {
+            Reduction::Sum => Scaling::Free.since((2, "1.15.0"), (2, "2.14.0")),
+            Reduction::Mean => Scaling::Free.since((2, "1.14.0"), (3, "2.4.0")),
+            Reduction::Max | Reduction::Min => Scaling::Moves.since((2, "1.14.0"), (3, "2.5.0")),
+            // The kernel of a product rounds after each factor.
+            Reduction::Prod | Reduction::Any | Reduction::All => Integers::NONE,
+        }
+    }
 }
 
 impl Reduce {
@@ -224,6 +234,10 @@ impl Operator for ArgExtreme {
         let version = if x[Self::INPUT].dtype == Bool { (3, "2.9.0") } else { (1, "1.9.0") };
         Encoding::builtin(code, version, options)
     }
+
+    fn integers(&self) -> Integers {
+        Scaling::Orders.only(Bits::Eight, (2, "1.14.0"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -262,6 +276,10 @@ impl Operator for Cumsum {
         let &Self { exclusive, reverse } = self;
         let options = options!(CumsumOptions CumsumOptionsArgs { exclusive, reverse });
         Encoding::builtin(B::CUMSUM, (1, "2.4.0"), options)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }
 

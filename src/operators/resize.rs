@@ -4,7 +4,8 @@ use super::gather::gathered;
 use crate::diagnostic::{Result, ensure};
 use crate::ir::DType::F32;
 use crate::ir::{
-    DType, Dim, Effect, Encoding, Fact, Operands, Operator, Run, Tensor, operands, options,
+    DType, Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Tensor,
+    operands, options,
 };
 use crate::schema::BuiltinOperator as B;
 
@@ -73,6 +74,10 @@ impl Operator for ResizeBilinear {
         let version = if half_pixel_centers { (3, "2.2.0") } else { (1, "1.7.0") };
         Encoding::builtin(B::RESIZE_BILINEAR, version, options)
     }
+
+    fn integers(&self) -> Integers {
+        Scaling::Averages.since((2, "1.14.0"), (4, "2.5.0"))
+    }
 }
 
 /// The channels of a point between two rows of two pixels.
@@ -116,6 +121,10 @@ impl Operator for ResizeNearest {
         let version =
             if align_corners || half_pixel_centers { (3, "2.3.0") } else { (1, "1.13.1") };
         Encoding::builtin(B::RESIZE_NEAREST_NEIGHBOR, version, options)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "1.14.0"), (4, "2.4.0"))
     }
 }
 

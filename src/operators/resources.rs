@@ -7,8 +7,8 @@ use bytes::Bytes;
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::source::Name;
 use crate::ir::{
-    DType, Dim, Effect, Encoding, Fact, Operands, Operator, Run, Tensor, element_count, may_equal,
-    operands, options, tensor_type,
+    DType, Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, element_count,
+    may_equal, operands, options, tensor_type,
 };
 use crate::schema::BuiltinOperator as B;
 
@@ -37,6 +37,10 @@ impl Operator for VarHandle {
         });
         Encoding::builtin(B::VAR_HANDLE, (1, "2.6.0"), options)
     }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,6 +67,10 @@ impl Operator for ReadVariable {
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::READ_VARIABLE, (1, "2.6.0"), None)
     }
+
+    fn integers(&self) -> Integers {
+        Integers::CARRIED
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,6 +95,10 @@ impl Operator for AssignVariable {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::ASSIGN_VARIABLE, (1, "2.6.0"), None)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::CARRIED
     }
 }
 
@@ -119,6 +131,10 @@ impl Operator for Hashtable {
         });
         Encoding::builtin(B::HASHTABLE, (1, "2.5.0"), options)
     }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -147,6 +163,10 @@ impl Operator for HashtableImport {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::HASHTABLE_IMPORT, (1, "2.5.0"), None)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }
 
@@ -183,6 +203,10 @@ impl Operator for HashtableFind {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::HASHTABLE_FIND, (1, "2.5.0"), None)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }
 

@@ -5,7 +5,8 @@ use super::gather::block_starts;
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::DType::{BF16, Bool, F16, F32, F64, I8, I64, U8};
 use crate::ir::{
-    DType, Dim, Effect, Encoding, Fact, Operands, Operator, Run, Tensor, may_equal, operands,
+    DType, Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, may_equal,
+    operands,
 };
 use crate::operators::{Reduction, index_depth};
 use crate::schema::BuiltinOperator as B;
@@ -36,6 +37,10 @@ impl Operator for ScatterNd {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::SCATTER_ND, (1, "2.1.0"), None)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }
 
@@ -88,6 +93,10 @@ impl Operator for SparseToDense {
             _ => (1, "1.9.0"),
         };
         Encoding::builtin(B::SPARSE_TO_DENSE, version, None)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }
 
@@ -143,6 +152,10 @@ impl Operator for UnsortedSegment {
         };
         Encoding::builtin(code, (1, release), None)
     }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
+    }
 }
 
 /// The lowest and the highest finite number of a type.
@@ -182,6 +195,10 @@ impl Operator for MatrixDiag {
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::MATRIX_DIAG, (1, "1.14.0"), None)
     }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -209,6 +226,10 @@ impl Operator for MatrixSetDiag {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::MATRIX_SET_DIAG, (1, "1.14.0"), None)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }
 

@@ -8,7 +8,8 @@ use super::broadcast::{integers, volume};
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::DType::{Bool, I8, I16, I32, I64};
 use crate::ir::{
-    Dim, Effect, Encoding, Fact, Operands, Operator, Run, Tensor, operands, options, tensor_type,
+    Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Tensor, operands,
+    options, tensor_type,
 };
 use crate::schema::BuiltinOperator as B;
 
@@ -53,6 +54,10 @@ impl Operator for TopK {
         };
         Encoding::builtin(B::TOPK_V2, version, None)
     }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "1.14.0"), (3, "2.13.0"))
+    }
 }
 
 /// The distinct elements of a vector as they first occur, and each element's int32 index among them.
@@ -86,6 +91,10 @@ impl Operator for Unique {
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         let options = options!(UniqueOptions UniqueOptionsArgs { idx_out_type: tensor_type(I32)? });
         Encoding::builtin(B::UNIQUE, (1, "1.14.0"), options)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }
 
@@ -126,6 +135,10 @@ impl Operator for Where {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::WHERE, (1, "1.14.0"), None)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }
 

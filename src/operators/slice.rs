@@ -6,8 +6,8 @@ use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::DType::{Bool, I8, I16, I64, U32};
 use crate::ir::tensor::Stride;
 use crate::ir::{
-    DType, Dim, Effect, Encoding, Fact, Operands, Operator, Run, Shape, Tensor, Value, operands,
-    options, shape_of,
+    DType, Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Shape, Tensor,
+    Value, operands, options, shape_of,
 };
 use crate::limits::MAX_DIM;
 use crate::schema::BuiltinOperator as B;
@@ -134,6 +134,10 @@ impl Operator for StridedSlice {
         let options = options!(StridedSliceOptions StridedSliceOptionsArgs { begin_mask, end_mask, shrink_axis_mask });
         Encoding::builtin(B::STRIDED_SLICE, version, options)
     }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "1.14.0"), (2, "2.3.0"))
+    }
 }
 
 impl StridedSlice {
@@ -205,6 +209,10 @@ impl Operator for Slice {
         };
         Encoding::builtin(B::SLICE, version, None)
     }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "1.14.0"), (4, "2.4.0"))
+    }
 }
 
 /// Overwrites a block. Its corner moves as far as is needed for the block to fit.
@@ -238,6 +246,10 @@ impl Operator for DynamicUpdateSlice {
             _ => (1, "2.9.0"),
         };
         Encoding::builtin(B::DYNAMIC_UPDATE_SLICE, version, None)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((1, "2.9.0"), (4, "2.20.0"))
     }
 }
 
@@ -282,6 +294,10 @@ impl Operator for WriteRows {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Ok(Encoding::Virtual)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }
 

@@ -3,7 +3,8 @@
 use crate::diagnostic::Result;
 use crate::ir::DType::F32;
 use crate::ir::{
-    Effect, Encoding, Fact, Operand, Operands, Operator, Run, Takes, Tensor, operands, shape_of,
+    Effect, Encoding, Fact, Integers, Operand, Operands, Operator, Run, Takes, Tensor, operands,
+    shape_of,
 };
 
 /// A variable tensor that holds whatever the last invocation left, and at first zeros.
@@ -28,6 +29,10 @@ impl Operator for KeptState {
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Ok(Encoding::TensorOnly)
     }
+
+    fn integers(&self) -> Integers {
+        Integers::CARRIED
+    }
 }
 
 /// An operator that writes or reads a variable tensor, and so is neither folded nor merged.
@@ -51,5 +56,9 @@ impl<T: Operator> Operator for OnState<T> {
 
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
         self.0.encode(x)
+    }
+
+    fn integers(&self) -> Integers {
+        self.0.integers()
     }
 }

@@ -4,8 +4,8 @@ use super::broadcast::{integers, map_reals, map_vectorized, same_reals};
 use crate::diagnostic::{Result, ensure};
 use crate::ir::DType::{Bool, C64, F32, F64, I32, I64};
 use crate::ir::{
-    Constants, Effect, Encoding, FIRST_RELEASE, Fact, Operands, Operator, Run, Tensor, operands,
-    options,
+    Bits, Constants, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run,
+    Scaling, Tensor, operands, options,
 };
 use crate::operators::Bitcast;
 use crate::schema::BuiltinOperator as B;
@@ -116,6 +116,24 @@ impl Operator for Unary {
         };
         Encoding::builtin(code, version, None)
     }
+
+    fn integers(&self) -> Integers {
+        match self {
+            Self::Abs => Scaling::Free.since((2, "2.4.0"), (3, "2.5.0")),
+            Self::Rsqrt => Scaling::Free.since((2, "2.5.0"), (3, "2.15.0")),
+            Self::Exp => Scaling::Free.since((2, "2.12.0"), (2, "2.12.0")),
+            Self::Log => Scaling::Free.since((2, "2.15.0"), (2, "2.15.0")),
+            Self::Tanh => Scaling::SIGNED_UNIT.since((2, "1.14.0"), (3, "2.3.0")),
+            Self::Logistic => Scaling::PROBABILITY.since((2, "1.14.0"), (3, "2.3.0")),
+            Self::Relu => Scaling::Free.since((2, "2.1.0"), (3, "2.5.0")),
+            // TFLite Micro's kernel does not rescale.
+            Self::Relu6 => Scaling::Moves.since((2, "1.14.0"), (3, "2.5.0")),
+            Self::ReluN1To1 => Scaling::Free.only(Bits::Eight, (1, "2.3.0")),
+            Self::Elu => Scaling::Free.only(Bits::Eight, (1, "2.5.0")),
+            Self::HardSwish => Scaling::Free.only(Bits::Eight, (1, "1.15.0")),
+            _ => Integers::NONE,
+        }
+    }
 }
 
 impl Unary {
@@ -218,6 +236,10 @@ impl Operator for RealFunction {
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Ok(Encoding::Virtual)
     }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
+    }
 }
 
 /// For each element, the number of boundaries that are not above it.
@@ -256,5 +278,9 @@ impl Operator for Bucketize {
             },
         });
         Encoding::builtin(B::BUCKETIZE, (1, "2.8.0"), options)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
     }
 }

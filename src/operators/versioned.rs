@@ -1,7 +1,9 @@
 //! An operator under a later version than it needs.
 
 use crate::diagnostic::Result;
-use crate::ir::{Effect, Encoding, Fact, Operand, Operands, Operator, Run, Takes, Tensor, Version};
+use crate::ir::{
+    Effect, Encoding, Fact, Integers, Operand, Operands, Operator, Run, Takes, Tensor, Version,
+};
 
 /// A builtin that is written with at least this version, whatever its operands need.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,5 +30,9 @@ impl<T: Operator> Operator for AtVersion<T> {
             builtin.version = builtin.version.max(self.1);
         }
         Ok(encoding)
+    }
+
+    fn integers(&self) -> Integers {
+        self.0.integers()
     }
 }

@@ -68,7 +68,7 @@ impl<const N: usize> Window<N> {
 }
 
 /// A window on actual images, which have their channels last.
-pub(super) struct Slide<const N: usize> {
+pub struct Slide<const N: usize> {
     window: Window<N>,
     input: [i64; N],
     filter: [i64; N],

@@ -8,13 +8,14 @@ mod weights;
 use std::collections::HashMap;
 
 use crate::diagnostic::{Origin, Result};
+use crate::integer::Kept;
 use crate::ir::tensor::Scales;
 use crate::ir::{DType, Dim, Fact, Graph, Node, Op, Program, Role, Tensor, Value, shape_of};
 use crate::operators::{
     BatchMatMul, Binary, Cast, Conv2d, DepthwiseConv2d, Dequantize, EmbeddingLookup,
     FullyConnected, Gather, Lstm,
 };
-use crate::options::{Quantization, Target};
+use crate::options::Target;
 use weights::{Form, Weights};
 
 /// A layer with fewer weights than this is not worth the loss of precision.
@@ -26,23 +27,41 @@ const MIN_EMBEDDING_WIDTH: i64 = 8;
 /// The highest rank at which every runtime broadcasts a MUL.
 const MAX_MUL_RANK: usize = 4;
 
-pub fn quantize(program: &mut Program, mode: Quantization, target: Target) -> Result<()> {
+/// How the weights are stored.
+#[derive(Clone, Copy)]
+pub enum Storage {
+    Fp16,
+    DynamicInt8,
+}
+
+pub fn narrow_weights(
+    program: &mut Program,
+    mode: Storage,
+    target: Target,
+    kept: &Kept,
+) -> Result<()> {
     let mut weights = Weights::default();
-    program.graphs_mut().try_for_each(|graph| quantize_graph(graph, (mode, target), &mut weights))
+    program
+        .graphs_mut()
+        .try_for_each(|graph| quantize_graph(graph, (mode, target), kept, &mut weights))
 }
 
 fn quantize_graph(
     graph: &mut Graph,
-    mode: (Quantization, Target),
+    mode: (Storage, Target),
+    kept: &Kept,
     weights: &mut Weights,
 ) -> Result<()> {
     let nodes = std::mem::take(&mut graph.nodes);
     let mut rewriter = Narrowing { graph, weights, values: HashMap::new() };
     for mut node in nodes {
         for inner in node.op.subgraphs_mut() {
-            quantize_graph(inner, mode, rewriter.weights)?;
+            quantize_graph(inner, mode, kept, rewriter.weights)?;
         }
-        rewriter.add(node, mode)?;
+        match kept.reason(&node) {
+            Some(_) => rewriter.graph.nodes.push(node),
+            None => rewriter.add(node, mode)?,
+        }
     }
     Ok(())
 }
@@ -99,18 +118,18 @@ fn layer(graph: &Graph, node: &Node) -> Option<Layer> {
 }
 
 /// The GPU reads int8 only in hybrid kernels, so a gather of rows becomes a lookup.
-fn layer_on_gpu(graph: &Graph, node: &mut Node, mode: Quantization) -> Option<Layer> {
+fn layer_on_gpu(graph: &Graph, node: &mut Node, mode: Storage) -> Option<Layer> {
     let (found, x) = (layer(graph, node)?, graph.facts(&node.inputs));
     match (mode, found.kernel) {
         // It would take the expanded filter for a computed one, which it cannot multiply out.
-        (Quantization::Fp16, _)
+        (Storage::Fp16, _)
             if node.op.is::<DepthwiseConv2d>() && x[0].dims()[3] != x[1].dims()[3] =>
         {
             None
         }
         // It reads no float16 table.
-        (Quantization::Fp16, _) if node.op.is::<Gather>() || node.op == EmbeddingLookup => None,
-        (Quantization::Fp16, _) | (_, Int8Use::Hybrid) => Some(found),
+        (Storage::Fp16, _) if node.op.is::<Gather>() || node.op == EmbeddingLookup => None,
+        (Storage::Fp16, _) | (_, Int8Use::Hybrid) => Some(found),
         (_, Int8Use::Gather)
             if x[0].rank() == Some(2) && x[1].rank() == Some(1) && x[1].dtype == DType::I32 =>
         {
@@ -126,7 +145,7 @@ fn layer_on_gpu(graph: &Graph, node: &mut Node, mode: Quantization) -> Option<La
 fn with_equal_scales_merged(weights: Tensor) -> Tensor {
     match weights.scales().map(|scales| &scales.values[..]) {
         Some(&[first, ref others @ ..]) if others.iter().all(|&scale| scale == first) => {
-            weights.with_scales(Scales { values: vec![first], axis: None })
+            weights.with_scales(Scales { values: vec![first], axis: None, zero: 0 })
         }
         _ => weights,
     }
@@ -140,15 +159,15 @@ struct Narrowing<'a> {
 }
 
 impl Narrowing<'_> {
-    fn add(&mut self, mut node: Node, (mode, target): (Quantization, Target)) -> Result<()> {
+    fn add(&mut self, mut node: Node, (mode, target): (Storage, Target)) -> Result<()> {
         let layer = match target {
             Target::Gpu => layer_on_gpu(self.graph, &mut node, mode),
             _ => layer(self.graph, &node),
         };
         if let Some(layer) = layer {
             let (form, kernel) = match mode {
-                Quantization::Fp16 => (Form::F16, Int8Use::Float),
-                Quantization::DynamicInt8 => (Form::I8 { axis: layer.axis }, layer.kernel),
+                Storage::Fp16 => (Form::F16, Int8Use::Float),
+                Storage::DynamicInt8 => (Form::I8 { axis: layer.axis }, layer.kernel),
             };
             for (slot, id) in self.narrowed(&node, &layer.slots, form)?.unwrap_or_default() {
                 let tensor = self.weights.get(id).clone();

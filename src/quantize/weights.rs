@@ -6,12 +6,8 @@ use half::f16;
 
 use crate::diagnostic::Result;
 use crate::ir::tensor::Scales;
-use crate::ir::{DType, Tensor};
+use crate::ir::{DType, ROUNDING, Tensor};
 use crate::limits::MAX_FOLD_GROWTH;
-
-/// Adding this to a small float leaves the nearest integer in the low bits of the sum. Unlike
-/// `round`, it becomes vector instructions on every processor.
-const ROUNDING: f32 = (3 << 22) as f32;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Form {
@@ -76,7 +72,7 @@ fn narrow(tensor: &Tensor, form: Form) -> Result<Option<Tensor>> {
             let values = Vec::from_iter(largest.iter().map(|x| (x / 127.0).max(f32::MIN_POSITIVE)));
             let round = |x: f32, scale: f32| [(x / scale + ROUNDING).to_bits() as u8];
             let integers = tensor.map_f32(DType::I8, axis, &values, round)?;
-            Ok(integers.map(|integers| integers.with_scales(Scales { values, axis })))
+            Ok(integers.map(|integers| integers.with_scales(Scales { values, axis, zero: 0 })))
         }
     }
 }

@@ -35,12 +35,9 @@ pub struct Outputs {
 /// Whether `form` lets a layer with this initial state be fused.
 pub fn check_form(form: Recurrence, state: &[&Fact]) -> Checked<()> {
     let asked = |what| Err(Declined::new(Decline::ByOption, format!("--rnn {what} was asked for")));
-    let profile = form.target.profile();
     match form.asked {
-        None if profile.kernels == RecurrentKernels::None => {
-            let reason =
-                format!("{} refuses the variable tensors that the kernel needs", profile.runtime);
-            return Err(Declined::new(Decline::ByOption, reason));
+        None if form.kernels() == RecurrentKernels::None => {
+            return Err(Declined::new(Decline::ByOption, form.why_not_fused()));
         }
         None | Some(RnnForm::Fused) => {}
         Some(RnnForm::Loop) => return asked("loop"),
@@ -81,13 +78,12 @@ pub const LACKED_BY_MICRO: &str = "TFLite Micro lacks this kernel. For it, use -
 
 /// The operator and the notes for the report, unless the target lacks the kernel.
 pub fn summary(variant: Variant, form: Recurrence) -> Checked<Fused> {
-    let (Variant { is_lstm, activation, has_extras }, profile) = (variant, form.target.profile());
+    let Variant { is_lstm, activation, has_extras } = variant;
     if form.asked.is_none()
-        && profile.kernels == RecurrentKernels::PlainLstm
+        && form.kernels() == RecurrentKernels::PlainLstm
         && variant != Variant::PLAIN_LSTM
     {
-        let reason = format!("{} computes only a plain LSTM with tanh rightly", profile.runtime);
-        return Err(Declined::new(Decline::ByOption, reason));
+        return Err(Declined::new(Decline::ByOption, form.why_not_fused()));
     }
     let mut notes = Vec::new();
     if form.is(RnnForm::FusedKeepState) {
@@ -156,7 +152,10 @@ impl Layer {
         operands[Lstm::INPUT] = self.input_for_each_state(b, steps.batch_axis())?;
         let mut results = match self.is_lstm() {
             true => b.push_many(
-                Recurrent { kernel: Lstm { steps, activation, cell_clip: 0.0 }, app_resets },
+                Recurrent {
+                    kernel: Lstm { steps, activation, cell_clip: 0.0, grids: None },
+                    app_resets,
+                },
                 &operands,
             )?,
             false => {

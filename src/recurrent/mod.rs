@@ -20,8 +20,10 @@ mod windows;
 pub use layer::{Gate, LACKED_BY_MICRO, Layer, Variant, check_form, summary};
 pub use plain::step;
 
+use std::collections::HashSet;
+
 use crate::decision::Decision;
-use crate::diagnostic::Result;
+use crate::diagnostic::{Origin, Result};
 use crate::ir::{Builder, Copier, Graph, Node, Value};
 use crate::operators::While;
 use crate::options::RnnForm;
@@ -29,13 +31,17 @@ use crate::profile::{LoopStyle, Recurrence};
 use crate::prune::prune;
 use scan::Scan;
 
-pub fn rewrite_loops(
-    graph: &mut Graph,
-    form: Recurrence,
-    decisions: &mut Vec<Decision>,
-) -> Result<()> {
+/// What rewriting the loops has shown.
+#[derive(Default)]
+pub struct Findings {
+    pub decisions: Vec<Decision>,
+    /// The nodes of the recurrent cells that were not fused.
+    pub steps: HashSet<Origin>,
+}
+
+pub fn rewrite_loops(graph: &mut Graph, form: Recurrence, findings: &mut Findings) -> Result<()> {
     for inner in graph.nodes.iter_mut().flat_map(|node| node.op.subgraphs_mut()) {
-        rewrite_loops(inner, form, decisions)?;
+        rewrite_loops(inner, form, findings)?;
     }
     if !graph.nodes.iter().any(|node| node.op.is::<While>()) {
         return Ok(());
@@ -52,7 +58,7 @@ pub fn rewrite_loops(
         b.origin = node.origin.clone();
         let initial = copier.values(&mut b, &node.inputs);
         let results = Scan::new(&mut b, cond, body, initial)
-            .and_then(|scan| rewrite(&mut b, scan, node, form, decisions))
+            .and_then(|scan| rewrite(&mut b, scan, node, form, findings))
             .map_err(|error| error.at(&node.origin))?;
         node.outputs.iter().zip(results).for_each(|(&old, new)| copier.bind(&b, old, new));
     }
@@ -67,16 +73,17 @@ fn rewrite(
     mut scan: Scan,
     node: &Node,
     form: Recurrence,
-    decisions: &mut Vec<Decision>,
+    findings: &mut Findings,
 ) -> Result<Vec<Value>> {
     if cell::is_recurrent(&scan) {
         let recognised = cell::recognise(b, &scan, form)
             .and_then(|cell| Ok((cell.layer.summary(b, form)?, cell)));
         let outcome = recognised.as_ref().map(|(fused, _)| fused.clone()).map_err(Clone::clone);
-        decisions.push(Decision::on_layer(&node.origin, "", outcome));
+        findings.decisions.push(Decision::on_layer(&node.origin, "", outcome));
         if let Ok((_, cell)) = recognised {
             return cell.emit(b, &scan, form);
         }
+        findings.steps.extend(scan.step.nodes.iter().map(|node| node.origin.clone()));
     }
     let style = form.target.profile().loops;
     if style != LoopStyle::Small {

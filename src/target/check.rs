@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 
 use super::site::Site;
-use super::{compiled, gpu, micro};
+use super::{compiled, gpu, micro, npu};
 use crate::diagnostic::{Diagnostic, Result, error};
 use crate::ir::{Dim, Encoding, Fact, Graph, Node, Program};
 use crate::options::Target;
@@ -36,6 +36,17 @@ pub fn check(program: &Program, target: Target) -> Result<Fit, Vec<Diagnostic>> 
     }
     let mut runs_on = vec![Target::Interpreter, Target::Compiled, Target::Gpu, Target::Micro];
     runs_on.retain(|&other| other == target || survey.obstacles(other, false).next().is_none());
+    if survey.is_integer() {
+        runs_on.retain(|&other| other != Target::Gpu);
+        let is_whole = survey
+            .nodes
+            .iter()
+            .all(|&(graph, node)| npu::why_on_cpu(&Site::of(graph, node)).is_none());
+        let fits = target == Target::Npu
+            || is_whole && survey.obstacles(Target::Npu, false).next().is_none();
+        runs_on.extend(fits.then_some(Target::Npu));
+        return Ok(Fit { runs_on, silent_faults: Vec::new() });
+    }
     let may_load = target == Target::Interpreter
         && runs_on.contains(&Target::Compiled)
         && !runs_on.contains(&Target::Gpu);
@@ -73,6 +84,13 @@ impl<'a> Survey<'a> {
                 .filter(|dim| dim.fixed().is_none())
                 .collect(),
         }
+    }
+
+    fn is_integer(&self) -> bool {
+        let has_grid = |&(graph, node): &(&Graph, &Node)| {
+            Site::of(graph, node).tensors().any(|fact| fact.grid.is_some())
+        };
+        self.nodes.iter().any(has_grid)
     }
 
     /// If the target `was_asked` for, the app has agreed to register custom kernels there.
@@ -128,7 +146,8 @@ impl<'a> Survey<'a> {
             Target::Gpu => compiled::obstacle(&site)
                 .or_else(|| gpu::obstacle(&site))
                 .or_else(|| gpu::fault(graph, node)),
-            Target::Micro | Target::Npu => micro::obstacle(&site),
+            Target::Micro => micro::obstacle(&site),
+            Target::Npu => npu::why_on_cpu(&site).and_then(|_| micro::obstacle(&site)),
         }
     }
 

@@ -108,7 +108,8 @@ impl Kernel {
             }
             B::RELU | B::RELU6 | B::RELU_N1_TO_1 | B::LEAKY_RELU | B::HARD_SWISH => computes(REAL),
             B::REAL | B::IMAG | B::COMPLEX_ABS => computes(&[C64, C128]),
-            B::LOGICAL_NOT | B::BUCKETIZE | B::CAST | B::BITCAST | B::DEQUANTIZE => ANYTHING,
+            B::LOGICAL_NOT | B::BUCKETIZE | B::CAST | B::BITCAST => ANYTHING,
+            B::QUANTIZE | B::DEQUANTIZE => ANYTHING,
 
             B::SUM | B::MEAN | B::REDUCE_PROD | B::REDUCE_MAX | B::REDUCE_MIN => {
                 computes(WIDE).up_to(MAX_DELEGATED_RANK)

@@ -5,15 +5,19 @@
 //! - `quirks` avoids faults: cases that a kernel accepts and then gets wrong.
 //! - `compiled`, `gpu` and `micro` have the tables and the rewrites of the other targets, and
 //!   `substitute` the rewrites that they share.
+//! - `npu` has what Vela puts on an Ethos-U.
+//! - `integer` says how each target computes on quantized reals.
 //! - `check` holds the finished program against each target.
 
 mod check;
 mod compiled;
 mod gpu;
+pub mod integer;
 mod kernels;
 mod largest;
 mod legalize;
 mod micro;
+mod npu;
 mod quirks;
 mod site;
 mod substitute;
@@ -24,17 +28,18 @@ use std::sync::LazyLock;
 
 use crate::compose::Reshapes;
 use crate::diagnostic::Result;
-use crate::ir::{Builder, Graph, Pending, Program, Rewrite, Value, fixed_dims, fold};
+use crate::ir::{Builder, Graph, Node, Pending, Program, Rewrite, Value, fixed_dims, fold};
 use crate::operators::{Refused, Reshape};
 use crate::options::Target;
 use crate::prune::prune;
+use crate::report::CpuOperator;
 use crate::rule::{need, one, require};
 
 pub use check::{Fit, check};
-pub use gpu::cpu_operators;
 pub use largest::LargestSizes;
 pub use micro::{arena_bytes, resolver_methods};
 pub use quirks::guard_memory;
+pub use site::Site;
 
 type Rewrites = LazyLock<Vec<Rewrite>>;
 
@@ -49,18 +54,30 @@ static LITERT: Rewrites = LazyLock::new(|| rewrites(&[], &[]));
 static MENDED: Rewrites = LazyLock::new(|| rewrites(&[], &[quirks::OF_GPU, &[gpu::mend]]));
 static GPU: Rewrites = LazyLock::new(|| rewrites(FIRST, &[quirks::OF_GPU, &[gpu::improve]]));
 static MICRO: Rewrites = LazyLock::new(|| rewrites(FIRST, &[&[micro::replace]]));
+static NPU: Rewrites = LazyLock::new(|| rewrites(FIRST, &[&[npu::improve]]));
 
 /// Leaves only nodes that LiteRT runs rightly, and [`Refused`] ones. Those that `target` cannot run are
 /// replaced where there is a way, and else left for [`check`].
-pub fn legalize(program: &mut Program, target: Target) {
+pub fn legalize(program: &mut Program, target: Target, is_integer: bool) {
     let rewrites = match target {
+        Target::Interpreter | Target::Compiled if is_integer => &LITERT,
         // Variable tensors keep the GPU accelerator from loading a file at all.
         Target::Interpreter | Target::Compiled if program.has_variable_tensors() => &LITERT,
         Target::Interpreter | Target::Compiled => &MENDED,
         Target::Gpu => &GPU,
-        Target::Micro | Target::Npu => &MICRO,
+        Target::Micro => &MICRO,
+        Target::Npu => &NPU,
     };
-    program.graphs_mut().for_each(|graph| rewrite(graph, rewrites));
+    program.graphs_mut().for_each(|graph| rewrite(graph, rewrites, &|_| true));
+}
+
+/// The operators that the accelerator of `target` leaves to the CPU, if it has one.
+pub fn cpu_operators(program: &Program, target: Target) -> Option<Vec<CpuOperator>> {
+    match target {
+        Target::Gpu => Some(gpu::cpu_operators(program)),
+        Target::Npu => Some(npu::cpu_operators(program)),
+        _ => None,
+    }
 }
 
 /// Unrolling leaves operators on constants, if optimization is off.
@@ -79,19 +96,21 @@ fn merge_reshapes(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>>
     one(b.reshape_to(x, shape))
 }
 
-fn rewrite(graph: &mut Graph, rewrites: &'static [Rewrite]) {
-    if rewrite_nested(graph, rewrites) {
+type Filter<'a> = &'a dyn Fn(&Node) -> bool;
+
+fn rewrite(graph: &mut Graph, rewrites: &'static [Rewrite], is_offered: Filter) {
+    if rewrite_nested(graph, rewrites, is_offered) {
         prune(graph);
     }
 }
 
 /// Says whether anything changed.
-fn rewrite_nested(graph: &mut Graph, rewrites: &'static [Rewrite]) -> bool {
+fn rewrite_nested(graph: &mut Graph, rewrites: &'static [Rewrite], is_offered: Filter) -> bool {
     let subgraphs = graph.nodes.iter_mut().flat_map(|node| node.op.subgraphs_mut());
-    let inner_changed =
-        subgraphs.fold(false, |changed, inner| rewrite_nested(inner, rewrites) | changed);
+    let inner_changed = subgraphs
+        .fold(false, |changed, inner| rewrite_nested(inner, rewrites, is_offered) | changed);
     let before = (graph.value_count(), graph.nodes.len());
-    let (rewritten, failures) = Builder::rewritten(std::mem::take(graph), rewrites);
+    let (rewritten, failures) = Builder::rewritten(std::mem::take(graph), rewrites, is_offered);
     *graph = rewritten;
     let changed =
         inner_changed || !failures.is_empty() || before != (graph.value_count(), graph.nodes.len());

@@ -5,19 +5,18 @@ use flatbuffers::WIPOffset;
 use super::model::{Model, OperatorCode, table};
 use crate::diagnostic::{Result, bail};
 
-use crate::ir::{Builtin, Encoding, FIRST_RELEASE, Graph, Node, Sink};
+use crate::ir::{Builtin, Encoding, FIRST_RELEASE, Op, Sink};
 use crate::schema::{self, BuiltinOperator as B, BuiltinOptions};
 
-/// Writes `node`, whose operands and results are these tensors, unless it needs no operator.
+/// Writes an operator with these tensors, unless it needs none in the file.
 pub fn write<'a>(
     model: &mut Model<'a>,
-    graph: &'a Graph,
-    node: &'a Node,
-    inputs: &[i32],
-    outputs: &[i32],
+    op: &Op,
+    encoding: Encoding<'a>,
+    [inputs, outputs, intermediates]: [&[i32]; 3],
 ) -> Result<Option<WIPOffset<schema::Operator<'static>>>> {
-    let (code, options, custom_options) = match node.op.encode(graph.facts(&node.inputs))? {
-        Encoding::Builtin(Builtin { code, version, options }) => {
+    let (code, options, custom_options) = match encoding {
+        Encoding::Builtin(Builtin { code, version, options, .. }) => {
             (OperatorCode { builtin: code, custom: None, version }, options, None)
         }
         Encoding::Custom { name, options, .. } => (
@@ -26,7 +25,7 @@ pub fn write<'a>(
             Some(options),
         ),
         Encoding::TensorOnly => return Ok(None),
-        Encoding::Virtual => bail!(UnsupportedOp, "{:?} has no operator in the file", node.op),
+        Encoding::Virtual => bail!(UnsupportedOp, "{op:?} has no operator in the file"),
     };
     model.reserve(4 * inputs.len() + custom_options.as_ref().map_or(0, Vec::len))?;
     let (kind, builtin_options) = options.map(|write| write(model)).transpose()?.unzip();
@@ -36,6 +35,7 @@ pub fn write<'a>(
         opcode_index,
         inputs: Some(fbb.create_vector(inputs)),
         outputs: Some(fbb.create_vector(outputs)),
+        intermediates: (!intermediates.is_empty()).then(|| fbb.create_vector(intermediates)),
         builtin_options_type: kind.unwrap_or(BuiltinOptions::NONE),
         builtin_options,
         custom_options: custom_options.map(|options| fbb.create_vector(&options)),

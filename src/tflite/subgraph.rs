@@ -7,7 +7,8 @@ use flatbuffers::WIPOffset;
 use super::model::{Model, table};
 use super::operator;
 use crate::diagnostic::Result;
-use crate::ir::{EntryPoint, Graph, Node, Sink, Value, tensor_type};
+use crate::ir::tensor::Scales;
+use crate::ir::{DType, Dim, Encoding, EntryPoint, Fact, Graph, Node, Sink, Value, tensor_type};
 use crate::schema;
 use crate::target::LargestSizes;
 
@@ -97,7 +98,16 @@ fn write_node<'a>(
     let stem = stem(node.origin.node());
     let inputs = tensors.add(model, &node.inputs, &format!("{stem}/const"))?;
     let outputs = tensors.add(model, &node.outputs, stem)?;
-    operator::write(model, tensors.graph, node, &inputs, &outputs)
+    let encoding = node.op.encode(tensors.graph.facts(&node.inputs))?;
+    let mut intermediates = Vec::new();
+    if let Encoding::Builtin(builtin) = &encoding {
+        for &grid in &builtin.intermediates {
+            let fact = Fact { grid: Some(grid), ..Fact::new(DType::F32, [Dim::Fixed(0)]) };
+            let name = model.names.unique(&format!("{stem}/inner"));
+            intermediates.push(tensors.write(model, &fact, Value::ABSENT, &name)?);
+        }
+    }
+    operator::write(model, &node.op, encoding, [&inputs, &outputs, &intermediates])
 }
 
 fn stem(name: &str) -> &str {
@@ -119,14 +129,17 @@ impl Tensors<'_> {
                 Some(&name) => name.to_owned(),
                 None => model.names.unique(stem),
             };
-            self.write(model, value, &name)
+            let index = self.write(model, self.graph.fact(value), value, &name)?;
+            Ok(*self.indices[value.index()].insert(index))
         };
         values.iter().map(index).collect()
     }
 
-    fn write(&mut self, model: &mut Model, value: Value, name: &str) -> Result<i32> {
-        let (fact, is_variable) = (self.graph.fact(value), self.variables.contains(&value));
-        let scales = fact.tensor().and_then(|tensor| tensor.scales());
+    fn write(&mut self, model: &mut Model, fact: &Fact, value: Value, name: &str) -> Result<i32> {
+        let is_variable = self.variables.contains(&value);
+        let of_grid =
+            fact.grid.map(|grid| Scales { values: vec![grid.scale], axis: None, zero: grid.zero });
+        let scales = fact.tensor().and_then(|tensor| tensor.scales()).or(of_grid.as_ref());
         model.reserve(name.len() + scales.map_or(0, |scales| 12 * scales.values.len()))?;
         let buffer = fact.tensor().map_or(Ok(0), |tensor| model.buffers.add(tensor))?;
         let sizes = |free| -> Vec<i32> {
@@ -145,7 +158,7 @@ impl Tensors<'_> {
         let quantization = scales.map(|scales| {
             table!(fbb, QuantizationParameters QuantizationParametersArgs {
                 scale: Some(fbb.create_vector(&scales.values)),
-                zero_point: Some(fbb.create_vector(&vec![0i64; scales.values.len()])),
+                zero_point: Some(fbb.create_vector(&vec![i64::from(scales.zero); scales.values.len()])),
                 quantized_dimension: scales.axis.unwrap_or(0) as i32,
             })
         });
@@ -153,12 +166,12 @@ impl Tensors<'_> {
             shape: Some(fbb.create_vector(&shape)),
             shape_signature: (shape != signature).then(|| fbb.create_vector(&signature)),
             has_rank: fact.shape.is_some(),
-            type_: tensor_type(fact.dtype)?,
+            type_: tensor_type(fact.stored_type())?,
             name: Some(fbb.create_string(name)),
             buffer,
             is_variable,
             quantization,
         }));
-        Ok(*self.indices[value.index()].insert(self.tables.len() as i32 - 1))
+        Ok(self.tables.len() as i32 - 1)
     }
 }

@@ -5,9 +5,9 @@ use std::ops::Deref;
 use bytes::Bytes;
 use half::{bf16, f16};
 
-use super::{Data, Tensor};
+use super::{Data, Scales, Tensor};
 use crate::diagnostic::{Result, bail};
-use crate::ir::DType;
+use crate::ir::{DType, Grid};
 
 fn decode<const N: usize, T>(bytes: &[u8], element: impl Fn([u8; N]) -> T) -> Vec<T> {
     bytes.as_chunks().0.iter().map(|&chunk| element(chunk)).collect()
@@ -51,10 +51,8 @@ impl Tensor {
 
     /// The elements of a real tensor, or the numbers that those of a quantized one stand for.
     pub fn f32s(&self) -> Result<Floats> {
-        if let Some((integers, scales)) = self.split_scales()? {
-            let scales = scales.broadcast(&self.shape)?.f32s()?;
-            let pairs = integers.ints()?.into_iter().zip(scales.iter());
-            return Ok(Floats(Err(pairs.map(|(x, scale)| x as f32 * scale).collect())));
+        if let Some(scales) = self.scales() {
+            return self.dequantized(scales).map(|reals| Floats(Err(reals)));
         }
         if self.dtype != DType::F32 {
             return Ok(Floats(Err(self.floats()?.into_iter().map(|x| x as f32).collect())));
@@ -63,6 +61,27 @@ impl Tensor {
         let fits =
             cfg!(target_endian = "little") && bytemuck::try_cast_slice::<_, f32>(&bytes).is_ok();
         Ok(Floats(if fits { Ok(bytes) } else { Err(decode(&bytes, f32::from_le_bytes)) }))
+    }
+
+    fn dequantized(&self, Scales { values, axis, zero }: &Scales) -> Result<Vec<f32>> {
+        let mut reals = match self.dtype {
+            DType::I8 => {
+                decode(&self.bytes()?, |x| (i32::from(i8::from_le_bytes(x)) - zero) as f32)
+            }
+            _ => Vec::from_iter(self.ints()?.into_iter().map(|x| (x - i64::from(*zero)) as f32)),
+        };
+        let run = self.shape[axis.map_or(0, |axis| axis + 1)..].iter().product::<i64>().max(1);
+        for (run, scale) in reals.chunks_mut(run as usize).zip(values.iter().cycle()) {
+            run.iter_mut().for_each(|x| *x *= scale);
+        }
+        Ok(reals)
+    }
+
+    /// The float32 tensor of the nearest reals that `grid` has.
+    pub fn snapped(&self, grid: Grid) -> Result<Self> {
+        let mut reals = self.f32s()?.to_vec();
+        grid.snap(&mut reals);
+        Self::from_f32s(DType::F32, &self.shape, reals)
     }
 
     /// Converts as TensorFlow's Cast does. A complex number gets no imaginary part.

@@ -55,11 +55,13 @@ pub struct Tensor {
     scales: Option<Arc<Scales>>,
 }
 
-/// What the elements of a quantized tensor stand for: each is multiplied by its scale.
+/// What the elements of a quantized tensor stand for: `zero` is taken off each, and the rest is
+/// multiplied by its scale.
 pub struct Scales {
     /// One for each index of `axis`, or one for all elements.
     pub values: Vec<f32>,
     pub axis: Option<usize>,
+    pub zero: i32,
 }
 
 struct Shared {
@@ -207,9 +209,9 @@ impl Tensor {
         self.scales.as_deref()
     }
 
-    /// A quantized tensor as plain integers, and the float32 scales that broadcast to them.
+    /// A symmetrically quantized tensor as plain integers, and the float32 scales that broadcast to them.
     pub fn split_scales(&self) -> Result<Option<(Self, Self)>> {
-        let Some(Scales { values, axis }) = self.scales() else { return Ok(None) };
+        let Some(Scales { values, axis, .. }) = self.scales() else { return Ok(None) };
         let scales = self.along(*axis, DType::F32, values.iter().map(|x| x.to_le_bytes()))?;
         Ok(Some((Self { scales: None, ..self.clone() }, scales)))
     }

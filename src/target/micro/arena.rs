@@ -72,8 +72,11 @@ pub fn arena_bytes(program: &Program) -> u64 {
 }
 
 fn bytes(fact: &Fact) -> u64 {
-    let width =
-        if fact.dtype == DType::Resource { 4 } else { fact.dtype.size().unwrap_or(0) as u64 };
+    let width = if fact.dtype == DType::Resource {
+        4
+    } else {
+        fact.stored_type().size().unwrap_or(0) as u64
+    };
     (element_count(fact.dims()).fixed().unwrap_or(0) as u64 * width).next_multiple_of(ALIGNMENT)
 }
 

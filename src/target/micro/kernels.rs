@@ -2,7 +2,7 @@
 
 use crate::compose::MAX_JOINED;
 use crate::ir::DType::{Bool, F32, I8, I16, I32, I64, Resource, U8, U32};
-use crate::ir::{DType, Fact, Role, element_count};
+use crate::ir::{Bits, DType, Fact, Role, element_count};
 use crate::operators::*;
 use crate::schema::BuiltinOperator as B;
 use crate::target::check::Obstacle;
@@ -49,6 +49,7 @@ pub fn kernel(code: B) -> Option<Kernel> {
         B::CUMSUM => ("CumSum", REAL, 4),
         B::DEPTH_TO_SPACE => ("DepthToSpace", BYTES, 40),
         B::DEPTHWISE_CONV_2D => ("DepthwiseConv2D", REAL, 112),
+        B::DEQUANTIZE => ("Dequantize", REAL, 32),
         B::DIV => ("Div", COUNTED, 40),
         B::DYNAMIC_UPDATE_SLICE => ("DynamicUpdateSlice", WORDS, 0),
         B::ELU => ("Elu", REAL, 256),
@@ -88,6 +89,7 @@ pub fn kernel(code: B) -> Option<Kernel> {
         B::PAD => ("Pad", WORDS, 64),
         B::PADV2 => ("PadV2", WORDS, 64),
         B::PRELU => ("Prelu", REAL, 32),
+        B::QUANTIZE => ("Quantize", REAL, 32),
         B::READ_VARIABLE => ("ReadVariable", ANY, 0),
         B::REDUCE_ALL => ("ReduceAll", &[Bool][..], 56),
         B::REDUCE_MAX => ("ReduceMax", REAL, 56),
@@ -125,6 +127,22 @@ pub fn kernel(code: B) -> Option<Kernel> {
         _ => return None,
     };
     Some(Kernel { method, types, own_bytes })
+}
+
+/// Whether the kernel computes on quantized reals of this width.
+pub fn has_integer_kernel(code: B, bits: Bits) -> bool {
+    match code {
+        B::ADD | B::SUB | B::MUL | B::MAXIMUM | B::MINIMUM | B::MEAN | B::SUM | B::ABS => true,
+        B::CONV_2D | B::DEPTHWISE_CONV_2D | B::TRANSPOSE_CONV => true,
+        B::FULLY_CONNECTED | B::BATCH_MATMUL | B::AVERAGE_POOL_2D | B::MAX_POOL_2D => true,
+        B::RELU | B::RELU6 | B::LEAKY_RELU | B::LOGISTIC | B::TANH | B::SOFTMAX => true,
+        B::RESIZE_NEAREST_NEIGHBOR | B::QUANTIZE | B::DEQUANTIZE => true,
+        B::SQUARED_DIFFERENCE | B::RSQRT | B::PRELU | B::HARD_SWISH | B::ELU => bits == Bits::Eight,
+        B::REDUCE_MAX | B::REDUCE_MIN | B::ARG_MAX | B::ARG_MIN => bits == Bits::Eight,
+        B::LOG_SOFTMAX | B::L2_NORMALIZATION | B::RESIZE_BILINEAR => bits == Bits::Eight,
+        B::UNIDIRECTIONAL_SEQUENCE_LSTM => bits == Bits::Eight,
+        _ => kernel(code).is_some_and(|kernel| kernel.types.contains(&bits.dtype())),
+    }
 }
 
 /// The one custom operator that it shares with LiteRT.
@@ -167,7 +185,6 @@ pub fn obstacle(site: &Site) -> Option<Obstacle> {
     }
     let Some(kernel) = kernel_of(site) else {
         let help = match site.code {
-            B::DEQUANTIZE => "leave out --quantize",
             _ if op.slot(Role::State).is_some() => "leave out --rnn, or pass --rnn loop",
             _ => "compute this in the app, or write it otherwise in the model",
         };
@@ -176,8 +193,12 @@ pub fn obstacle(site: &Site) -> Option<Obstacle> {
     let lacks = |what: &dyn std::fmt::Display, help| {
         Obstacle::new(format!("has no {} for {what}", site.name()), help)
     };
-    if x.iter().any(|operand| operand.computed_type() != operand.dtype) {
-        return lacks(&"int8 weights and float32 inputs", "leave out --quantize");
+    let is_narrowed = |operand: &Fact| operand.computed_type() != operand.dtype;
+    if x.iter().any(is_narrowed) || *op == Dequantize && x[Dequantize::INPUT].grid.is_none() {
+        return lacks(&"float32 with smaller weights", "use --quantize int8, or leave it out");
+    }
+    if let Some(grid) = op.grid(x).filter(|grid| !has_integer_kernel(site.code, grid.bits())) {
+        return lacks(&format_args!("quantized {}", grid.dtype), "convert with --target micro");
     }
     let is_odd = |slot: usize| match (op.role(slot), x.get(slot)?.dtype) {
         (Role::Index | Role::Sizes, dtype) => (dtype != I32).then_some(dtype),

@@ -55,7 +55,7 @@ fn fits_in(graph: &Graph, result: Value, operand: Value) -> bool {
 
 fn add_reader(graph: &mut Graph, value: Value, before: &Node) {
     let fact = graph.fact(value);
-    let flat = Fact::new(fact.dtype, [element_count(fact.dims())]);
+    let flat = Fact { grid: fact.grid, ..Fact::new(fact.dtype, [element_count(fact.dims())]) };
     let outputs = vec![graph.add_value(flat)];
     let shape = graph.add_value(Fact::constant(Tensor::from_i32s(&[1], &[-1])));
     let origin = before.origin.clone();

@@ -1,0 +1,131 @@
+//! The nodes that have a width of their own.
+
+use super::{Emitter, constant_grid, quantized};
+use crate::diagnostic::Result;
+use crate::integer::values::is_real;
+use crate::ir::{Bits, Constants, DType, Fact, Grid, Node, Op, Scaling, Tensor, Value};
+use crate::operators::*;
+use crate::target::integer::{Way, has_tables};
+
+/// Within this many knots of 0, the lines of a 16-bit kernel miss a root or a logarithm.
+const STEEP_KNOTS: i32 = 8;
+
+impl Emitter<'_, '_> {
+    pub(super) fn compute(&mut self, node: &Node) -> Result<()> {
+        let (bits, way) = self.shared.plan.way(self.old, node);
+        match (way, node.op.get()) {
+            (_, Some(&Quantize(grid))) => self.trained(node, grid),
+            (Way::Levels, _) => self.compare_levels(node, bits),
+            (Way::Table, _) => self.look_up(node, bits),
+            _ if node.op.integers().scaling == Scaling::Layer => self.layer(node, bits),
+            _ if bits == Bits::Sixteen && self.is_too_steep(node)? => self.look_up(node, bits),
+            _ => self.kernel(node, bits),
+        }
+    }
+
+    /// The grid that a value has of its own.
+    pub(super) fn own_grid(&mut self, value: Value, bits: Bits) -> Result<Grid> {
+        match self.old.fact(value).tensor() {
+            Some(tensor) => constant_grid(tensor, bits),
+            None => Ok(self.shared.grid(self.shared.plan.model.values.id(self.old, value), bits)),
+        }
+    }
+
+    fn own_grids(&mut self, values: &[Value], bits: Bits) -> Result<Vec<Option<Grid>>> {
+        values
+            .iter()
+            .map(|&x| is_real(self.old, x).then(|| self.own_grid(x, bits)).transpose())
+            .collect()
+    }
+
+    fn kernel(&mut self, node: &Node, bits: Bits) -> Result<()> {
+        let (operands, results) =
+            (self.own_grids(&node.inputs, bits)?, self.own_grids(&node.outputs, bits)?);
+        let inputs = node
+            .inputs
+            .iter()
+            .zip(&operands)
+            .map(|(&x, &grid)| self.on(x, grid))
+            .collect::<Result<_>>()?;
+        let op: Op = match (node.op.get(), bits, operands[0], results[0]) {
+            (
+                Some(&function @ (Unary::Rsqrt | Unary::Exp | Unary::Log)),
+                Bits::Sixteen,
+                Some(from),
+                Some(to),
+            ) => Interpolated { function, grids: [from, to] }.into(),
+            _ => node.op.clone(),
+        };
+        self.copy(node, op, inputs, &results);
+        Ok(())
+    }
+
+    /// Whether a table is worth its size, because the samples go where the kernel is wrong.
+    fn is_too_steep(&mut self, node: &Node) -> Result<bool> {
+        let plan = self.shared.plan;
+        if !matches!(node.op.get(), Some(Unary::Rsqrt | Unary::Log))
+            || !has_tables(plan.model.options.target, Bits::Sixteen)
+        {
+            return Ok(false);
+        }
+        let bound = self.own_grid(node.inputs[0], Bits::Sixteen)?.real(STEEP_KNOTS * KNOT_LEVELS);
+        let members =
+            &plan.model.relations.classes[plan.model.class(self.old, node.inputs[0])].members;
+        Ok(members
+            .iter()
+            .filter_map(|id| plan.found.observed.get(id))
+            .any(|observed| observed.share_below(bound) > 0.01))
+    }
+
+    /// ```text
+    /// GATHER(table, CAST(x) - the lowest level)
+    /// ```
+    fn look_up(&mut self, node: &Node, bits: Bits) -> Result<()> {
+        let (from, to) =
+            (self.own_grid(node.inputs[0], bits)?, self.own_grid(node.outputs[0], bits)?);
+        let [first, last] = from.levels();
+        let reals = Vec::from_iter((first..=last).map(|level| from.real(level)));
+        let shape = [reals.len() as i64];
+        let results =
+            Constants::apply(node.op.clone(), &[&Tensor::from_f32s(DType::F32, &shape, reals)?])?
+                .f32s()?;
+        let results = results.iter().map(|&y| if y.is_nan() { 0.0 } else { y }).collect();
+        let table =
+            self.new.add_value(quantized(&Tensor::from_f32s(DType::F32, &shape, results)?, to)?);
+        let levels = self.levels(node.inputs[0], from)?;
+        let offset = self.new.add_value(Fact::constant(Tensor::from_i32s(&[], &[(-first).into()])));
+        let places =
+            self.add(Binary::Add.plain(), vec![levels, offset], self.new.fact(levels).clone());
+        self.copy(node, Gather::ROWS.into(), vec![table, places], &[Some(to)]);
+        Ok(())
+    }
+
+    fn compare_levels(&mut self, node: &Node, bits: Bits) -> Result<()> {
+        let mut grids = Vec::new();
+        for x in crate::integer::values::activations(self.old, &node.inputs) {
+            grids.push(self.own_grid(x, bits)?);
+        }
+        let common = |a: Grid, b: Grid| {
+            if a == b { a } else { Grid::covering(a.range().hull(b.range()), bits) }
+        };
+        let grid = grids.into_iter().reduce(common).unwrap_or(Grid::new(bits.dtype(), 1.0, 0));
+        let inputs = node
+            .inputs
+            .iter()
+            .map(|&x| if is_real(self.old, x) { self.levels(x, grid) } else { self.on(x, None) });
+        let inputs = inputs.collect::<Result<_>>()?;
+        self.copy(node, node.op.clone(), inputs, &[None]);
+        Ok(())
+    }
+
+    /// As int32. Those of a constant do not saturate.
+    fn levels(&mut self, value: Value, grid: Grid) -> Result<Value> {
+        let fact = self.old.fact(value);
+        let Some(tensor) = fact.tensor() else {
+            let x = self.on(value, Some(grid))?;
+            return Ok(self.add(Levels(grid), vec![x], Fact::new(DType::I32, fact.dims())));
+        };
+        let levels = Constants::apply(Levels(Grid { dtype: DType::I32, ..grid }), &[tensor])?;
+        Ok(self.new.add_value(Fact::constant(levels)))
+    }
+}

@@ -1,0 +1,145 @@
+//! Convolutions, dense layers and the LSTM: int8 weights, and biases in the units of their products.
+
+use std::collections::HashMap;
+
+use super::Emitter;
+use crate::diagnostic::{Result, ensure};
+use crate::integer::layers::weight_slots;
+use crate::integer::plan::Plan;
+use crate::integer::rounding::{Method, Rounded, round};
+use crate::ir::tensor::Scales;
+use crate::ir::{Bits, DType, Fact, Grid, Node, Role, Tensor, Value};
+use crate::operators::Lstm;
+
+/// A bias has at most this many levels, for 8 and for 16 bits. Its weights get a coarser scale if
+/// it would have more, which costs nothing, as the bias then drowns them.
+const MAX_BIAS: [f32; 2] = [(1u64 << 26) as f32, (1u64 << 34) as f32];
+
+/// The last rounding of each matrix, with the choices that it was made by.
+#[derive(Default)]
+pub struct Roundings(HashMap<usize, ((bool, Option<f32>), Rounded)>);
+
+impl Roundings {
+    pub fn get(&mut self, plan: &Plan, number: usize) -> Result<&Rounded> {
+        let method = method(plan, number);
+        let is_equalized = method.input_factors.or(method.output_factors).is_some();
+        let key = (plan.choices.refines, plan.choices.equalizes.filter(|_| is_equalized));
+        if self.0.get(&number).is_none_or(|(earlier, _)| *earlier != key) {
+            self.0.insert(number, (key, round(&plan.model.layers.matrices[number], method)?));
+        }
+        Ok(&self.0[&number].1)
+    }
+}
+
+fn method<'a>(plan: &'a Plan, number: usize) -> Method<'a> {
+    Method {
+        moments: plan.found.moments.get(number).filter(|_| plan.choices.refines),
+        is_trained: plan.model.is_trained,
+        input_factors: plan.equalization.inputs.get(&number).map(Vec::as_slice),
+        output_factors: plan.equalization.outputs.get(&number).map(Vec::as_slice),
+        least_scales: None,
+    }
+}
+
+impl Emitter<'_, '_> {
+    pub(super) fn layer(&mut self, node: &Node, bits: Bits) -> Result<()> {
+        let data = node.op.slot(Role::Data).unwrap_or_default();
+        let (from, to) =
+            (self.own_grid(node.inputs[data], bits)?, self.own_grid(node.outputs[0], bits)?);
+        let (mut op, mut inputs) = (node.op.clone(), vec![Value::ABSENT; node.inputs.len()]);
+        for (slot, &x) in node.inputs.iter().enumerate() {
+            inputs[slot] = match node.op.role(slot) {
+                Role::Weights(_) | Role::Bias => continue,
+                Role::State => self.on(x, self.stored(x))?,
+                _ => self.on(x, Some(from))?,
+            };
+        }
+        if let Some(lstm) = op.get_mut::<Lstm>() {
+            lstm.grids = self.stored(node.inputs[Lstm::CELL_STATE]).map(|cell| [to, cell]);
+            for gate in 0..4 {
+                let [first, recurrent, bias] =
+                    [Lstm::INPUT_WEIGHTS, Lstm::RECURRENT_WEIGHTS, Lstm::BIASES]
+                        .map(|slots| slots.start + gate);
+                self.parameters(node, &[first, recurrent], bias, from, &mut inputs)?;
+            }
+        } else if let (Some((weights, _)), Some(bias)) =
+            (weight_slots(node).next(), node.op.slot(Role::Bias))
+        {
+            inputs.resize(bias + 1, Value::ABSENT);
+            self.parameters(node, &[weights], bias, from, &mut inputs)?;
+        }
+        self.copy(node, op, inputs, &[Some(to)]);
+        Ok(())
+    }
+
+    /// Sets the weights in `slots` and the bias of their sum. The first multiply an input on `from`.
+    fn parameters(
+        &mut self,
+        node: &Node,
+        slots: &[usize],
+        bias_slot: usize,
+        from: Grid,
+        inputs: &mut [Value],
+    ) -> Result<()> {
+        let (plan, old) = (self.shared.plan, self.old);
+        let numbers = Vec::from_iter(
+            slots
+                .iter()
+                .map(|&slot| plan.model.layers.number(&plan.model.values, old, node.inputs[slot])),
+        );
+        let (matrix, method) = (&plan.model.layers.matrices[numbers[0]], method(plan, numbers[0]));
+        let given = old.facts(&node.inputs).get(bias_slot).and_then(Fact::tensor);
+        let mut bias = given
+            .map_or(Ok(vec![0.0; matrix.rows]), |bias| bias.f32s().map(|bias| bias.to_vec()))?;
+        ensure!(
+            bias.iter().all(|x| x.is_finite()),
+            UnsupportedUse,
+            "a bias that is not finite cannot be quantized"
+        );
+        bias.iter_mut()
+            .zip(method.output_factors.unwrap_or_default())
+            .for_each(|(bias, factor)| *bias *= factor);
+        let mut rounded = numbers
+            .iter()
+            .map(|&number| self.shared.roundings.get(plan, number).cloned())
+            .collect::<Result<Vec<_>>>()?;
+        let least = Vec::from_iter(
+            bias.iter().map(|bias| bias.abs() / from.scale / MAX_BIAS[from.bits() as usize]),
+        );
+        if least.iter().zip(&rounded[0].scales).any(|(least, scale)| least > scale) {
+            rounded[0] = round(matrix, Method { least_scales: Some(&least), ..method })?;
+        }
+        for (&slot, rounded) in slots.iter().zip(&rounded) {
+            bias.iter_mut().zip(&rounded.drift).for_each(|(bias, drift)| *bias -= drift);
+            inputs[slot] = self.shared_weights(node.inputs[slot], &rounded.fact);
+        }
+        let mut values = Vec::from_iter(rounded[0].scales.iter().map(|scale| scale * from.scale));
+        let levels = bias
+            .iter()
+            .zip(&values)
+            .map(|(&bias, &scale)| (f64::from(bias) / f64::from(scale)).round() as i64);
+        let dtype = if from.bits() == Bits::Eight { DType::I32 } else { DType::I64 };
+        let levels = Tensor::from_ints(dtype, &[matrix.rows as i64], levels)?;
+        values.truncate(if matrix.has_row_scales { matrix.rows } else { 1 });
+        inputs[bias_slot] = self.new.add_value(Fact::quantized(
+            levels,
+            Scales { values, axis: matrix.has_row_scales.then_some(0), zero: 0 },
+        ));
+        Ok(())
+    }
+
+    /// The steps of an unrolled loop read one tensor, whose scales the file then holds once.
+    fn shared_weights(&mut self, old: Value, fact: &Fact) -> Value {
+        let is_same = |value: &&Value| {
+            self.new
+                .fact(**value)
+                .tensor()
+                .zip(fact.tensor())
+                .is_some_and(|(a, b)| a.is_clone_of(b))
+        };
+        let earlier = self.weights.get(&old).filter(is_same).copied();
+        let value = earlier.unwrap_or_else(|| self.new.add_value(fact.clone()));
+        self.weights.insert(old, value);
+        value
+    }
+}

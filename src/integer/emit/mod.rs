@@ -1,0 +1,342 @@
+//! Writes the integer program that a [`Plan`] describes. The float program stays as it is.
+//!
+//! Each node asks for its operands on the grids that it needs. A QUANTIZE or DEQUANTIZE appears
+//! wherever the operand was stored otherwise.
+
+mod computed;
+mod layer;
+
+use std::collections::HashMap;
+
+use indexmap::IndexSet;
+
+use super::plan::{Plan, io_bits};
+use super::relations::Part;
+use super::values::{Id, is_real, reals};
+use crate::diagnostic::{Diagnostic, Origin, Result, error};
+use crate::interpret::address;
+use crate::ir::tensor::Scales;
+use crate::ir::{Bits, DType, EntryPoint, Fact, Graph, Grid, Node, Op, Program, Tensor, Value};
+use crate::operators::*;
+use crate::options::IoType;
+use crate::target::Site;
+use crate::target::integer::way;
+
+pub use layer::Roundings;
+
+/// Integers that stand for themselves.
+const WHOLE_NUMBERS: Grid = Grid::new(DType::I32, 1.0, 0);
+
+/// Fails with each tensor that has no range.
+pub fn emit(plan: &Plan, roundings: &mut Roundings) -> Result<Program, Vec<Diagnostic>> {
+    let mut shared = Shared { plan, roundings, missing: IndexSet::new() };
+    let program = shared.program().map_err(|error| vec![error])?;
+    let help = match plan.found.calls {
+        0 => {
+            "pass samples with --calibration, train with a FakeQuant after it, or name it with --keep-float"
+        }
+        _ => "add a sample that reaches it, or name it with --keep-float",
+    };
+    let missing = shared.missing.iter().map(|&origin| {
+        error!(InvalidOption, "{}: the result has no range", origin.op()).at(origin).with_help(help)
+    });
+    if shared.missing.is_empty() { Ok(program) } else { Err(missing.collect()) }
+}
+
+/// What all graphs are written with.
+struct Shared<'a> {
+    plan: &'a Plan<'a>,
+    roundings: &'a mut Roundings,
+    missing: IndexSet<&'a Origin>,
+}
+
+struct Emitter<'a, 's> {
+    shared: &'s mut Shared<'a>,
+    old: &'s Graph,
+    new: Graph,
+    /// For each old value, the new ones that hold it. The first is the one that its node gave.
+    copies: Vec<Vec<Value>>,
+    /// The last rounded form of each old value that is a layer's weights.
+    weights: HashMap<Value, Value>,
+    origin: Origin,
+}
+
+impl Shared<'_> {
+    fn program(&mut self) -> Result<Program> {
+        let (model, mut program) = (self.plan.model, Program::default());
+        for entry in &model.program.entries {
+            let (old, options) = (&entry.graph, model.options);
+            let inputs =
+                Vec::from_iter(old.inputs.iter().map(|&x| self.end(old, x, options.input_type)));
+            let outputs = old.outputs.iter().map(|&y| {
+                match old.fact(y).tensor().filter(|_| is_real(old, y)) {
+                    Some(tensor) => io_bits(options.output_type)
+                        .map(|bits| Ok(as_end(constant_grid(tensor, bits)?, options.output_type)))
+                        .transpose(),
+                    None => Ok(self.end(old, y, options.output_type)),
+                }
+            });
+            let outputs = outputs.collect::<Result<Vec<_>>>()?;
+            let graph = self.graph(old, &inputs, &outputs)?;
+            let EntryPoint { key, aliases, inputs, outputs, .. } = entry;
+            program.entries.push(EntryPoint {
+                key: key.clone(),
+                aliases: aliases.clone(),
+                inputs: inputs.clone(),
+                outputs: outputs.clone(),
+                graph,
+            });
+        }
+        program.initializer =
+            model.program.initializer.as_ref().map(|old| self.graph(old, &[], &[])).transpose()?;
+        Ok(program)
+    }
+
+    fn end(&mut self, graph: &Graph, value: Value, kind: IoType) -> Option<Grid> {
+        let bits = io_bits(kind).filter(|_| is_real(graph, value))?;
+        Some(as_end(self.grid(self.plan.model.values.id(graph, value), bits), kind))
+    }
+
+    fn grid(&mut self, id: Id, bits: Bits) -> Grid {
+        self.plan.grid(id, bits).unwrap_or_else(|| {
+            let (model, class) = (self.plan.model, self.plan.model.relations.class_of[id]);
+            self.missing.insert(model.values.origin(class));
+            Grid::new(bits.dtype(), 1.0, 0)
+        })
+    }
+
+    /// The grid on which a value is moved and carried.
+    fn carried(&mut self, graph: &Graph, value: Value) -> Option<Grid> {
+        let id = is_real(graph, value).then(|| self.plan.model.values.id(graph, value))?;
+        self.plan.moved(id).map(|bits| self.grid(id, bits))
+    }
+
+    fn graph(
+        &mut self,
+        old: &Graph,
+        inputs: &[Option<Grid>],
+        outputs: &[Option<Grid>],
+    ) -> Result<Graph> {
+        let copies = vec![Vec::new(); old.value_count()];
+        let mut emitter = Emitter {
+            shared: self,
+            old,
+            new: Graph::default(),
+            copies,
+            weights: HashMap::new(),
+            origin: Origin::default(),
+        };
+        for (&input, &grid) in old.inputs.iter().zip(inputs) {
+            let copy = emitter.define(input, grid);
+            emitter.new.inputs.push(copy);
+        }
+        for node in &old.nodes {
+            emitter.origin = node.origin.clone();
+            emitter.node(node).map_err(|error| error.at(&node.origin))?;
+        }
+        for (&output, &grid) in old.outputs.iter().zip(outputs) {
+            let copy = emitter.on(output, grid)?;
+            emitter.new.outputs.push(copy);
+        }
+        Ok(emitter.new)
+    }
+}
+
+fn as_end(grid: Grid, kind: IoType) -> Grid {
+    if kind == IoType::Uint8 { Grid::new(DType::U8, grid.scale, grid.zero + 128) } else { grid }
+}
+
+fn constant_grid(tensor: &Tensor, bits: Bits) -> Result<Grid> {
+    Ok(Grid::covering(
+        crate::ir::Range::of(&tensor.splat_element().unwrap_or(tensor).f32s()?),
+        bits,
+    ))
+}
+
+/// The levels of a constant. Like the constant, they stay on disk until they are written.
+fn quantized(tensor: &Tensor, grid: Grid) -> Result<Fact> {
+    let compute = move |x: &[Tensor], shape: &[i64]| {
+        Tensor::from_ints(grid.dtype, shape, x[0].f32s()?.iter().map(|&x| grid.level(x).into()))
+    };
+    let levels = Tensor::elementwise(grid.dtype, tensor.shape(), vec![tensor.clone()], compute)?;
+    let levels =
+        levels.map_or_else(|| compute(std::slice::from_ref(tensor), tensor.shape()), Ok)?;
+    Ok(Fact::quantized(levels, Scales { values: vec![grid.scale], axis: None, zero: grid.zero }))
+}
+
+impl Emitter<'_, '_> {
+    fn node(&mut self, node: &Node) -> Result<()> {
+        let (old, plan) = (self.old, self.shared.plan);
+        match plan.model.parts[&address(node)] {
+            Part::Island if let Some(&Quantize(grid)) = node.op.get() => self.trained(node, grid),
+            Part::Untouched if node.op.subgraphs().next().is_some() => self.carry(node),
+            Part::Untouched | Part::Island => self.uniform(node, None),
+            Part::Computes => self.compute(node),
+            Part::Carries => self.carry(node),
+            // A copy of the state would not wait for the layer.
+            Part::Moves(state) if node.op.is::<OnState<Select>>() => {
+                self.uniform(node, self.stored(state))
+            }
+            Part::Moves(_) | Part::Joins => {
+                let Some(result) = reals(old, &node.outputs).next() else {
+                    return self.uniform(node, None);
+                };
+                let id = plan.model.values.id(old, result);
+                let bits = self.state_bits(result).unwrap_or_else(|| {
+                    let wanted = plan.moved(id)?;
+                    Some(
+                        way(plan.model.options.target, &Site::of(old, node), wanted)
+                            .map_or(wanted, |(bits, _)| bits),
+                    )
+                });
+                match bits.map(|bits| self.shared.grid(id, bits)) {
+                    Some(grid) if node.op.is::<Cast>() => self.cast(node, grid),
+                    grid => self.uniform(node, grid),
+                }
+            }
+        }
+    }
+
+    /// If `value` is a recurrent kernel's state, the bits in which the kernel keeps it.
+    fn state_bits(&self, value: Value) -> Option<Option<Bits>> {
+        self.shared
+            .plan
+            .model
+            .states
+            .get(&self.shared.plan.model.values.id(self.old, value))
+            .copied()
+    }
+
+    /// Copies a node with all its reals on one grid, or in float32.
+    fn uniform(&mut self, node: &Node, grid: Option<Grid>) -> Result<()> {
+        let inputs = node.inputs.iter().map(|&x| self.on(x, grid)).collect::<Result<_>>()?;
+        self.copy(node, node.op.clone(), inputs, &vec![grid; node.outputs.len()]);
+        Ok(())
+    }
+
+    /// The operand has been computed on this grid, or else gets a QUANTIZE.
+    fn trained(&mut self, node: &Node, grid: Grid) -> Result<()> {
+        self.copies[node.outputs[0].index()] =
+            vec![self.on(node.inputs[Quantize::INPUT], Some(grid))?];
+        Ok(())
+    }
+
+    fn cast(&mut self, node: &Node, grid: Grid) -> Result<()> {
+        let (x, fact) = (self.on(node.inputs[Cast::INPUT], None)?, self.old.fact(node.outputs[0]));
+        let whole = self.add(
+            node.op.clone(),
+            vec![x],
+            Fact { grid: Some(WHOLE_NUMBERS), ..fact.without_value() },
+        );
+        self.copies[node.outputs[0].index()] = vec![self.convert(whole, Some(grid))];
+        Ok(())
+    }
+
+    fn carry(&mut self, node: &Node) -> Result<()> {
+        let (old, values) = (self.old, &self.shared.plan.model.values);
+        let mut grids_of = |graph: &Graph, all: &[Value]| {
+            Vec::from_iter(all.iter().map(|&x| self.shared.carried(graph, x)))
+        };
+        let results = grids_of(old, &node.outputs);
+        let (op, operands) = if let Some(While { cond, body }) = node.op.get() {
+            let (cond, body) = (
+                self.shared.graph(cond, &results, &[None])?,
+                self.shared.graph(body, &results, &results)?,
+            );
+            (While { cond: cond.into(), body: body.into() }.into(), results.clone())
+        } else if let Some(If { then, otherwise }) = node.op.get() {
+            let inputs = grids_of(then, &then.inputs);
+            let (then, otherwise) = (
+                self.shared.graph(then, &inputs, &results)?,
+                self.shared.graph(otherwise, &inputs, &results)?,
+            );
+            (
+                If { then: then.into(), otherwise: otherwise.into() }.into(),
+                [&[None], &inputs[..]].concat(),
+            )
+        } else if node.op.is::<AssignVariable>() && is_real(old, node.inputs[AssignVariable::VALUE])
+        {
+            let variable = values.variable(old, node);
+            (
+                node.op.clone(),
+                vec![
+                    None,
+                    self.shared.plan.moved(variable).map(|bits| self.shared.grid(variable, bits)),
+                ],
+            )
+        } else {
+            (node.op.clone(), node.inputs.iter().map(|&x| self.stored(x)).collect())
+        };
+        let inputs = node
+            .inputs
+            .iter()
+            .zip(operands)
+            .map(|(&x, grid)| self.on(x, grid))
+            .collect::<Result<_>>()?;
+        self.copy(node, op, inputs, &results);
+        Ok(())
+    }
+
+    /// The grid on which its node gave a value.
+    fn stored(&self, value: Value) -> Option<Grid> {
+        self.new.fact(*self.copies[value.index()].first()?).grid
+    }
+
+    /// An old value on `grid`, or in float32. One that is not real is given as it is.
+    fn on(&mut self, value: Value, grid: Option<Grid>) -> Result<Value> {
+        if value == Value::ABSENT {
+            return Ok(value);
+        }
+        let (fact, grid) = (self.old.fact(value), grid.filter(|_| is_real(self.old, value)));
+        let copies = &self.copies[value.index()];
+        if let Some(&copy) = copies.iter().find(|&&copy| self.new.fact(copy).grid == grid) {
+            return Ok(copy);
+        }
+        let copy = match (fact.tensor(), grid) {
+            (Some(tensor), Some(grid)) => self.new.add_value(quantized(tensor, grid)?),
+            (Some(_), None) => self.new.add_value(fact.clone()),
+            (None, _) => self.convert(copies[0], grid),
+        };
+        self.copies[value.index()].push(copy);
+        Ok(copy)
+    }
+
+    fn convert(&mut self, mut value: Value, grid: Option<Grid>) -> Value {
+        // No kernel goes straight from uint8 to int16, or back.
+        if let (Some(from), Some(to)) = (self.new.fact(value).grid, grid)
+            && let Some(unsigned) = [from, to].into_iter().find(|grid| grid.dtype == DType::U8)
+            && from.bits() != to.bits()
+        {
+            value = self
+                .convert(value, Some(Grid::new(DType::I8, unsigned.scale, unsigned.zero - 128)));
+        }
+        let fact = Fact { grid, ..self.new.fact(value).without_value() };
+        self.add(grid.map_or(Dequantize.into(), |grid| Op::from(Quantize(grid))), vec![value], fact)
+    }
+
+    fn define(&mut self, old: Value, grid: Option<Grid>) -> Value {
+        let grid = grid.filter(|_| is_real(self.old, old));
+        let copy = self.new.add_value(Fact { grid, ..self.old.fact(old).clone() });
+        self.copies[old.index()] = vec![copy];
+        copy
+    }
+
+    /// Adds `op` in the place of `node`, with its results on these grids.
+    fn copy(&mut self, node: &Node, op: Op, inputs: Vec<Value>, grids: &[Option<Grid>]) {
+        let outputs =
+            node.outputs.iter().zip(grids).map(|(&y, &grid)| self.define(y, grid)).collect();
+        self.new.nodes.push(Node { op, inputs, outputs, origin: self.origin.clone() });
+    }
+
+    /// Adds a node that the float program lacks.
+    fn add(&mut self, op: impl Into<Op>, inputs: Vec<Value>, result: Fact) -> Value {
+        let result = self.new.add_value(result);
+        self.new.nodes.push(Node {
+            op: op.into(),
+            inputs,
+            outputs: vec![result],
+            origin: self.origin.clone(),
+        });
+        result
+    }
+}

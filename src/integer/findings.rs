@@ -1,0 +1,175 @@
+//! What the report says of an integer model.
+
+use indexmap::IndexMap;
+
+use super::blame::{losses, suspects};
+use super::kept::Reason;
+use super::model::Model;
+use super::relations::Part;
+use super::search::{Candidate, Search};
+use super::trials::decibels;
+use crate::diagnostic::{Diagnostic, Origin, Result, error};
+use crate::ir::Bits;
+use crate::operators::{Lstm, Quantize};
+use crate::options::{RangeMethod, Target};
+use crate::report::{FloatOperator, IntegerModel, LayerLoss, OutputQuality};
+use crate::target::Site;
+
+/// Below this, an output is more noise than most uses bear.
+const POOR_DECIBELS: f64 = 15.0;
+
+/// Likewise for the share of an integer output's elements that stay the same.
+const POOR_AGREEMENT: f64 = 0.9;
+
+const WORST_LAYERS: usize = 8;
+
+/// The work that naming the worst layers may take, and how many trials it needs at most.
+const BLAME_STEPS: i64 = 1 << 31;
+const BLAME_ROWS: usize = 8;
+
+/// The nodes that stay float, by their source node and operator.
+pub fn islands(model: &Model) -> Vec<(FloatOperator, Reason)> {
+    let mut islands = IndexMap::new();
+    for (&(graph, node), _) in model
+        .values
+        .nodes
+        .iter()
+        .zip(&model.relations.parts)
+        .filter(|&(&(_, node), &part)| part == Part::Island && !node.op.is::<Quantize>())
+    {
+        let (name, reason) =
+            (Site::of(graph, node).name(), model.kept.reason(node).unwrap_or(Reason::NoKernel));
+        let first = || {
+            (
+                FloatOperator {
+                    operator: name.into(),
+                    count: 0,
+                    reason: reason.text().into(),
+                    origin: node.origin.clone(),
+                },
+                reason,
+            )
+        };
+        islands.entry((name, &node.origin)).or_insert_with(first).0.count += 1;
+    }
+    islands.into_values().collect()
+}
+
+/// An error for each island that the target was not meant to have.
+pub fn unwanted_islands(model: &Model) -> Vec<Diagnostic> {
+    let target = model.options.target;
+    let unwanted = islands(model).into_iter().filter(|&(_, reason)| {
+        reason != Reason::Asked && matches!(target, Target::Micro | Target::Npu)
+    });
+    let error = |(FloatOperator { operator, reason, origin, .. }, _)| {
+        let help = format!("if float32 on the CPU will do, pass --keep-float {}", origin.op());
+        error!(
+            UnsupportedByTarget,
+            "{operator} would stay float on {}, because {reason}",
+            target.profile().runtime
+        )
+        .within(origin.op())
+        .at(&origin)
+        .with_help(help)
+    };
+    unwanted.map(error).collect()
+}
+
+pub fn describe(
+    search: &mut Search,
+    best: &Candidate,
+    lifted: Vec<Origin>,
+) -> Result<IntegerModel, Vec<Diagnostic>> {
+    let (model, found) = (search.model, search.found);
+    let mut outputs = Vec::new();
+    for (entry, tallies) in model.program.entries.iter().zip(&best.score.0) {
+        outputs.extend(
+            entry.outputs.iter().zip(tallies).filter(|(_, tally)| tally.is_measured).map(
+                |(name, tally)| OutputQuality {
+                    signature: entry.key.clone(),
+                    name: name.clone(),
+                    snr_db: tally.is_real.then(|| rounded(decibels(tally.ratio()), 10.0)),
+                    agreement: (!tally.is_real).then(|| rounded(1.0 - tally.ratio(), 1000.0)),
+                },
+            ),
+        );
+    }
+    let plan = search.plan(&best.choices)?;
+    let suspects = if found.calls == 0 { IndexMap::new() } else { suspects(&plan) };
+    let rows = search
+        .affordable_rows(suspects.len(), BLAME_STEPS)
+        .min(BLAME_ROWS)
+        .max(usize::from(outputs.iter().any(is_poor)));
+    let losses = match rows {
+        0 => suspects
+            .values()
+            .map(|suspect| suspect.local_loss(&plan, &mut search.roundings))
+            .collect(),
+        _ => losses(&plan, suspects.values(), true, rows),
+    };
+    let mut worst = Vec::from_iter(
+        suspects.keys().zip(losses.map_err(|error| vec![error])?).filter(|&(_, loss)| loss > 0.0),
+    );
+    worst.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let layer = |(&origin, loss): (&&Origin, f64)| LayerLoss {
+        origin: origin.clone(),
+        snr_db: rounded(decibels(loss), 10.0),
+        at_outputs: rows > 0,
+    };
+    let choices = &best.choices;
+    let refinements = [
+        (choices.clips, "clipped ranges"),
+        (choices.refines, "fitted weights and biases"),
+        (choices.equalizes.is_some(), "equalized channels"),
+    ];
+    Ok(IntegerModel {
+        samples: found.calls,
+        outputs,
+        worst_layers: worst.into_iter().take(WORST_LAYERS).map(layer).collect(),
+        float_operators: islands(model).into_iter().map(|(island, _)| island).collect(),
+        lifted,
+        extreme_samples: found.extremes.iter().copied().collect(),
+        refinements: refinements
+            .into_iter()
+            .filter(|&(is_kept, _)| is_kept)
+            .map(|(_, name)| name.into())
+            .collect(),
+    })
+}
+
+fn rounded(x: f64, steps: f64) -> f64 {
+    (x * steps).round() / steps
+}
+
+fn is_poor(output: &OutputQuality) -> bool {
+    output.snr_db.is_some_and(|snr| snr < POOR_DECIBELS)
+        || output.agreement.is_some_and(|share| share < POOR_AGREEMENT)
+}
+
+pub fn warnings(model: &Model, report: &IntegerModel) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let has_lstm = model.values.nodes.iter().any(|(_, node)| node.op.is::<Lstm>());
+    let remedy = match model.bits {
+        Bits::Eight if has_lstm => "--min-snr 20, --rnn loop or --quantize int16x8",
+        Bits::Eight => "--min-snr 20 or --quantize int16x8",
+        Bits::Sixteen => "--quantize dynamic-int8",
+    };
+    for output in report.outputs.iter().filter(|output| is_poor(output)) {
+        let figure = match (output.snr_db, output.agreement) {
+            (Some(snr), _) => format!("has a signal-to-noise ratio of only {snr:.1} dB"),
+            (_, share) => format!(
+                "agrees with the float model in only {:.0}% of its elements",
+                100.0 * share.unwrap_or(0.0)
+            ),
+        };
+        warnings.push(format!(
+            "Output `{}` {figure}. Try {remedy}, or --keep-float for the layers that lose most.",
+            output.name
+        ));
+    }
+    if !report.extreme_samples.is_empty() && model.options.ranges != RangeMethod::Robust {
+        let numbers = Vec::from_iter(report.extreme_samples.iter().map(u64::to_string)).join(", ");
+        warnings.push(format!("These samples reach far beyond the others, and coarsen the ranges for all: {numbers}. Remove them, or pass --ranges robust."));
+    }
+    warnings
+}

@@ -1,0 +1,117 @@
+//! The source nodes that stay float although they may have an integer kernel.
+
+use std::collections::{HashMap, HashSet};
+
+use super::values::activations;
+use crate::diagnostic::{Origin, Result, error};
+use crate::ir::{Effect, Graph, Node, Program, Scaling, Value};
+use crate::operators::{Cast, Quantize, While};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Reason {
+    Asked,
+    Counts,
+    NoKernel,
+}
+
+impl Reason {
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Asked => "--keep-float names it",
+            Self::Counts => "its result becomes an index, a size or a count of steps",
+            Self::NoKernel => "it has no integer kernel",
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Kept(HashMap<Origin, Reason>);
+
+impl Kept {
+    /// Those that one of the `patterns` names. Each must name a node.
+    pub fn asked(program: &Program, patterns: &[String]) -> Result<Self> {
+        let mut origins = HashSet::new();
+        program
+            .graphs()
+            .for_each(|graph| graph.walk(&mut |_, node| _ = origins.insert(&node.origin)));
+        let mut kept = Self::default();
+        for pattern in patterns {
+            let is_named = |origin: &&&Origin| {
+                [origin.node(), origin.op(), origin.function()]
+                    .iter()
+                    .any(|name| matches(pattern, name))
+            };
+            let named = Vec::from_iter(origins.iter().filter(is_named));
+            if named.is_empty() {
+                let help = "give a part of a node's name, op or function, as the report has them; * stands for any text";
+                return Err(
+                    error!(InvalidOption, "--keep-float `{pattern}` names no node").with_help(help)
+                );
+            }
+            kept.0.extend(named.into_iter().map(|&origin| (origin.clone(), Reason::Asked)));
+        }
+        Ok(kept)
+    }
+
+    /// Adds the arithmetic that becomes integers or ends a loop, where any rounding is a wrong answer.
+    pub fn with_counting(mut self, program: &Program) -> Self {
+        program.graphs().for_each(|graph| self.follow(graph, HashSet::new()));
+        self
+    }
+
+    /// Goes back from the `exact` values of a graph to the nearest layers and inputs.
+    fn follow(&mut self, graph: &Graph, mut exact: HashSet<Value>) {
+        for node in graph.nodes.iter().rev() {
+            let is_counted = node.op.get().is_some_and(|Cast { to }| to.is_integer());
+            let is_exact = node.outputs.iter().any(|output| exact.contains(output));
+            let is_arithmetic = node.op.effect() == Effect::ELEMENTWISE
+                && !node.op.is::<Quantize>()
+                || node.op.integers().scaling == Scaling::Moves;
+            if is_counted || is_exact && is_arithmetic {
+                self.keep(graph, node);
+                exact.extend(activations(graph, &node.inputs));
+            }
+            match node.op.get() {
+                Some(While { cond, body }) => {
+                    cond.nodes.iter().for_each(|inner| self.keep(cond, inner));
+                    let uses = cond.use_counts();
+                    let slots = Vec::from_iter(
+                        (0..cond.inputs.len()).filter(|&slot| uses[cond.inputs[slot].index()] > 0),
+                    );
+                    self.follow(
+                        body,
+                        activations(
+                            body,
+                            &Vec::from_iter(slots.iter().map(|&slot| body.outputs[slot])),
+                        )
+                        .collect(),
+                    );
+                }
+                None => node.op.subgraphs().for_each(|inner| self.follow(inner, HashSet::new())),
+            }
+        }
+    }
+
+    fn keep(&mut self, graph: &Graph, node: &Node) {
+        if activations(graph, &node.inputs)
+            .chain(activations(graph, &node.outputs))
+            .next()
+            .is_some()
+        {
+            self.0.entry(node.origin.clone()).or_insert(Reason::Counts);
+        }
+    }
+
+    pub fn reason(&self, node: &Node) -> Option<Reason> {
+        self.0.get(&node.origin).copied()
+    }
+}
+
+/// Whether `name` holds the pieces between the stars of `pattern` in order, in any letter case.
+fn matches(pattern: &str, name: &str) -> bool {
+    let (pattern, name) = (pattern.to_lowercase(), name.to_lowercase());
+    pattern
+        .split('*')
+        .try_fold(name.as_str(), |rest, piece| Some(rest.split_once(piece)?.1))
+        .is_some()
+}

@@ -1,0 +1,91 @@
+//! Makes a legalized float program an integer one.
+//!
+//! 1. `relations` finds the values that must share a grid.
+//! 2. `calibrate` runs the samples once, and keeps ranges, moments and a few trials.
+//! 3. A `plan` turns some choices into widths and grids, and `emit` writes its program.
+//! 4. `search` runs such programs on the trials, and keeps the best.
+//!
+//! In the result each real value still has the type float32, and its [`Grid`](crate::ir::Grid) says
+//! how it is stored. So the interpreter runs it as it runs any other, and rounds after each node.
+
+mod blame;
+mod calibrate;
+mod emit;
+mod equalize;
+mod findings;
+mod kept;
+mod layers;
+mod model;
+mod observed;
+mod plan;
+mod ranges;
+mod relations;
+mod rounding;
+mod search;
+#[cfg(test)]
+mod tests;
+mod trials;
+mod values;
+
+use std::collections::HashSet;
+
+use crate::diagnostic::{Diagnostic, Origin, Result, error};
+use crate::ir::{Bits, Program};
+use crate::options::Options;
+use crate::report::IntegerModel;
+use calibrate::{Measurements, calibrate};
+use equalize::Equalization;
+use model::Model;
+use plan::Choices;
+use ranges::{Groups, ranges};
+use search::Search;
+
+pub use kept::Kept;
+
+pub struct Quantized {
+    pub program: Program,
+    pub report: IntegerModel,
+    pub warnings: Vec<String>,
+}
+
+/// `steps` are the nodes of recurrent cells, which get 16 bits since their errors add up.
+pub fn quantize(
+    program: &Program,
+    options: &Options,
+    bits: Bits,
+    kept: &Kept,
+    steps: &HashSet<Origin>,
+) -> Result<Quantized, Vec<Diagnostic>> {
+    let model = Model::new(program, options, bits, kept, steps).map_err(|error| vec![error])?;
+    let unwanted = findings::unwanted_islands(&model);
+    if !unwanted.is_empty() {
+        return Err(unwanted);
+    }
+    let found = measure(&model).map_err(|error| vec![error])?;
+    let groups = Groups::new(&model, &ranges(&model, &found, &Equalization::default(), false));
+    let mut search =
+        Search { model: &model, found: &found, groups: &groups, roundings: Default::default() };
+    let best = search.refine(Choices::default())?;
+    let (best, lifted) = match options.min_snr {
+        Some(goal) => search.lift(best, goal)?,
+        None => (best, Vec::new()),
+    };
+    let report = findings::describe(&mut search, &best, lifted)?;
+    Ok(Quantized { warnings: findings::warnings(&model, &report), program: best.program, report })
+}
+
+fn measure(model: &Model) -> Result<Measurements> {
+    let help = "pass --calibration samples.npz, with about 100 typical inputs";
+    match &model.options.calibration {
+        Some(samples) => calibrate(model, samples, model.options.on_sample.as_ref()),
+        None if model.options.min_snr.is_some() => {
+            Err(error!(InvalidOption, "--min-snr needs samples to measure on").with_help(help))
+        }
+        None if model.is_trained => Ok(Measurements::default()),
+        None => Err(error!(
+            InvalidOption,
+            "the model has no ranges from training, so an integer model needs samples"
+        )
+        .with_help(help)),
+    }
+}

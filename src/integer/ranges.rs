@@ -1,0 +1,195 @@
+//! The range of each class, and which linked classes share a grid.
+
+use std::collections::BTreeSet;
+
+use super::calibrate::Measurements;
+use super::equalize::Equalization;
+use super::model::Model;
+use super::relations::{Fixed, Part, hull};
+use super::values::{Id, activations};
+use crate::ir::{Bits, Graph, Node, Range};
+use crate::operators::*;
+use crate::options::RangeMethod;
+
+/// 16 bits have levels to spare for values that no sample reached.
+const HEADROOM: f32 = 1.5;
+
+/// With `--ranges robust`, this share of the samples is clipped even if none stands out.
+const RARE: f32 = 0.01;
+
+/// By this factor a range may grow to save a QUANTIZE, for 8 and for 16 bits.
+const TOLERANCE: [f32; 2] = [1.1, 8.0];
+
+/// For each class that has one, a range for 8 bits and one for 16.
+pub type Ranges = Vec<Option<[Range; 2]>>;
+
+/// If it `clips`, the rarest values give way to finer steps.
+pub fn ranges(
+    model: &Model,
+    found: &Measurements,
+    equalization: &Equalization,
+    clips: bool,
+) -> Ranges {
+    let (none, useful) = (BTreeSet::new(), useful_ranges(model, found));
+    let (ignored, rare) = if model.options.ranges == RangeMethod::Robust {
+        (&found.extremes, RARE)
+    } else {
+        (&none, 0.0)
+    };
+    let of_class = model.relations.classes.iter().zip(&useful).map(|(class, useful)| {
+        let of_member = |id: &Id, bits: Bits| {
+            let (observed, useful) = (found.observed.get(id)?, useful[bits as usize]);
+            let scaled = equalization.values.get(id).map(|&(_, range)| range);
+            let range = scaled.unwrap_or_else(|| observed.range(ignored, rare));
+            Some(match bits {
+                Bits::Sixteen => range.times(HEADROOM).within(useful),
+                Bits::Eight if clips && scaled.is_none() => {
+                    observed.least_error(range.within(useful).hull(Range::default()))
+                }
+                Bits::Eight => range.within(useful),
+            })
+        };
+        let [narrow, wide] = Bits::BOTH.map(|bits| match class.fixed {
+            Some(Fixed::Trained(grid)) => Some(grid.range()),
+            Some(Fixed::Result(grids)) => Some(grids[0].range()),
+            _ => class.members.iter().filter_map(|id| of_member(id, bits)).reduce(Range::hull),
+        });
+        narrow.zip(wide).map(<[Range; 2]>::from)
+    });
+    let mut ranges = Vec::from_iter(of_class);
+    infer(model, &mut ranges);
+    for (range, class) in ranges.iter_mut().zip(&model.relations.classes) {
+        *range = range.map(|both| {
+            both.map(|range| class.constants.map_or(range, |constants| range.hull(constants)))
+        });
+    }
+    ranges
+}
+
+/// Gives a class that no sample reached the range that follows from its sources, if each has one.
+fn infer(model: &Model, ranges: &mut Ranges) {
+    let mut sources = vec![Vec::new(); ranges.len()];
+    model.relations.links.iter().for_each(|link| sources[link.to].push(link.from));
+    let mut order = Vec::new();
+    for &(graph, node) in &model.values.nodes {
+        let results =
+            Vec::from_iter(activations(graph, &node.outputs).map(|y| model.class(graph, y)));
+        let stays_within = node.op == Unary::Relu
+            || matches!(node.op.get(), Some(Reduce { kind: Reduction::Mean, .. }));
+        if let (true, &[result]) = (stays_within, &results[..]) {
+            sources[result].push(model.class(graph, node.inputs[0]));
+        }
+        order.extend(results);
+    }
+    for class in order.into_iter().chain(0..ranges.len()) {
+        if ranges[class].is_none() && sources[class].iter().all(|&source| ranges[source].is_some())
+        {
+            let both = Bits::BOTH.map(|bits| {
+                let known = sources[class]
+                    .iter()
+                    .map(|&source| ranges[source].map(|both| both[bits as usize]));
+                known.fold(model.relations.classes[class].constants, hull)
+            });
+            ranges[class] = both[0].zip(both[1]).map(<[Range; 2]>::from);
+        }
+    }
+}
+
+/// For each class, the reals beyond which no reader tells one from another.
+fn useful_ranges(model: &Model, found: &Measurements) -> Vec<[Range; 2]> {
+    let mut limited = vec![(0, [Range::default(); 2]); model.values.count];
+    for (&(graph, node), &part) in model.values.nodes.iter().zip(&model.relations.parts) {
+        let mut operands = activations(graph, &node.inputs);
+        if let (Part::Computes | Part::Joins, Some(x), None) =
+            (part, operands.next(), operands.next())
+            && let Some(own) = useful_to(model, found, graph, node)
+        {
+            let (readers, ranges) = &mut limited[model.class(graph, x)];
+            (*readers, *ranges) = (*readers + 1, [0, 1].map(|at| ranges[at].hull(own[at])));
+        }
+    }
+    let classes = limited.into_iter().zip(&model.relations.classes);
+    classes
+        .map(
+            |((readers, ranges), class)| {
+                if readers > 0 && readers == class.readers { ranges } else { [Range::ALL; 2] }
+            },
+        )
+        .collect()
+}
+
+fn useful_to(
+    model: &Model,
+    found: &Measurements,
+    graph: &Graph,
+    node: &Node,
+) -> Option<[Range; 2]> {
+    let above = |low: [f32; 2]| Some(low.map(|low| Range::new(low, f32::INFINITY)));
+    let around = |reach: [f32; 2]| Some(reach.map(|reach| Range::new(-reach, reach)));
+    let bound =
+        || graph.facts(&node.inputs).iter().find_map(|x| x.uniform()).map(|bound| bound as f32);
+    // Past these, each function is within half a step of its limit.
+    match (node.op.get(), node.op.get()) {
+        (Some(Unary::Logistic), _) => around([6.3, 11.1]),
+        (Some(Unary::Tanh), _) => around([3.2, 5.9]),
+        (Some(Unary::Relu), _) => above([0.0; 2]),
+        (Some(Unary::Relu6), _) => Some([Range::new(0.0, 6.0); 2]),
+        (Some(Unary::HardSwish), _) => above([-3.0; 2]),
+        (_, Some(Pairwise(Binary::Maximum, _))) => above([bound()?; 2]),
+        (_, Some(Pairwise(Binary::Minimum, _))) => {
+            Some([Range::new(f32::NEG_INFINITY, bound()?); 2])
+        }
+        _ if node.op.is::<Gelu>()
+            || node.op.get().is_some_and(|table: &Tabulated| table.op.is::<Gelu>()) =>
+        {
+            above([-3.5, -5.0])
+        }
+        _ if node.op == Normalize::Softmax => {
+            let peak = found.least_peaks.get(&model.values.id(graph, node.outputs[0]))?;
+            above([peak - 9.0, peak - 16.0])
+        }
+        _ => None,
+    }
+}
+
+/// The classes that share a grid, each known by one of them.
+pub struct Groups {
+    /// For each value.
+    pub group_of: Vec<Id>,
+    pub fixed: Vec<Option<Fixed>>,
+}
+
+impl Groups {
+    /// Goes from the last link to the first, so that a trained range reaches back to its layer.
+    pub fn new(model: &Model, ranges: &Ranges) -> Self {
+        let (classes, mut sets) = (&model.relations.classes, model.relations.sets());
+        let mut fixed = Vec::from_iter(classes.iter().map(|class| class.fixed));
+        let mut spans = Vec::from_iter(ranges.iter().map(|both| both.map(|[narrow, _]| narrow)));
+        for link in model.relations.links.iter().rev() {
+            let (from, to) = (sets.find(link.from), sets.find(link.to));
+            let is_wide = model.bits == Bits::Sixteen
+                || classes[link.from]
+                    .members
+                    .iter()
+                    .all(|&id| model.steps.contains(model.values.origin(id)));
+            let both = hull(spans[from], spans[to]).unwrap_or_default();
+            let suits = |class: Id, tolerance: f32| {
+                spans[class].is_none_or(|own| both.width() <= tolerance * own.width())
+            };
+            let (is_only_reader, tolerance) =
+                (classes[link.from].readers == 1, TOLERANCE[usize::from(is_wide)]);
+            let unites = match (fixed[from], fixed[to]) {
+                (Some(one), Some(other)) => one == other,
+                (None, Some(_)) => is_only_reader,
+                (Some(Fixed::Cell), None) => false,
+                (Some(_), None) => spans[to].is_some() && suits(from, 1.01) && suits(to, tolerance),
+                (None, None) => suits(to, tolerance) && (is_only_reader || suits(from, tolerance)),
+            };
+            if unites && from != to {
+                sets.unite(from, to);
+                (fixed[to], spans[to]) = (fixed[to].or(fixed[from]), hull(spans[from], spans[to]));
+            }
+        }
+        Self { group_of: sets.flattened(), fixed }
+    }
+}

@@ -1,0 +1,161 @@
+//! Tries ways to quantize on the samples that were held out, and keeps what measures best.
+
+use std::collections::BTreeSet;
+
+use super::blame::{losses, suspects};
+use super::calibrate::Measurements;
+use super::emit::{Roundings, emit};
+use super::model::Model;
+use super::plan::{Choices, Plan};
+use super::ranges::Groups;
+use super::trials::Score;
+use super::values::Id;
+use crate::diagnostic::{Diagnostic, Origin, Result, error};
+use crate::interpret::Interpreter;
+use crate::ir::Program;
+use crate::options::RangeMethod;
+
+/// With trials that take more work than this, the refinements are tried together and not one by one.
+const CHEAP: i64 = 1 << 32;
+
+/// The work of finding how much each layer loses, and of dropping lifts that are not needed.
+const SEARCH_STEPS: i64 = 1 << 38;
+
+pub struct Search<'a> {
+    pub model: &'a Model<'a>,
+    pub found: &'a Measurements,
+    pub groups: &'a Groups,
+    pub roundings: Roundings,
+}
+
+pub struct Candidate {
+    pub choices: Choices,
+    pub program: Program,
+    pub score: Score,
+}
+
+type Outcome<T> = Result<T, Vec<Diagnostic>>;
+
+impl<'a> Search<'a> {
+    pub fn plan<'c>(&self, choices: &'c Choices) -> Outcome<Plan<'c>>
+    where
+        'a: 'c,
+    {
+        Plan::new(self.model, self.found, self.groups, choices).map_err(|error| vec![error])
+    }
+
+    pub fn candidate(&mut self, choices: Choices) -> Outcome<Candidate> {
+        let (program, trials) =
+            (emit(&self.plan(&choices)?, &mut self.roundings)?, &self.found.trials);
+        let score = match trials.len() {
+            0 => Score(Vec::new()),
+            rows => trials
+                .score(&program, &mut Interpreter::fast(), rows)
+                .map_err(|error| vec![error])?,
+        };
+        Ok(Candidate { choices, program, score })
+    }
+
+    /// Starts from `plain`, and adds each refinement that lowers the loss.
+    pub fn refine(&mut self, plain: Choices) -> Outcome<Candidate> {
+        let mut best = self.candidate(plain)?;
+        let method = self.model.options.ranges;
+        let clips = method != RangeMethod::MinMax;
+        // The ranges of channels hold the extreme samples too.
+        let equalizes = !self.model.chains.is_empty() && method != RangeMethod::Robust;
+        let changes: &[&dyn Fn(&mut Choices)] = match self.found.trials.steps() {
+            0 => &[],
+            ..CHEAP => &[
+                &|choices| choices.refines = true,
+                &|choices| choices.clips = clips,
+                &|choices| choices.equalizes = equalizes.then_some(0.4),
+                &|choices| choices.equalizes = equalizes.then_some(0.7),
+            ],
+            _ => &[&|choices| {
+                (choices.refines, choices.clips, choices.equalizes) =
+                    (true, clips, equalizes.then_some(0.4))
+            }],
+        };
+        for change in changes {
+            let mut choices = best.choices.clone();
+            change(&mut choices);
+            if choices != best.choices {
+                let next = self.candidate(choices)?;
+                best = if next.score.loss() < best.score.loss() { next } else { best };
+            }
+        }
+        Ok(best)
+    }
+
+    /// Gives 16 bits to as few layers as it takes to reach `goal`, and says to which.
+    pub fn lift(&mut self, start: Candidate, goal: f64) -> Outcome<(Candidate, Vec<Origin>)> {
+        let reaches = |candidate: &Candidate| {
+            candidate.score.least_decibels().is_none_or(|least| least >= goal)
+        };
+        if reaches(&start) {
+            return Ok((start, Vec::new()));
+        }
+        // What helps most changes once the activations no longer drown the weights' errors.
+        let all = self.ranked(&start.choices)?;
+        let widest = self.refine(lifting(&Choices::default(), &all))?;
+        if !reaches(&widest) {
+            let best = start
+                .score
+                .least_decibels()
+                .into_iter()
+                .chain(widest.score.least_decibels())
+                .fold(f64::MIN, f64::max);
+            let error = error!(
+                TooNoisy,
+                "the outputs reach {best:.1} dB at best, and --min-snr asks for {goal}"
+            );
+            return Err(vec![error.with_help("ask for less, use an --io-type of float32 or int16, or name the layers that lose most with --keep-float")]);
+        }
+        let (mut low, mut high, mut best) = (0, all.len(), widest);
+        while high - low > 1 {
+            let middle = (low + high) / 2;
+            let next = self.candidate(lifting(&best.choices, &all[..middle]))?;
+            if reaches(&next) { (high, best) = (middle, next) } else { low = middle }
+        }
+        // A layer may no longer be needed once its neighbours are lifted.
+        let mut chosen = all[..high].to_vec();
+        let tries = (SEARCH_STEPS / 4 / self.found.trials.steps().max(1)) as usize;
+        for at in (0..high.saturating_sub(1)).rev().take(tries) {
+            let fewer = [&chosen[..at], &chosen[at + 1..]].concat();
+            let next = self.candidate(lifting(&best.choices, &fewer))?;
+            if reaches(&next) {
+                (chosen, best) = (fewer, next);
+            }
+        }
+        Ok((best, chosen.into_iter().map(|(origin, _)| origin).collect()))
+    }
+
+    /// The layers that have 8-bit results, from the one whose rounding the outputs feel most.
+    fn ranked(&self, choices: &Choices) -> Outcome<Vec<(Origin, BTreeSet<Id>)>> {
+        let plan = self.plan(choices)?;
+        let mut suspects = suspects(&plan);
+        suspects.retain(|_, suspect| !suspect.narrow_groups(&plan).is_empty());
+        let rows = self.affordable_rows(suspects.len(), SEARCH_STEPS).max(1);
+        let losses = losses(&plan, suspects.values(), false, rows).map_err(|error| vec![error])?;
+        let mut ranked = Vec::from_iter(suspects.iter().zip(losses));
+        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+        Ok(ranked
+            .into_iter()
+            .map(|((&origin, suspect), _)| (origin.clone(), suspect.narrow_groups(&plan)))
+            .collect())
+    }
+
+    /// How many of the trials can run `runs` times within this many `steps`.
+    pub fn affordable_rows(&self, runs: usize, steps: i64) -> usize {
+        let trials = &self.found.trials;
+        let each = trials.steps() / trials.len().max(1) as i64;
+        ((steps / each.max(1) / runs.max(1) as i64) as usize).min(trials.len())
+    }
+}
+
+fn lifting(choices: &Choices, layers: &[(Origin, BTreeSet<Id>)]) -> Choices {
+    Choices {
+        lifted: layers.iter().flat_map(|(_, groups)| groups).copied().collect(),
+        ..choices.clone()
+    }
+}
