@@ -38,7 +38,7 @@ pub fn variable_tensors(program: &Program) -> Option<String> {
 }
 
 /// For a program that has not been legalized.
-pub fn trained_ranges(program: &Program) -> Option<String> {
+pub fn has_trained_ranges(program: &Program) -> bool {
     let mut found = false;
     for graph in program.graphs() {
         graph.walk(&mut |graph, node| {
@@ -47,10 +47,10 @@ pub fn trained_ranges(program: &Program) -> Option<String> {
                 && graph.facts(&node.inputs).iter().skip(1).all(|end| end.uniform().is_some());
         });
     }
-    found.then(|| TRAINED_RANGES.into())
+    found
 }
 
-const TRAINED_RANGES: &str = "The model has ranges from quantization-aware training, but computes in float32. \
+pub const TRAINED_RANGES: &str = "The model has ranges from quantization-aware training, but computes in float32. \
                               With --quantize int8 it could be an int8 model.";
 
 /// From this many weights on, XNNPACK runs a loop faster than the kernel runs the fused LSTM.

@@ -27,6 +27,7 @@ pub struct Built {
     notes: Vec<String>,
     target: Target,
     finished: Finished,
+    could_be_int8: bool,
 }
 
 /// A program on its way, with what the stages so far have found.
@@ -37,6 +38,7 @@ pub struct Translated {
     /// The nodes of recurrent cells that were not fused.
     steps: HashSet<Origin>,
     kept: Kept,
+    could_be_int8: bool,
 }
 
 struct Finished {
@@ -68,6 +70,7 @@ impl Built {
             ]
             .concat(),
             quantization: quantization.clone(),
+            could_be_int8: self.could_be_int8,
             cpu_operators: target::cpu_operators(program, *target),
             arena_bytes: is_micro.then(|| target::arena_bytes(program)),
             register: is_micro.then(|| target::resolver_methods(plan.operator_counts().keys())),
@@ -100,7 +103,7 @@ struct Failure {
 
 fn build_from(module: &Module, options: &Options) -> Result<Built, Failure> {
     let failure = |problems| Failure { problems, has_fused_state: false };
-    let Translated { lowered, mut problems, steps, kept } =
+    let Translated { lowered, mut problems, steps, kept, could_be_int8 } =
         translate(module, options).map_err(|error| failure(vec![error]))?;
     let Lowered { mut program, decisions, notes } = lowered;
     if program.entries.is_empty() {
@@ -118,7 +121,7 @@ fn build_from(module: &Module, options: &Options) -> Result<Built, Failure> {
     let finished = finish(&mut program, options, &kept, &steps)
         .map_err(|problems| Failure { problems, has_fused_state })?;
     let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
-    Ok(Built { program, fusions, notes, target: options.target, finished })
+    Ok(Built { program, fusions, notes, target: options.target, finished, could_be_int8 })
 }
 
 /// Every stage that can refuse a node or decide on a fusion.
@@ -128,6 +131,7 @@ fn translate(module: &Module, options: &Options) -> Result<Translated> {
     if Refused::reasons(program.graphs()).is_empty() {
         kept = Kept::asked(program, &options.keep_float)?;
     }
+    let could_be_int8 = options.bits().is_none() && describe::has_trained_ranges(program);
     if let Some(bits) = options.bits() {
         kept = kept.with_counting(program);
         let widest = if options.min_snr.is_some() { Bits::Sixteen } else { bits };
@@ -136,13 +140,13 @@ fn translate(module: &Module, options: &Options) -> Result<Translated> {
         target::legalize(program, options.target, true);
         target::integer::finish_preparing(program, &is_quantized);
     } else {
-        lowered.notes.extend(describe::trained_ranges(program));
+        lowered.notes.extend(could_be_int8.then(|| describe::TRAINED_RANGES.into()));
         target::legalize(program, options.target, false);
     }
     check(program, "legalization");
     problems.extend(Refused::reasons(program.graphs()));
     let problems = [declines_behind(&problems, &lowered.decisions, module), problems].concat();
-    Ok(Translated { lowered, problems, steps, kept })
+    Ok(Translated { lowered, problems, steps, kept, could_be_int8 })
 }
 
 /// Why each function was not fused whose body, or a function that it calls, has one of the `problems`.
@@ -249,7 +253,7 @@ fn check(program: &Program, stage: &str) {
 /// Fails only if the model cannot be read.
 pub fn inspect(path: &Path, options: &Options) -> Result<Inspection> {
     let module = import::read(path, options)?;
-    let Translated { lowered, mut problems, steps, kept } = translate(&module, options)
+    let Translated { lowered, mut problems, steps, kept, .. } = translate(&module, options)
         .unwrap_or_else(|problem| {
             let lowered = Lowered { notes: module.notes.clone(), ..Lowered::default() };
             Translated { lowered, problems: vec![problem], ..Translated::default() }

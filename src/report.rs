@@ -43,6 +43,9 @@ pub struct Report {
     /// For an integer model, how well it follows the source.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quantization: Option<IntegerModel>,
+    /// Whether a float file leaves ranges from quantization-aware training unused.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub could_be_int8: bool,
 }
 
 /// What quantizing weights and activations did.

@@ -241,15 +241,19 @@ class Converted:
         (signature,) = (s for s in signatures if s.signatureKey.decode() == key)
         return [tensor.name.decode() for tensor in signature.inputs or []]
 
+    def named(self, calls):
+        """Each call as `(signature, arrays by name)`."""
+        return list(_named(calls, self._input_names))
+
     def run(self, calls, xnnpack=True, lite=runtime.CURRENT):
         """A dict of outputs for each call. All calls share one interpreter."""
-        return lite.run(self.path, list(_named(calls, self._input_names)), xnnpack)
+        return lite.run(self.path, self.named(calls), xnnpack)
 
     def interpret(self, calls, *flags):
         """Like `run`, on the converter's own interpreter."""
         model, *given = self.source
         given = [flag for flag in given if flag != "--require-fusion"]
-        named = _named(calls, self._input_names)
+        named = self.named(calls)
         return [y for y, _ in interpreter.answers(BINARY, model, named, *given, *flags)]
 
     def matches(self, calls, expected, tolerance=TOLERANCE, interpreted=True):
@@ -259,7 +263,7 @@ class Converted:
         `interpreted`, they also run on the converter's interpreter, before legalization and after.
         """
         assert expected, "there is nothing to compare"
-        named = list(_named(calls, self._input_names))
+        named = self.named(calls)
         for lite in runtime.promised(
             self.report["min_runtime_version"], [x.values() for _, x in named]
         ):
@@ -276,7 +280,7 @@ class Converted:
     def matches_on(self, target, calls, expected, tolerance=TOLERANCE):
         """Like `matches`, on one target. It also holds the report against what the runtime does."""
         targets.need(target)
-        named = list(_named(calls, self._input_names))
+        named = self.named(calls)
         outcome = targets.run(target, self.path, named)
         label = f"{self.path} on {target}"
         assert_outputs(outcome.results(), expected, targets.tolerance(target, tolerance), label)
@@ -286,10 +290,10 @@ class Converted:
             if len(runtime.read_model(self.path).subgraphs) == 1 and self.operators:
                 assert outcome.on_cpu == left and (left or outcome.wholly), outcome.log
         if target == "micro" and "arena_bytes" in self.report:
-            self._check_arena(outcome.arena_used)
+            self.check_arena(outcome.arena_used)
         return outcome
 
-    def _check_arena(self, used):
+    def check_arena(self, used):
         """The estimate is enough to load the model, and 10% or 1 KB less is too little."""
         estimate = self.report["arena_bytes"]
         assert estimate >= used

@@ -10,7 +10,7 @@ from typing import get_args
 from . import _native
 from ._report import Target
 from ._verification import VerificationError, printable
-from ._verify import GPU_TOLERANCE, TOLERANCE, verify
+from ._verify import GPU_TOLERANCE, MIN_SNR, TOLERANCE, verify
 
 
 def _verify(arguments: list[str]) -> int:
@@ -33,6 +33,12 @@ def _verify(arguments: list[str]) -> int:
         type=float,
         help="the error allowed, as a share of an output's largest value "
         f"(default: {TOLERANCE}, and {GPU_TOLERANCE} on the GPU)",
+    )
+    parser.add_argument(
+        "--min-snr",
+        type=float,
+        metavar="DB",
+        help=f"the decibels that each output needs (default: {MIN_SNR:g} for an integer model)",
     )
     parser.add_argument("--seed", type=int, default=0, help="for the inputs (default: 0)")
     parser.add_argument("--tags", type=lambda text: text.split(","), default=[], metavar="TAG,TAG")

@@ -1,12 +1,19 @@
 """Measures how far LiteRT's outputs are from TensorFlow's."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ._runners import Arrays, Call
 from ._verification import OutputError
+
+# The share of the elements that an integer model may change, in an output that is not real.
+MAX_CHANGED = 0.1
+
+Place = tuple[str, str]
 
 
 def worst_errors(
@@ -14,9 +21,14 @@ def worst_errors(
     calls: Sequence[Call],
     expected: Sequence[Arrays],
     tolerance: float,
+    min_snr: float | None,
 ) -> list[OutputError]:
-    worst: dict[tuple[str, str], OutputError] = {}
+    """With `min_snr`, an output is judged over all calls together, and not by its worst element."""
+    worst: dict[Place, OutputError] = {}
+    noise_ratios: dict[Place, float] = {}
+    is_real: dict[Place, bool] = {}
     for runtime, outputs in runs.items():
+        powers: dict[Place, np.ndarray] = defaultdict(lambda: np.zeros(2))
         results = zip(calls, expected, outputs, strict=False)
         for number, ((key, _), wanted, actual) in enumerate(results, start=1):
             where = f"in call {number}, {runtime}"
@@ -24,7 +36,37 @@ def worst_errors(
                 if (key, name) not in worst or error > worst[key, name].error:
                     detail = f"{where}: {cause}" if cause else where
                     worst[key, name] = OutputError(key, name, error, error <= tolerance, detail)
-    return list(worst.values())
+                is_real[key, name] = name in wanted and wanted[name].dtype.kind in "fc"
+                found = None if isinstance(actual, str) else actual.get(name)
+                powers[key, name] += _powers(found, wanted.get(name))
+        for place, (signal, noise) in powers.items():
+            ratio = noise and (noise / signal if signal else math.inf)
+            noise_ratios[place] = max(ratio, noise_ratios.get(place, 0.0))
+
+    def judged(place: Place, output: OutputError) -> OutputError:
+        ratio = noise_ratios[place]
+        decibels = -10 * math.log10(ratio) if ratio else math.inf
+        if min_snr is not None:
+            ok = decibels >= min_snr if is_real[place] else bool(ratio <= MAX_CHANGED)
+            output = replace(output, ok=ok)
+        return replace(output, decibels=decibels) if is_real[place] else output
+
+    return [judged(place, output) for place, output in worst.items()]
+
+
+def _powers(actual: np.ndarray | None, expected: np.ndarray | None) -> tuple[float, float]:
+    """Of the signal and of the noise. For what is not real, they count elements."""
+    if actual is None or expected is None or actual.shape != expected.shape:
+        return 0.0, math.inf
+    if expected.dtype.kind not in "fc":
+        return expected.size, int(
+            np.count_nonzero(actual.astype(object) != expected.astype(object))
+        )
+    finite = np.isfinite(expected)
+    wanted = expected[finite].astype(np.result_type(expected, np.float64))
+    if actual.dtype != expected.dtype or not np.isfinite(actual[finite]).all():
+        return 0.0, math.inf
+    return float(np.sum(abs(wanted) ** 2)), float(np.sum(abs(actual[finite] - wanted) ** 2))
 
 
 def _errors(actual: Arrays | str, expected: Arrays) -> Iterator[tuple[str, float, str]]:

@@ -9,8 +9,12 @@ from typing import Literal
 
 from . import _native
 from ._report import ConversionWarning, Report, Target
+from ._samples import as_file
 from ._source import StrPath, names, on_disk
 from ._verification import printable
+
+Quantization = Literal["fp16", "dynamic-int8", "int8", "int16x8"]
+IoType = Literal["float32", "int8", "uint8", "int16"]
 
 
 class Conversion:
@@ -38,7 +42,12 @@ def convert(
     input_shapes: Mapping[str, Iterable[int | None]] | None = None,
     target: Target = "interpreter",
     rnn: Literal["fused", "fused-keep-state", "loop", "unrolled"] | None = None,
-    quantize: Literal["fp16", "dynamic-int8"] | None = None,
+    quantize: Quantization | None = None,
+    calibration: object = None,
+    io_type: IoType | tuple[IoType, IoType] = "float32",
+    ranges: Literal["auto", "min-max", "robust"] = "auto",
+    min_snr: float | None = None,
+    keep_float: Iterable[str] = (),
     require_fusion: bool = False,
     portable: bool = False,
     trust_annotations: bool = False,
@@ -59,11 +68,19 @@ def convert(
     `input_signature` has a `tf.TensorSpec` for each argument, and `trackable` is the object that
     owns the lookup tables that functions use.
 
+    `calibration` is the path of an `.npz` or `.npy` file; an array of stacked samples, or a dict of
+    them by input name; or an iterable of single samples, or a function that returns one. `io_type`
+    may be a pair, for the inputs and for the outputs.
+
     Raises `ConversionError` if the model cannot be converted. Each note that says where
     results differ from the source's is issued as a `ConversionWarning`.
     """
     path = None if output is None else Path(output).absolute()
-    with on_disk(model, input_signature, trackable, written=(output, report)) as source:
+    input_type, output_type = (io_type, io_type) if isinstance(io_type, str) else io_type
+    with (
+        on_disk(model, input_signature, trackable, written=(output, report)) as source,
+        as_file(calibration) as samples,
+    ):
         settings = SimpleNamespace(
             signatures=names(signatures),
             tags=names(tags),
@@ -75,6 +92,12 @@ def convert(
             target=target,
             rnn=rnn,
             quantize=quantize,
+            calibration=samples,
+            input_type=input_type,
+            output_type=output_type,
+            ranges=ranges,
+            min_snr=min_snr,
+            keep_float=names(keep_float),
             require_fusion=bool(require_fusion),
             portable=bool(portable),
             trust_annotations=bool(trust_annotations),

@@ -132,12 +132,31 @@ def given(signatures: Mapping[str, Inputs], data: Any) -> list[Call]:
         if not keys:
             wanted = "; ".join(f"{key} takes {list(inputs)}" for key, inputs in signatures.items())
             raise VerificationError(f"the data has {sorted(feed)}, but {wanted}")
-        calls += [
-            (k, {n: _typed(n, feed[n], x.dtype) for n, x in signatures[k].items()}) for k in keys
-        ]
+        for part in _unstacked(signatures[keys[0]], feed):
+            calls += [
+                (k, {n: _typed(n, part[n], x.dtype) for n, x in signatures[k].items()})
+                for k in keys
+            ]
     if not calls:
         raise VerificationError("the data is empty")
     return calls * 2
+
+
+def _unstacked(inputs: Inputs, feed: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Samples that are stacked as for calibration become one call each."""
+
+    def parts(x: Any, wanted: list[int]) -> list[Any]:
+        if np.ndim(x) == len(wanted) + 1:
+            return list(x)
+        batch = wanted[0] if wanted and np.ndim(x) == len(wanted) else -1
+        if not 0 < batch < len(np.atleast_1d(x)):
+            return [x]
+        return [x[at : at + batch] for at in range(0, len(x) - batch + 1, batch)]
+
+    columns = [parts(feed[name], x.shape) for name, x in inputs.items()]
+    if len(set(map(len, columns))) != 1:
+        return [feed]
+    return [dict(zip(inputs, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def _read(path: str | os.PathLike[str]) -> list[Arrays]:

@@ -1,15 +1,17 @@
 """A stand-in for `tf.lite.TFLiteConverter`. It refuses every setting that it would not honour."""
 
 import enum
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
-from ._convert import convert
-from ._report import Report
+from ._convert import Conversion, convert
+from ._report import ConversionError, ConversionWarning, Report
 from ._source import StrPath
+from ._verification import printable
 
-_FULL_INTEGER = "convert to float, then quantize with ai-edge-quantizer"
+_SIXTEEN_BITS = "EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8"
 
 
 class UnsupportedSettingError(ValueError):
@@ -33,6 +35,8 @@ class OpsSet(enum.Enum):
     """The supported part of `tf.lite.OpsSet`, whose members work too."""
 
     TFLITE_BUILTINS = "TFLITE_BUILTINS"
+    TFLITE_BUILTINS_INT8 = "TFLITE_BUILTINS_INT8"
+    EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8 = _SIXTEEN_BITS
 
 
 @dataclass
@@ -62,9 +66,6 @@ class TFLiteConverter:
 
     # Settings of tf.lite that may be given only the value that says what happens anyway.
     _FIXED: ClassVar[dict[str, tuple[object, str]]] = {
-        "representative_dataset": (None, _FULL_INTEGER),
-        "inference_input_type": ("float32", _FULL_INTEGER),
-        "inference_output_type": ("float32", _FULL_INTEGER),
         "experimental_new_converter": (True, "remove it"),
         "experimental_new_quantizer": (True, "remove it"),
         "experimental_enable_resource_variables": (True, "variables are always kept"),
@@ -73,13 +74,26 @@ class TFLiteConverter:
             "remove it, as tensor lists need no Flex ops",
         ),
     }
-    _OWN = ("optimizations", "target_spec", "allow_custom_ops", "options", "report", "_model")
+    _OWN = (
+        "optimizations",
+        "representative_dataset",
+        "inference_input_type",
+        "inference_output_type",
+        "target_spec",
+        "allow_custom_ops",
+        "options",
+        "report",
+        "_model",
+    )
 
     def __init__(self, model: object, **options: Any) -> None:
         self._model = model
         self.options = options
         self.optimizations: Iterable[object] = set()
         self.target_spec = TargetSpec()
+        self.representative_dataset: object = None
+        self.inference_input_type: object = "float32"
+        self.inference_output_type: object = "float32"
         self.allow_custom_ops = False
         self.report: Report | None = None
 
@@ -113,25 +127,41 @@ class TFLiteConverter:
 
     def convert(self) -> bytes:
         """The `.tflite` file. Raises `UnsupportedSettingError` or `ConversionError`."""
-        self._check_target()
-        settings: dict[str, Any] = {
-            "quantize": self._quantization(),
-            "allow_custom_ops": self.allow_custom_ops,
-        }
-        chosen = {name: value for name, value in settings.items() if value}
-        conversion = convert(self._model, **chosen, **self.options)
+        ops = self._supported_ops()
+        settings = self._quantization(ops)
+        conversion = self._convert(settings)
+        if settings.get("quantize") == "dynamic-int8" and conversion.report.get("could_be_int8"):
+            try:
+                conversion = self._convert({"quantize": "int8"})
+            except ConversionError as error:
+                note = (
+                    f"The activations stay float32, as the trained ranges do not suffice: {error}"
+                )
+                warnings.warn(note, ConversionWarning, stacklevel=2)
+        model = conversion.report.get("quantization")
+        if model and model["float_operators"] and ops and "TFLITE_BUILTINS" not in ops:
+            names = ", ".join(sorted({one["operator"] for one in model["float_operators"]}))
+            setting = "target_spec.supported_ops without TFLITE_BUILTINS"
+            raise UnsupportedSettingError(setting, f"add it, as {printable(names)} must stay float")
         self.report = conversion.report
         return conversion.model
 
-    def _check_target(self) -> None:
+    def _convert(self, settings: dict[str, Any]) -> Conversion:
+        custom: dict[str, Any] = {"allow_custom_ops": True} if self.allow_custom_ops else {}
+        return convert(self._model, **settings, **custom, **self.options)
+
+    def _supported_ops(self) -> set[str]:
         for setting, value in vars(self.target_spec).items():
             if value and setting not in ("supported_ops", "supported_types"):
                 raise UnsupportedSettingError(f"target_spec.{setting}", "remove it")
-        for ops in sorted(_set_of_names(self.target_spec.supported_ops) - {"TFLITE_BUILTINS"}):
-            advice = _FULL_INTEGER if "INT8" in ops else "remove it, as no Flex op is written"
-            raise UnsupportedSettingError(f"{ops} in target_spec.supported_ops", advice)
+        ops = _set_of_names(self.target_spec.supported_ops)
+        for other in sorted(ops - set(OpsSet.__members__)):
+            advice = "remove it, as no Flex op is written"
+            raise UnsupportedSettingError(f"{other} in target_spec.supported_ops", advice)
+        return ops
 
-    def _quantization(self) -> Literal["fp16", "dynamic-int8"] | None:
+    def _quantization(self, ops: set[str]) -> dict[str, Any]:
+        """The keywords of `convert` that say how to quantize."""
         optimizations = _set_of_names(self.optimizations)
         types = _set_of_names(self.target_spec.supported_types)
         # tf.lite treats these three alike.
@@ -139,12 +169,27 @@ class TFLiteConverter:
             optimizations - {"DEFAULT", "OPTIMIZE_FOR_SIZE", "OPTIMIZE_FOR_LATENCY"}
         ):
             raise UnsupportedSettingError(f"{other} in optimizations", "remove it")
-        for other in sorted(types - {"float32", "float16"}):
-            raise UnsupportedSettingError(f"{other} in target_spec.supported_types", _FULL_INTEGER)
-        if "float16" in types and not optimizations:
-            setting = "float16 in target_spec.supported_types without optimizations"
-            raise UnsupportedSettingError(setting, "set optimizations = [Optimize.DEFAULT]")
-        if "float16" in types:
-            return "fp16"
+        for other in sorted(types - {"float32", "float16", "int8"}):
+            raise UnsupportedSettingError(f"{other} in target_spec.supported_types", "remove it")
+        ends = _name(self.inference_input_type), _name(self.inference_output_type)
+        samples = getattr(self.representative_dataset, "input_gen", self.representative_dataset)
+        wishes = {
+            "representative_dataset": samples is not None and "float16" not in types,
+            "inference_input_type": ends[0] != "float32",
+            "inference_output_type": ends[1] != "float32",
+            "int8 in target_spec.supported_types": "int8" in types,
+        } | {f"{name} in target_spec.supported_ops": True for name in ops - {"TFLITE_BUILTINS"}}
+        for_integers = [setting for setting, is_set in wishes.items() if is_set]
+        for_halves = ["float16 in target_spec.supported_types"] if "float16" in types else []
+        for setting in [] if optimizations else for_integers + for_halves:
+            advice = "set optimizations = [Optimize.DEFAULT]"
+            raise UnsupportedSettingError(f"{setting} without optimizations", advice)
+        if for_integers and for_halves:
+            raise UnsupportedSettingError(f"{for_halves[0]} with {for_integers[0]}", "remove one")
+        if for_integers:
+            mode = "int16x8" if _SIXTEEN_BITS in ops else "int8"
+            return {"quantize": mode, "calibration": samples, "io_type": ends}
+        if for_halves:
+            return {"quantize": "fp16"}
         # With float32 as the smallest type, there is nothing to quantize to.
-        return "dynamic-int8" if optimizations and not types else None
+        return {"quantize": "dynamic-int8"} if optimizations and not types else {}

@@ -35,10 +35,15 @@ class Fusion(_Verdict, total=False):
     check_reason: str
 
 
-class TensorSpec(TypedDict):
+class _AnyTensor(TypedDict):
     name: str
     dtype: str
     shape: list[int | None] | None
+
+
+class TensorSpec(_AnyTensor, total=False):
+    scale: float
+    zero_point: int
 
 
 class Signature(TypedDict):
@@ -59,6 +64,39 @@ class CpuOperator(TypedDict):
     origin: Origin
 
 
+class _AnyOutput(TypedDict):
+    signature: str
+    name: str
+
+
+class OutputQuality(_AnyOutput, total=False):
+    snr_db: float
+    agreement: float
+
+
+class LayerLoss(TypedDict):
+    origin: Origin
+    snr_db: float
+    at_outputs: bool
+
+
+class FloatOperator(TypedDict):
+    operator: str
+    count: int
+    reason: str
+    origin: Origin
+
+
+class IntegerModel(TypedDict):
+    samples: int
+    outputs: list[OutputQuality]
+    worst_layers: list[LayerLoss]
+    float_operators: list[FloatOperator]
+    lifted: list[Origin]
+    extreme_samples: list[int]
+    refinements: list[str]
+
+
 class _AnyReport(TypedDict):
     size: int
     min_runtime_version: str
@@ -76,6 +114,8 @@ class Report(_AnyReport, total=False):
     cpu_operators: list[CpuOperator]
     arena_bytes: int
     register: list[str]
+    quantization: IntegerModel
+    could_be_int8: bool
 
 
 class ConversionWarning(UserWarning):

@@ -22,8 +22,6 @@ def run(
     target: Target, converted: StrPath | bytes, calls: Sequence[Call]
 ) -> Iterator[Arrays | str]:
     """The outputs of each call on one load of the model, up to the first failure's message."""
-    if target == "npu":
-        raise VerificationError("an NPU runs only integer models, so use the target micro")
     content = converted if isinstance(converted, bytes) else Path(converted).read_bytes()
     try:
         runner = _micro(content) if target == "micro" else _compiled(content, target == "gpu")

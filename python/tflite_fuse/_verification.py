@@ -1,5 +1,6 @@
 """The result of a verification, and its error."""
 
+import math
 from dataclasses import dataclass
 
 
@@ -24,10 +25,14 @@ class OutputError:
     ok: bool
     detail: str
     """Which call it was, and what differed if that was more than a number."""
+    decibels: float | None = None
+    """For real numbers, the signal-to-noise ratio over all calls."""
 
     def __str__(self) -> str:
         verdict = "ok      " if self.ok else "MISMATCH"
         line = f"{verdict} {self.signature}/{self.name}: error {self.error:.2g}"
+        if self.decibels is not None and math.isfinite(self.decibels):
+            line += f", {self.decibels:.1f} dB"
         return printable(line if self.ok else f"{line} {self.detail}")
 
 
@@ -38,6 +43,8 @@ class Verification:
     outputs: list[OutputError]
     calls: int
     tolerance: float
+    min_snr: float | None = None
+    """The decibels that each output needed, if those decided and not the tolerance."""
 
     @property
     def ok(self) -> bool:
@@ -48,5 +55,6 @@ class Verification:
 
     def __str__(self) -> str:
         verdict = "matches" if self.ok else "does not match"
-        last = f"the model {verdict} its source within {self.tolerance:g}, over {self.calls} calls"
+        bar = f"within {self.tolerance:g}" if self.min_snr is None else f"to {self.min_snr:g} dB"
+        last = f"the model {verdict} its source {bar}, over {self.calls} calls"
         return "\n".join([*map(str, self.outputs), last])

@@ -1,14 +1,16 @@
 """`verify`: runs the source on TensorFlow and the converted model on LiteRT."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, get_args
 
 from ._report import Target
 from ._source import StrPath, names, on_disk
-from ._verification import Verification
+from ._verification import Verification, VerificationError
 
 TOLERANCE = 1e-4
 GPU_TOLERANCE = 3e-3
+MIN_SNR = 15.0
 
 
 def verify(
@@ -18,6 +20,7 @@ def verify(
     target: Target = "interpreter",
     data: StrPath | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     tolerance: float | None = None,
+    min_snr: float | None = None,
     seed: int = 0,
     tags: Iterable[str] = (),
     input_signature: Sequence[object] | None = None,
@@ -30,34 +33,56 @@ def verify(
     next shows. The Interpreter runs them with XNNPACK on and off. `data` replaces the seeded inputs: a dict of arrays by input name, a list of
     such dicts, or an `.npz` file with the keys `NAME`, or `0/NAME`, `1/NAME` and so on.
 
+    An integer model is given and gives real numbers here, whatever the types of its ends. Unless
+    `tolerance` is given, each output needs a signal-to-noise ratio of `min_snr` decibels.
+
     A mismatch is a result. `VerificationError` means that the comparison could not be made.
     """
     if target not in get_args(Target):
         raise ValueError(f"target must be one of {', '.join(get_args(Target))}, not {target!r}")
+    has_tolerance = tolerance is not None
     if tolerance is None:
         tolerance = GPU_TOLERANCE if target == "gpu" else TOLERANCE
     if not 0 <= tolerance < float("inf"):
         raise ValueError(f"tolerance must be finite and not negative, not {tolerance}")
     try:
-        from . import _compare, _feeds, _runners, _targets
+        from . import _compare, _feeds, _integers, _runners, _targets
     except ModuleNotFoundError as error:
         raise ImportError(f"verify needs the extra `tflite-fuse[verify]`: {error}") from error
 
     lite = _runners.LiteModel(converted, custom_op_registerers)
+    ends = _integers.Ends(
+        converted if isinstance(converted, bytes) else Path(converted).read_bytes()
+    )
     # The other runtimes are given the shapes that the file declares.
-    inputs = lite.inputs(declared=target != "interpreter")
+    inputs = {
+        key: {name: ends.as_source_takes(key, name, x) for name, x in own.items()}
+        for key, own in lite.inputs(declared=target != "interpreter").items()
+    }
+    if target == "npu" and not ends.is_integer_model:
+        raise VerificationError("an NPU runs only integer models, so use the target micro")
+    if min_snr is None and ends.is_integer_model and not has_tolerance:
+        min_snr = MIN_SNR
     with on_disk(model, input_signature, trackable) as source:
 
         def load() -> _runners.SourceModel:
             return _runners.SourceModel(source.path, names(tags), lite.signatures)
 
         # Trying inputs out changes the model's state, so the comparison gets a load of its own.
-        calls = _feeds.seeded(inputs, load(), seed) if data is None else _feeds.given(inputs, data)
+        if data is None:
+            calls = list(map(ends.within_range, _feeds.seeded(inputs, load(), seed)))
+        else:
+            calls = _feeds.given(inputs, data)
         reference = load()
         expected = [reference.run(key, feed) for key, feed in calls]
-    if target == "interpreter":
-        runs = {"with XNNPACK": lite.run(calls, True), "without XNNPACK": lite.run(calls, False)}
+    fed = list(map(ends.quantized, calls))
+    # No NPU is at hand, so the file that Vela would be given runs on the Interpreter's own kernels.
+    if target == "npu":
+        runs = {"without XNNPACK": lite.run(fed, False)}
+    elif target == "interpreter":
+        runs = {"with XNNPACK": lite.run(fed, True), "without XNNPACK": lite.run(fed, False)}
     else:
-        runs = {f"on {target}": _targets.run(target, converted, calls)}
-    outputs = _compare.worst_errors(runs, calls, expected, tolerance)
-    return Verification(outputs, len(calls), tolerance)
+        runs = {f"on {target}": _targets.run(target, converted, fed)}
+    runs = {runtime: ends.real(calls, results) for runtime, results in runs.items()}
+    outputs = _compare.worst_errors(runs, calls, expected, tolerance, min_snr)
+    return Verification(outputs, len(calls), tolerance, min_snr)

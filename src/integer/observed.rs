@@ -19,6 +19,12 @@ const MAX_EXTREMES: usize = 64;
 /// An extreme sample reaches this many times as far as any ordinary one.
 const GAP: f32 = 3.0;
 
+/// How many of the largest peaks tell how far the next one may reach.
+const TAIL: usize = 16;
+
+/// An input that reaches past the range does so with about this many elements.
+const ELEMENTS_PER_PEAK: f64 = 3.0;
+
 #[derive(Clone, Default)]
 pub struct Observed {
     /// The negative numbers and the positive ones, by their size.
@@ -90,19 +96,28 @@ impl Observed {
         peaks[..count].iter().map(|&&(_, sample)| sample).collect()
     }
 
-    /// The part of `range` for which clipping and rounding to 8 bits together lose least.
-    pub fn least_error(&self, range: Range) -> Range {
-        let (whole, counted) = ([-range.low, range.high], self.counted());
+    /// The range near `seen` for which clipping and rounding to 8 bits together lose least, on inputs
+    /// that the samples do not hold. It stays within `bounds`, and holds `seen` unless it `clips`.
+    pub fn least_error(&self, seen: Range, bounds: Range, clips: bool) -> Range {
+        let (whole, most, counted) =
+            ([-seen.low, seen.high], [-bounds.low, bounds.high], self.counted());
         let mut ends = whole;
         for side in [0, 1, 0, 1] {
+            let spread = if whole[side] < most[side] {
+                self.sides[side].spread(whole[side], self.samples)
+            } else {
+                0.0
+            };
             let error = |end: f32| {
                 let step = f64::from(end + ends[1 - side]) / 255.0;
-                self.sides[side].clipping(end, whole[side]) + counted * step * step / 12.0
+                self.sides[side].clipping(end, whole[side], spread) + counted * step * step / 12.0
             };
-            let tried =
-                (0..64).map(|at| whole[side] * 0.97f32.powi(at)).map(|end| (error(end), end));
-            ends[side] =
-                tried.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(whole[side], |(_, end)| end);
+            let tried = (if clips { -64 } else { 0 }..=24)
+                .map(|power| (whole[side] * 1.025f32.powi(power)).min(most[side].max(whole[side])));
+            ends[side] = tried
+                .map(|end| (error(end), end))
+                .min_by(|a, b| a.0.total_cmp(&b.0))
+                .map_or(whole[side], |(_, end)| end);
         }
         Range::new(-ends[0], ends[1])
     }
@@ -166,12 +181,27 @@ impl Side {
             .map(move |(at, &count)| (middle(at).into(), count.into()))
     }
 
-    /// The squared error of clipping at `end` what has been clipped at `whole` already.
-    fn clipping(&self, end: f32, whole: f32) -> f64 {
+    /// By how much, on average, an input that reaches past `whole` will do so. The largest peaks
+    /// of the samples thin out much as an exponential distribution does.
+    fn spread(&self, whole: f32, samples: usize) -> f64 {
+        let peaks =
+            Vec::from_iter(self.peaks.iter().map(|&(peak, _)| peak).filter(|&peak| peak <= whole));
+        let top = &peaks[..peaks.len().min(TAIL).min((samples / 2).max(2))];
+        top.split_last().map_or(0.0, |(last, above)| {
+            f64::from(above.iter().map(|peak| peak - last).sum::<f32>()) / above.len().max(1) as f64
+        })
+    }
+
+    /// The squared error of clipping at `end`, over as many inputs as there were samples. One of those
+    /// will reach past `whole`.
+    fn clipping(&self, end: f32, whole: f32, spread: f64) -> f64 {
         let (end, whole) = (f64::from(end), f64::from(whole));
-        let beyond = self.bins().take_while(|&(x, _)| x > end);
-        // The histogram may have passed over the largest element.
+        let beyond = self.bins().take_while(|&(x, _)| x > end && whole > end);
+        let unseen = match whole - end {
+            short if short >= 0.0 => (short + spread).powi(2) + spread * spread,
+            short => 2.0 * spread * spread * libm::exp(short / spread),
+        };
         beyond.map(|(x, count)| count * (x.min(whole) - end).powi(2)).sum::<f64>()
-            + (whole - end).powi(2)
+            + ELEMENTS_PER_PEAK * unseen
     }
 }

@@ -39,14 +39,17 @@ pub fn ranges(
     let of_class = model.relations.classes.iter().zip(&useful).map(|(class, useful)| {
         let of_member = |id: &Id, bits: Bits| {
             let (observed, useful) = (found.observed.get(id)?, useful[bits as usize]);
-            let scaled = equalization.values.get(id).map(|&(_, range)| range);
-            let range = scaled.unwrap_or_else(|| observed.range(ignored, rare));
-            Some(match bits {
-                Bits::Sixteen => range.times(HEADROOM).within(useful),
-                Bits::Eight if clips && scaled.is_none() => {
-                    observed.least_error(range.within(useful).hull(Range::default()))
-                }
-                Bits::Eight => range.within(useful),
+            let seen = observed.range(ignored, rare).within(useful).hull(Range::default());
+            let scaled = equalization.values.get(id).map(|&(_, range)| range.within(useful));
+            Some(match (bits, scaled) {
+                (Bits::Sixteen, _) => scaled.unwrap_or(seen).times(HEADROOM).within(useful),
+                _ if model.options.ranges == RangeMethod::MinMax => scaled.unwrap_or(seen),
+                (Bits::Eight, None) => observed.least_error(seen, useful, clips),
+                // Its histogram is that of the channels as they were, so only the room to spare carries over.
+                (Bits::Eight, Some(scaled)) => scaled.times(
+                    observed.least_error(seen, useful, false).width()
+                        / seen.width().max(f32::MIN_POSITIVE),
+                ),
             })
         };
         let [narrow, wide] = Bits::BOTH.map(|bits| match class.fixed {

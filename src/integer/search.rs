@@ -70,6 +70,7 @@ impl<'a> Search<'a> {
                 &|choices| choices.clips = clips,
                 &|choices| choices.equalizes = equalizes.then_some(0.4),
                 &|choices| choices.equalizes = equalizes.then_some(0.7),
+                &|choices| choices.refines = true,
             ],
             _ => &[&|choices| {
                 (choices.refines, choices.clips, choices.equalizes) =

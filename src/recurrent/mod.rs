@@ -83,7 +83,7 @@ fn rewrite(
         if let Ok((_, cell)) = recognised {
             return cell.emit(b, &scan, form);
         }
-        findings.steps.extend(scan.step.nodes.iter().map(|node| node.origin.clone()));
+        findings.steps.extend(scan.step.nodes.iter().chain([node]).map(|node| node.origin.clone()));
     }
     let style = form.target.profile().loops;
     if style != LoopStyle::Small {

@@ -3,7 +3,7 @@
 use crate::compose::{Arithmetic, Formulas, Gathers, Products, Reductions, Reshapes};
 use crate::diagnostic::Result;
 use crate::ir::DType::{F32, I8, I16};
-use crate::ir::{Builder, Effect, Grid, LEAST_SCALE, Pending, Rewrite, Value};
+use crate::ir::{Builder, Dim, Effect, Grid, LEAST_SCALE, Pending, Rewrite, Value, element_count};
 use crate::operators::*;
 use crate::rule::{need, one, require};
 use crate::target::legalize::ranks;
@@ -17,6 +17,9 @@ pub const AFTER_LEGALIZATION: &[Rewrite] = &[products, quotient, state_by_broadc
 
 /// For kernels that take only 8 bits, and that no table can replace.
 pub const LIFTABLE: &[Rewrite] = &[squared_difference, l2_norm];
+
+/// Where BATCH_MATMUL takes 16 bits.
+pub const LIFTABLE_ON_CPU: &[Rewrite] = &[sum_of_squares];
 
 /// A table for 16 bits takes 128 KB, so the common functions are formulas.
 pub const WIDE: &[Rewrite] = &[smooth_activations, slopes, |b, node| {
@@ -196,6 +199,36 @@ fn l2_norm(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
             .apply(|b, squares| b.reduce(Reduction::Sum, squares, &[b.rank(squares) - 1], true));
         x * sum.max(Normalize::LEAST_NORM.powi(2)).unary(Unary::Rsqrt)
     }))
+}
+
+/// ```text
+/// sum(x²), over the last axis  =>  BATCH_MATMUL(x, xᵀ)
+/// ```
+/// Likewise for a mean, as in a layer norm. Beside one large element, the squares of the others would
+/// round to 0 even in 16 bits. A product sums them before it rounds.
+fn sum_of_squares(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let (Some(&Reduce { kind: kind @ (Reduction::Sum | Reduction::Mean), .. }), &[squares, axes]) =
+        (node.op.get(), node.inputs)
+    else {
+        return Ok(None);
+    };
+    let product =
+        b.operands_of(squares, Binary::Mul.plain()).filter(|[x, y]| x == y).map(|[x, _]| [x]);
+    let [x] = need!(b.operands_of(squares, Unary::Square).or(product).filter(|_| is_real(node)));
+    let (shape, mut axes) = (b.shape(x), resolve_axes(&need!(b.ints(axes)), b.rank(x))?);
+    axes.sort_unstable();
+    let first = shape.len() - axes.len();
+    require!(axes.into_iter().eq(first..shape.len()));
+    let width = need!(element_count(&shape[first..]).fixed().filter(|&width| width > 1));
+    let rows =
+        b.reshape_to(x, &[element_count(&shape[..first]), Dim::Fixed(1), Dim::Fixed(width)])?;
+    let sums = b.push(BatchMatMul { adj_x: false, adj_y: true }, &[rows, rows])?;
+    let sums = b.reshape_to(sums, node.results[0].dims())?;
+    one(if kind == Reduction::Mean {
+        b.with_scalar(Binary::Mul, sums, 1.0 / width as f64)
+    } else {
+        Ok(sums)
+    })
 }
 
 fn smooth_activations(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {

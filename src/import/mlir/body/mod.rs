@@ -4,6 +4,7 @@
 //! become functions of their own.
 
 mod executor;
+mod quantized;
 mod regions;
 mod values;
 
@@ -60,7 +61,8 @@ impl<'a> Walk<'_, '_, 'a> {
     /// Adds the ops of `region` to the current frame, and gives the operands of its terminator.
     fn block(&mut self, region: &Region<'a>, args: Vec<Value>) -> Translated<'a> {
         self.scopes.push(Scope { depth: self.outer_frames.len(), values: HashMap::new() });
-        for ((name, _), arg) in region.params.iter().zip(args) {
+        for ((name, ty), arg) in region.params.iter().zip(args) {
+            let arg = self.rounded(arg, ty, name, name)?;
             self.define(name, vec![arg])?;
         }
         let (last, ops) = match region.ops.split_last() {
@@ -68,7 +70,15 @@ impl<'a> Walk<'_, '_, 'a> {
             _ => (None, &region.ops[..]),
         };
         for op in ops {
-            let results = self.operation(op)?;
+            let mut results = self.operation(op)?;
+            for (result, ty) in results.iter_mut().zip(&op.result_types) {
+                *result = self.rounded(
+                    *result,
+                    ty,
+                    op.span,
+                    op.results.first().map_or("", |result| result.0),
+                )?;
+            }
             self.define_results(op, results)?;
         }
         let yielded = last.map_or(Ok(Vec::new()), |last| self.operands(last));
@@ -116,7 +126,8 @@ impl<'a> Walk<'_, '_, 'a> {
             "tf.Cast" if dtypes.iter().copied().eq(op.result_types.iter().map(Type::dtype)) => {
                 "Identity"
             }
-            "tensor.cast" => "Identity",
+            "tensor.cast" | "quant.qcast" | "quant.dcast" | "quantfork.qcast"
+            | "quantfork.dcast" | "tfl.quantize" | "tfl.dequantize" => "Identity",
             // Without its regions the op is no longer TensorFlow's, so it keeps its full name.
             name if !op.regions.is_empty() => name,
             name => name.strip_prefix("tf.").unwrap_or(name),

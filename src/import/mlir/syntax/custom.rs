@@ -31,7 +31,7 @@ impl<'a> Grammar<'_, 'a> {
                 self.terminator(input, op)
             }
             "arith.constant" => self.constant(input, op),
-            "tensor.cast" => self.cast(input, op),
+            "tensor.cast" | "quant.qcast" | "quant.dcast" => self.cast(input, op),
             "tf_executor.graph" | "tf_executor.island" => self.island(input, op),
             name if name.starts_with("tf_executor.") => self.executor(input, op),
             name if !name.contains('.') => {
@@ -131,7 +131,7 @@ impl<'a> Grammar<'_, 'a> {
         Ok((rest, ()))
     }
 
-    /// `cast ::= 'tensor.cast' operand dictionary? ':' type 'to' type`
+    /// `cast ::= ('tensor.cast' | 'quant.qcast' | 'quant.dcast') operand dictionary? ':' type 'to' type`
     fn cast(self, input: &'a str, op: &mut Operation<'a>) -> Parsed<'a, ()> {
         let ty = |i| self.ty(i);
         let (rest, (operand, .., to)) =

@@ -73,10 +73,22 @@ pub enum Label<'a> {
 pub enum Type {
     /// With the types in brackets after a resource or a variant.
     Element(DType, Vec<Type>),
+    /// Stands for float32 that has been rounded to these levels.
+    Quantized(Box<Uniform>),
     Tensor(Option<Shape>, Box<Type>),
     Function(Vec<Type>, Vec<Type>),
     /// A control edge of `tf_executor`, or the link between the two halves of a NextIteration.
     Token,
+}
+
+/// `!quant.uniform`
+#[derive(Clone)]
+pub struct Uniform {
+    /// The lowest and the highest level.
+    pub levels: [i64; 2],
+    pub axis: Option<usize>,
+    /// A scale and a zero point, for each index of the axis or for all elements.
+    pub channels: Vec<(f64, i64)>,
 }
 
 pub enum Attribute<'a> {
@@ -120,6 +132,7 @@ impl Type {
     pub fn dtype(&self) -> DType {
         match self {
             Self::Element(dtype, _) => *dtype,
+            Self::Quantized(_) => DType::F32,
             Self::Tensor(_, element) => element.dtype(),
             Self::Function(..) | Self::Token => DType::Unknown,
         }
@@ -130,7 +143,15 @@ impl Type {
         match self {
             Self::Element(_, held) => held.first(),
             Self::Tensor(_, element) => element.held(),
-            Self::Function(..) | Self::Token => None,
+            Self::Quantized(_) | Self::Function(..) | Self::Token => None,
+        }
+    }
+
+    pub fn quantization(&self) -> Option<&Uniform> {
+        match self {
+            Self::Quantized(uniform) => Some(uniform),
+            Self::Tensor(_, element) => element.quantization(),
+            _ => None,
         }
     }
 }

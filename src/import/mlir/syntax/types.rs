@@ -4,11 +4,12 @@ use nom::Parser;
 use nom::combinator::opt;
 use nom::sequence::terminated;
 
-use super::Type;
 use super::file::Grammar;
 use super::tokens::{
-    Parsed, after, angled, count, expected, id, is_next, list, skip, starting, token, word,
+    Parsed, after, angled, commas, count, expected, id, is_next, list, number, skip, starting,
+    token, word,
 };
+use super::{Type, Uniform};
 use crate::import::mlir::fault::fault;
 use crate::ir::{DType, Dim, Shape};
 use crate::limits::MAX_RANK;
@@ -69,6 +70,11 @@ impl<'a> Grammar<'_, 'a> {
         if !name.contains('.') && !rest.starts_with('<') {
             return Ok((rest, self.ty(self.expand(name)?)?.1));
         }
+        if name == "!quant.uniform"
+            && let Ok((rest, Some(uniform))) = uniform(rest)
+        {
+            return Ok((rest, Type::Quantized(Box::new(uniform))));
+        }
         let dtype = match name.split_once('.') {
             Some(("!tf_executor", _)) => return Ok((rest, Type::Token)),
             // Before TensorFlow 2.7 the types were in the `tf` dialect.
@@ -83,6 +89,52 @@ impl<'a> Grammar<'_, 'a> {
         };
         Ok((rest, Type::Element(dtype, held)))
     }
+}
+
+/// ```text
+/// uniform ::= '<' storage ('<' integer ':' integer '>')? ':' 'f32' (':' count)? ','
+///             (channel | '{' channel,+ '}') '>'
+/// channel ::= number (':' integer)?
+/// ```
+/// Any other form is a type that has no counterpart here.
+fn uniform(input: &str) -> Parsed<'_, Option<Uniform>> {
+    let integer = || number.map_opt(|text| text.parse::<i32>().ok().map(i64::from));
+    let channel = || {
+        (
+            number.map_opt(|text| text.parse::<f64>().ok()),
+            after(":", integer()).map(Option::unwrap_or_default),
+        )
+    };
+    let limits = after(
+        "<",
+        (integer(), token(":"), integer(), token(">")).map(|(first, _, last, _)| [first, last]),
+    );
+    let channels = list("{", channel(), "}").or(commas(channel()));
+    let (rest, (_, storage, limits, _, _, axis, _, channels, _)) = (
+        token("<"),
+        word,
+        limits,
+        token(":"),
+        token("f32"),
+        after(":", count),
+        token(","),
+        channels,
+        token(">"),
+    )
+        .parse(input)?;
+    let width = storage
+        .trim_start_matches(['u', 's', 'i'])
+        .parse::<u32>()
+        .ok()
+        .filter(|width| (1..=32).contains(width));
+    let all = width.map(|width| {
+        if storage.starts_with('u') {
+            [0, (1 << width) - 1]
+        } else {
+            [-1 << (width - 1), (1 << (width - 1)) - 1]
+        }
+    });
+    Ok((rest, all.map(|all| Uniform { levels: limits.unwrap_or(all), axis, channels })))
 }
 
 /// `shape ::= '*' 'x'? | (dim 'x'?)*`, `dim ::= count | '?' | '-1'`

@@ -6,7 +6,8 @@ use crate::ir::{Builder, Value, resolve_axis};
 use crate::lower::tensorflow::{Args, SourceOp, op};
 use crate::operators::{FakeQuant, Reduction, SymmetricFakeQuant};
 
-const NOTE: &str = "Computed in float32: the ranges do not make a quantized model.";
+const NOTE: &str =
+    "Computed in float32, unless `--quantize int8` makes its range that of an integer tensor.";
 
 pub const ENTRIES: &[SourceOp] = &[
     op("FakeQuantWithMinMaxArgs", |b, args| {
