@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ._source import Source
+from ._saved import Source
 
 DEFAULT = "serving_default"
 Function = tf.types.experimental.PolymorphicFunction

@@ -4,19 +4,13 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+
+from ._saved import Source
 
 StrPath = str | os.PathLike[str]
 
 KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
-
-
-@dataclass(frozen=True)
-class Source:
-    path: Path
-    input_order: Sequence[str] = ()
-    output_order: Sequence[str] = ()
 
 
 def names(given: Iterable[str]) -> list[str]:
