@@ -4,6 +4,8 @@ The answer must be TensorFlow's or an error of the runtime. It is never a wrong 
 but for the cases that `docs/limits.md` lists, which `is_documented` holds to those words.
 """
 
+from collections import Counter
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -169,15 +171,48 @@ def test_an_empty_tile_or_range_can_be_read():
 
 
 @pytest.mark.parametrize(
-    "function",
+    ("function", "operators"),
     [
-        tf.nn.softmax,
-        lambda x: tf.nn.max_pool2d(x, 3, 1, "VALID"),
-        lambda x: tf.reduce_max(x, 1),
-        lambda x: tf.matmul(x, x),
+        (tf.nn.softmax, "SOFTMAX"),
+        (lambda x: tf.nn.max_pool2d(x, 3, 1, "VALID"), "MAX_POOL_2D"),
+        (lambda x: tf.reduce_max(x, 1), "REDUCE_MAX"),
+        (lambda x: tf.matmul(x, tf.sin(x)), "SIN BATCH_MATMUL"),
+        # The GPU accelerator exits on a product of one tensor with itself.
+        (lambda x: tf.matmul(x, x), "RESHAPE BATCH_MATMUL"),
+        (lambda x: tf.pad(x[0, :, :, :, None], [[0, 0], [1, 1], [0, 0], [0, 0]]), "RESHAPE PAD"),
+        (lambda x: tf.broadcast_to(x, [2, 3, 4, 4, 4]), "BROADCAST_TO"),
     ],
 )
-def test_fixed_shapes_pay_nothing(function):
-    assert (
-        harness.convert(harness.export(function, harness.spec(1, 4, 4, 4))).operators.total() == 1
-    )
+def test_fixed_shapes_pay_nothing(function, operators):
+    converted = harness.convert(harness.export(function, harness.spec(1, 4, 4, 4)))
+    assert converted.operators == Counter(operators.split())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "int32"])
+def test_images_of_no_rows_are_all_border(dtype):
+    def serve(x):
+        return [tf.pad(x, [[0, 0], [2, 1], [1, 0], [0, 0]], constant_values=c) for c in (0, 3)]
+
+    model = harness.export(serve, harness.spec(None, None, 4, 3, dtype=dtype))
+    harness.check(model, [harness.ints(3, n, 4, 3, low=1, dtype=dtype) for n in (5, 0, 1)])
+
+
+@pytest.mark.parametrize("border", [1, 2, 3])
+def test_a_window_over_nothing_but_border(border):
+    def serve(x):
+        padded = tf.pad(x, [[0, 0], [border, 1], [1, 0], [0, 0]])
+        return tf.nn.avg_pool2d(padded, 3, 2, "VALID")
+
+    model = harness.export(serve, harness.spec(None, None, 6, 2))
+    converted = harness.check(model, [harness.floats(3, rows, 6, 2) for rows in (6, 0, 1)])
+    assert converted.operators["PAD"] == 1
+
+
+@pytest.mark.parametrize("shape", [[], [1, 1], [None, None], [None, 3]])
+def test_a_broadcast_to_no_rows(shape):
+    def serve(x, like):
+        return tf.broadcast_to(x, tf.shape(like))
+
+    model = harness.export(serve, harness.spec(*shape), harness.spec(None, None, 3))
+    x = harness.floats(*(size or 1 for size in shape))
+    harness.check(model, [(x, harness.floats(*sizes, 3)) for sizes in [(2, 4), (0, 4), (2, 0)]])

@@ -2,7 +2,9 @@
 
 mod conv_without_bias;
 mod empty_batch;
+mod empty_broadcast;
 mod empty_extreme;
+mod empty_pad;
 mod empty_product;
 mod empty_reverse;
 mod empty_scatter;
@@ -23,8 +25,10 @@ use crate::options::Target;
 pub use empty_reverse::reverse_by_gathering;
 
 pub const REWRITES: &[Rewrite] = &[
+    empty_pad::avoid,
     short_window::avoid,
     conv_without_bias::avoid,
+    empty_broadcast::avoid,
     empty_extreme::avoid,
     empty_product::avoid,
     empty_reverse::of_an_axis,

@@ -1,12 +1,13 @@
 //! XNNPACK gives one row where a VALID window is longer than its input, and should give none.
 //!
 //! With one more stride of input there is exactly one more row, which is then dropped. Both amounts
-//! are constants, so no tensor becomes dynamic.
+//! are constants, so no tensor becomes dynamic. A PAD in front of the window takes on the extra rows.
 
+use super::empty_pad::Padded;
 use crate::compose::{Pads, Slices};
 use crate::diagnostic::Result;
-use crate::ir::{Builder, Dim, Fact, Pending, Value};
-use crate::operators::{Conv2d, DepthwiseConv2d, Padding, Pool};
+use crate::ir::{Builder, Dim, Fact, Operator, Pending, Tensor, Value};
+use crate::operators::{Conv2d, DepthwiseConv2d, Pad, Padding, Pool};
 use crate::rule::{need, require};
 
 pub fn avoid(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
@@ -22,11 +23,22 @@ pub fn avoid(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     let may_be_short = |&axis: &usize| shape[axis].fixed().is_none() && !size[axis - 1].is(1);
     let axes = Vec::from_iter([1, 2].into_iter().filter(may_be_short));
     require!(window.padding == Padding::Valid && !axes.is_empty());
-    let mut border = [[0; 2]; 4];
+    let bare = Padded { source: inputs[0], border: [[0; 2]; 4], fill: None };
+    let Padded { source, mut border, fill } = Padded::behind(b, inputs[0]).unwrap_or(bare);
+    let border_gives_rows = size[0].fixed().is_none_or(|size| border[1][0] + border[1][1] >= size);
     for &axis in &axes {
-        (border[axis][1], shape[axis]) = (window.strides[axis - 1], Dim::Unknown);
+        border[axis][1] += window.strides[axis - 1];
+        shape[axis] = Dim::Unknown;
     }
-    inputs[0] = b.pad(inputs[0], &border, None)?;
+    inputs[0] = if border_gives_rows {
+        b.pad(source, &border, fill)?
+    } else {
+        // No row that is kept can come from the border alone, so `empty_pad` need not see this.
+        let border = b.constant(Tensor::from_i32s(&[4, 2], border.as_flattened()));
+        let operands = Vec::from_iter([source, border].into_iter().chain(fill));
+        let results = Pad.infer(b.facts(&operands))?;
+        node.pass_on(b, Pad, &operands, results)?[0]
+    };
     let longer = vec![Fact::new(node.results[0].dtype, shape)];
     let longer = *need!(node.pass_on(b, node.op.clone(), &inputs, longer)?.first());
     Ok(Some(vec![b.without_last(longer, &axes)?]))
