@@ -114,6 +114,8 @@ def test_a_dynamic_output_declares_its_largest_size():
         lambda boxes, scores: [
             tf.image.non_max_suppression(boxes, scores, 7),
             tf.where(scores > 0),
+            tf.image.non_max_suppression_with_scores(boxes, scores, 5, soft_nms_sigma=0.5),
+            tf.gather(boxes, tf.image.non_max_suppression(boxes, scores, 99)),
         ],
         spec(20, 4),
         spec(20),
@@ -123,4 +125,4 @@ def test_a_dynamic_output_declares_its_largest_size():
         (list(graph.tensors[at].shape), list(graph.tensors[at].shapeSignature))
         for at in graph.outputs
     ]
-    assert sizes == [([7], [-1]), ([20, 1], [-1, 1])]
+    assert sizes == [([7], [-1]), ([20, 1], [-1, 1]), *[([5], [-1])] * 2, ([20, 4], [-1, 4])]

@@ -7,7 +7,9 @@ use std::collections::HashMap;
 
 use crate::ir::Value;
 use crate::ir::{Dim, Fact, Graph, Node, Shape, element_count, fixed_dims};
-use crate::operators::{Cut, Reshape, Slice, StridedSlice, TopK, Unique, Where};
+use crate::operators::{
+    CountUp, Cut, NonMaxSuppression, Reshape, Slice, StridedSlice, TopK, Unique, Where,
+};
 
 #[derive(Default)]
 pub struct LargestSizes(HashMap<u64, i64>);
@@ -22,9 +24,14 @@ impl LargestSizes {
         // The app sets the sizes of inputs, so what is computed from those has no bound.
         let given = graph.facts(&graph.inputs);
         let given = Vec::from_iter(given.iter().flat_map(Fact::dims));
+        // Each count of selected boxes, and the length of its list.
+        let selections = graph.nodes.iter().filter(|node| node.op == NonMaxSuppression);
+        let counts = HashMap::from_iter(selections.filter_map(|node| {
+            Some((*node.outputs.last()?, *graph.fact(node.outputs[0]).dims().first()?))
+        }));
         for node in graph.nodes.iter().filter(|node| graph.facts(&node.outputs).iter().any(is_free))
         {
-            let bounds = largest.results(graph, node).unwrap_or_default();
+            let bounds = largest.results(graph, node, &counts).unwrap_or_default();
             for (result, bounds) in graph.facts(&node.outputs).iter().zip(bounds) {
                 for (dim, bound) in result.dims().iter().zip(bounds) {
                     if let (&Dim::Symbol(symbol), Some(size)) = (dim, largest.get(bound))
@@ -46,7 +53,12 @@ impl LargestSizes {
     }
 
     /// The shapes of a node's results when its operands are at their largest.
-    fn results(&self, graph: &Graph, node: &Node) -> Option<Vec<Shape>> {
+    fn results(
+        &self,
+        graph: &Graph,
+        node: &Node,
+        counts: &HashMap<Value, Dim>,
+    ) -> Option<Vec<Shape>> {
         let widest = |&dim: &Dim| self.get(dim).map_or(dim, Dim::Fixed);
         let at_largest = |fact: &Fact| Fact {
             shape: fact.shape.as_ref().map(|shape| shape.iter().map(widest).collect()),
@@ -59,6 +71,11 @@ impl LargestSizes {
             kept.filter(|(cut, _)| matches!(cut, Cut::Span { .. })).map(|(_, size)| size).collect()
         } else if node.op == Slice || node.op == TopK || node.op == Unique {
             first
+        } else if let (Some(CountUp), &[start, limit, delta]) = (node.op.get(), &node.inputs[..])
+            && let Some(&most) = counts.get(&limit)
+            && [start, delta].map(|x| graph.fact(x).uniform()) == [Some(0.0), Some(1.0)]
+        {
+            vec![most]
         } else if node.op == Where {
             vec![element_count(&first)]
         } else if node.op == Reshape {
