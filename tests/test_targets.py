@@ -191,15 +191,79 @@ def test_a_default_loop_is_right_on_the_gpu_or_does_not_load(name, batch):
         made.matches_on("gpu", calls, harness.tensorflow_outputs(model, calls))
 
 
-def test_what_the_gpu_gets_wrong_in_a_default_file_is_announced():
+@pytest.mark.parametrize("flags", [[], ["--target", "compiled"]])
+def test_what_the_gpu_gets_wrong_in_a_file_for_the_cpu_is_announced(flags):
     model, call = (
         export(tf.pow, spec(2, 2), spec(2, 2)),
         (-np.ones((2, 2), "f"), np.full((2, 2), 3, "f")),
     )
-    made = convert(model)
+    made = convert(model, *flags)
     assert "gpu" not in made.report["runs_on"]
     assert "gets POW wrong" in made.report["warnings"][0] and "--target gpu" in made.summary
     assert check(model, [call], "--target", "gpu").report["warnings"] == []
+
+
+def check_on_gpu(model, calls):
+    """The default file and that for the GPU are both right there. Gives the first."""
+    check(model, calls, "--target", "gpu")
+    plain = check(model, calls)
+    assert "gpu" in plain.report["runs_on"]
+    plain.matches_on("gpu", calls, harness.tensorflow_outputs(model, calls))
+    return plain
+
+
+@pytest.mark.parametrize("shape", [(8, 1), (1, 8, 1), (2, 3, 1), (2, 3, 4, 1), (2, 1, 1, 1)])
+@pytest.mark.parametrize("width", [3, 8])
+def test_a_constant_row_stretches_a_column_without_a_broadcast(shape, width):
+    row = harness.uniform(width, low=1, high=3)
+    ops = tf.add, tf.subtract, tf.multiply, tf.divide, tf.maximum, tf.less, tf.math.floormod
+
+    def serve(x):
+        return [op(*pair) for op in ops for pair in [(x, row), (row, tf.exp(x))]]
+
+    plain = check_on_gpu(export(serve, spec(*shape)), [floats(*shape)])
+    assert not plain.operators.keys() & {"BROADCAST_TO", "RESHAPE"}
+
+
+def test_constant_integers_are_compared_from_the_right():
+    numbers = ints(5, low=0, high=3)
+    ops = tf.less, tf.less_equal, tf.greater, tf.greater_equal
+    model = export(lambda x: [op(numbers, x) for op in ops], spec(4, 5, dtype=tf.int32))
+    assert "ADD" not in check_on_gpu(model, [ints(4, 5, low=0, high=3)]).operators
+
+
+@pytest.mark.parametrize("length", [2, 70])
+def test_the_first_of_equal_maxima_wins_on_the_gpu(length):
+    x = np.float32([[-np.inf], [2]]).repeat(length, 1)
+    check_on_gpu(export(lambda x: tf.argmax(x, 1, tf.int32), x), [x])
+
+
+WIDE = {
+    "copy": (tf.identity, "int64"),
+    "sum": (lambda x: x + x, "int64"),
+    "from": (lambda x: tf.cast(x, tf.float32), "int64"),
+    "to": (lambda x: tf.cast(x, tf.int64), "float32"),
+    "index": (tf.argmax, "float32"),
+}
+
+
+@pytest.mark.parametrize("name", WIDE)
+def test_int64_at_the_ends_of_a_branch_stays_off_the_gpu(name):
+    function, dtype = WIDE[name]
+    x = ints(4, dtype=dtype)
+    model = export(lambda p, x: tf.cond(p, lambda: function(x), lambda: -function(x)), True, x)
+    check_on_gpu(model, [(True, x), (False, x)])
+
+
+def test_an_int64_counter_stays_off_the_gpu():
+    def serve(first, x):
+        def step(n, x):
+            return n + 1, x * tf.cast(n, tf.float32)
+
+        return tf.while_loop(lambda n, _: n < 5, step, (first, x))
+
+    call = np.int64(2), floats(2, 4)
+    check_on_gpu(export(serve, *call), [call])
 
 
 def test_the_report_lists_what_stays_on_the_cpu():

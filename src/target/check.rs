@@ -47,7 +47,7 @@ pub fn check(program: &Program, target: Target) -> Result<Fit, Vec<Diagnostic>> 
         runs_on.extend(fits.then_some(Target::Npu));
         return Ok(Fit { runs_on, silent_faults: Vec::new() });
     }
-    let may_load = target == Target::Interpreter
+    let may_load = matches!(target, Target::Interpreter | Target::Compiled)
         && runs_on.contains(&Target::Compiled)
         && !runs_on.contains(&Target::Gpu);
     let faults = survey

@@ -2,11 +2,12 @@
 
 use super::kernels::{CONSTANT_TYPES, MAX_RANK, is_plain_border, is_rounded, repeated_operand};
 use crate::compose::{
-    Arithmetic, Fills, Formulas, Joins, Pads, Reductions, Reshapes, Sizes, Slices, Transposes,
+    Arithmetic, Casts, Fills, Formulas, Joins, Pads, Reductions, Reshapes, Sizes, Slices,
+    Transposes,
 };
 use crate::diagnostic::Result;
 use crate::ir::{
-    Builder, DType, Dim, Effect, Fact, Op, Pending, Rewrite, Role, Tensor, Value, element_count,
+    Builder, DType, Dim, Effect, Fact, Pending, Rewrite, Role, Tensor, Value, element_count,
     fixed_dims,
 };
 use crate::operators::*;
@@ -17,9 +18,11 @@ use std::collections::HashMap;
 
 pub const REWRITES: &[Rewrite] = &[
     later_version,
+    wide_indices,
     separate_copies,
     separate_bias,
     substitute::rectifier,
+    constant_last,
     stretch_for_constant,
     pad_by_joining,
     |b, node| {
@@ -41,12 +44,16 @@ pub const REWRITES: &[Rewrite] = &[
 
 /// The CPU's kernels take any type under a later version, which the accelerator does not know.
 fn later_version(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
-    let op: Op = match node.op.get::<ArgExtreme>() {
-        Some(&op) => AtVersion(op, (2, "1.14.0")).into(),
-        None if *node.op == TopK => AtVersion(TopK, (2, "1.14.0")).into(),
-        None => return Ok(None),
-    };
-    b.push_many_as(op, node.inputs, node.results.to_vec()).map(Some)
+    require!(*node.op == TopK);
+    b.push_many_as(AtVersion(TopK, (2, "1.14.0")), node.inputs, node.results.to_vec()).map(Some)
+}
+
+/// It takes ARG_MAX at any version, but not with a result in int64.
+fn wide_indices(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let &op: &ArgExtreme = need!(node.op.get());
+    let fact = Fact { dtype: DType::I64, ..node.results[0].without_value() };
+    let wide = b.push_as(ArgExtreme { dtype: DType::I64, ..op }, node.inputs, fact)?;
+    one(b.cast(wide, op.dtype))
 }
 
 fn separate_copies(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
@@ -76,6 +83,22 @@ fn separate_bias(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> 
     inputs[slot] = b.zeros(DType::F32, &b.shape(bias))?;
     let product = b.push_as(op, &inputs, node.results[0].clone())?;
     one(b.push(Pairwise(Binary::Add, activation), &[product, bias]))
+}
+
+/// It swaps the operands if the first is a constant of integers.
+fn constant_last(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let (&Pairwise(kind, _), &[left, right]) = (need!(node.op.get()), node.inputs) else {
+        return Ok(None);
+    };
+    require!(b.tensor(left).is_some() && b.tensor(right).is_none() && b.dtype(left) == DType::I32);
+    let mirrored = match kind {
+        Binary::Less => Binary::Greater,
+        Binary::LessEqual => Binary::GreaterEqual,
+        Binary::Greater => Binary::Less,
+        Binary::GreaterEqual => Binary::LessEqual,
+        _ => return Ok(None),
+    };
+    one(b.push_as(mirrored.plain(), &[right, left], node.results[0].clone()))
 }
 
 /// Makes the computed operand as large as the result, and a constant computed where that is not enough.

@@ -74,7 +74,8 @@ fn row(code: B) -> Option<(&'static [DType], i32)> {
             (&[F32, F16, I8, U8], ANY)
         }
         B::SPLIT_V => (&[F32, F16, U8], 1),
-        B::ARG_MAX | B::TOPK_V2 | B::ONE_HOT => (&[F32, F16, I32, I8, U8], 1),
+        B::ARG_MAX => (&[F32, F16, I32, I8, U8], ANY),
+        B::TOPK_V2 | B::ONE_HOT => (&[F32, F16, I32, I8, U8], 1),
         B::EMBEDDING_LOOKUP => (&[F32, I32], ANY),
         B::CONV_2D
         | B::DEPTHWISE_CONV_2D
@@ -87,6 +88,14 @@ fn row(code: B) -> Option<(&'static [DType], i32)> {
         B::BATCH_MATMUL => (REAL, 1),
         _ => return None,
     })
+}
+
+/// Whether it has a kernel for the node, but not for the type of this computed tensor.
+pub fn lacks_type(site: &Site, fact: &Fact) -> bool {
+    let is_number = fact.tensor().is_none() && fact.dtype.size().is_some();
+    is_number
+        && site.rank() <= MAX_RANK
+        && row(site.code).is_some_and(|(types, _)| !types.contains(&fact.dtype))
 }
 
 pub fn placement(site: &Site) -> Placement {
@@ -311,7 +320,7 @@ fn pairwise_fault(site: &Site, y: &Fact) -> Option<&'static str> {
     }
 }
 
-/// A constant must be a scalar, a row or of rank 4, and may not stretch the other operand.
+/// A constant must be a scalar, a row or of rank 4. Only a row may stretch the other operand.
 pub fn misreads_constant(site: &Site, y: &Fact) -> bool {
     let Some(slot) = (0..2).find(|&slot| site.is_constant(slot)) else { return false };
     let (constant, other) = (&site.x[slot], &site.x[1 - slot]);
@@ -321,7 +330,7 @@ pub fn misreads_constant(site: &Site, y: &Fact) -> bool {
         || dims.len() == 3 && y.dims().len() == 3 && y.dims()[0].is(1) && constant.dtype == F32;
     let commutes = site.op.get().is_some_and(|Pairwise(kind, _)| kind.commutes());
     let is_swapped = slot == 0 && constant.dtype != F32 && !commutes;
-    other.dims() != y.dims()
+    other.dims() != y.dims() && !(is_row && other.dims().len() == y.dims().len())
         || is_rounded(constant)
         || !count.is(1) && (is_swapped || !is_row && !is_image)
 }

@@ -21,6 +21,7 @@ use crate::ir::{Builder, DType, Graph, Node, Pending, Value};
 use crate::rule::require;
 use kernels::{Placement, placement};
 
+pub use kernels::lacks_type;
 pub use partition::cpu_operators;
 
 /// Mends a node that it would get wrong, if that costs a CPU little.

@@ -18,6 +18,7 @@ mod shared_memory;
 mod short_window;
 mod slice_bounds;
 mod transposed_square;
+mod unchecked_types;
 
 use crate::ir::{Graph, Rewrite};
 use crate::options::Target;
@@ -52,6 +53,9 @@ pub const OF_GPU: &[Rewrite] = &[low_rank_update::avoid, low_rank_update::carry_
 pub fn guard_memory(graph: &mut Graph, target: Target) {
     empty_batch::restore_shapes(graph);
     own_outputs::separate_outputs(graph, target);
+    if !matches!(target, Target::Micro | Target::Npu) {
+        unchecked_types::expose(graph);
+    }
     scalar_reshape::drop_empty_shapes(graph);
     shared_memory::guard_shared_memory(graph);
 }

@@ -111,9 +111,9 @@ fn sizes_at_run_time(graph: &Graph, node: &Node) -> bool {
     (0..x.len()).any(is_computed_size) || Kernel::of(&node.op, x).is_dynamic
 }
 
-struct Editor<'a> {
-    graph: &'a mut Graph,
-    origin: &'a Origin,
+pub struct Editor<'a> {
+    pub graph: &'a mut Graph,
+    pub origin: &'a Origin,
 }
 
 impl Editor<'_> {
@@ -140,7 +140,7 @@ impl Editor<'_> {
         }
     }
 
-    fn copy(&mut self, value: Value) -> Value {
+    pub fn copy(&mut self, value: Value) -> Value {
         let shape = self.shape(value);
         self.append(Reshape, vec![value, shape], value)
     }
