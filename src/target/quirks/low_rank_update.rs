@@ -1,9 +1,9 @@
 //! The GPU accelerator writes to the wrong place in a DYNAMIC_UPDATE_SLICE below rank 4. It refuses
-//! dynamic tensors, so only fixed shapes need the higher rank.
+//! dynamic tensors, so a shape with several free sizes, which a RESHAPE would make one, stays as it is.
 
 use crate::compose::{Casts, Joins, Reshapes};
 use crate::diagnostic::{Origin, Result};
-use crate::ir::{Builder, Fact, Graph, Node, Pending, Tensor, Value, fixed_dims};
+use crate::ir::{Builder, Dim, Fact, Graph, Node, Pending, Tensor, Value};
 use crate::operators::{DynamicUpdateSlice, Reshape, While};
 use crate::rule::{need, one, require};
 
@@ -14,7 +14,7 @@ pub fn avoid(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
         return Ok(None);
     };
     let shape = b.shape(whole);
-    require!(shape.len() < RANK && fixed_dims(&shape).is_some());
+    require!(shape.len() < RANK && constant_sizes(&shape).is_some());
 
     let zeros = b.int_vector(&vec![0; RANK - shape.len()]);
     let zeros = b.cast(zeros, b.dtype(corner))?;
@@ -30,14 +30,30 @@ pub fn avoid(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
 /// A loop carries a tensor that it updates at the higher rank, or each step would copy all of it.
 pub fn carry_reshaped(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     let op = need!(node.op.get::<While>());
-    let updated = updated_variables(&op.body);
+    let mut updated = updated_variables(&op.body);
+    updated.retain(|&(slot, ..)| {
+        let sizes = |fact: &Fact| constant_sizes(fact.dims());
+        let carried = sizes(op.body.fact(op.body.inputs[slot]));
+        let ends =
+            [b.fact(node.inputs[slot]), op.cond.fact(op.cond.inputs[slot]), &node.results[slot]];
+        ends.into_iter().all(|fact| sizes(fact) == carried)
+    });
     require!(!updated.is_empty());
     let (mut op, mut inputs, mut results) =
         (op.clone(), node.inputs.to_vec(), node.results.to_vec());
     for &(slot, before, after) in &updated {
-        results[slot] = op.body.fact(after).without_value();
-        inputs[slot] = b.reshape_to(inputs[slot], results[slot].dims())?;
-        let in_cond = op.cond.add_value(results[slot].clone());
+        // Each graph has its own name for the free size.
+        let carried = op.body.fact(after).without_value();
+        let named_as = |fact: &Fact| {
+            let free = fact.dims().iter().find(|dim| dim.fixed().is_none());
+            let rename = |dim: &Dim| *free.filter(|_| dim.fixed().is_none()).unwrap_or(dim);
+            Fact::new(carried.dtype, Vec::from_iter(carried.dims().iter().map(rename)))
+        };
+        let first = named_as(b.fact(inputs[slot]));
+        inputs[slot] = b.reshape_to(inputs[slot], first.dims())?;
+        results[slot] = named_as(&results[slot]);
+        let in_cond = named_as(op.cond.fact(op.cond.inputs[slot]));
+        let in_cond = op.cond.add_value(in_cond);
         replace_input(&mut op.cond, slot, in_cond);
         op.body.nodes.retain(|node| node.outputs != [before]);
         replace_input(&mut op.body, slot, before);
@@ -62,17 +78,28 @@ fn updated_variables(body: &Graph) -> Vec<(usize, Value, Value)> {
     let variable = |slot: usize| {
         let after = reshaped(body.outputs[slot])?;
         let before = std::iter::successors(overwritten(&after), overwritten).last()?;
-        let is_fixed = |value: Value| fixed_dims(body.fact(value).dims()).is_some();
-        let fits = is_fixed(after) && is_fixed(body.inputs[slot]);
+        let [first, last] = [body.inputs[slot], body.outputs[slot]].map(|x| body.fact(x).dims());
+        let free = |dims: &[Dim]| dims.iter().copied().find(|dim| dim.fixed().is_none());
+        let inner = body.fact(after).dims();
+        let fits = first == last
+            && free(first) == free(inner)
+            && constant_sizes(first).and(constant_sizes(inner)).is_some();
         (fits && reshaped(before)? == body.inputs[slot]).then_some((slot, before, after))
     };
     (0..body.outputs.len()).filter_map(variable).collect()
 }
 
+/// The shape as a constant operand of RESHAPE, if there is one.
+fn constant_sizes(shape: &[Dim]) -> Option<Vec<i64>> {
+    let sizes = Vec::from_iter(shape.iter().map(|dim| dim.fixed().unwrap_or(-1)));
+    let free = sizes.iter().filter(|&&size| size < 0).count();
+    (free == 0 || free == 1 && !sizes.contains(&0)).then_some(sizes)
+}
+
 /// Makes `new` the input, and the old input a reshape of it.
 fn replace_input(graph: &mut Graph, slot: usize, new: Value) {
     let old = std::mem::replace(&mut graph.inputs[slot], new);
-    let sizes = fixed_dims(graph.fact(old).dims()).unwrap_or_default();
+    let sizes = constant_sizes(graph.fact(old).dims()).unwrap_or_default();
     let sizes = graph.add_value(Fact::constant(Tensor::from_i32s(&[sizes.len() as i64], &sizes)));
     let (inputs, outputs) = (vec![new, sizes], vec![old]);
     graph.nodes.insert(0, Node { op: Reshape.into(), inputs, outputs, origin: Origin::default() });
