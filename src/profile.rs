@@ -30,6 +30,9 @@ pub enum RecurrentKernels {
 pub enum LoopStyle {
     /// It spends memory to save time.
     Fast,
+    /// Like `Fast`, but without dynamic tensors, so that sizes are known before the run. A loop over
+    /// no steps may then be an error.
+    Static,
     /// It holds as few and as small tensors as it can.
     Small,
     /// It is unrolled if its length is fixed and not too great.
@@ -48,6 +51,7 @@ const COMPILED: Profile = Profile {
     name: "compiled",
     runtime: "LiteRT's CompiledModel",
     kernels: RecurrentKernels::None,
+    loops: LoopStyle::Static,
     ..INTERPRETER
 };
 

@@ -24,18 +24,22 @@ def compiled(path, answer, gpu=False):
     )
     answer["wholly"] = gpu and model.is_fully_accelerated()
 
-    def read(buffer, detail):
+    def read(buffer):
+        detail = buffer.get_tensor_details()
         count, dtype = int(np.prod(detail["shape"])), np.dtype(detail["dtype"])
         return np.asarray(buffer.read(count, dtype.type), dtype).reshape(detail["shape"])
 
     def run(key, feed):
+        for name, detail in model.get_input_tensor_details(key).items():
+            if feed[name].ndim and list(feed[name].shape) != list(detail["shape"]):
+                model.resize_input_tensor_by_name(key, name, feed[name].shape)
         details = model.get_output_tensor_details(key)
         inputs = {name: model.create_input_buffer_by_name(key, name) for name in feed}
         outputs = {name: model.create_output_buffer_by_name(key, name) for name in details}
         for name, value in feed.items():
             inputs[name].write(np.ascontiguousarray(value))
         model.run_by_name(key, inputs, outputs)
-        return {name: read(buffer, details[name]) for name, buffer in outputs.items()}
+        return {name: read(buffer) for name, buffer in outputs.items()}
 
     return run
 

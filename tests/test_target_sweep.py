@@ -48,6 +48,28 @@ def test_row(name, row):
                 holds(plain, target)
 
 
+@pytest.mark.parametrize(("name", "row"), [row for row in ROWS if row.values[1].shapes])
+def test_free_sizes_on_compiled(name, row):
+    """Each output's buffer must follow a resize, or the runtime writes past it."""
+    specs = [harness.spec_of(x, shape) for x, shape in zip(row.inputs, row.shapes, strict=True)]
+    function = harness.trace(row.function, *specs)
+    model = harness.save({harness.DEFAULT: function})
+    made = harness.attempt(model, *row.flags, "--target", "compiled")
+    if isinstance(made, str):
+        assert made.startswith("error[unsupported-by-target]") and "help:" in made, made
+        return
+    calls = [row.inputs, *(x if isinstance(x, tuple) else (x,) for x in row.more)]
+    calls = [tuple(map(harness.array, call)) for call in calls]
+    results = [function(*map(tf.constant, call)) for call in calls]
+    # `CompiledModel` makes no empty buffer.
+    kept = [
+        (call, result)
+        for call, result in zip(calls, results, strict=True)
+        if all(np.size(x) for x in [*call, *result.values()])
+    ]
+    made.matches_on("compiled", [call for call, _ in kept], [y for _, y in kept], row.tolerance)
+
+
 def is_unannounced(converted):
     """Whether only a failure to load keeps a user from running the file on the GPU."""
     runs_on, warnings = converted.report["runs_on"], converted.report["warnings"]

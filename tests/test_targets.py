@@ -115,6 +115,29 @@ def test_compiled_keeps_free_sizes():
     assert made.report["signatures"][0]["inputs"][0]["shape"] == [None, None, 5]
 
 
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("name", ["lstm", "gru", "bidirectional", "masked gru"])
+@pytest.mark.parametrize("shape", [(None, 40, 5), (1, None, 5), (None, None, 5)], ids=str)
+def test_compiled_resizes_the_outputs_of_a_loop(name, api, shape):
+    model, _ = recurrent(name, api, shape)
+    sizes = (1, 1), (3, 20), (2, 530), (2, 4)
+    calls = [floats(shape[0] or batch, shape[1] or steps, 5) for batch, steps in sizes]
+    expected = harness.tensorflow_outputs(model, calls)
+    convert(model, "--target", "compiled").matches(calls, expected, interpreted=False)
+    plain = convert(model, "--rnn", "loop")
+    for target in {"compiled", "gpu"} & {*plain.report["runs_on"]} & {*targets.present()}:
+        plain.matches_on(target, calls, expected)
+
+
+def test_compiled_refuses_a_free_output_behind_a_dynamic_tensor():
+    def serve(x):
+        return x * tf.reduce_sum(tf.boolean_mask(x, x > 0))
+
+    model = export(serve, spec(None))
+    refused(model, "the size of `y0` is not known", "--target", "compiled")
+    assert convert(model).report["runs_on"] == ["interpreter"]
+
+
 def test_each_node_at_fault_is_named_with_what_to_do():
     def model(x):
         return tf.math.top_k(x, 2, name="best")[0], tf.nn.lrn(x[None, None], name="local")

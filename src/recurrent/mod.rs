@@ -93,6 +93,6 @@ fn rewrite(
         style == LoopStyle::Unrolled && !form.is(RnnForm::Loop) && unroll::is_short(b, &scan);
     match unrolls || form.is(RnnForm::Unrolled) {
         true => unroll::emit(b, &scan),
-        false => windows::emit(b, &scan, style == LoopStyle::Fast),
+        false => windows::emit(b, &scan, style),
     }
 }

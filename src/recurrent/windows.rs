@@ -6,10 +6,11 @@
 
 use super::counter::Counter;
 use super::scan::{Collection, Role, Scan};
-use crate::compose::{Arithmetic, Fills, Gathers, Lists, Loops, Sizes};
+use crate::compose::{Arithmetic, Fills, Gathers, Lists, Loops, Sizes, Slices};
 use crate::diagnostic::Result;
 use crate::ir::{Builder, Dim, Fact, Value, element_count};
-use crate::operators::Binary;
+use crate::operators::{Binary, Bound, Cut};
+use crate::profile::LoopStyle;
 
 /// Rows in each window, outermost first. Each is a multiple of the next.
 const WINDOWS: [i64; 2] = [512, 16];
@@ -63,8 +64,9 @@ impl State {
     }
 }
 
-/// Unless it is `windowed`, it writes one plain loop.
-pub fn emit(b: &mut Builder, scan: &Scan, windowed: bool) -> Result<Vec<Value>> {
+/// In a style that is not for speed, it writes one plain loop.
+pub fn emit(b: &mut Builder, scan: &Scan, style: LoopStyle) -> Result<Vec<Value>> {
+    let windowed = matches!(style, LoopStyle::Fast | LoopStyle::Static);
     let state = State {
         steps: b.int(0),
         variables: scan.initial.clone(),
@@ -84,7 +86,7 @@ pub fn emit(b: &mut Builder, scan: &Scan, windowed: bool) -> Result<Vec<Value>> 
         windowed && scan.cond_is_repeatable() && scan.collections().any(|list| gains(rows, list))
     });
 
-    let State { steps, mut variables, .. } = repeat(b, scan, state, &windows)?;
+    let State { steps, mut variables, .. } = repeat(b, scan, state, &windows, style)?;
     for (slot, collection) in scan.collections().filter(|(_, collection)| collection.lengthens) {
         let mut end = collection.position.after(b, &variables, steps)?;
         if collection.position != Counter::STEPS {
@@ -100,7 +102,13 @@ pub fn emit(b: &mut Builder, scan: &Scan, windowed: bool) -> Result<Vec<Value>> 
 }
 
 /// One loop, with a loop inside it for each of `windows`.
-fn repeat(b: &mut Builder, scan: &Scan, state: State, windows: &[i64]) -> Result<State> {
+fn repeat(
+    b: &mut Builder,
+    scan: &Scan,
+    state: State,
+    windows: &[i64],
+    style: LoopStyle,
+) -> Result<State> {
     let initial = state.flat();
     let mut facts: Vec<Fact> = initial.iter().map(|&value| b.fact(value).without_value()).collect();
     for (slot, axes) in scan.varying_axes.iter().enumerate() {
@@ -114,7 +122,7 @@ fn repeat(b: &mut Builder, scan: &Scan, state: State, windows: &[i64]) -> Result
         let mut state = state.with(flat);
         (state.steps, state.variables) = match windows {
             [] => step(b, scan, &state)?,
-            _ => fill_window(b, scan, &state, windows)?,
+            _ => fill_window(b, scan, &state, windows, style)?,
         };
         Ok(state.flat())
     };
@@ -149,6 +157,7 @@ fn fill_window(
     scan: &Scan,
     state: &State,
     windows: &[i64],
+    style: LoopStyle,
 ) -> Result<(Value, Vec<Value>)> {
     let mut stride = b.int(windows[0]);
     if state.starts.is_empty() && scan.collections().any(|(_, collection)| collection.lengthens) {
@@ -167,7 +176,7 @@ fn fill_window(
         let (list, position) = locate(b, state, number, (slot, collection), stride)?;
         let offsets = match state.offsets.get(number) {
             Some(&offsets) => offsets,
-            None => offsets_in(b, list, windows[0])?,
+            None => offsets_in(b, list, windows[0], style)?,
         };
         let start = window_start(b, list, offsets, position, collection.position.descends)?;
         let indices = b.add(offsets, start)?;
@@ -176,11 +185,11 @@ fn fill_window(
             .starts
             .push(state.starts.get(number).map_or(Ok(start), |&outer| b.add(outer, start))?);
         if let Some(&next) = windows.get(1) {
-            inner.offsets.push(offsets_in(b, inner.variables[slot], next)?);
+            inner.offsets.push(offsets_in(b, inner.variables[slot], next, style)?);
         }
         places.push((list, start));
     }
-    let State { steps, mut variables, .. } = repeat(b, scan, inner, &windows[1..])?;
+    let State { steps, mut variables, .. } = repeat(b, scan, inner, &windows[1..], style)?;
     for ((slot, collection), (list, start)) in scan.collections().zip(places) {
         variables[slot] = collection.write(b, list, variables[slot], start)?;
     }
@@ -226,8 +235,13 @@ fn window_start(
     b.binary(Binary::Minimum, position, last)
 }
 
-fn offsets_in(b: &mut Builder, list: Value, most: i64) -> Result<Value> {
+fn offsets_in(b: &mut Builder, list: Value, most: i64, style: LoopStyle) -> Result<Value> {
     let (length, most) = (b.dim(list, 0)?, b.int(most));
+    if style == LoopStyle::Static {
+        // A slice stops at the end, and the runtime computes it early, which it does not for MINIMUM.
+        let (all, end) = (b.iota(most)?, Some(b.bound(length)));
+        return b.cut_axis(all, 0, Cut::Span { start: None, end, step: Bound::Constant(1) });
+    }
     let width = b.binary(Binary::Minimum, length, most)?;
     b.iota(width)
 }

@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 
 use super::check::Obstacle;
+use super::kernels::Kernel;
 use super::site::{Site, computed_early};
 use crate::ir::DType::{Bool, F16, F32, I8, I32, I64, U8};
-use crate::ir::{DType, Dim, EntryPoint, Program, Role, fixed_dims};
+use crate::ir::{DType, EntryPoint, Fact, Program, Role, Value, fixed_dims};
+use crate::operators::While;
 use crate::schema::BuiltinOperator as B;
 use crate::target::Graph;
 
@@ -13,6 +15,19 @@ const MAX_RANK: usize = 8;
 
 /// The types that its buffers can be read and written in.
 const END_TYPES: &[DType] = &[F32, F16, I8, U8, I32, I64, Bool];
+
+/// The kernels that run while the graph is prepared, if their operands are known by then.
+const RUN_EARLY: &[B] = &[
+    B::BROADCAST_ARGS,
+    B::CONCATENATION,
+    B::GATHER,
+    B::MUL,
+    B::RANGE,
+    B::REDUCE_PROD,
+    B::RESHAPE,
+    B::STRIDED_SLICE,
+    B::TILE,
+];
 
 pub fn obstacle(site: &Site) -> Option<Obstacle> {
     if site.op.slot(Role::State).is_some() {
@@ -71,35 +86,41 @@ pub fn unbindable_outputs(graph: &Graph) -> Vec<usize> {
     (0..graph.outputs.len()).filter(is_unbindable).collect()
 }
 
-/// The runtime works out sizes from those of the inputs, but not past an operator whose contents or
-/// whose loop decide one.
+/// The runtime works out sizes from those of the inputs, but stops at the first dynamic tensor. A later
+/// output keeps the size that it had, and overruns its buffer. A delegate may reorder the nodes, so
+/// any output may be a later one.
 fn unsized_outputs(entry: &EntryPoint) -> impl Iterator<Item = &String> {
     let graph = &entry.graph;
-    let is_free = |value: &_| graph.fact(*value).dims().iter().any(|dim| dim.fixed().is_none());
-    let mut late = HashSet::new();
-    let has_free = graph.outputs.iter().any(is_free);
-    let early = if has_free { computed_early(graph) } else { HashSet::new() };
-    for node in graph.nodes.iter().take_while(|_| has_free) {
+    let is_free = |value: &Value| fixed_dims(graph.fact(*value).dims()).is_none();
+    let stops = graph.outputs.iter().any(is_free)
+        && (!graph.inputs.iter().any(is_free) || has_dynamic_tensor(graph));
+    let outputs = entry.outputs.iter().zip(&graph.outputs);
+    outputs.filter(move |&(_, value)| stops && is_free(value)).map(|(name, _)| name)
+}
+
+fn has_dynamic_tensor(graph: &Graph) -> bool {
+    let is_free = |fact: &Fact| fixed_dims(fact.dims()).is_none();
+    let mut early = HashSet::new();
+    graph.nodes.iter().any(|node| {
+        let (site, results) = (Site::of(graph, node), graph.facts(&node.outputs));
         let is_early = |value| early.contains(&value) || graph.fact(value).tensor().is_some();
-        let site = Site::of(graph, node);
-        let is_late = node.operands().any(|x| late.contains(&x))
-            || site.computed_sizes().any(|slot| !is_early(node.inputs[slot]))
-            || super::kernels::Kernel::of(&node.op, site.x).is_dynamic;
-        if is_late {
-            late.extend(node.outputs.iter().copied());
+        let is_dynamic = if node.op.is::<While>() {
+            node.op.subgraphs().any(has_dynamic_tensor)
+        } else {
+            let has_sizes = site.computed_sizes().next().is_some();
+            let follows_operands = has_sizes || site.x.iter().any(is_free);
+            site.computed_sizes().any(|slot| !is_early(node.inputs[slot]))
+                || !has_sizes && node.op.subgraphs().next().is_none() && site.makes_dynamic()
+                || node.op.subgraphs().any(has_dynamic_tensor)
+                || Kernel::of(&node.op, site.x).is_dynamic && !site.has_fixed_shapes()
+                || results
+                    .iter()
+                    .any(|y| y.dtype == DType::String || is_free(y) && !follows_operands)
+        };
+        if site.code == B::SHAPE || RUN_EARLY.contains(&site.code) && node.operands().all(is_early)
+        {
+            early.extend(node.outputs.iter().copied());
         }
-    }
-    let given: Vec<Dim> =
-        graph.facts(&graph.inputs).iter().flat_map(|input| input.dims().to_vec()).collect();
-    let is_unknown = move |value| {
-        let mut dims = graph.fact(value).dims().iter();
-        (late.contains(&value) || fixed_dims(&given).is_some())
-            && dims.any(|dim| dim.fixed().is_none() && !given.contains(dim))
-    };
-    entry
-        .outputs
-        .iter()
-        .zip(&graph.outputs)
-        .filter(move |&(_, &value)| is_unknown(value))
-        .map(|(name, _)| name)
+        is_dynamic
+    })
 }
