@@ -14,6 +14,8 @@ mod layer_hint;
 mod pinning;
 mod refusal;
 pub mod tensorflow;
+#[cfg(test)]
+mod tests;
 mod unread_state;
 mod walk;
 mod while_loop;

@@ -36,6 +36,12 @@ fn buffers_hold_their_constants_inside_or_behind_the_flatbuffer() {
     for max_flatbuffer in [buffers::MAX_FLATBUFFER, 0] {
         let bytes = written(&model::plan(&program(&constants), max_flatbuffer).unwrap());
         let model = schema::root_as_model(&bytes).unwrap();
+        let mut entries = model.metadata().unwrap().iter();
+        let location = entries.find(|entry| entry.name() == Some("buffer_location")).map(|entry| {
+            let buffer = model.buffers().unwrap().get(entry.buffer() as usize);
+            &bytes[buffer.offset() as usize..][..buffer.size() as usize]
+        });
+        assert_eq!(location, (max_flatbuffer == 0).then_some(&b"outside flatbuffers"[..]));
         let tensors = model.subgraphs().unwrap().get(0).tensors().unwrap();
         assert_eq!(tensors.len(), constants.len());
         for (tensor, constant) in tensors.iter().zip(&constants) {
