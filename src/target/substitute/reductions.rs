@@ -23,7 +23,7 @@ pub fn normalization(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value
             shifted - of_rows(Reduction::Sum, shifted.exp()).log()
         }),
         Normalize::L2 => b.formula(x, |[x]| {
-            x / of_rows(Reduction::Sum, x.square()).sqrt().max(f64::from(Normalize::LEAST_NORM))
+            x / of_rows(Reduction::Sum, x.square()).sqrt().max(Normalize::LEAST_NORM)
         }),
         _ => return Ok(None),
     })
