@@ -36,12 +36,12 @@ def session_outputs(session, outputs, calls):
     return [session.run(outputs, {f"{name}:0": x for name, x in one.items()}) for one in calls]
 
 
-def check_graph(session, outputs, calls, *flags):
+def check_graph(session, outputs, calls, *flags, interpreted=True):
     """Freezes the session's graph, and compares its conversion with the session."""
     named = {f"y{i}": tf.identity(y, f"y{i}") for i, y in enumerate(tf.nest.flatten(outputs))}
     frozen = v1.graph_util.convert_variables_to_constants(session, session.graph_def, list(named))
     converted = convert(write(frozen), "--outputs", ",".join(named), *flags)
-    return converted.matches(calls, session_outputs(session, named, calls))
+    return converted.matches(calls, session_outputs(session, named, calls), interpreted=interpreted)
 
 
 def save_tf1(session, inputs, outputs, **options):

@@ -170,7 +170,8 @@ def test_audio_features_use_the_stock_custom_kernels(samples):
         features = tf.raw_ops.Mfcc(spectrogram=power, sample_rate=16000, dct_coefficient_count=10)
         outputs = [spectrum, tf.shape(spectrum), tf.shape(features), features @ floats(10, 3)]
         calls = [{"x": floats(samples or n, 2)} for n in (900, 480, 1500)]
-        converted = check_graph(session, outputs, calls, "--allow-custom-ops")
+        # Only the runtimes have these kernels.
+        converted = check_graph(session, outputs, calls, "--allow-custom-ops", interpreted=False)
         assert converted.report["custom_kernels"] == []
         refused(write(session.graph_def), "Pass --allow-custom-ops", "--outputs", "Mfcc")
 

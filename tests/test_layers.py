@@ -78,7 +78,14 @@ def test_a_channels_first_network_transposes_only_at_its_ends():
         return tf.transpose(network(tf.transpose(x, [0, 2, 3, 1]), "NHWC"), [0, 3, 1, 2])
 
     converted = same(lambda x: network(x, "NCHW"), equivalent, floats(2, 3, 5, 6), [None, 3, 5, 6])
-    assert converted.operators == {"TRANSPOSE": 2, "CONV_2D": 3, "ADD": 2, "MAX_POOL_2D": 2}
+    # The RESHAPE gives the output its shape when there are no images.
+    assert converted.operators == {
+        "TRANSPOSE": 2,
+        "CONV_2D": 3,
+        "ADD": 2,
+        "MAX_POOL_2D": 2,
+        "RESHAPE": 1,
+    }
 
 
 def spread(weights, dilations):

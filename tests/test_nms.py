@@ -148,7 +148,9 @@ def test_a_large_head_is_a_small_graph():
     distinct = np.argsort(uniform(8400 * 80)).reshape(1, 8400, 80) / (8400 * 80)
     large = check(head, [(boxes(1, 8400, 1), distinct.astype(np.float32))])
     assert large.operators["NON_MAX_SUPPRESSION_V5"] == 1
-    assert large.operators.total() < 80
+    # The GPU accelerator needs the loop's lists at rank 4.
+    assert large.operators["RESHAPE"] < 30
+    assert large.operators.total() - large.operators["RESHAPE"] < 70
     assert large.path.stat().st_size < 100_000
     assert_static(large)
 

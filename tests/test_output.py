@@ -37,17 +37,18 @@ def test_tensors_carry_signature_names_and_free_sizes():
 
 
 @pytest.mark.parametrize(
-    ("function", "example", "operator", "release"),
+    ("function", "example", "operators", "release"),
     [
-        (lambda x: x + x, np.float32([1]), ("ADD", 1), b"1.5.0"),
-        (lambda x: x + x, np.int64([1]), ("ADD", 4), b"2.6.0"),
-        (lambda x: tf.cast(x, tf.int8), np.int32([-1]), ("CAST", 3), b"2.8.0"),
-        (tf.transpose, floats(2, 2, 2, 2, 2), ("TRANSPOSE", 4), b"2.3.0"),
+        (lambda x: x + x, np.float32([1]), [("ADD", 1)], b"1.5.0"),
+        (lambda x: x + x, np.int64([1]), [("ADD", 4)], b"2.6.0"),
+        # The GPU accelerator gets this cast wrong, so it is hidden at rank 5.
+        (lambda x: tf.cast(x, tf.int8), np.int32([-1]), [("CAST", 3), ("RESHAPE", 1)], b"2.8.0"),
+        (tf.transpose, floats(2, 2, 2, 2, 2), [("TRANSPOSE", 4)], b"2.3.0"),
     ],
 )
-def test_versions_follow_types_and_ranks(function, example, operator, release):
+def test_versions_follow_types_and_ranks(function, example, operators, release):
     converted = check(export(function, example), [example])
-    assert versions(converted) == {operator}
+    assert versions(converted) == set(operators)
     model = runtime.read_model(converted.path)
     (metadata,) = model.metadata
     assert metadata.name == b"min_runtime_version"

@@ -72,7 +72,10 @@ def test_a_path_gives_what_the_command_gives(tmp_path):
     assert (tmp_path / "a.tflite").read_bytes() == streamed.model
     assert in_memory.report == command.report == json.loads((tmp_path / "r").read_text())
     assert command.summary.endswith(in_memory.summary)
-    assert set(in_memory.report) == set(tflite_fuse.Report.__annotations__)
+    assert set(in_memory.report) == tflite_fuse.Report.__required_keys__
+    pinned = {"input_shapes": {"frames": (1, 3, 8)}}
+    reports = [tflite_fuse.convert(LSTM, target=t, **pinned).report for t in ("gpu", "micro")]
+    assert set().union(*reports) == set(tflite_fuse.Report.__annotations__)
 
 
 def test_every_flag_is_a_keyword():

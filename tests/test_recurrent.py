@@ -254,12 +254,12 @@ def every_other(x, h, _, w):
     return [total[:, k::4] for k in range(4)]
 
 
-def handwritten(collect=lambda h, c: h, steps=5, reverse=False, **variant):
+def handwritten(collect=lambda h, c: h, steps=5, row=lambda t: t, **variant):
     w = tf.constant(floats(6, 4 * UNITS))
 
     def serve(x, h, c):
         def step(t, h, c, rows):
-            h, c = lstm_step(tf.gather(x, 4 - t if reverse else t), h, c, w, **variant)
+            h, c = lstm_step(tf.gather(x, row(t)), h, c, w, **variant)
             return t + 1, h, c, rows.write(t, collect(h, c))
 
         blank = tf.TensorArray(tf.float32, steps)
@@ -277,6 +277,8 @@ def handwritten(collect=lambda h, c: h, steps=5, reverse=False, **variant):
         {"gates": joined},
         {"gates": sliced},
         {"steps": 3},
+        {"row": lambda t: 4 - t},
+        {"row": lambda t: 3 - t, "steps": 4},
         {"cell": lambda i, f, g, c: tanh(g) * sigmoid(i) + c * sigmoid(f)},
     ],
 )
@@ -292,7 +294,7 @@ def test_a_handwritten_cell_fuses_however_it_is_spelled(variant):
         ({"gates": lambda x, h, c, w: sliced(x * x, h, c, w)}, "one row of one input"),
         ({"gates": lambda x, h, c, w: sliced(x, h + c, c, w)}, "one row of one input"),
         ({"gates": recurs_on_c}, "gates and one state"),
-        ({"reverse": True}, "one row of one input"),
+        ({"row": lambda t: t // 2}, "one row of one input"),
         (
             {"cell": lambda i, f, g, c: sigmoid(f) * c + sigmoid(i) * tanh(g) + 0.01},
             "the cell state is not",

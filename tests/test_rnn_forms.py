@@ -79,8 +79,10 @@ def test_the_loop_form_takes_any_batch_and_length(api):
 
 
 @each_api
-def test_the_summary_offers_the_loop_form_when_it_writes_a_variable_tensor(api):
-    assert "--rnn loop" in convert(build(api, MODELS["lstm"], FIXED)[0]).summary
+def test_the_summary_offers_a_target_when_it_writes_a_variable_tensor(api):
+    model, _ = build(api, MODELS["lstm"], FIXED)
+    assert "convert with --target compiled" in convert(model).summary
+    assert "variable tensors" not in convert(model, "--rnn", "loop").summary
 
 
 @each_api

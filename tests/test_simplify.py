@@ -101,7 +101,8 @@ def in_a_loop(x):
 
 
 # Each case: the function, the input's shape, and all the operators, or `+NAME` and `-NAME` for some
-# that must and must not be there.
+# that must and must not be there. The quirks add some: a PAD and a slice around a VALID window over a
+# free size, a RESHAPE behind a free number of images, and one between a product's equal operands.
 CASES = {
     "batch norm": (lambda x: nn.relu6(norm(conv(x) + C)), ANY_IMAGE, CONV),
     "depthwise norm": (
@@ -143,9 +144,13 @@ CASES = {
     "scaled square": (
         scaled_square,
         ROWS,
-        f"{DENSE} BATCH_MATMUL DIV",
+        f"{DENSE} RESHAPE BATCH_MATMUL DIV",
     ),
-    "dilation and norm": (lambda x: norm(nn.atrous_conv2d(x, K, 2, "SAME")), (None, 6, 6, 4), CONV),
+    "dilation and norm": (
+        lambda x: norm(nn.atrous_conv2d(x, K, 2, "SAME")),
+        (None, 6, 6, 4),
+        f"{CONV} RESHAPE",
+    ),
     "shifted input": (lambda x: conv(x + C), IMAGE, f"ADD {CONV}"),
     "scale by row": (lambda x: conv(x) * PER_ROW, IMAGE, f"{CONV} MUL"),
     "bias that adds an axis": (lambda x: x @ W + C[None, None, None], ROWS, "+ADD"),
@@ -173,7 +178,7 @@ CASES = {
     "pad with a stride at any size": (
         lambda x: conv(pad(x, 0, 1), 2, "VALID"),
         ANY_IMAGE,
-        f"PAD {CONV}",
+        f"PAD {CONV} STRIDED_SLICE",
     ),
     "pad with ones": (lambda x: conv(pad(x, 1, 1, 1.0), 1, "VALID"), IMAGE, f"PADV2 {CONV}"),
     "gelu": (nn.gelu, ANY_ROWS, "GELU"),
@@ -205,7 +210,11 @@ CASES = {
     "layer norm": (layer_norm, ROWS, "MEAN SQUARED_DIFFERENCE MEAN ADD RSQRT MUL SUB MUL ADD"),
     "dilation": (lambda x: nn.relu(nn.atrous_conv2d(x, K, 2, "SAME") + C), IMAGE, CONV),
     "dilation at any size": (lambda x: nn.atrous_conv2d(x, K, 3, "SAME"), ANY_IMAGE, CONV),
-    "valid dilation at any size": (lambda x: nn.atrous_conv2d(x, K, 2, "VALID"), ANY_IMAGE, CONV),
+    "valid dilation at any size": (
+        lambda x: nn.atrous_conv2d(x, K, 2, "VALID"),
+        ANY_IMAGE,
+        f"PAD {CONV} STRIDED_SLICE",
+    ),
     "depthwise dilation": (
         lambda x: nn.depthwise_conv2d(x, DEPTHWISE, [1] * 4, "SAME", dilations=[2, 3]),
         ANY_IMAGE,
@@ -219,7 +228,7 @@ CASES = {
     "dilation cropped further": (lambda x: dilated(x, 1), IMAGE, "+BATCH_TO_SPACE_ND"),
     "dilation padded unevenly": (lambda x: dilated(x, 0), IMAGE, f"PAD {CONV}"),
     "tensordot": (lambda x: nn.relu(tf.tensordot(x, W, 1) + C), ANY_ROWS, DENSE),
-    "flatten": (lambda x: tf.reshape(x, [-1, 24]) @ FLAT, (None, 6, 4), DENSE),
+    "flatten": (lambda x: tf.reshape(x, [-1, 24]) @ FLAT, (None, 6, 4), f"RESHAPE {DENSE}"),
     "mean and reshape": (lambda x: tf.reduce_mean(x, [1, 2])[:, None, None], IMAGE, "MEAN"),
     "mean and another reshape": (
         lambda x: tf.reduce_mean(x, [1, 2])[..., None, None],

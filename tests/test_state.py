@@ -26,7 +26,8 @@ def test_signatures_share_a_variable_that_one_of_them_writes():
     converted = check(model, [call(key, x0=floats(3)) for key in keys])
     assert converted.operators["ASSIGN_VARIABLE"] == 3
     alone = check(model, [call("a_read", x0=floats(3))], "--signature", "a_read")
-    assert alone.operators == {"MUL": 1, "ADD": 1}
+    # The GPU accelerator misreads a constant beside a vector, so both run at rank 4.
+    assert alone.operators == {"MUL": 1, "ADD": 1, "RESHAPE": 2}
 
 
 def test_only_writes_that_reach_an_output_are_kept():

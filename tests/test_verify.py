@@ -46,7 +46,7 @@ def test_catches_an_annotation_that_lies(command):
 
     table = floats(10, 4)
     model = export(lambda ids: lookup(tf.constant(table), ids), spec(3, dtype=tf.int32))
-    converted = convert(model, "--require-fusion")
+    converted = convert(model, "--require-fusion", "--trust-annotations")
     code, text = command(model, converted.path)
     assert code == 1
     assert "MISMATCH serving_default/y0: error 0.5" in text
