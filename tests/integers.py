@@ -102,8 +102,9 @@ def runs(converted, calls):
         for xnnpack in (False, True):
             results[f"{lite.name} ({xnnpack=})"] = lite.run(converted.path, fed, xnnpack)
     for target in {"compiled", "micro"} & set(report["runs_on"]) & set(targets.present()):
-        # They are given the shapes that the file declares.
-        if report["target"] == target or is_fixed(report):
+        # They are given the shapes that the file declares, and CompiledModel's binding lacks int16.
+        can_feed = target == "micro" or all(end["dtype"] != "int16" for end in ends.values())
+        if can_feed and (report["target"] == target or is_fixed(report)):
             outcome = targets.run(target, converted.path, fed)
             results[target] = outcome.results()
             if "arena_bytes" in report and target == "micro":

@@ -1,7 +1,7 @@
 //! The operators that only integer models have.
 
 use crate::diagnostic::{Result, ensure};
-use crate::ir::DType::{F32, I32};
+use crate::ir::DType::{F32, I8, I32};
 use crate::ir::{
     Constants, Effect, Encoding, Fact, Grid, Integers, Op, Operand, Operands, Operator, Run,
     Scaling, Takes, Tensor, operands,
@@ -28,6 +28,8 @@ impl Operator for Quantize {
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
         let version = match (x[Self::INPUT].stored_type(), self.0.dtype.size()) {
             (I32, _) => (2, "2.14.0"),
+            // No release up to 2.20 widens int8.
+            (I8, Some(2)) => (2, "2.22.0"),
             (_, Some(2)) => (2, "2.3.0"),
             _ => (1, "1.14.0"),
         };

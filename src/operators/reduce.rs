@@ -135,7 +135,7 @@ impl Operator for Reduce {
 
     fn integers(&self) -> Integers {
         match self.kind {
-            Reduction::Sum => Scaling::Free.since((2, "1.15.0"), (2, "2.14.0")),
+            Reduction::Sum => Scaling::Free.since((2, "1.15.0"), (2, "2.22.0")),
             Reduction::Mean => Scaling::Free.since((2, "1.14.0"), (3, "2.4.0")),
             Reduction::Max | Reduction::Min => Scaling::Moves.since((2, "1.14.0"), (3, "2.5.0")),
             // The kernel of a product rounds after each factor.

@@ -102,7 +102,11 @@ impl<'a> Survey<'a> {
         let of_program = match target {
             Target::Interpreter => Vec::new(),
             Target::Compiled | Target::Gpu => compiled::obstacles_at_ends(self.program),
-            Target::Micro | Target::Npu => micro::obstacles_of(self.program),
+            Target::Micro => micro::obstacles_of(self.program),
+            Target::Npu => micro::obstacles_of(self.program)
+                .into_iter()
+                .chain(npu::obstacles_at_ends(self.program))
+                .collect(),
         };
         let inputs = self.program.graphs().flat_map(|graph| graph.facts(&graph.inputs).iter());
         let free = inputs

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use super::check::Obstacle;
 use super::site::Site;
 use super::{micro, substitute};
 use crate::compose::{Joins, Reductions, Reshapes, Slices};
@@ -179,6 +180,25 @@ fn mean_of_rows(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     let image = b.reshape_to(x, &image)?;
     let means = b.reduce(Reduction::Mean, image, &[2], true)?;
     one(b.reshape_to(means, node.results[0].dims()))
+}
+
+/// Vela fails on a model that takes or gives truth values.
+pub fn obstacles_at_ends(program: &Program) -> Vec<Obstacle> {
+    let ends = program.entries.iter().flat_map(|entry| {
+        let ends = entry
+            .inputs
+            .iter()
+            .zip(&entry.graph.inputs)
+            .chain(entry.outputs.iter().zip(&entry.graph.outputs));
+        ends.filter(|(_, end)| entry.graph.fact(**end).dtype == DType::Bool)
+    });
+    ends.filter_map(|(name, _)| {
+        Obstacle::new(
+            format!("fails on `{name}`, which is bool"),
+            "make it an int32 or a float32 in the model",
+        )
+    })
+    .collect()
 }
 
 pub fn cpu_operators(program: &Program) -> Vec<CpuOperator> {

@@ -8,8 +8,9 @@ use crate::integer::layers::weight_slots;
 use crate::integer::plan::Plan;
 use crate::integer::rounding::{Method, Rounded, round};
 use crate::ir::tensor::Scales;
-use crate::ir::{Bits, DType, Fact, Grid, Node, Role, Tensor, Value};
-use crate::operators::Lstm;
+use crate::ir::{Bits, DType, Fact, Grid, Node, Role, Tensor, Value, element_count};
+use crate::operators::{AtVersion, FullyConnected, Lstm, Reshape};
+use crate::options::Target;
 
 /// A bias has at most this many levels, for 8 and for 16 bits. Its weights get a coarser scale if
 /// it would have more, which costs nothing, as the bias then drowns them.
@@ -68,8 +69,33 @@ impl Emitter<'_, '_> {
             inputs.resize(bias + 1, Value::ABSENT);
             self.parameters(node, &[weights], bias, from, &mut inputs)?;
         }
-        self.copy(node, op, inputs, &[Some(to)]);
+        match op.get::<FullyConnected>() {
+            Some(&dense)
+                if bits == Bits::Sixteen && self.old.fact(node.outputs[0]).dims().len() != 2 =>
+            {
+                self.wide_dense(node, dense, inputs, to)
+            }
+            _ => self.copy(node, op, inputs, &[Some(to)]),
+        }
         Ok(())
+    }
+
+    /// The 16-bit kernel of TensorFlow Lite 2.14 takes its result for a matrix.
+    fn wide_dense(&mut self, node: &Node, dense: FullyConnected, inputs: Vec<Value>, to: Grid) {
+        let shape = self.old.fact(node.outputs[0]).dims();
+        let sizes = Vec::from_iter(shape.iter().map(|dim| dim.fixed().unwrap_or(-1)));
+        let has_one_free_size = sizes.iter().filter(|&&size| size < 0).count() <= 1;
+        let is_litert =
+            matches!(self.shared.plan.model.options.target, Target::Interpreter | Target::Compiled);
+        let Some((&units, rows)) = shape.split_last().filter(|_| has_one_free_size && is_litert)
+        else {
+            return self.copy(node, AtVersion(dense, (7, "2.19.0")).into(), inputs, &[Some(to)]);
+        };
+        let matrix = Fact { grid: Some(to), ..Fact::new(DType::F32, [element_count(rows), units]) };
+        let matrix = self.add(FullyConnected { keep_dims: false, ..dense }, inputs, matrix);
+        let sizes =
+            self.new.add_value(Fact::constant(Tensor::from_i32s(&[sizes.len() as i64], &sizes)));
+        self.copy(node, Reshape.into(), vec![matrix, sizes], &[Some(to)]);
     }
 
     /// Sets the weights in `slots` and the bias of their sum. The first multiply an input on `from`.

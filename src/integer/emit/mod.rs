@@ -18,7 +18,7 @@ use crate::interpret::address;
 use crate::ir::tensor::Scales;
 use crate::ir::{Bits, DType, EntryPoint, Fact, Graph, Grid, Node, Op, Program, Tensor, Value};
 use crate::operators::*;
-use crate::options::IoType;
+use crate::options::{IoType, Target};
 use crate::target::Site;
 use crate::target::integer::way;
 
@@ -309,6 +309,18 @@ impl Emitter<'_, '_> {
         {
             value = self
                 .convert(value, Some(Grid::new(DType::I8, unsigned.scale, unsigned.zero - 128)));
+        }
+        // Only the newest runtimes go from int8 to int16, but all go there from int32.
+        let is_litert =
+            matches!(self.shared.plan.model.options.target, Target::Interpreter | Target::Compiled);
+        if let (Some(from), Some(to)) = (self.new.fact(value).grid, grid)
+            && (from.dtype, to.dtype, is_litert) == (DType::I8, DType::I16, true)
+        {
+            let fact = Fact {
+                grid: Some(Grid { dtype: DType::I32, ..from }),
+                ..self.new.fact(value).without_value()
+            };
+            value = self.add(AtVersion(Cast { to: DType::F32 }, (3, "2.8.0")), vec![value], fact);
         }
         let fact = Fact { grid, ..self.new.fact(value).without_value() };
         self.add(grid.map_or(Dequantize.into(), |grid| Op::from(Quantize(grid))), vec![value], fact)

@@ -1,6 +1,6 @@
 //! Forms of float operators that have integer kernels.
 
-use crate::compose::{Arithmetic, Formulas, Gathers, Products, Reductions, Reshapes};
+use crate::compose::{Arithmetic, Formulas, Gathers, Products, Reductions, Reshapes, Transposes};
 use crate::diagnostic::Result;
 use crate::ir::DType::{F32, I8, I16};
 use crate::ir::{Builder, Dim, Effect, Grid, LEAST_SCALE, Pending, Rewrite, Value, element_count};
@@ -18,11 +18,14 @@ pub const AFTER_LEGALIZATION: &[Rewrite] = &[products, quotient, state_by_broadc
 /// For kernels that take only 8 bits, and that no table can replace.
 pub const LIFTABLE: &[Rewrite] = &[squared_difference, l2_norm];
 
+/// Only the newest runtimes have a 16-bit SUM.
+pub const LIFTABLE_ON_LITERT: &[Rewrite] = &[sum_by_mean];
+
 /// Where BATCH_MATMUL takes 16 bits.
 pub const LIFTABLE_ON_CPU: &[Rewrite] = &[sum_of_squares];
 
 /// A table for 16 bits takes 128 KB, so the common functions are formulas.
-pub const WIDE: &[Rewrite] = &[smooth_activations, slopes, |b, node| {
+pub const WIDE: &[Rewrite] = &[smooth_activations, slopes, depth_by_transposing, |b, node| {
     require!(*node.op == Tile && is_fixed_real(b, node));
     substitute::tile_by_broadcasting(b, node)
 }];
@@ -38,6 +41,15 @@ pub const ON_MICRO: &[Rewrite] = &[|b, node| {
     require!(node.op.is::<Gelu>() && is_real(node));
     one(b.push(Tabulated { op: node.op.clone(), number: None }, node.inputs))
 }];
+
+/// Micro's SPACE_TO_BATCH_ND pads with level 0, and not with the zero point.
+pub const ON_MICRO_AND_NPU: &[Rewrite] = &[|b, node| {
+    require!(*node.op == SpaceToBatch && is_fixed_real(b, node));
+    substitute::blocks(b, node)
+}];
+
+/// The int32 in which the kernel sums holds this many 16-bit numbers.
+const MAX_SUMMED: i64 = 1 << 16;
 
 /// logit(Φ(x)) / x in x², for |x| up to 4. With it, GELU is within 3e-5.
 const GELU_LOGIT: &[f64] = &[-7.0303e-4, 7.4011e-2, 1.595_016];
@@ -229,6 +241,39 @@ fn sum_of_squares(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>>
     } else {
         Ok(sums)
     })
+}
+
+fn sum_by_mean(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let &sum =
+        need!(node.op.get().filter(|sum: &&Reduce| sum.kind == Reduction::Sum && is_real(node)));
+    let (shape, axes) =
+        (b.shape(node.inputs[Reduce::INPUT]), need!(b.ints(node.inputs[Reduce::AXES])));
+    let sizes =
+        Vec::from_iter(resolve_axes(&axes, shape.len())?.into_iter().map(|axis| shape[axis]));
+    let count =
+        need!(element_count(&sizes).fixed().filter(|count| (1..=MAX_SUMMED).contains(count)));
+    let mean =
+        b.push_as(Reduce { kind: Reduction::Mean, ..sum }, node.inputs, node.results[0].clone())?;
+    one(b.with_scalar(Binary::Mul, mean, count as f64))
+}
+
+/// SPACE_TO_DEPTH and DEPTH_TO_SPACE.
+fn depth_by_transposing(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    require!(
+        (node.op.is::<SpaceToDepth>() || node.op.is::<DepthToSpace>()) && is_fixed_real(b, node)
+    );
+    let (from, to) = (b.shape(node.inputs[0]), node.results[0].dims());
+    let (small, large) =
+        if node.op.is::<SpaceToDepth>() { (to, &from[..]) } else { (&from[..], to) };
+    let block = Dim::Fixed(need!(
+        large[1].fixed().zip(small[1].fixed()).and_then(|(large, small)| large.checked_div(small))
+    ));
+    let [second, third] =
+        if node.op.is::<SpaceToDepth>() { [block, small[2]] } else { [small[2], block] };
+    let blocks =
+        b.reshape_to(node.inputs[0], &[small[0] * small[1], second, third, block * large[3]])?;
+    let moved = b.transpose(blocks, &[0, 2, 1, 3])?;
+    one(b.reshape_to(moved, to))
 }
 
 fn smooth_activations(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {

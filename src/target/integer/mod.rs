@@ -83,12 +83,14 @@ pub fn prepare(
     [bits, widest]: [Bits; 2],
     is_quantized: Filter,
 ) {
-    let passes: [(&'static [Rewrite], bool); 7] = [
+    let passes: [(&'static [Rewrite], bool); 9] = [
         (&[masks::shrink], true),
         (forms::WIDE, bits == Bits::Sixteen),
         (forms::WIDE_ON_LITERT, bits == Bits::Sixteen && has_tables(target, bits)),
         (forms::LIFTABLE, widest == Bits::Sixteen),
         (forms::LIFTABLE_ON_CPU, widest == Bits::Sixteen && target != Target::Npu),
+        (forms::LIFTABLE_ON_LITERT, widest == Bits::Sixteen && has_tables(target, Bits::Sixteen)),
+        (forms::ON_MICRO_AND_NPU, matches!(target, Target::Micro | Target::Npu)),
         (forms::ON_MICRO, target == Target::Micro),
         (forms::ALWAYS, true),
     ];

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use super::kernels::{kernel, kernel_of};
-use crate::ir::{DType, Fact, Graph, Node, Program, Value, element_count};
+use crate::ir::{Bits, DType, Fact, Graph, Node, Program, Value, element_count};
 use crate::operators::*;
 use crate::schema::BuiltinOperator as B;
 use crate::target::site::Site;
@@ -20,6 +20,8 @@ const PER_TENSOR: u64 = 24;
 const PER_OPERATOR: u64 = 64;
 /// An input or an output of the model.
 const PER_END: u64 = 72;
+/// What a quantized end, or a quantized tensor of the operator that is being prepared, has more.
+const PER_GRID: u64 = 40;
 const PER_VARIABLE: u64 = 64;
 const PER_SCRATCH: u64 = 8;
 
@@ -32,6 +34,9 @@ const PLANNER: u64 = 256;
 /// While it prepares one operator, for each of its tensors.
 const PREPARING: u64 = 64;
 
+/// Two of 513 int16.
+const SOFTMAX_TABLES: u64 = 2 * 1040;
+
 #[derive(Clone, Copy)]
 struct Buffer {
     bytes: u64,
@@ -43,7 +48,8 @@ struct Buffer {
 struct Tally<'a> {
     tail: u64,
     tensors: u64,
-    most_operands: u64,
+    /// The most that preparing one operator takes.
+    preparing: u64,
     scratch: Vec<Buffer>,
     variables: HashSet<&'a str>,
     /// Counts the operators in the order in which they run.
@@ -65,9 +71,9 @@ pub fn arena_bytes(program: &Program) -> u64 {
     let scratch = tally.scratch.len() as u64;
     let planning =
         (tally.tensors + scratch) * PLANNING[0] + planned.len() as u64 * PLANNING[1] + scratch * 16;
-    let before = (planning + PLANNER).max(tally.most_operands * PREPARING + 256);
-    let ends = (graph.inputs.len() + graph.outputs.len()) as u64;
-    let after = planned_size(planned) + ends * PER_END;
+    let before = (planning + PLANNER).max(tally.preparing + 256);
+    let ends = graph.facts(&graph.inputs).iter().chain(graph.facts(&graph.outputs).iter());
+    let after = planned_size(planned) + ends.map(|end| PER_END + grid_bytes(end)).sum::<u64>();
     (FIXED + tally.tail + scratch * PER_SCRATCH + before.max(after)).next_multiple_of(ALIGNMENT)
 }
 
@@ -78,6 +84,13 @@ fn bytes(fact: &Fact) -> u64 {
         fact.stored_type().size().unwrap_or(0) as u64
     };
     (element_count(fact.dims()).fixed().unwrap_or(0) as u64 * width).next_multiple_of(ALIGNMENT)
+}
+
+/// It copies the zero points, of which there is one for each scale.
+fn grid_bytes(fact: &Fact) -> u64 {
+    let scales =
+        fact.tensor().and_then(|tensor| tensor.scales()).map_or(1, |scales| scales.values.len());
+    fact.grid.map_or(0, |_| PER_GRID + (4 * (scales as u64 - 1)).next_multiple_of(8))
 }
 
 impl<'a> Tally<'a> {
@@ -130,7 +143,19 @@ impl<'a> Tally<'a> {
     fn operator(&mut self, graph: &'a Graph, node: &'a Node) {
         let (site, op) = (Site::of(graph, node), &node.op);
         let x = site.x;
-        self.most_operands = self.most_operands.max((x.len() + node.outputs.len()) as u64);
+        let grids: u64 = x.iter().chain(graph.facts(&node.outputs).iter()).map(grid_bytes).sum();
+        // A convolution looks at its tensors twice.
+        let again = if matches!(site.code, B::CONV_2D | B::DEPTHWISE_CONV_2D | B::TRANSPOSE_CONV) {
+            grids
+        } else {
+            0
+        };
+        self.preparing =
+            self.preparing.max((x.len() + node.outputs.len()) as u64 * PREPARING + grids + again);
+        let (bits, results) = (
+            op.grid(x).map(|grid| grid.bits()),
+            site.y.and_then(|y| element_count(y.dims()).fixed()).unwrap_or(0),
+        );
         self.tail += PER_OPERATOR + kernel_of(&site).map_or(0, |kernel| kernel.own_bytes);
         let words = |count: i64| (4 * count as u64).next_multiple_of(ALIGNMENT);
         let mut scratch = Vec::new();
@@ -139,11 +164,18 @@ impl<'a> Tally<'a> {
                 // Even in float32 it makes room for a multiplier and a shift for each channel.
                 let channels = site.y.and_then(|y| y.dims()[3].fixed()).unwrap_or(0);
                 self.tail += 2 * words(channels);
+                let sums = bits.filter(|_| site.code == B::TRANSPOSE_CONV);
+                scratch.extend(sums.map(|bits| words(results << bits as i64)));
             }
+            B::FULLY_CONNECTED if bits.is_some() => {
+                self.tail += 2 * words(x[FullyConnected::WEIGHTS].dims()[0].fixed().unwrap_or(0));
+            }
+            B::SOFTMAX if bits == Some(Bits::Sixteen) => self.tail += SOFTMAX_TABLES,
             B::BATCH_MATMUL => {
                 let copied = op.get().map_or([false; 2], |op: &BatchMatMul| [op.adj_x, !op.adj_y]);
                 let copies = x.iter().zip(copied).filter(|&(_, is_copied)| is_copied);
                 self.tail += copies.map(|(operand, _)| bytes(operand) + 4 * ALIGNMENT).sum::<u64>();
+                self.tail += bits.map_or(0, |_| 2 * ALIGNMENT);
             }
             B::ASSIGN_VARIABLE => {
                 let handle =
@@ -155,7 +187,12 @@ impl<'a> Tally<'a> {
                     self.tail += PER_VARIABLE + bytes(&x[AssignVariable::VALUE]);
                 }
             }
-            B::UNIDIRECTIONAL_SEQUENCE_LSTM => scratch = vec![bytes(&x[Lstm::CELL_STATE]); 4],
+            B::UNIDIRECTIONAL_SEQUENCE_LSTM => {
+                let intermediates = bits.map_or(0, |_| 5);
+                self.tensors += intermediates;
+                self.tail += intermediates * PER_TENSOR;
+                scratch = vec![bytes(&x[Lstm::CELL_STATE]); 4];
+            }
             B::MIRROR_PAD => scratch = vec![words(x[0].dims().len() as i64); 2],
             _ if let Some(detection) = op.get::<DetectionPostProcess>() => {
                 let [boxes, classes] = [1, 2]
@@ -166,7 +203,9 @@ impl<'a> Tally<'a> {
                 scratch = per_box.map(|count| words(count * boxes)).to_vec();
             }
             _ if op.is::<Reduce>() => {
-                scratch = vec![words(x[0].dims().len() as i64), bytes(&x[Reduce::AXES])]
+                scratch = vec![words(x[0].dims().len() as i64), bytes(&x[Reduce::AXES])];
+                let sums = bits.filter(|_| matches!(site.code, B::MEAN | B::SUM));
+                scratch.extend(sums.map(|_| words(results)));
             }
             _ => {}
         }
