@@ -1,7 +1,7 @@
 """Converts to an integer model, and measures it against TensorFlow on the real runtimes.
 
-    converted = quantize(model, {"x0": floats(40, 8)}, "--target", "micro")
-    assert holds(converted, calls, tensorflow_outputs(model, calls)) > 30
+converted = quantize(model, {"x0": floats(40, 8)}, "--target", "micro")
+assert holds(converted, calls, tensorflow_outputs(model, calls)) > 30
 """
 
 import re
@@ -145,7 +145,14 @@ def holds(converted, calls, expected, slack=2):
 
 def left_by_vela(converted):
     """How many operators Arm's compiler leaves to the CPU."""
-    command = [sys.executable, "-m", "ethosu.vela", converted.path, "--output-dir", harness.scratch()]
+    command = [
+        sys.executable,
+        "-m",
+        "ethosu.vela",
+        converted.path,
+        "--output-dir",
+        harness.scratch(),
+    ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     left = re.search(r"CPU operators = (\d+)", done.stdout)
     assert left, done.stdout + done.stderr

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 
-use tflite_fuse::{Code, Converter};
+use tflite_fuse::{Code, Converter, IoType, Quantization, Sample};
 
 fn lstm() -> Converter {
     Converter::new("fixtures/keras_lstm")
@@ -55,4 +55,36 @@ fn options_that_do_not_fit_are_errors() {
         let error = converter.convert_to_bytes().unwrap_err();
         assert_eq!(error.diagnostics()[0].code(), Code::InvalidOption, "{converter:?}");
     }
+}
+
+fn samples() -> impl Iterator<Item = Sample> + Send {
+    (0..12).map(|number| {
+        let frames = Vec::from_iter((0..40).map(|at| ((number * 40 + at) as f32).sin()));
+        Sample::new().input("frames", &[1, 5, 8], &frames)
+    })
+}
+
+#[test]
+fn an_iterator_calibrates_one_conversion() {
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let log = Arc::clone(&seen);
+    let converter =
+        lstm().quantize(Quantization::Int8).io_type(IoType::Int8).calibration(samples());
+    let converter = converter.on_sample(move |done, count| log.lock().unwrap().push((done, count)));
+    let (_, report) = converter.convert_to_bytes().unwrap();
+    assert_eq!(seen.lock().unwrap().last(), Some(&(12, Some(12))));
+    let input = &report.signatures[0].inputs[0];
+    assert_eq!(input.dtype, "int8");
+    assert!((input.scale.unwrap() - 2.0 / 255.0).abs() < 1e-4);
+    assert!(report.quantization.unwrap().outputs[0].snr_db.unwrap() > 25.0);
+    let error = converter.convert_to_bytes().unwrap_err();
+    assert!(error.to_string().contains("used up the samples"));
+}
+
+#[test]
+fn a_sample_whose_elements_do_not_fill_its_shape_is_named() {
+    let short = Sample::new().input("frames", &[1, 5, 8], &[0f32; 39]);
+    let converter = lstm().quantize(Quantization::Int16x8).calibration(samples().chain([short]));
+    let error = converter.convert_to_bytes().unwrap_err().to_string();
+    assert!(error.contains("sample 12: `frames` has 39 elements, but its shape has 40"), "{error}");
 }

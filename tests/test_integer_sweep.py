@@ -41,7 +41,7 @@ def positive():
 
 
 def loop(x):
-    step = lambda i, h: (i + 1, tf.tanh(h @ constant(24, 24) / 8 + x))  # noqa: E731
+    step = lambda i, h: (i + 1, tf.tanh(h @ constant(24, 24) / 8 + x))
     return tf.while_loop(lambda i, _: i < 3, step, (0, x))[1]
 
 

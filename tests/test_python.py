@@ -368,4 +368,8 @@ def test_notes_that_affect_results_are_warnings():
         relu.convert()
         converter(keras.layers.SimpleRNN(4)).convert()
     assert relu.report["target"] == "micro"
-    assert set(relu.report) == set(tflite_fuse.Report.__annotations__) - {"cpu_operators"}
+    assert set(relu.report) == set(tflite_fuse.Report.__annotations__) - {
+        "cpu_operators",
+        "quantization",
+        "could_be_int8",
+    }

@@ -1,6 +1,4 @@
-"""`--quantize`, and full int8 through ai-edge-quantizer."""
-
-import re
+"""`--quantize fp16` and `dynamic-int8`, which make only the weights smaller."""
 
 import keras
 import numpy as np
@@ -9,7 +7,7 @@ import tensorflow as tf
 import tf_keras
 
 import runtime
-from harness import ROOT, check, convert, export, floats, ints, shake, spec, tensorflow_outputs
+from harness import check, convert, export, floats, ints, shake, spec, tensorflow_outputs
 
 L = keras.layers
 TYPES = {"fp16": runtime.schema.TensorType.FLOAT16, "dynamic-int8": runtime.schema.TensorType.INT8}
@@ -124,22 +122,37 @@ def test_weights_that_do_not_fit_stay_float(mode, weights):
     assert TYPES[mode] not in [tensor.type for tensor, _ in constants(converted)]
 
 
-def test_the_documented_recipe_gives_full_int8(monkeypatch, tmp_path):
+def test_keep_float_leaves_a_layer_alone():
+    first, second = floats(40, 40), floats(40, 40)
+    model = export(lambda x: tf.matmul(tf.matmul(x, first, name="front"), second), spec(1, 40))
+    for mode, narrow in TYPES.items():
+        converted = convert(model, "--quantize", mode, "--keep-float", "FRONT")
+        large = [tensor.type for tensor, size in constants(converted) if size >= 1600]
+        assert sorted(large) == [runtime.schema.TensorType.FLOAT32, narrow]
+
+
+def test_another_quantizer_reads_our_float_files(monkeypatch, tmp_path):
+    from ai_edge_quantizer import quantizer, recipe
+
     monkeypatch.chdir(tmp_path)
     keras.utils.set_random_seed(0)
-    page = (ROOT / "docs/quantization.md").read_text()
-    (recipe,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    exec(recipe, variables := {})  # noqa: S102
+    image = keras.Input((12, 12, 3), batch_size=1, name="image")
+    x = L.ReLU()(L.BatchNormalization()(L.Conv2D(8, 3)(image)))
+    model = keras.Model(image, L.Dense(10)(L.Flatten()(L.MaxPool2D()(L.DepthwiseConv2D(3)(x)))))
+    path = convert(export(model, spec(1, 12, 12, 3, name="image"))).path
+    samples = [{"image": x} for x in np.random.default_rng(0).random((50, 1, 12, 12, 3), "f")]
+    tool = quantizer.Quantizer(str(path), recipe.static_wi8_ai8())
+    tool.quantize(tool.calibrate({"serving_default": samples})).export_model("int8.tflite")
 
     (graph,) = runtime.read_model("int8.tflite").subgraphs
     assert runtime.schema.TensorType.FLOAT32 not in {tensor.type for tensor in graph.tensors}
     source, target = (graph.tensors[at[0]].quantization for at in (graph.inputs, graph.outputs))
-    image = variables["samples"][0]["image"]
+    image = samples[0]["image"]
     rounded = np.round(image / source.scale + source.zeroPoint).clip(-128, 127).astype(np.int8)
     call = "serving_default", {"image": rounded}
     (actual,) = runtime.run(tmp_path / "int8.tflite", [call])[0].values()
     ends = (np.array([-128, 127]) - target.zeroPoint) * target.scale
-    expected = variables["model"](image).numpy().clip(*ends)
+    expected = model(image).numpy().clip(*ends)
     error = np.abs((actual - target.zeroPoint) * target.scale - expected).max()
     assert error < 0.08 * np.abs(expected).max()
 

@@ -57,7 +57,7 @@ impl Observed {
         // An odd stride from a moving start visits every channel in turn.
         let stride = (elements.len() / MAX_COUNTED) | 1;
         for &x in elements.iter().skip(self.samples % stride).step_by(stride) {
-            if (least..=f32::MAX).contains(&x.abs()) {
+            if x.abs() >= least && (range.low..=range.high).contains(&x) {
                 let side = &mut self.sides[usize::from(x > 0.0)];
                 side.counts[(bin(x.abs()) - side.first_bin) as usize] += stride as f32;
             }

@@ -103,8 +103,12 @@ impl<'a> Plan<'a> {
     /// How a node that [`Part::Computes`] runs.
     pub fn way(&self, graph: &Graph, node: &Node) -> (Bits, Way) {
         let mut tensors = activations(graph, &node.inputs).chain(activations(graph, &node.outputs));
+        let is_lifted = |group: Id| {
+            let is_trained_wide = matches!(self.groups.fixed[group], Some(Fixed::Trained(grid)) if grid.bits() == Bits::Sixteen);
+            is_trained_wide || self.choices.lifted.contains(&group)
+        };
         let is_wide = self.model.steps.contains(&node.origin)
-            || tensors.any(|x| self.choices.lifted.contains(&self.group(graph, x)));
+            || tensors.any(|x| is_lifted(self.group(graph, x)));
         let wanted = match node.op.get() {
             Some(Quantize(grid)) => grid.bits(),
             None if is_wide => Bits::Sixteen,

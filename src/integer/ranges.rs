@@ -14,6 +14,9 @@ use crate::options::RangeMethod;
 /// 16 bits have levels to spare for values that no sample reached.
 const HEADROOM: f32 = 1.5;
 
+/// Kernels overflow on a value that is many more times its range than this.
+const MAX_SATURATION: f32 = (1 << 14) as f32;
+
 /// With `--ranges robust`, this share of the samples is clipped even if none stands out.
 const RARE: f32 = 0.01;
 
@@ -39,7 +42,9 @@ pub fn ranges(
     let of_class = model.relations.classes.iter().zip(&useful).map(|(class, useful)| {
         let of_member = |id: &Id, bits: Bits| {
             let (observed, useful) = (found.observed.get(id)?, useful[bits as usize]);
-            let seen = observed.range(ignored, rare).within(useful).hull(Range::default());
+            let whole = observed.range(ignored, rare);
+            let useful = useful.hull(whole.times(MAX_SATURATION.recip()));
+            let seen = whole.within(useful);
             let scaled = equalization.values.get(id).map(|&(_, range)| range.within(useful));
             Some(match (bits, scaled) {
                 (Bits::Sixteen, _) => scaled.unwrap_or(seen).times(HEADROOM).within(useful),
@@ -61,10 +66,10 @@ pub fn ranges(
     });
     let mut ranges = Vec::from_iter(of_class);
     infer(model, &mut ranges);
-    for (range, class) in ranges.iter_mut().zip(&model.relations.classes) {
-        *range = range.map(|both| {
-            both.map(|range| class.constants.map_or(range, |constants| range.hull(constants)))
-        });
+    for ((ranges, class), useful) in ranges.iter_mut().zip(&model.relations.classes).zip(useful) {
+        if let (Some(ranges), Some(constants)) = (ranges, class.constants) {
+            *ranges = [0, 1].map(|at| ranges[at].hull(constants.within(useful[at])));
+        }
     }
     ranges
 }
@@ -183,6 +188,9 @@ impl Groups {
                 (classes[link.from].readers == 1, TOLERANCE[usize::from(is_wide)]);
             let unites = match (fixed[from], fixed[to]) {
                 (Some(one), Some(other)) => one == other,
+                (None, Some(Fixed::Trained(_))) => is_only_reader,
+                // Sharing a grid would hide that no sample reached it.
+                _ if spans[from].is_none() => false,
                 (None, Some(_)) => is_only_reader,
                 (Some(Fixed::Cell), None) => false,
                 (Some(_), None) => spans[to].is_some() && suits(from, 1.01) && suits(to, tolerance),

@@ -266,9 +266,7 @@ impl Finder<'_> {
         match graph.fact(from).tensor() {
             Some(tensor) => {
                 let range = Range::of(&tensor.splat_element().unwrap_or(tensor).f32s()?);
-                // The largest floats stand for infinities, which saturate.
-                let finite = |x: f32| if x.abs() < 1e30 { x } else { 0.0 };
-                let range = Range::new(finite(range.low), finite(range.high));
+
                 self.own[to].constants = hull(self.own[to].constants, Some(range));
             }
             None => self.links.push(Link { from: self.values.id(graph, from), to }),

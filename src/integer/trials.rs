@@ -69,7 +69,7 @@ impl Trials {
     /// Whether the next call may become a trial.
     pub fn holds_out(&self, call: &Call) -> bool {
         let [seen, stride] = self.counts[call.entry];
-        seen % stride == 0
+        is_picked(seen, stride)
     }
 
     pub fn offer(&mut self, call: Call, outputs: Vec<Tensor>, steps: i64) {
@@ -86,13 +86,13 @@ impl Trials {
             self.rows.extend((is_unbroken && has_room).then_some(row));
         } else if is_scored {
             self.rows.push(row);
-            // Dropping every other one keeps them spread over all samples.
+            // Dropping half keeps them spread over all samples.
             if self.rows.iter().filter(|row| row.call.entry == entry).count()
                 > room.clamp(MIN_KEPT, MAX_KEPT)
             {
                 self.counts[entry][1] *= 2;
                 let stride = self.counts[entry][1];
-                self.rows.retain(|row| row.call.entry != entry || row.position % stride == 0);
+                self.rows.retain(|row| row.call.entry != entry || is_picked(row.position, stride));
             }
         }
     }
@@ -164,6 +164,12 @@ impl Trials {
         }
         Ok(score)
     }
+}
+
+/// Picks one position in `stride`, and half of those for twice the stride. Steps of the golden ratio
+/// spread them evenly, and fall in with no period that the samples may have.
+fn is_picked(position: u64, stride: u64) -> bool {
+    position.wrapping_mul(0x9E37_79B9_7F4A_7C15) <= u64::MAX / stride
 }
 
 impl Tally {

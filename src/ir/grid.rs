@@ -52,13 +52,14 @@ impl Range {
         Self { low, high }
     }
 
-    /// The least that holds 0 and each finite element.
+    /// The least that holds 0 and each finite element. Models pad and mask with the lowest float32 as
+    /// they do with minus infinity, so neither counts.
     pub fn of(elements: &[f32]) -> Self {
         const LANES: usize = 16;
         let (mut lows, mut highs) = ([0f32; LANES], [0f32; LANES]);
         let mut take = |lanes: &[f32]| {
             for ((low, high), &x) in lows.iter_mut().zip(&mut highs).zip(lanes) {
-                *low = if x < *low && x >= f32::MIN { x } else { *low };
+                *low = if x < *low && x > f32::MIN / 2.0 { x } else { *low };
                 *high = if x > *high && x <= f32::MAX { x } else { *high };
             }
         };

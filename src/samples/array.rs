@@ -49,15 +49,28 @@ impl<'a> Array<'a> {
         let damaged = |error| damaged(name, &error);
         let mut start = Vec::new();
         data.by_ref().take(MAX_HEADER as u64).read_to_end(&mut start).map_err(damaged)?;
-        // The parser's time grows exponentially with the nesting.
-        let text = start.iter().skip(10).skip_while(|&&byte| byte != b'{');
-        let brackets = text.take_while(|&&byte| byte != b'}').filter(|byte| b"{([".contains(byte));
-        let is_npy = start.starts_with(b"\x93NUMPY");
-        ensure!(
-            !is_npy || brackets.count() <= MAX_BRACKETS,
-            InvalidOption,
-            "`{name}` holds records, not numbers"
-        );
+        // The parser's time grows exponentially with the nesting, and its count of elements may overflow.
+        let text = start
+            .iter()
+            .skip(10)
+            .skip_while(|&&byte| byte != b'{')
+            .take_while(|&&byte| byte != b'}');
+        if start.starts_with(b"\x93NUMPY") {
+            let (brackets, digits) = (
+                text.clone().filter(|byte| b"{([".contains(byte)),
+                text.filter(|byte| byte.is_ascii_digit()),
+            );
+            ensure!(
+                brackets.count() <= MAX_BRACKETS,
+                InvalidOption,
+                "`{name}` holds records, not numbers"
+            );
+            ensure!(
+                digits.count() <= u64::MAX.ilog10() as usize,
+                Limit,
+                "the shape of `{name}` is too large"
+            );
+        }
         let mut start = io::Cursor::new(start);
         let header = NpyHeader::from_reader(&mut start).map_err(damaged)?;
         let npyz::DType::Plain(kind) = header.dtype() else {

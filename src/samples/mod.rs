@@ -3,8 +3,6 @@
 mod array;
 mod binding;
 mod file;
-#[cfg(test)]
-mod tests;
 
 use std::fmt;
 use std::path::PathBuf;

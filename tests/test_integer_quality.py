@@ -1,0 +1,244 @@
+"""An integer model is never silently poor, and what stays float is named."""
+
+import itertools
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import harness
+import integers
+from harness import export, floats, ints, refused, spec, tensorflow_outputs, uniform
+from integers import holds, quantize
+
+L = keras.layers
+
+
+def dense(x, weights, name):
+    return tf.matmul(x, weights, name=name)
+
+
+def found(converted):
+    return converted.report["quantization"]
+
+
+def measure(converted, model, rows, slack=2):
+    calls = list(rows[:, None])
+    return holds(converted, calls, tensorflow_outputs(model, calls), slack)
+
+
+@pytest.fixture(scope="module")
+def fragile():
+    """One channel of the layer `spike` is huge, and means nothing."""
+    harness.reseed(1)
+    first, second, third, last = (floats(16, 16, scale=0.25) for _ in range(4))
+    second[:, 0] *= 300
+    third[0] = 0
+
+    def network(x):
+        spike = tf.abs(dense(tf.tanh(dense(x, first, "front")), second, "spike"), "spike_size")
+        return dense(tf.tanh(dense(spike, third, "calm")), last, "back")
+
+    return export(network, spec(1, 16)), {"x0": floats(100, 16)}
+
+
+def test_a_poor_model_is_warned_of_with_its_worst_layer(fragile):
+    converted = quantize(*fragile)
+    assert measure(converted, fragile[0], floats(100, 16)) < 15
+    assert "warning: Output `y0` has a signal-to-noise ratio of only" in converted.summary
+    assert "--min-snr" in converted.report["warnings"][0]
+    assert found(converted)["worst_layers"][0]["origin"]["node"].startswith("spike")
+    assert "loses most: `spike" in converted.summary
+
+
+@pytest.mark.parametrize("target", ["interpreter", "micro", "npu"])
+def test_min_snr_lifts_only_what_it_must(fragile, target):
+    converted = quantize(*fragile, "--min-snr", 25, "--target", target)
+    assert measure(converted, fragile[0], floats(100, 16)) > 23
+    assert {origin["node"] for origin in found(converted)["lifted"]} <= {"spike", "spike_size"}
+    assert not converted.report["warnings"] and not integers.float_tensors(converted)
+
+
+def test_min_snr_changes_nothing_that_reaches_it_and_stops_where_it_cannot(fragile):
+    assert not found(quantize(*fragile, "--min-snr", -5))["lifted"]
+    error = refused(
+        fragile[0], "error[too-noisy]", *integers.flags_for(fragile[1]), "--min-snr", 90
+    )
+    assert 35 < float(error.split("reach ")[1].split()[0]) < 60
+
+
+def test_keep_float_makes_an_island(fragile):
+    converted = quantize(
+        *fragile, "--keep-float", "SPI*", "--keep-float", "calm", "--target", "micro"
+    )
+    islands = {one["origin"]["node"] for one in found(converted)["float_operators"]}
+    assert islands == {"spike", "spike_size", "calm"}
+    assert (converted.operators["DEQUANTIZE"], converted.operators["QUANTIZE"]) == (2, 2)
+    assert measure(converted, fragile[0], floats(100, 16)) > 28
+
+
+def test_what_has_no_kernel_is_an_island_and_an_error_on_micro():
+    weights = floats(8, 8)
+    model = export(lambda x: tf.floor(x @ weights * 30) @ weights, spec(1, 8))
+    flags = integers.flags_for({"x0": floats(40, 8)})
+    converted = harness.convert(model, *flags)
+    assert "stays float: FLOOR of `Floor`, as it has no integer kernel" in converted.summary
+    assert measure(converted, model, floats(40, 8), slack=3) > 28
+    for target in ("micro", "npu"):
+        refused(model, "--keep-float Floor", *flags, "--target", target)
+        kept = harness.convert(model, *flags, "--target", target, "--keep-float", "Floor")
+        assert measure(kept, model, floats(40, 8), slack=3) > 28
+
+
+def test_a_detector_keeps_its_boxes_in_float():
+    weights, corners = floats(8, 12), uniform(12, 2)
+    boxes = np.concatenate([corners, corners + 0.3], 1)
+
+    def detect(x):
+        scores = tf.sigmoid(x @ weights)[0]
+        return tf.gather(boxes, tf.image.non_max_suppression(boxes, scores, 1, 0.5)), scores
+
+    model = export(detect, spec(1, 8))
+    converted = quantize(model, {"x0": floats(40, 8)})
+    assert any("NON_MAX" in one["operator"] for one in found(converted)["float_operators"])
+    assert "LOGISTIC" not in {one["operator"] for one in found(converted)["float_operators"]}
+    assert measure(converted, model, floats(10, 8), slack=99) > 12
+
+
+def test_arithmetic_that_counts_stays_exact():
+    def half_and_loop(x):
+        half = tf.cast(tf.cast(tf.shape(x)[1], tf.float32) * 0.5, tf.int32)
+        end = tf.cast(half, tf.float32)
+        return tf.while_loop(lambda t, _: t < end, lambda t, y: (t + 1, -y), (0.0, x[:, :half]))[1]
+
+    model = export(half_and_loop, spec(1, None))
+    converted = quantize(model, {"x0": uniform(20, 8, low=-1)})
+    calls = [uniform(1, size, low=-0.9, high=0.9) for size in (6, 8, 250, 1001)]
+    assert holds(converted, calls, tensorflow_outputs(model, calls), slack=99) > 38
+
+
+def test_a_branch_that_no_sample_takes_is_named():
+    model = export(lambda x: tf.cond(x[0, 0] > 9, lambda: tf.exp(x, "rare"), lambda: x), spec(1, 4))
+    flags = integers.flags_for({"x0": floats(10, 4)})
+    assert "cond/rare" in refused(model, "the result has no range", *flags)
+
+
+def test_extreme_samples_are_named_and_can_be_resisted():
+    first, second = floats(16, 32), floats(32, 16)
+    model = export(lambda x: tf.nn.relu(x @ first) @ second, spec(1, 16))
+    rows, unseen = floats(100, 16), floats(100, 16)
+    clean = measure(quantize(model, {"x0": rows}), model, unseen)
+    rows[[4, 57, 98]] *= np.float32([[30], [400], [60]])
+    ruined = quantize(model, {"x0": rows})
+    assert found(ruined)["extreme_samples"] == [4, 57, 98]
+    assert "4, 57, 98" in ruined.summary and "--ranges robust" in ruined.summary
+    assert measure(ruined, model, unseen) < clean - 20
+    robust = quantize(model, {"x0": rows}, "--ranges", "robust")
+    assert not robust.report["warnings"] and measure(robust, model, unseen) > clean - 2
+
+
+def test_inputs_of_varying_loudness_are_not_clipped():
+    weights = floats(16, 16, scale=0.25)
+    model = export(lambda x: x @ weights, spec(1, 16))
+    rows, unseen = (floats(200, 16) * 10 ** uniform(200, 1, low=-2, high=0) for _ in range(2))
+    converted = quantize(model, {"x0": rows})
+    assert not found(converted)["extreme_samples"]
+    loudest = rows[np.abs(rows).max(1).argmax()][None]
+    (result,) = converted.run([loudest])
+    assert np.abs(result["y0"] - loudest @ weights).max() < 0.04 * np.abs(loudest @ weights).max()
+    assert measure(converted, model, unseen, slack=4) > 26
+
+
+def test_each_refinement_measures_better_on_unseen_rows():
+    image = keras.Input((6, 6, 3), batch_size=1)
+    first, second = L.Conv2D(12, 1, activation="relu"), L.DepthwiseConv2D(3)
+    network = harness.shake(keras.Model(image, L.Dense(20)(L.Flatten()(second(first(image))))))
+    loudness = np.float32(10) ** uniform(12, low=-1.2, high=0)
+    first.set_weights([weights * loudness for weights in first.get_weights()])
+    second.set_weights([second.get_weights()[0] / loudness[:, None], second.get_weights()[1]])
+    model, rows, unseen = export(network), uniform(60, 6, 6, 3), uniform(40, 6, 6, 3)
+    converted = quantize(model, {"x0": rows})
+    assert "equalized channels" in found(converted)["refinements"]
+
+    peer = tf.lite.TFLiteConverter.from_saved_model(str(model))
+    peer.representative_dataset = lambda: ([x[None]] for x in rows)
+    peer.optimizations = [tf.lite.Optimize.DEFAULT]
+    (path := harness.scratch() / "peer.tflite").write_bytes(peer.convert())
+    calls = converted.named(list(unseen[:, None]))
+    (theirs,) = integers.decibels(
+        harness.runtime.run(path, calls), tensorflow_outputs(model, calls)
+    ).values()
+    assert measure(converted, model, unseen) > theirs + 4
+
+
+def test_weights_are_fitted_to_correlated_inputs():
+    basis, weights = floats(4, 48), floats(48, 16)
+    model = export(lambda x: x @ weights, spec(1, 48))
+    rows, unseen = (floats(100, 4) @ basis + 1 for _ in range(2))
+    converted = quantize(model, {"x0": rows}, mode="int16x8")
+    assert found(converted)["refinements"] == ["fitted weights and biases"]
+    # Rounding each weight to its nearest level gives about 45.
+    assert measure(converted, model, unseen, slack=99) > 52
+
+
+MASKS = {
+    "added": lambda scores, mask: scores + (1 - tf.cast(mask, tf.float32)) * -1e9,
+    "taken off": lambda scores, mask: scores - 1e4 * tf.cast(tf.equal(mask, 0), tf.float32),
+    "selected": lambda scores, mask: tf.where(mask > 0, scores, np.finfo("f").min),
+    "causal": lambda scores, _: scores + np.triu(np.full((8, 8), -np.inf, "f"), 1),
+}
+
+
+@pytest.mark.parametrize("how", MASKS)
+def test_an_attention_mask_does_not_swallow_the_scores(how):
+    def attend(x, mask):
+        return tf.nn.softmax(MASKS[how](tf.matmul(x, x[::-1], transpose_b=True), mask)) @ x
+
+    model = export(attend, spec(8, 4), spec(1, 8, dtype=tf.int32))
+    calls = [(floats(8, 4), np.int32([np.arange(8) <= n % 8])) for n in range(40)]
+    converted = quantize(model, integers.one_by_one(calls))
+    assert holds(converted, calls, tensorflow_outputs(model, calls)) > 26
+
+
+def test_a_layer_norm_bears_one_huge_element():
+    x = keras.Input((6, 256), batch_size=1)
+    model, rows = export(keras.Model(x, L.LayerNormalization()(x))), floats(12, 6, 256)
+    rows[:, 0, 7] = 400
+    assert measure(quantize(model, {"x0": rows}, mode="int16x8"), model, rows) > 38
+
+
+@pytest.mark.parametrize("mode", ["int8", "int16x8"])
+def test_dead_channels_huge_biases_and_tiny_results(mode):
+    weights, bias = floats(8, 6), floats(6)
+    weights[:, 0], weights[:, 1], bias[:2] = 0, 1e-12, 3
+
+    def network(x):
+        return x @ weights + bias, (x * 1e-9) @ weights + bias, tf.nn.relu(-tf.abs(x)) + x
+
+    model, rows = export(network, spec(1, 8)), floats(30, 8)
+    for target in ("interpreter", "micro"):
+        converted = quantize(model, {"x0": rows}, "--target", target, mode=mode)
+        assert measure(converted, model, rows, slack=3) > 33
+
+
+def test_every_type_of_end():
+    weights = floats(8, 8)
+    model, rows = export(lambda x: [x @ weights, x, tf.ones(3)], spec(1, 8)), floats(40, 8)
+    for mode, end in itertools.product(["int8", "int16x8"], ["float32", "int8", "uint8", "int16"]):
+        for target in ("interpreter", "micro"):
+            converted = quantize(
+                model, {"x0": rows}, "--io-type", end, "--target", target, mode=mode
+            )
+            (signature,) = converted.report["signatures"]
+            for tensor in signature["inputs"] + signature["outputs"]:
+                assert tensor["dtype"] == end and ("scale" in tensor) == (end != "float32")
+            assert measure(converted, model, rows) > 30
+
+
+def test_a_table_keeps_the_rows_that_no_sample_reads():
+    table = floats(30, 8)
+    table[20:] *= 3
+    model = export(lambda ids: tf.gather(table, ids), spec(1, 4, dtype=tf.int32))
+    converted = quantize(model, {"x0": ints(20, 4, low=0, high=20)})
+    assert measure(converted, model, ints(20, 4, low=20, high=30), slack=99) > 36
