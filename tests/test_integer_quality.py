@@ -224,7 +224,7 @@ def test_dead_channels_huge_biases_and_tiny_results(mode):
 
 def test_every_type_of_end():
     weights = floats(8, 8)
-    model, rows = export(lambda x: [x @ weights, x, tf.ones(3)], spec(1, 8)), floats(40, 8)
+    model, rows = export(lambda x: [x @ weights, x, tf.ones(3)], spec(1, 8)), floats(160, 8)
     for mode, end in itertools.product(["int8", "int16x8"], ["float32", "int8", "uint8", "int16"]):
         for target in ("interpreter", "micro"):
             converted = quantize(

@@ -1,5 +1,6 @@
 """Times commands and `.tflite` files."""
 
+import json
 import subprocess
 import sys
 import time
@@ -39,15 +40,16 @@ def run(output: Path, *command: object, times: int = CONVERSIONS) -> Run:
     return sorted((once() for _ in range(times)), key=lambda one: one.seconds)[times // 2]
 
 
-def ours(model: Path, *flags: str) -> Run:
-    output = model.with_name(f"ours{''.join(flags)}.tflite")
-    return run(output, BINARY, "convert", model, "-o", output, *flags)
+def ours(model: Path, *flags: str, times: int = CONVERSIONS) -> Run:
+    output = model.with_name(f"ours{''.join(Path(flag).name for flag in flags)}.tflite")
+    return run(output, BINARY, "convert", model, "-o", output, *flags, times=times)
 
 
-def theirs(model: Path, quantize: str = "") -> Run:
+def theirs(model: Path, quantize: str = "", samples: str = "") -> Run:
     """Its time leaves out the import of TensorFlow."""
     output = model.with_name(f"theirs{quantize}.tflite")
-    done = run(output, sys.executable, HERE / "reference.py", model, output, quantize, times=1)
+    command = sys.executable, HERE / "reference.py", model, output, quantize, samples
+    done = run(output, *command, times=1)
     done.seconds = float(done.printed.split()[-1])
     return done
 
@@ -60,8 +62,9 @@ def copy(model: Path) -> Run:
     return done
 
 
-def runner(file: Path) -> Any:
-    return Interpreter(model_path=str(file), num_threads=1).get_signature_runner("serving_default")
+def runner(file: Path, threads: int = 1) -> Any:
+    model = Interpreter(model_path=str(file), num_threads=threads)
+    return model.get_signature_runner("serving_default")
 
 
 def example(model: Any) -> Any:
@@ -69,9 +72,18 @@ def example(model: Any) -> Any:
     return np.random.default_rng(0).random(details["shape"]).astype(details["dtype"])
 
 
-def milliseconds(*files: Path) -> list[float]:
+def interpreted_milliseconds(model: Path, x: Any, threads: int) -> float:
+    """The median time of the converter's own interpreter, whose first call also loads the weights."""
+    array = {"dtype": x.dtype.name, "shape": x.shape, "bytes": [list(x.tobytes())]}
+    calls = json.dumps([{"signature": "serving_default", "inputs": {"x": array}}] * 8)
+    command = [str(BINARY), "interpret", str(model), "--threads", str(threads)]
+    done = subprocess.run(command, input=calls, capture_output=True, text=True, check=True)
+    return 1000 * median(float(answer["seconds"]) for answer in json.loads(done.stdout)[1:])
+
+
+def milliseconds(*files: Path, threads: int = 1) -> list[float]:
     """The median inference time of each file. They take turns, so that noise hits all alike."""
-    models = [runner(file) for file in files]
+    models = [runner(file, threads) for file in files]
     x = example(models[0])
 
     def once(model: Any) -> float:

@@ -60,12 +60,13 @@ def recurrent(kind: str, units: int, steps: int, features: int, depth: int = 1) 
 
 
 SPEECH = "4 LSTMs of 512 units"
+ENCODER = "Encoder of BERT-base's size"
 FULL_SIZE: dict[str, Callable[[], Any]] = {
     "MobileNetV2": lambda: image_model(keras.applications.MobileNetV2),
     "EfficientNet-B0": lambda: image_model(keras.applications.EfficientNetB0),
     SPEECH: lambda: recurrent("LSTM", 512, steps=200, features=80, depth=4),
     "ResNet-50": lambda: image_model(keras.applications.ResNet50),
-    "Encoder of BERT-base's size": encoder,
+    ENCODER: encoder,
     "40 dense layers of 4,096": lambda: chain(
         keras, (4096,), [keras.layers.Dense(4096, "relu") for _ in range(40)]
     ),

@@ -1,5 +1,6 @@
 """Prints the tables of `docs/performance.md`: all of them, or those named on the command line."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -72,6 +73,36 @@ def quantization(model: Path) -> Rows:
         ]
 
 
+def interpreter(model: Path) -> Rows:
+    yield ["Model", "Threads", "Milliseconds", "XNNPACK", "Ratio"]
+    for name in ("ResNet-50", models.ENCODER):
+        models.export(models.FULL_SIZE[name](), model)
+        file = measure.ours(model, times=1).output
+        x = measure.example(measure.runner(file))
+        for threads in (1, 2):
+            ours = measure.interpreted_milliseconds(model, x, threads)
+            [theirs] = measure.milliseconds(file, threads=threads)
+            yield [name, str(threads), f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.2f}"]
+
+
+def calibration(model: Path) -> Rows:
+    yield ["Samples", "Seconds", "TF", "XNNPACK", "Peak MB", "TF", "Inference / TF"]
+    models.export(models.FULL_SIZE["ResNet-50"](), model)
+    whole, samples = measure.ours(model, times=1).output, str(model.with_name("samples.npy"))
+    for count in (64, 256):
+        np.save(samples, np.random.default_rng(0).random((count, 224, 224, 3), np.float32))
+        ours = measure.ours(model, "--quantize", "int8", "--calibration", samples, times=1)
+        theirs = measure.theirs(model, "int8", samples)
+        [each] = measure.milliseconds(whole, threads=os.cpu_count() or 1)
+        our_time, their_time = measure.milliseconds(ours.output, theirs.output)
+        yield [
+            str(count),
+            *(f"{seconds:.3g}" for seconds in (ours.seconds, theirs.seconds, count * each / 1000)),
+            *(f"{run.megabytes:.0f}" for run in (ours, theirs)),
+            f"{our_time / their_time:.2f}",
+        ]
+
+
 def detection(model: Path) -> Rows:
     yield ["Classes", "Milliseconds"]
     for classes in (20, 80, 320):
@@ -86,7 +117,8 @@ def detection(model: Path) -> Rows:
 
 
 TABLES: dict[str, Callable[[Path], Rows]] = {
-    table.__name__: table for table in (conversion, scaling, recurrent, quantization, detection)
+    table.__name__: table
+    for table in (conversion, scaling, recurrent, quantization, interpreter, calibration, detection)
 }
 
 
