@@ -133,7 +133,7 @@ fn translate(module: &Module, options: &Options) -> Result<Translated> {
     }
     let could_be_int8 = options.bits().is_none() && describe::has_trained_ranges(program);
     if let Some(bits) = options.bits() {
-        kept = kept.with_counting(program);
+        kept = kept.with_complex(program).with_counting(program);
         let widest = if options.min_snr.is_some() { Bits::Sixteen } else { bits };
         let is_quantized = |node: &Node| kept.reason(node).is_none();
         target::integer::prepare(program, options.target, [bits, widest], &is_quantized);

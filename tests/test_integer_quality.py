@@ -242,3 +242,30 @@ def test_a_table_keeps_the_rows_that_no_sample_reads():
     model = export(lambda ids: tf.gather(table, ids), spec(1, 4, dtype=tf.int32))
     converted = quantize(model, {"x0": ints(20, 4, low=0, high=20)})
     assert measure(converted, model, ints(20, 4, low=20, high=30), slack=99) > 36
+
+
+def test_a_spectrum_stays_float_around_an_integer_mask():
+    weights = floats(17, 17, scale=0.1)
+
+    def enhance(x):
+        spectrum = tf.signal.rfft(x, name="front")
+        size, phase = tf.abs(spectrum, "front_size"), tf.math.angle(spectrum, "front_phase")
+        size *= tf.sigmoid(size @ weights)
+        return tf.signal.irfft(
+            tf.complex(size * tf.cos(phase), size * tf.sin(phase), "back"), name="back"
+        )
+
+    model, flags = export(enhance, spec(1, 32)), integers.flags_for({"x0": floats(60, 32)})
+    refused(model, "complex numbers", *flags, "--target", "micro")
+    for more in ([], ["--target", "micro", "--keep-float", "front", "--keep-float", "back"]):
+        converted = harness.convert(model, *flags, *more)
+        islands = {one["origin"]["op"] for one in found(converted)["float_operators"]}
+        assert {"Sin", "Cos"} <= islands and not {"MatMul", "Sigmoid"} & islands
+        assert measure(converted, model, floats(40, 32)) > 38
+
+
+def test_too_few_samples_are_warned_of():
+    assert (
+        "fewer than 16 samples"
+        in quantize(export(tf.tanh, spec(1, 4)), {"x0": floats(3, 4)}).summary
+    )

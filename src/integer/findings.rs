@@ -21,6 +21,8 @@ const POOR_DECIBELS: f64 = 15.0;
 /// Likewise for the share of an integer output's elements that stay the same.
 const POOR_AGREEMENT: f64 = 0.9;
 
+const FEW_SAMPLES: u64 = 16;
+
 const WORST_LAYERS: usize = 8;
 
 /// The work that naming the worst layers may take, and how many trials it needs at most.
@@ -59,7 +61,8 @@ pub fn islands(model: &Model) -> Vec<(FloatOperator, Reason)> {
 pub fn unwanted_islands(model: &Model) -> Vec<Diagnostic> {
     let target = model.options.target;
     let unwanted = islands(model).into_iter().filter(|&(_, reason)| {
-        reason != Reason::Asked && matches!(target, Target::Micro | Target::Npu)
+        !matches!(reason, Reason::Asked | Reason::Enclosed)
+            && matches!(target, Target::Micro | Target::Npu)
     });
     let error = |(FloatOperator { operator, reason, origin, .. }, _)| {
         let help = format!("if float32 on the CPU will do, pass --keep-float {}", origin.op());
@@ -82,7 +85,7 @@ pub fn describe(
 ) -> Result<IntegerModel, Vec<Diagnostic>> {
     let (model, found) = (search.model, search.found);
     let mut outputs = Vec::new();
-    for (entry, tallies) in model.program.entries.iter().zip(&best.score.0) {
+    for (entry, tallies) in model.program.entries.iter().zip(&best.score.tallies) {
         outputs.extend(
             entry.outputs.iter().zip(tallies).filter(|(_, tally)| tally.is_measured).map(
                 |(name, tally)| OutputQuality {
@@ -166,6 +169,9 @@ pub fn warnings(model: &Model, report: &IntegerModel) -> Vec<String> {
             "Output `{}` {figure}. Try {remedy}, or --keep-float for the layers that lose most.",
             output.name
         ));
+    }
+    if (1..FEW_SAMPLES).contains(&report.samples) && !model.is_trained {
+        warnings.push(format!("With fewer than {FEW_SAMPLES} samples, other inputs may leave the ranges, and the estimate is rough. Give about 100."));
     }
     if !report.extreme_samples.is_empty() && model.options.ranges != RangeMethod::Robust {
         let numbers = Vec::from_iter(report.extreme_samples.iter().map(u64::to_string)).join(", ");

@@ -11,6 +11,8 @@ use crate::operators::{Cast, Quantize, While};
 pub enum Reason {
     Asked,
     Counts,
+    Complex,
+    Enclosed,
     NoKernel,
 }
 
@@ -19,6 +21,8 @@ impl Reason {
         match self {
             Self::Asked => "--keep-float names it",
             Self::Counts => "its result becomes an index, a size or a count of steps",
+            Self::Complex => "it computes with complex numbers",
+            Self::Enclosed => "it lies between operators on complex numbers",
             Self::NoKernel => "it has no integer kernel",
         }
     }
@@ -59,15 +63,48 @@ impl Kept {
         self
     }
 
+    /// Adds the operators on complex numbers, and the cheap ones that lead from one to another. Rounding
+    /// a spectrum's phase or magnitude there would cost much and save nothing.
+    pub fn with_complex(mut self, program: &Program) -> Self {
+        program.graphs().for_each(|graph| self.enclose(graph));
+        self
+    }
+
+    fn enclose(&mut self, graph: &Graph) {
+        let is_complex = |node: &Node| {
+            let mut tensors = node.operands().chain(node.outputs.iter().copied());
+            node.op.subgraphs().next().is_none()
+                && tensors.any(|x| graph.fact(x).dtype.is_complex())
+        };
+        let mut after = HashSet::new();
+        for node in &graph.nodes {
+            node.op.subgraphs().for_each(|inner| self.enclose(inner));
+            if is_complex(node)
+                || is_arithmetic(node) && node.operands().any(|x| after.contains(&x))
+            {
+                after.extend(node.outputs.iter().copied());
+            }
+        }
+        let mut read_elsewhere = HashSet::<Value>::from_iter(graph.outputs.iter().copied());
+        for node in graph.nodes.iter().rev() {
+            let is_enclosed =
+                node.outputs.iter().all(|y| after.contains(y) && !read_elsewhere.contains(y));
+            if is_complex(node) || is_arithmetic(node) && is_enclosed {
+                let reason = if is_complex(node) { Reason::Complex } else { Reason::Enclosed };
+                self.0.entry(node.origin.clone()).or_insert(reason);
+            } else {
+                read_elsewhere.extend(node.operands());
+            }
+        }
+    }
+
     /// Goes back from the `exact` values of a graph to the nearest layers and inputs.
     fn follow(&mut self, graph: &Graph, mut exact: HashSet<Value>) {
         for node in graph.nodes.iter().rev() {
             let is_counted = node.op.get().is_some_and(|Cast { to }| to.is_integer());
             let is_exact = node.outputs.iter().any(|output| exact.contains(output));
-            let is_arithmetic = node.op.effect() == Effect::ELEMENTWISE
-                && !node.op.is::<Quantize>()
-                || node.op.integers().scaling == Scaling::Moves;
-            if is_counted || is_exact && is_arithmetic {
+
+            if is_counted || is_exact && is_arithmetic(node) {
                 self.keep(graph, node);
                 exact.extend(activations(graph, &node.inputs));
             }
@@ -105,6 +142,12 @@ impl Kept {
     pub fn reason(&self, node: &Node) -> Option<Reason> {
         self.0.get(&node.origin).copied()
     }
+}
+
+/// Whether it is elementwise, or only moves elements.
+fn is_arithmetic(node: &Node) -> bool {
+    node.op.effect() == Effect::ELEMENTWISE && !node.op.is::<Quantize>()
+        || node.op.integers().scaling == Scaling::Moves
 }
 
 /// Whether `name` holds the pieces between the stars of `pattern` in order, in any letter case.

@@ -8,7 +8,7 @@ use super::emit::{Roundings, emit};
 use super::model::Model;
 use super::plan::{Choices, Plan};
 use super::ranges::Groups;
-use super::trials::Score;
+use super::trials::{FEW, Score};
 use super::values::Id;
 use crate::diagnostic::{Diagnostic, Origin, Result, error};
 use crate::interpret::Interpreter;
@@ -44,12 +44,16 @@ impl<'a> Search<'a> {
         Plan::new(self.model, self.found, self.groups, choices).map_err(|error| vec![error])
     }
 
-    pub fn candidate(&mut self, choices: Choices) -> Outcome<Candidate> {
+    fn candidate(&mut self, choices: Choices) -> Outcome<Candidate> {
+        self.tried_on(self.found.trials.len(), choices)
+    }
+
+    fn tried_on(&mut self, rows: usize, choices: Choices) -> Outcome<Candidate> {
         let (program, trials) =
             (emit(&self.plan(&choices)?, &mut self.roundings)?, &self.found.trials);
-        let score = match trials.len() {
-            0 => Score(Vec::new()),
-            rows => trials
+        let score = match rows {
+            0 => Score::default(),
+            _ => trials
                 .score(&program, &mut Interpreter::fast(), rows)
                 .map_err(|error| vec![error])?,
         };
@@ -58,26 +62,37 @@ impl<'a> Search<'a> {
 
     /// Starts from `plain`, and adds each refinement that lowers the loss.
     pub fn refine(&mut self, plain: Choices) -> Outcome<Candidate> {
-        let mut best = self.candidate(plain)?;
         let method = self.model.options.ranges;
         let clips = method != RangeMethod::MinMax;
         // The ranges of channels hold the extreme samples too.
         let equalizes = !self.model.chains.is_empty() && method != RangeMethod::Robust;
-        let changes: &[&dyn Fn(&mut Choices)] = match self.found.trials.steps() {
-            0 => &[],
-            ..CHEAP => &[
-                &|choices| choices.refines = true,
-                &|choices| choices.clips = clips,
-                &|choices| choices.equalizes = equalizes.then_some(0.4),
-                &|choices| choices.equalizes = equalizes.then_some(0.7),
-                &|choices| choices.refines = true,
-            ],
-            _ => &[&|choices| {
-                (choices.refines, choices.clips, choices.equalizes) =
-                    (true, clips, equalizes.then_some(0.4))
-            }],
-        };
-        for change in changes {
+        if self.found.trials.steps() > CHEAP {
+            let all = Choices {
+                refines: true,
+                clips,
+                equalizes: equalizes.then_some(0.4),
+                ..plain.clone()
+            };
+            let to_beat = self
+                .tried_on(FEW * self.model.program.entries.len(), plain.clone())?
+                .score
+                .first_loss();
+            let refined = self.candidate(all)?;
+            return if refined.score.first_loss() < to_beat {
+                Ok(refined)
+            } else {
+                self.candidate(plain)
+            };
+        }
+        let changes: [&dyn Fn(&mut Choices); 5] = [
+            &|choices| choices.refines = true,
+            &|choices| choices.clips = clips,
+            &|choices| choices.equalizes = equalizes.then_some(0.4),
+            &|choices| choices.equalizes = equalizes.then_some(0.7),
+            &|choices| choices.refines = true,
+        ];
+        let mut best = self.candidate(plain)?;
+        for change in changes.into_iter().filter(|_| self.found.calls > 0) {
             let mut choices = best.choices.clone();
             change(&mut choices);
             if choices != best.choices {

@@ -12,7 +12,7 @@ use crate::samples::Call;
 const HELD_OUT: u64 = 4;
 
 /// For each signature, between these many calls are kept, within the limits on their work and size.
-const MIN_KEPT: usize = 8;
+const MIN_KEPT: usize = 24;
 const MAX_KEPT: usize = 64;
 const MAX_STEPS: i64 = 1 << 33;
 const MAX_BYTES: u64 = 1 << 25;
@@ -51,9 +51,16 @@ pub struct Tally {
     pub is_measured: bool,
 }
 
-/// For each entry point, a tally for each output.
-#[derive(Clone)]
-pub struct Score(pub Vec<Vec<Tally>>);
+/// Two programs err alike on one call, so this many for each entry point tell which is better.
+pub const FEW: usize = 4;
+
+#[derive(Clone, Default)]
+pub struct Score {
+    /// For each entry point, a tally for each output.
+    pub tallies: Vec<Vec<Tally>>,
+    /// The same of only the first [`FEW`] calls.
+    first: Vec<Vec<Tally>>,
+}
 
 impl Trials {
     pub fn new(program: &Program) -> Self {
@@ -122,13 +129,10 @@ impl Trials {
         interpreter: &mut Interpreter<'a, impl Watcher>,
         count: usize,
     ) -> Result<Score> {
-        let mut score = Score(
-            program
-                .entries
-                .iter()
-                .map(|entry| vec![Tally::default(); entry.outputs.len()])
-                .collect(),
+        let tallies = Vec::from_iter(
+            program.entries.iter().map(|entry| vec![Tally::default(); entry.outputs.len()]),
         );
+        let mut score = Score { first: tallies.clone(), tallies };
         interpreter.budget = Budget::UNLIMITED;
         interpreter.start(program)?;
         let (mut seen, each) =
@@ -150,10 +154,16 @@ impl Trials {
                         .within(format!("in integers, sample {} fails", row.call.number))
                         .with_help("name what leads up to it with --keep-float")
                 })?;
-            for ((tally, wanted), found) in
-                score.0[entry].iter_mut().zip(&row.outputs).zip(&outputs).filter(|_| row.is_scored)
+            for ((tally, wanted), found) in score.tallies[entry]
+                .iter_mut()
+                .zip(&row.outputs)
+                .zip(&outputs)
+                .filter(|_| row.is_scored)
             {
                 tally.add(wanted, found)?;
+            }
+            if seen[entry] <= FEW {
+                score.first[entry].clone_from(&score.tallies[entry]);
             }
             if self.is_stateful
                 && count < self.len()
@@ -207,12 +217,16 @@ pub fn decibels(noise_ratio: f64) -> f64 {
 impl Score {
     /// What choices are compared by.
     pub fn loss(&self) -> f64 {
-        self.0.iter().flatten().map(Tally::ratio).sum()
+        self.tallies.iter().flatten().map(Tally::ratio).sum()
+    }
+
+    pub fn first_loss(&self) -> f64 {
+        self.first.iter().flatten().map(Tally::ratio).sum()
     }
 
     /// Of the real output that has the fewest.
     pub fn least_decibels(&self) -> Option<f64> {
-        self.0
+        self.tallies
             .iter()
             .flatten()
             .filter(|tally| tally.is_real)

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use rayon::prelude::*;
+
 use super::DType;
 
 /// Adding this to a small float and taking it off again rounds it. Unlike `round`, that becomes
@@ -55,18 +57,28 @@ impl Range {
     /// The least that holds 0 and each finite element. Models pad and mask with the lowest float32 as
     /// they do with minus infinity, so neither counts.
     pub fn of(elements: &[f32]) -> Self {
-        const LANES: usize = 16;
-        let (mut lows, mut highs) = ([0f32; LANES], [0f32; LANES]);
-        let mut take = |lanes: &[f32]| {
-            for ((low, high), &x) in lows.iter_mut().zip(&mut highs).zip(lanes) {
-                *low = if x < *low && x > f32::MIN / 2.0 { x } else { *low };
-                *high = if x > *high && x <= f32::MAX { x } else { *high };
+        const LANES: usize = 32;
+        const COUNTED: Range = Range::new(f32::MIN / 2.0, f32::MAX);
+        // Comparisons in lanes become vector instructions, and skip NaN.
+        let of_piece = |piece: &[f32]| {
+            let ((whole, rest), mut lows, mut highs) =
+                (piece.as_chunks::<LANES>(), [0f32; LANES], [0f32; LANES]);
+            for lanes in whole {
+                for (at, &x) in lanes.iter().enumerate() {
+                    lows[at] = if x < lows[at] { x } else { lows[at] };
+                    highs[at] = if x > highs[at] { x } else { highs[at] };
+                }
             }
+            let is_counted = |x: &&f32| (COUNTED.low..=COUNTED.high).contains(x);
+            let ends = [lows, highs].concat();
+            let decisive = if ends.iter().all(|end| is_counted(&end)) { &ends } else { piece };
+            decisive
+                .iter()
+                .chain(rest)
+                .filter(is_counted)
+                .fold(Self::default(), |range, &x| range.hull(Self::new(x, x)))
         };
-        let (whole, rest) = elements.as_chunks::<LANES>();
-        whole.iter().for_each(|lanes| take(lanes));
-        take(rest);
-        Self::new(lows.into_iter().fold(0.0, f32::min), highs.into_iter().fold(0.0, f32::max))
+        elements.par_chunks(1 << 17).map(of_piece).reduce(Self::default, Self::hull)
     }
 
     /// The least that holds both.

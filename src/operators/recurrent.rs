@@ -145,13 +145,16 @@ impl Operator for Lstm {
                 );
                 let mut added = candidate.sums(row, h, c);
                 self.activation.apply(&mut added);
+                // The integer kernel rounds each product. A gate that is nearly open adds up those errors.
+                let cell_grid = self.grids.map(|[_, of_c]| of_c);
+                let rounded = |x: f32| cell_grid.map_or(x, |grid| grid.real(grid.level(x)));
                 for (at, c) in c.iter_mut().enumerate() {
-                    *c = kept[at] * *c + entered[at] * added[at];
+                    *c = rounded(rounded(kept[at] * *c) + rounded(entered[at] * added[at]));
                     if self.cell_clip > 0.0 {
                         *c = c.clamp(-self.cell_clip, self.cell_clip);
                     }
                 }
-                self.grids.iter().for_each(|[_, of_c]| of_c.snap(c));
+
                 cell = cell.hull(ir::Range::of(c));
                 let mut output = c.clone();
                 self.activation.apply(&mut output);

@@ -1,6 +1,7 @@
 //! What a step must compute to be a cell, and the forms that a loop can take.
 
 use super::*;
+use crate::recurrent::Findings;
 
 const LSTM: Loop = Loop {
     step: |b, row, states| lstm(b, row, states, [Unary::Logistic, Unary::Tanh, Unary::Tanh]),
@@ -92,20 +93,23 @@ fn a_free_length_may_be_anything() {
     let before = Loop { input: &[FREE, BATCH, FEATURES], ..LSTM }.graph();
     for form in [RnnForm::Fused, RnnForm::Loop] {
         let mut after = before.clone();
-        rewrite_loops(&mut after, form.into(), &mut Vec::new()).unwrap();
+        rewrite_loops(&mut after, form.into(), &mut Findings::default()).unwrap();
         for length in [0, 1, 16, 17, 70] {
             assert_same_on(&before, &after, &inputs_for(&before, length));
         }
     }
-    assert!(rewrite_loops(&mut before.clone(), RnnForm::Unrolled.into(), &mut Vec::new()).is_err());
+    assert!(
+        rewrite_loops(&mut before.clone(), RnnForm::Unrolled.into(), &mut Findings::default())
+            .is_err()
+    );
 }
 
 #[test]
 fn a_loop_that_is_no_layer_is_not_reported() {
     let step: Step = |b, _, h| Ok(vec![b.with_scalar(Binary::Mul, h[0], 0.5)?]);
     let before = Loop { step, ..RNN }.graph();
-    let (mut after, mut decisions) = (before.clone(), Vec::new());
-    rewrite_loops(&mut after, RnnForm::Fused.into(), &mut decisions).unwrap();
-    assert!(decisions.is_empty());
+    let (mut after, mut findings) = (before.clone(), Findings::default());
+    rewrite_loops(&mut after, RnnForm::Fused.into(), &mut findings).unwrap();
+    assert!(findings.decisions.is_empty());
     assert_same(&before, &after);
 }

@@ -82,8 +82,9 @@ impl Loop {
     #[track_caller]
     fn rewritten(self, form: RnnForm) -> (Graph, Option<String>) {
         let before = self.graph();
-        let (mut after, mut decisions) = (before.clone(), Vec::new());
-        rewrite_loops(&mut after, form.into(), &mut decisions).unwrap();
+        let (mut after, mut findings) = (before.clone(), super::Findings::default());
+        rewrite_loops(&mut after, form.into(), &mut findings).unwrap();
+        let mut decisions = findings.decisions;
         assert_same(&before, &after);
         assert_eq!(decisions.len(), 1);
         (after, decisions.remove(0).entry.reason)

@@ -71,8 +71,8 @@ fn is_function(site: &Site) -> bool {
 /// An integer layer takes only constant weights, and the LSTM only the four usual gates.
 fn has_plain_weights(site: &Site) -> bool {
     let is_parameter = |&slot: &usize| matches!(site.op.role(slot), Role::Weights(_) | Role::Bias);
-    !(0..site.x.len()).filter(is_parameter).any(|slot| site.is_computed(slot))
-        && !(site.op.is::<Lstm>() && Lstm::has_extras(site.x))
+    let is_constant = !(0..site.x.len()).filter(is_parameter).any(|slot| site.is_computed(slot));
+    is_constant && !(site.op.is::<Lstm>() && Lstm::has_extras(site.x))
 }
 
 /// Before legalization, gives the nodes that `is_quantized` the forms that have integer kernels.

@@ -28,7 +28,7 @@ fn program(graph: &Graph) -> Program {
 #[track_caller]
 fn made_for(graph: &Graph, target: Target) -> Program {
     let mut program = program(graph);
-    legalize(&mut program, target);
+    legalize(&mut program, target, false);
     program.graphs_mut().for_each(|graph| guard_memory(graph, target));
     assert_same(graph, &program.entries[0].graph);
     if let Err(obstacles) = check(&program, target) {
@@ -94,7 +94,7 @@ fn every_target_keeps_the_numbers() {
 fn all_of_it_gets_onto_the_gpu() {
     for body in AWKWARD {
         let program = made_for(&graph([IMAGES; 2], body), Target::Gpu);
-        assert_eq!(super::cpu_operators(&program), []);
+        assert_eq!(super::cpu_operators(&program, Target::Gpu).unwrap(), []);
     }
 }
 
@@ -127,7 +127,10 @@ fn quirks_of_free_sizes_keep_the_numbers_at_every_size() {
 fn rewrites_that_undo_one_another_end_in_an_error() {
     let again: &[crate::ir::Rewrite] =
         &[|b, node| b.push_many(node.op.clone(), node.inputs).map(Some)];
-    let (_, failures) =
-        Builder::rewritten(graph([IMAGES], |b, [x]| b.unary(Unary::Neg, x)), again.to_vec().leak());
+    let (_, failures) = Builder::rewritten(
+        graph([IMAGES], |b, [x]| b.unary(Unary::Neg, x)),
+        again.to_vec().leak(),
+        &|_| true,
+    );
     assert!(failures[0].1.message().contains("64 steps"));
 }
