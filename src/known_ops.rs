@@ -1,14 +1,15 @@
-//! The table of TensorFlow ops, as users see it.
+//! The table of source ops, as users see it.
 
 use serde::Serialize;
 
-use crate::lower::tensorflow::{self as ops, Rule};
+use crate::lower::stablehlo;
+use crate::lower::tensorflow::{self, Rule};
 
-/// A TensorFlow op that the converter knows.
+/// An op of TensorFlow or of StableHLO that the converter knows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct KnownOp {
-    /// TensorFlow's name for it.
+    /// Its name. Only those of StableHLO have a dot or an `@`, and start in lower case.
     pub name: &'static str,
     /// Whether it converts. If not, the note says why.
     pub supported: bool,
@@ -18,7 +19,7 @@ pub struct KnownOp {
 
 /// The ops that convert, and those that are left out on purpose, sorted by name.
 pub fn known_ops() -> impl Iterator<Item = KnownOp> {
-    ops::entries().map(|entry| KnownOp {
+    tensorflow::entries().chain(stablehlo::entries()).map(|entry| KnownOp {
         name: entry.name,
         supported: !matches!(entry.rule, Rule::LeftOut),
         note: entry.note,

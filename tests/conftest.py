@@ -9,7 +9,7 @@ import pytest
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
-pytest.register_assert_rewrite("harness", "integers", "sweep", "targets")
+pytest.register_assert_rewrite("harness", "integers", "jax_harness", "sweep", "targets")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -10,7 +10,7 @@ use crate::diagnostic::{Diagnostic, Result, ensure, error};
 use crate::ir::source::Asset;
 
 /// Twice what a protobuf can hold, which leaves room for one as text.
-const MAX_READ: u64 = 4 << 30;
+pub const MAX_READ: u64 = 4 << 30;
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 

@@ -13,6 +13,7 @@ mod op_defs;
 mod proto;
 mod saved_model;
 mod session;
+mod stablehlo;
 #[cfg(test)]
 mod tests;
 
@@ -34,13 +35,28 @@ pub fn read(path: &Path, options: &Options) -> Result<Module> {
     if path.metadata().map_err(|error| Diagnostic::io("read", path, &error))?.is_dir() {
         return read(&model_in(path)?, options);
     }
-    match &*extension(path) {
-        "mlir" => mlir::read(path, options),
+    if stablehlo::is_bytecode(path)? {
+        return stablehlo::from_bytecode(&stablehlo::Extent::of_file(path)?, options)
+            .map_err(in_file(path));
+    }
+    let mut module = match &*extension(path) {
+        "mlir" => mlir::read(path, options)?,
         _ => {
             refuse_other_formats(path)?;
-            parse(&files::read(path)?, path, options)
+            parse(&read_protobuf(path)?, path, options)?
         }
-    }
+    };
+    stablehlo::expand_calls(&mut module, path).map_err(in_file(path))?;
+    Ok(module)
+}
+
+fn read_protobuf(path: &Path) -> Result<Bytes> {
+    let length = files::checked_length(path)?;
+    let first = files::read_range(path, 0, length.min(1))?;
+    let is_binary = extension(path) != "pbtxt" && (1..=files::MAX_READ).contains(&length);
+    let skimmed =
+        is_binary.then(|| stablehlo::skim::read(path, length, is_binary_saved_model(&first, path)));
+    skimmed.flatten().map_or_else(|| files::read(path), Ok)
 }
 
 /// A SavedModel or a GraphDef, binary or text, given the contents of the file at `path`.

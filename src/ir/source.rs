@@ -131,6 +131,22 @@ pub enum Attr {
     /// A function's name, or the name and attributes of an annotation.
     Func(Name, Attrs),
     List(Vec<Attr>),
+    Dictionary(Attrs),
+}
+
+impl Attr {
+    /// The number or bool in a tensor of one element.
+    pub fn of_scalar(tensor: &Tensor) -> Result<Self> {
+        Ok(match tensor.dtype() {
+            DType::Bool => Self::Bool(tensor.ints()?[0] != 0),
+            dtype if dtype.is_float() => Self::Float(tensor.floats()?[0] as f32),
+            _ => Self::Int(tensor.ints()?[0]),
+        })
+    }
+
+    pub fn dictionary(&self) -> Option<&Attrs> {
+        if let Self::Dictionary(entries) = self { Some(entries) } else { None }
+    }
 }
 
 /// Attributes in the order of their names, so that no file's order reaches the output.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::diagnostic::{Diagnostic, Result, bail, error};
 use crate::ir::source::{Module, Name, Node};
 use crate::limits::MAX_NODES;
-use crate::lower::tensorflow::{self as ops, Rule};
+use crate::lower::tensorflow::Rule;
 
 pub fn too_many_nodes(limit: usize) -> Diagnostic {
     error!(Limit, "the model has more than {limit} nodes once its calls are inlined")
@@ -18,7 +18,8 @@ pub fn check<'a>(module: &'a Module, roots: impl Iterator<Item = &'a Name>) -> R
     };
     let callees = |name: &Name| {
         let runs_them = |node: &&Node| {
-            ops::entry(&node.op).is_some_and(|entry| matches!(entry.rule, Rule::Control(_)))
+            super::entry(&node.op)
+                .is_some_and(|entry| matches!(entry.rule, Rule::Control(_) | Rule::WithRegion(_)))
         };
         nodes(name).iter().filter(runs_them).flat_map(|node| node.attrs.functions())
     };

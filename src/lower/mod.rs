@@ -13,6 +13,7 @@ mod inputs;
 mod layer_hint;
 mod pinning;
 mod refusal;
+pub mod stablehlo;
 pub mod tensorflow;
 #[cfg(test)]
 mod tests;
@@ -25,10 +26,15 @@ use crate::diagnostic::{Result, ensure, error};
 use crate::ir::source::{Function, Module, Name, Signature};
 use crate::ir::{Builder, EntryPoint, Graph, Node, Program};
 use crate::limits::MAX_NODES;
-use crate::lower::tensorflow::Resources;
+use crate::lower::tensorflow::{Resources, SourceOp};
 use crate::options::Options;
 use crate::prune::prune;
 use unread_state::drop_unread_state;
+
+/// The entry for an op of TensorFlow or of StableHLO.
+fn entry(op: &str) -> Option<&'static SourceOp> {
+    tensorflow::entry(op).or_else(|| stablehlo::entry(op))
+}
 
 #[derive(Default)]
 pub struct Lowered {

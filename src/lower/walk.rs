@@ -6,10 +6,13 @@ use super::{Lowering, budget};
 use crate::decision::{Decision, Decline, Declined, Finding};
 use crate::diagnostic::{Result, bail, ensure, error};
 use crate::fuse;
-use crate::ir::source::{Attr, Body, Edge, Function, Node};
-use crate::ir::{Builder, DType, Value};
+use crate::ir::source::{Body, Edge, Function, Node};
+use crate::ir::{Builder, DType, Fact, Graph, Value};
 use crate::limits::MAX_CONTROL_DEPTH;
-use crate::lower::tensorflow::{self as ops, Args, Control, Rule, SourceOp};
+use crate::lower::stablehlo::REGION;
+use crate::lower::tensorflow::{Args, Control, Rule, SourceOp};
+use crate::operators::Refused;
+use crate::prune::prune;
 use crate::recurrent::check_form;
 
 /// A function that is being inlined.
@@ -85,7 +88,7 @@ impl<'a> Lowering<'a> {
             let origin = node.origin(frame.function);
             b.origin = origin.clone();
             let inputs = frame.values(b, &node.inputs)?;
-            let entry = ops::entry(&node.op).filter(|entry| !matches!(entry.rule, Rule::LeftOut));
+            let entry = super::entry(&node.op).filter(|entry| !matches!(entry.rule, Rule::LeftOut));
             let step = match entry {
                 Some(entry) => {
                     self.supported(b, entry, node, &inputs).map_err(|e| e.within(&node.op))
@@ -155,14 +158,7 @@ impl<'a> Lowering<'a> {
         node: &Node,
         inputs: &[Value],
     ) -> Result<Step<'a>> {
-        let mut shrunk = None;
-        if let (Some(shrinking), "Const", Some(Attr::Tensor(value))) =
-            (self.shrinking, &*node.op, node.attrs.raw("value"))
-        {
-            shrunk
-                .insert(node.attrs.clone())
-                .set("value", Attr::Tensor(shrinking.constant(value)?));
-        }
+        let shrunk = self.shrinking.map(|shrinking| shrinking.attrs(node)).transpose()?.flatten();
         let args = Args { op: &node.op, inputs, attrs: shrunk.as_ref().unwrap_or(&node.attrs) };
         if let Rule::Control(control) = entry.rule {
             return self.control(b, control, &args);
@@ -180,9 +176,25 @@ impl<'a> Lowering<'a> {
         Ok(Step::Done(match entry.rule {
             Rule::One(lower) => vec![lower(b, &args)?],
             Rule::Many(lower) => lower(b, &args)?,
+            Rule::WithRegion(lower) => {
+                let region = self.region(b, self.function(node.attrs.get(REGION)?)?)?;
+                lower(b, &args, &region)?
+            }
             Rule::Stateful(lower) => lower(b, &mut self.resources, &args)?,
             Rule::Control(_) | Rule::LeftOut => unreachable!("handled by the caller"),
         }))
+    }
+
+    /// A region of StableHLO as a graph of its own. A complex sum stays one operator there, as a real one.
+    fn region(&mut self, b: &Builder, function: &'a Function) -> Result<Graph> {
+        let scalar = |param: &Fact| {
+            Fact::new(if param.dtype.is_complex() { DType::F32 } else { param.dtype }, [])
+        };
+        let (mut inner, args) = b.subgraph(&Vec::from_iter(function.params.iter().map(scalar)))?;
+        let results = self.run_nested(&mut inner, function, args)?;
+        let mut graph = inner.finish(results);
+        prune(&mut graph);
+        Refused::reasons([&graph]).into_iter().next().map_or(Ok(graph), Err)
     }
 
     fn unsupported(&mut self, b: &mut Builder, node: &Node, inputs: &[Value]) -> Result<Step<'a>> {
@@ -194,7 +206,7 @@ impl<'a> Lowering<'a> {
                 }
             });
         }
-        let help = match ops::entry(&node.op) {
+        let help = match super::entry(&node.op) {
             Some(entry) => entry.note,
             None => {
                 "if the app has a kernel for it, write it as a custom op with --allow-custom-ops"

@@ -14,7 +14,7 @@ use super::affine::{self, Affine};
 use super::counter::Counter;
 use super::layer::{Gate, Layer, check_form};
 use super::scan::{Collection, Role, Scan};
-use crate::compose::{Fills, Lists, Reshapes, Slices, Transposes};
+use crate::compose::{Fills, Lists, Reshapes, Sizes, Slices, Transposes};
 use crate::decision::Checked;
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::{Builder, DType, Dim, Known, Node, Op, Value, shape_of};
@@ -36,7 +36,9 @@ pub struct Cell {
 enum Final {
     /// What counting alone gives.
     Counted,
-    Sequence,
+    Sequence {
+        reversed: bool,
+    },
     /// The shape of each row of the sequence, which a list keeps if the batch might change.
     Sizes,
     /// The state with this number, with `leading` axes of size 1 before it.
@@ -183,6 +185,14 @@ fn final_value(
         let length = b.shape(scan.initial[slot])[0];
         list.position == Counter::STEPS && (length == steps || list.lengthens && length.is(0))
     };
+    let fills_backwards = |Collection { position, .. }| {
+        let from = position
+            .from
+            .map_or(Some(Dim::Fixed(0)), |slot| b.single_element(scan.initial[slot], "").ok());
+        let starts_at_last =
+            from.is_some_and(|from| from + Dim::Fixed(position.offset + 1) == steps);
+        position.descends && starts_at_last && b.shape(scan.initial[slot])[0] == steps
+    };
     let output = step.fact(step.outputs[states[0]]).dims();
     let measures_output = step.fact(next).dtype == DType::I32
         && step.fact(next).dims() == shape_of(&[1, 2])
@@ -190,7 +200,11 @@ fn final_value(
     match (scan.roles[slot], states.iter().position(is_state)) {
         (Role::Invariant | Role::Counter(_), _) => Ok(Final::Counted),
         (Role::Carried, Some(number)) => Ok(Final::State { number, leading }),
-        (Role::Collected(list), Some(0)) if leading == 1 && fills(list) => Ok(Final::Sequence),
+        (Role::Collected(list), Some(0))
+            if leading == 1 && (fills(list) || fills_backwards(list)) =>
+        {
+            Ok(Final::Sequence { reversed: list.position.descends })
+        }
         (Role::Collected(list), None) if measures_output && fills(list) => Ok(Final::Sizes),
         _ => bail!(
             FusionDeclined,
@@ -207,7 +221,10 @@ impl Cell {
         let order = if self.layer.time_major { &[0, 1, 2] } else { &[1, 0, 2] };
         let result = |(&result, counted): (&Final, Value)| match result {
             Final::Counted => Ok(counted),
-            Final::Sequence => b.transpose(outputs.sequence, order),
+            Final::Sequence { reversed } => {
+                let rows = b.transpose(outputs.sequence, order)?;
+                b.reverse(rows, if reversed { &[0] } else { &[] })
+            }
             Final::Sizes => {
                 let rows = b.transpose(outputs.sequence, order)?;
                 b.full_sizes(rows)

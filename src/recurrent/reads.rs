@@ -104,12 +104,13 @@ fn in_order(b: &mut Builder, scan: &Scan, read: &Read) -> Result<Option<Value>> 
         };
     let lengths = [scan.step.fact(read.source).dims()[read.axis], b.shape(source)[read.axis]];
     let indices = Indices { b, scan, lengths };
+    let index = indices.unclamped(read.index);
     // Python's negative indices reach the graph as a remainder.
-    let remainder = scan.producer(read.index).filter(|node| node.op == Binary::FloorMod.plain());
+    let remainder = scan.producer(index).filter(|node| node.op == Binary::FloorMod.plain());
     let remainder = remainder
         .filter(|node| indices.inside(node.inputs[1], 0) == indices.of_size(lengths[0], 0));
     let Position { step, ends, offset } =
-        need!(indices.inside(remainder.map_or(read.index, |node| node.inputs[0]), MAX_DEPTH));
+        need!(indices.inside(remainder.map_or(index, |node| node.inputs[0]), MAX_DEPTH));
     let ends = if remainder.is_some() { i64::from(offset < 0) } else { ends };
     let skipped = match (step, ends, lengths[1].fixed()) {
         (1, 0, _) => offset,
@@ -119,8 +120,8 @@ fn in_order(b: &mut Builder, scan: &Scan, read: &Read) -> Result<Option<Value>> 
         _ => return Ok(None),
     };
     require!(skipped >= 0);
-    if remainder.is_some() {
-        // It may be the source's own remainder, which starts again at the first row.
+    if remainder.is_some() || index != read.index {
+        // Past the last row, a remainder starts again at the first, and a clamped index stays.
         let (count, left) = (
             need!(scan.count.and_then(|count| b.elements(count)))[0],
             lengths[1] + Dim::Fixed(-skipped),
@@ -153,6 +154,25 @@ impl Indices<'_> {
                 (size == self.lengths[side]).then_some(Position { ends: 1, ..Position::default() })
             }
         }
+    }
+
+    /// The `i` of `min(max(i, 0), length - 1)`, which is how StableHLO keeps an index inside its axis.
+    fn unclamped(&self, index: Value) -> Value {
+        let last = self
+            .lengths
+            .iter()
+            .enumerate()
+            .filter_map(|(side, &length)| self.of_size(length, side));
+        let last =
+            Vec::from_iter(last.map(|length| Position { offset: length.offset - 1, ..length }));
+        let bounded = |value, kind: Binary, bounds: &[Position]| {
+            let node = self.scan.producer(value).filter(|node| node.op == kind.plain())?;
+            bounds.contains(&self.inside(node.inputs[1], MAX_DEPTH)?).then(|| node.inputs[0])
+        };
+        let raised = bounded(index, Binary::Minimum, &last);
+        raised
+            .and_then(|raised| bounded(raised, Binary::Maximum, &[Position::default()]))
+            .unwrap_or(index)
     }
 
     /// The position that a value of the step is.

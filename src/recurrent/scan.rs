@@ -119,16 +119,30 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// A value of the step that is a counting variable, or one plus a constant.
+    /// A value of the step that is a counting variable, plus a constant or taken from an invariant.
     fn as_counter(&self, value: Value) -> Option<Counter> {
-        let shifted = self.producer(value).and_then(|node| counter::shifted(&self.step, node));
-        let (variable, shift) = shifted.unwrap_or((value, 0));
-        match self.variable(&self.step, variable)? {
-            (_, Role::Counter(counter)) => {
-                Some(Counter { offset: counter.offset + shift, ..counter })
-            }
-            _ => None,
+        self.counter_within(value, 4)
+    }
+
+    fn counter_within(&self, value: Value, depth: u32) -> Option<Counter> {
+        if let Some((_, role)) = self.variable(&self.step, value) {
+            return if let Role::Counter(counter) = role { Some(counter) } else { None };
         }
+        let (node, depth) = (self.producer(value)?, depth.checked_sub(1)?);
+        if let Some((inner, shift)) = counter::shifted(&self.step, node) {
+            return self
+                .counter_within(inner, depth)
+                .map(|counter| Counter { offset: counter.offset + shift, ..counter });
+        }
+        let &[first, taken] = &node.inputs[..] else { return None };
+        let taken = self
+            .counter_within(taken, depth)
+            .filter(|taken| taken.from.is_none() && node.op == Binary::Sub.plain())?;
+        let (from, first) = match self.variable(&self.step, first) {
+            Some((slot, Role::Invariant)) => (Some(slot), 0),
+            _ => (None, counter::integer(&self.step, first)?),
+        };
+        Some(Counter { from, offset: first - taken.offset, descends: !taken.descends })
     }
 
     fn find_collections(&mut self, b: &Builder, body: &Graph) {

@@ -82,7 +82,7 @@ impl Bundle {
             file.path.display()
         );
         let shape = proto::fixed_shape(entry.shape.as_ref()).map_err(self.at(key))?;
-        let crc32c = table::unmask(entry.crc32c);
+        let crc32c = Some(table::unmask(entry.crc32c));
         let stored = Stored { file, offset, size, crc32c, key: key.into() };
         match proto::dtype(entry.dtype) {
             DType::String => strings(&stored, &shape),
@@ -118,7 +118,7 @@ fn strings(stored: &Stored, shape: &[i64]) -> Result<Tensor> {
     let lengths: Vec<u8> = strings.iter().flat_map(|s| (s.len() as u32).to_le_bytes()).collect();
     let tail_len = LENGTHS_CHECKSUM_LEN + strings.iter().map(Bytes::len).sum::<usize>();
     let crc = crc32c::crc32c_append(crc32c::crc32c(&lengths), &data[data.len() - tail_len..]);
-    if crc != stored.crc32c {
+    if Some(crc) != stored.crc32c {
         return Err(damaged("the checksum does not match"));
     }
     Tensor::from_strings(shape, strings)

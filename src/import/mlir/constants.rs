@@ -80,7 +80,7 @@ fn hex(text: &str) -> Result<Bytes, Fault<'_>> {
 }
 
 /// Little-endian bytes of every element, or of one that repeats.
-fn from_raw(bytes: Bytes, like: &Tensor) -> Result<Tensor, Diagnostic> {
+pub fn from_raw(bytes: Bytes, like: &Tensor) -> Result<Tensor, Diagnostic> {
     let (dtype, len) = (like.dtype(), like.len() as usize);
     if dtype == DType::Bool {
         // MLIR has stored bools both as bytes and, lowest first, as bits.

@@ -1,4 +1,4 @@
-//! TensorFlow-dialect MLIR text. [`syntax`] parses it, and the rest gives the ops their meaning.
+//! MLIR text. [`syntax`] parses it, and the rest gives the ops of TensorFlow's dialects their meaning.
 
 mod body;
 mod constants;
@@ -9,21 +9,24 @@ mod function;
 mod placeholders;
 mod saved_model;
 mod symbols;
-mod syntax;
+pub mod syntax;
 #[cfg(test)]
 mod tests;
 
 use std::path::Path;
 
-use super::files;
+use super::{files, stablehlo};
 use crate::diagnostic::{Result, ensure, error};
 use crate::ir::source::Module;
 use crate::options::Options;
+pub use constants::{decode as decode_constant, from_raw};
 use entries::Export;
-use fault::{At, Fault, fault};
+use fault::fault;
+pub use fault::{At, Fault};
 use function::Func;
 use saved_model::Globals;
-use symbols::{Names, Symbols};
+use symbols::Symbols;
+pub use symbols::{Names, number};
 
 /// What all modules of a file add to.
 #[derive(Default)]
@@ -39,7 +42,7 @@ pub fn read(path: &Path, options: &Options) -> Result<Module> {
     let bytes = files::read(path)?;
     let text = str::from_utf8(&bytes).map_err(|cause| {
         error!(UnsupportedFormat, "{} is not UTF-8 text: {cause}", path.display())
-            .with_help("save it as UTF-8 text; MLIR bytecode is not read")
+            .with_help("save it as UTF-8 text")
     })?;
     from_text(text, path, options)
 }
@@ -48,17 +51,28 @@ pub fn read(path: &Path, options: &Options) -> Result<Module> {
 pub fn from_text(text: &str, path: &Path, options: &Options) -> Result<Module> {
     ensure!(options.tags.is_empty(), InvalidOption, "--tags is for a SavedModel, not for MLIR");
     let text = text.trim_start_matches('\u{feff}');
+    let render = |fault: Fault| fault.render(text, path);
+    let chunks = syntax::parse(text).map_err(render)?;
+    if let Some(chunk) = chunks.iter().find(|chunk| stablehlo::text::has_stablehlo(&chunk.ops)) {
+        ensure!(chunks.len() == 1, UnsupportedFormat, "a StableHLO file must hold one module");
+        return stablehlo::text::translate(chunk, options)
+            .map_err(render)?
+            .map_err(files::in_file(path));
+    }
     let Translation { mut module, entries, .. } =
-        translate(text, path, options).map_err(|fault| fault.render(text, path))?;
+        translate(&chunks, path, options).map_err(render)?;
     ensure!(!module.functions.is_empty(), InvalidModel, "{} has no function", path.display());
     module.signatures = entries::signatures(entries);
     Ok(module)
 }
 
-fn translate<'a>(text: &'a str, path: &Path, options: &Options) -> Result<Translation, Fault<'a>> {
-    let chunks = syntax::parse(text)?;
+fn translate<'a>(
+    chunks: &[syntax::Chunk<'a>],
+    path: &Path,
+    options: &Options,
+) -> Result<Translation, Fault<'a>> {
     let (mut translation, mut modules) = (Translation::default(), Vec::new());
-    for chunk in &chunks {
+    for chunk in chunks {
         Symbols::collect(chunk, &chunk.ops, &mut translation.names, &mut modules)?;
     }
     for symbols in &modules {

@@ -123,16 +123,10 @@ impl<'c, 'a> Symbols<'c, 'a> {
     }
 }
 
-fn number(literal: &str, dtype: Option<DType>) -> Result<Option<Attr>, Fault<'_>> {
+pub fn number(literal: &str, dtype: Option<DType>) -> Result<Option<Attr>, Fault<'_>> {
     let dtype = dtype.unwrap_or(if literal.contains('.') { DType::F64 } else { DType::I64 });
     if !dtype.is_data() {
         return Ok(None);
     }
-    let scalar = constants::scalar(literal, dtype)?;
-    let attr = match dtype {
-        DType::Bool => scalar.ints().map(|values| Attr::Bool(values[0] != 0)),
-        _ if dtype.is_float() => scalar.floats().map(|values| Attr::Float(values[0] as f32)),
-        _ => scalar.ints().map(|values| Attr::Int(values[0])),
-    };
-    attr.map(Some).at(literal)
+    Attr::of_scalar(&constants::scalar(literal, dtype)?).map(Some).at(literal)
 }

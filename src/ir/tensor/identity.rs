@@ -16,7 +16,9 @@ impl Tensor {
             (self.dtype, self.len()).hash(&mut hasher);
             match self.data() {
                 Data::Bytes(bytes) => crc32c::crc32c(bytes).hash(&mut hasher),
-                Data::Stored(range) => range.stored.crc32c.hash(&mut hasher),
+                Data::Stored(range) => {
+                    range.stored.crc32c.ok_or(range.stored.offset).hash(&mut hasher)
+                }
                 Data::Strings(strings) => strings.hash(&mut hasher),
                 Data::Chain(parts) => {
                     parts.iter().for_each(|x| x.1.fingerprint().hash(&mut hasher))

@@ -27,8 +27,8 @@ pub struct Stored {
     pub offset: u64,
     /// The reader has checked that the range lies inside the file.
     pub size: u64,
-    /// Plain CRC-32C of the range.
-    pub crc32c: u32,
+    /// Plain CRC-32C of the range, if the format has one.
+    pub crc32c: Option<u32>,
     /// What the file calls this tensor, for errors.
     pub key: Arc<str>,
 }
@@ -46,7 +46,7 @@ impl Range {
     fn verify(&self, crc32c: u32) -> Result<()> {
         let Stored { file, key, .. } = &self.stored;
         ensure!(
-            crc32c == self.stored.crc32c,
+            Some(crc32c) == self.stored.crc32c,
             Corrupt,
             "{} is damaged: the checksum of `{key}` does not match",
             file.path.display()
@@ -67,6 +67,9 @@ pub struct Reader {
 impl Reader {
     pub(super) fn read(&mut self, range: &Arc<Range>, start: u64, piece: &mut [u8]) -> Result<()> {
         self.read_unchecked(&range.stored, start, piece)?;
+        if range.stored.crc32c.is_none() {
+            return Ok(());
+        }
         let entry = self.tallies.entry(Arc::as_ptr(range).addr());
         entry.or_insert_with(|| (range.clone(), Tally::new(range.stored.size))).1.add(start, piece);
         Ok(())

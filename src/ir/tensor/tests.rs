@@ -14,7 +14,7 @@ use crate::diagnostic::Code;
 fn stored(dtype: DType, shape: &[i64], damaged: Option<usize>) -> (Tensor, NamedTempFile) {
     let counting = Tensor::from_ints(dtype, shape, 0..shape.iter().product()).unwrap();
     let mut bytes = counting.bytes().unwrap().to_vec();
-    let (size, crc32c) = (bytes.len() as u64, crc32c::crc32c(&bytes));
+    let (size, crc32c) = (bytes.len() as u64, Some(crc32c::crc32c(&bytes)));
     damaged.into_iter().for_each(|at| bytes[at] ^= 1);
     let mut temporary = NamedTempFile::new().unwrap();
     temporary.write_all(&[b"odd", &bytes[..]].concat()).unwrap();

@@ -1,7 +1,7 @@
 //! Transposes, slices and broadcasts of a tensor, which copy nothing until they are read.
 
 use super::window::{Axis, Window};
-use super::{Data, MAX_STEPS, Tensor};
+use super::{Data, MAX_EAGER, MAX_STEPS, Tensor};
 use crate::diagnostic::{Result, ensure};
 
 /// A window on the flat elements of `base`.
@@ -62,6 +62,31 @@ impl Tensor {
         }
         self.check_broadcast(shape)?;
         self.viewed(|window| window.broadcast(shape))
+    }
+
+    /// The smallest tensor that broadcasts to this one, if that is smaller and shows without reading a file.
+    pub fn without_repeats(&self) -> Result<Option<Self>> {
+        let repeats = |axis: usize| match self.data() {
+            _ if self.splat_element().is_some() => true,
+            Data::View(view) => {
+                view.window.sizes() == self.shape && view.window.axes[axis].step == 0
+            }
+            Data::Bytes(bytes) if self.len() <= MAX_EAGER => {
+                let block = bytes.len() / self.shape[..axis].iter().product::<i64>() as usize;
+                let row = block / self.shape[axis] as usize;
+                bytes.chunks(block).all(|block| block[row..] == block[..block.len() - row])
+            }
+            _ => false,
+        };
+        if self.len() == 0 {
+            return Ok(None);
+        }
+        let sizes = Vec::from_iter(
+            (0..self.shape.len()).map(|axis| if repeats(axis) { 1 } else { self.shape[axis] }),
+        );
+        let shape = &sizes[sizes.iter().take_while(|&&size| size == 1).count()..];
+        let first = Vec::from_iter(sizes.iter().map(|&count| Stride { start: 0, count, step: 1 }));
+        (shape != self.shape).then(|| self.slice(&first)?.reshape(shape)).transpose()
     }
 
     pub(super) fn check_broadcast(&self, shape: &[i64]) -> Result<()> {

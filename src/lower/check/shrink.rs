@@ -8,8 +8,10 @@ use std::cell::Cell;
 use std::collections::HashMap;
 
 use crate::diagnostic::Result;
+use crate::ir::source::{Attr, Attrs, Name, Node};
 use crate::ir::{Dim, Tensor};
 use crate::limits::MAX_RANK;
+use crate::lower::stablehlo::RESULT_SHAPE;
 
 /// Integers up to this are taken to mean themselves.
 const MAX_PLAIN: i64 = 8;
@@ -77,8 +79,39 @@ impl Shrinking {
         self.cut_data.get()
     }
 
+    /// The attributes of a node of the small body, unless they hold no sizes. StableHLO has sizes in attributes.
+    pub fn attrs(&self, node: &Node) -> Result<Option<Attrs>> {
+        const SIZES: [&str; 5] =
+            ["value", RESULT_SHAPE, "slice_sizes", "start_indices", "limit_indices"];
+        if &*node.op != "Const" && !node.op.starts_with("stablehlo.") {
+            return Ok(None);
+        }
+        let entry = |(name, attr): (&Name, &Attr)| {
+            Ok((
+                name.clone(),
+                if SIZES.contains(&&**name) { self.attr(attr)? } else { attr.clone() },
+            ))
+        };
+        node.attrs.iter().map(entry).collect::<Result<_>>().map(Some)
+    }
+
+    fn attr(&self, attr: &Attr) -> Result<Attr> {
+        Ok(match attr {
+            _ if self.changes_nothing() => attr.clone(),
+            Attr::Int(size) => Attr::Int(self.integer(*size)),
+            Attr::List(items) => {
+                Attr::List(items.iter().map(|item| self.attr(item)).collect::<Result<_>>()?)
+            }
+            Attr::Shape(Some(shape)) => Attr::Shape(Some(
+                shape.iter().map(|dim| dim.map(|size| self.integer(size))).collect(),
+            )),
+            Attr::Tensor(tensor) => Attr::Tensor(self.constant(tensor)?),
+            _ => attr.clone(),
+        })
+    }
+
     /// What stands for a constant of the body.
-    pub fn constant(&self, tensor: &Tensor) -> Result<Tensor> {
+    fn constant(&self, tensor: &Tensor) -> Result<Tensor> {
         let dtype = tensor.dtype();
         if self.changes_nothing() || !dtype.is_number() {
             return Ok(tensor.clone());

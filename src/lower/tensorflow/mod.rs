@@ -14,7 +14,7 @@ use std::sync::LazyLock;
 
 use crate::diagnostic::{Result, error};
 use crate::ir::source::Attrs;
-use crate::ir::{Builder, Value};
+use crate::ir::{Builder, Graph, Value};
 
 pub use flow::{Control, Resources};
 
@@ -37,7 +37,7 @@ pub fn entries() -> impl Iterator<Item = &'static SourceOp> {
     ENTRIES.values().copied()
 }
 
-/// All that is known about one TensorFlow op.
+/// All that is known about one op of a source.
 pub struct SourceOp {
     pub name: &'static str,
     pub rule: Rule,
@@ -55,6 +55,8 @@ pub enum Rule {
     One(fn(&mut Builder, &Args) -> Result<Value>),
     /// May leave out trailing results. Using one of those is then an error.
     Many(fn(&mut Builder, &Args) -> Result<Vec<Value>>),
+    /// Gets the function that is its region, as a graph on scalars.
+    WithRegion(fn(&mut Builder, &Args, &Graph) -> Result<Vec<Value>>),
     /// Touches a variable or a table.
     Stateful(fn(&mut Builder, &mut Resources, &Args) -> Result<Vec<Value>>),
     /// Runs other functions, so the lowering stage handles it.
@@ -76,23 +78,30 @@ impl SourceOp {
         Self { outputs, ..self }
     }
 
-    const fn note(self, note: &'static str) -> Self {
+    pub const fn note(self, note: &'static str) -> Self {
         Self { note, ..self }
     }
 }
 
-const fn op(name: &'static str, lower: fn(&mut Builder, &Args) -> Result<Value>) -> SourceOp {
+pub const fn op(name: &'static str, lower: fn(&mut Builder, &Args) -> Result<Value>) -> SourceOp {
     SourceOp::new(name, Rule::One(lower))
 }
 
-const fn multi(
+pub const fn multi(
     name: &'static str,
     lower: fn(&mut Builder, &Args) -> Result<Vec<Value>>,
 ) -> SourceOp {
     SourceOp::new(name, Rule::Many(lower))
 }
 
-const fn left_out(name: &'static str, reason: &'static str) -> SourceOp {
+pub const fn with_region(
+    name: &'static str,
+    lower: fn(&mut Builder, &Args, &Graph) -> Result<Vec<Value>>,
+) -> SourceOp {
+    SourceOp::new(name, Rule::WithRegion(lower))
+}
+
+pub const fn left_out(name: &'static str, reason: &'static str) -> SourceOp {
     SourceOp::new(name, Rule::LeftOut).note(reason)
 }
 

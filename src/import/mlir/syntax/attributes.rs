@@ -3,7 +3,7 @@
 use nom::Parser;
 use nom::combinator::opt;
 use nom::multi::many0;
-use nom::sequence::{delimited, preceded};
+use nom::sequence::{delimited, preceded, terminated};
 
 use super::file::Grammar;
 use super::tokens::{
@@ -96,6 +96,9 @@ impl<'a> Grammar<'_, 'a> {
     /// ```
     fn dialect_attribute(self, input: &'a str) -> Parsed<'a, Attribute<'a>> {
         let (rest, kind) = id('#', "an attribute")(input)?;
+        if let Some(parsed) = self.stablehlo_attribute(kind, rest) {
+            return parsed;
+        }
         match kind {
             "#tf_type.shape" | "#tf.shape" => {
                 delimited(token("<"), shape, token(">")).map(Attribute::Shape).parse(rest)
@@ -146,8 +149,12 @@ impl<'a> Grammar<'_, 'a> {
                 let (rest, text) = string(input)?;
                 let range = after("to", (opt(count::<u64>), token(":"), count::<u64>));
                 let line = (count::<u64>, after(":", (count::<u64>, range)));
-                let child = after("(", (place, token(")")));
-                let (rest, (line, _)) = (after(":", line), child).parse(rest)?;
+                let child = after("(", terminated(place, token(")")));
+                let (rest, (line, child)) = (after(":", line), child).parse(rest)?;
+                // JAX writes the primitive as `add:`, around the node's name.
+                if let Some(child) = child.filter(|_| text.ends_with(':')) {
+                    return Ok((rest, child));
+                }
                 // TensorFlow writes the op as `MatMul:` and the node as `name@function`.
                 let node = text.split('@').next().filter(|node| !node.is_empty());
                 let node = node.filter(|_| line.is_none() && !text.ends_with(':'));

@@ -27,19 +27,24 @@ impl<'a> Grammar<'_, 'a> {
             "builtin.module" => self.module(input, op),
             "func.func" => self.function(input, op),
             "func.call" => self.call(input, op),
-            "func.return" | "tf_executor.fetch" | "tf_executor.yield" | "tf_device.return" => {
-                self.terminator(input, op)
-            }
-            "arith.constant" => self.constant(input, op),
+            "func.return" | "stablehlo.return" | "tf_executor.fetch" | "tf_executor.yield"
+            | "tf_device.return" => self.terminator(input, op),
+            "arith.constant" | "stablehlo.constant" | "chlo.constant" => self.constant(input, op),
             "tensor.cast" | "quant.qcast" | "quant.dcast" => self.cast(input, op),
             "tf_executor.graph" | "tf_executor.island" => self.island(input, op),
             name if name.starts_with("tf_executor.") => self.executor(input, op),
+            name if matches!(name.split_once('.'), Some(("stablehlo" | "chlo" | "sdy", _))) => {
+                self.stablehlo(input, op)
+            }
             name if !name.contains('.') => {
                 Err(fault!(op.span, Corrupt, "expected an operation").into())
             }
             _ => {
-                let error = error!(UnsupportedFormat, "this is not an op of TensorFlow's dialects")
-                    .with_help("give MLIR as `tf.mlir.experimental` prints it, or the SavedModel");
+                let error = error!(
+                    UnsupportedFormat,
+                    "this is not an op of TensorFlow's dialects or of StableHLO"
+                )
+                .with_help("give MLIR as `tf.mlir.experimental` prints it, or the SavedModel");
                 Err(Fault::new(op.span, error).into())
             }
         }
@@ -54,7 +59,7 @@ impl<'a> Grammar<'_, 'a> {
     }
 
     /// `attributes ::= ('attributes' dictionary)?`
-    fn attributes(self, input: &'a str) -> Parsed<'a, Dictionary<'a>> {
+    pub fn attributes(self, input: &'a str) -> Parsed<'a, Dictionary<'a>> {
         after("attributes", |i| self.dictionary(i)).map(Option::unwrap_or_default).parse(input)
     }
 
@@ -66,11 +71,11 @@ impl<'a> Grammar<'_, 'a> {
     fn function(self, input: &'a str, op: &mut Operation<'a>) -> Parsed<'a, ()> {
         let slot = |input| {
             (|i| self.ty(i), |i| self.any_dictionary(i), |i| self.location(i))
-                .map(|(ty, attrs, _)| (ty, Attribute::Dictionary(attrs)))
+                .map(|(ty, attrs, location)| ((ty, Attribute::Dictionary(attrs)), location))
                 .parse(input)
         };
         let results = |input| match is_next("(", input) {
-            true => list("(", slot, ")").parse(input),
+            true => list("(", slot.map(|(slot, _)| slot), ")").parse(input),
             false => self.ty(input).map(|(rest, ty)| (rest, vec![(ty, Attribute::Other)])),
         };
         let visibility = opt(token("private").or(token("public")).or(token("nested")));
@@ -79,7 +84,8 @@ impl<'a> Grammar<'_, 'a> {
             (visibility, symbol, params, after("->", results), |i| self.attributes(i))
                 .parse(input)?;
 
-        let (names, (param_types, param_attrs)): (Vec<_>, (Vec<_>, _)) = params.into_iter().unzip();
+        let (names, ((param_types, param_attrs), param_locations)): (Vec<_>, ((Vec<_>, _), _)) =
+            params.into_iter().unzip();
         let (result_types, result_attrs) = results.into_iter().flatten().unzip();
         let params = names.into_iter().zip(param_types.clone()).collect();
         op.attrs = attrs;
@@ -93,7 +99,7 @@ impl<'a> Grammar<'_, 'a> {
         }
         let (rest, region) = self.region(rest)?;
         op.regions.push(if region.params.is_empty() {
-            Region { params, ..region }
+            Region { params, param_locations, ..region }
         } else {
             region
         });
@@ -151,7 +157,7 @@ impl<'a> Grammar<'_, 'a> {
         let (rest, region) = match wrapped {
             Some(wrapped) => {
                 op.wraps = true;
-                (rest, Region { params: Vec::new(), ops: vec![wrapped] })
+                (rest, Region { ops: vec![wrapped], ..Region::default() })
             }
             None => terminated(|i| self.region(i), |i| self.any_dictionary(i)).parse(rest)?,
         };

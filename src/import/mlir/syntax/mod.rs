@@ -8,6 +8,7 @@ mod attributes;
 mod custom;
 mod file;
 mod operations;
+mod stablehlo;
 pub mod tokens;
 mod types;
 
@@ -54,10 +55,12 @@ pub struct Operand<'a> {
     pub index: usize,
 }
 
-/// A region of one block, which is all that the TensorFlow dialects use.
+/// A region of one block, which is all that TensorFlow and StableHLO use.
 #[derive(Default)]
 pub struct Region<'a> {
     pub params: Vec<(&'a str, Type)>,
+    /// One for each parameter, or none.
+    pub param_locations: Vec<Location<'a>>,
     pub ops: Vec<Operation<'a>>,
 }
 
@@ -77,7 +80,7 @@ pub enum Type {
     Quantized(Box<Uniform>),
     Tensor(Option<Shape>, Box<Type>),
     Function(Vec<Type>, Vec<Type>),
-    /// A control edge of `tf_executor`, or the link between the two halves of a NextIteration.
+    /// A token of StableHLO, a control edge of `tf_executor`, or the link between the halves of a NextIteration.
     Token,
 }
 

@@ -7,7 +7,7 @@ use super::file::Grammar;
 use super::tokens::{
     Parsed, after, commas, count, expected, id, list, name, skip, starting, token,
 };
-use super::{Operand, Operation, Region, Type};
+use super::{Location, Operand, Operation, Region, Type};
 use crate::import::mlir::fault::fault;
 
 impl<'a> Grammar<'_, 'a> {
@@ -70,7 +70,7 @@ impl<'a> Grammar<'_, 'a> {
         let params = starting("(", list("(", |i| inner.param(i), ")"));
         let label = (id('^', "a block"), params, token(":")).map(|(_, params, _)| params);
         let (mut rest, (_, params)) = (token("{"), starting("^", label)).parse(input)?;
-        let mut ops = Vec::new();
+        let ((params, param_locations), mut ops) = (params.into_iter().unzip(), Vec::new());
         loop {
             rest = skip(rest);
             if rest.starts_with('^') {
@@ -82,7 +82,7 @@ impl<'a> Grammar<'_, 'a> {
                 .into());
             }
             if rest.is_empty() || rest.starts_with('}') {
-                return Ok((token("}")(rest)?.0, Region { params, ops }));
+                return Ok((token("}")(rest)?.0, Region { params, param_locations, ops }));
             }
             let (after, op) = inner.operation(rest)?;
             ops.push(op);
@@ -91,9 +91,9 @@ impl<'a> Grammar<'_, 'a> {
     }
 
     /// `param ::= value ':' type location`
-    fn param(self, input: &'a str) -> Parsed<'a, (&'a str, Type)> {
+    pub fn param(self, input: &'a str) -> Parsed<'a, ((&'a str, Type), Location<'a>)> {
         (value, token(":"), |i| self.ty(i), |i| self.location(i))
-            .map(|(name, _, ty, _)| (name, ty))
+            .map(|(name, _, ty, location)| ((name, ty), location))
             .parse(input)
     }
 }

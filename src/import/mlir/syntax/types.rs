@@ -76,7 +76,7 @@ impl<'a> Grammar<'_, 'a> {
             return Ok((rest, Type::Quantized(Box::new(uniform))));
         }
         let dtype = match name.split_once('.') {
-            Some(("!tf_executor", _)) => return Ok((rest, Type::Token)),
+            Some(("!tf_executor", _) | ("!stablehlo", "token")) => return Ok((rest, Type::Token)),
             // Before TensorFlow 2.7 the types were in the `tf` dialect.
             Some(("!tf_type" | "!tf", name)) => tf_dtype(name),
             _ => DType::Unknown,

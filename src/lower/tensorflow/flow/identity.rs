@@ -49,7 +49,7 @@ const fn dropped(name: &'static str) -> SourceOp {
     multi(name, |_, _| Ok(Vec::new())).taking_anything()
 }
 
-fn constant(b: &mut Builder, node: &Args) -> Result<Value> {
+pub fn constant(b: &mut Builder, node: &Args) -> Result<Value> {
     let dtype = node.attrs.get_or("dtype", DType::F32)?;
     ensure!(dtype.is_data(), UnsupportedUse, "a constant of type {dtype} is not supported");
     let tensor: Option<&Tensor> = node.attrs.optional("value")?;

@@ -57,12 +57,8 @@ const ENTRIES: &[SourceOp] = &[
         "Placeholder",
         "The outputs depend on it, but it is not an input. Add it to the signature, or to --inputs.",
     ),
-    left_out(
-        "XlaCallModule",
-        "It holds compiled StableHLO, not TensorFlow ops. Export with the TensorFlow backend \
-         (KERAS_BACKEND=tensorflow), or with jax2tf.convert(..., native_serialization=False, \
-         enable_xla=False) in a JAX release that still has those options.",
-    ),
+    control("XlaCallModule", Control::Call)
+        .note("Its module is converted: see the ops of StableHLO."),
     left_out("PyFunc", CALLS_PYTHON),
     left_out("PyFuncStateless", CALLS_PYTHON),
     left_out("EagerPyFunc", CALLS_PYTHON),
@@ -70,7 +66,7 @@ const ENTRIES: &[SourceOp] = &[
 
 const CALLS_PYTHON: &str = "It calls Python. Write the function with TensorFlow ops.";
 
-const fn control(name: &'static str, kind: Control) -> SourceOp {
+pub const fn control(name: &'static str, kind: Control) -> SourceOp {
     SourceOp::new(name, Rule::Control(kind)).taking_anything()
 }
 
