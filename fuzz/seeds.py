@@ -93,7 +93,8 @@ def main() -> None:
     add_checkpoint()
     add_vocabulary()
     folder = Path(sys.argv[1])
-    for target, pattern in {"mlir": "*.mlir", "text_proto": "*.pbtxt"}.items():
+    patterns = {"mlir": "*.mlir", "stablehlo": "*.mlirbc", "text_proto": "*.pbtxt"}
+    for target, pattern in patterns.items():
         for file in filter(Path.is_file, folder.rglob(pattern)):
             add(target, file.read_bytes())
     for file in folder.rglob("saved_model.pb"):

@@ -18,7 +18,8 @@ use crate::{pipeline, summary};
 
 /// A source model and the choices for converting it.
 ///
-/// The model is a SavedModel folder, a frozen GraphDef (`.pb`, `.pbtxt`) or an `.mlir` file. It is
+/// The model is a SavedModel folder, a frozen GraphDef (`.pb`, `.pbtxt`) or StableHLO as
+/// bytecode, or an `.mlir` file. It is
 /// read anew by each conversion, and must not change during one.
 #[derive(Clone)]
 #[must_use]
@@ -55,13 +56,13 @@ impl Converter {
         self
     }
 
-    /// Names the input tensors of a GraphDef. By default they are inferred.
+    /// Names the input tensors of a GraphDef, or gives names to the inputs of a StableHLO module.
     pub fn inputs(mut self, tensors: impl IntoIterator<Item: Into<String>>) -> Self {
         self.options.inputs = strings(tensors);
         self
     }
 
-    /// Names the output tensors of a GraphDef. By default they are inferred.
+    /// Names the output tensors of a GraphDef, or gives names to the outputs of a StableHLO module.
     pub fn outputs(mut self, tensors: impl IntoIterator<Item: Into<String>>) -> Self {
         self.options.outputs = strings(tensors);
         self
@@ -176,6 +177,12 @@ impl Converter {
     /// Writes an op that cannot be lowered as a custom operator, whose kernel the app registers.
     pub fn allow_custom_ops(mut self, allow: bool) -> Self {
         self.options.allow_custom_ops = allow;
+        self
+    }
+
+    /// Writes each composite or annotated function of these names as a custom operator, whose kernel the app registers.
+    pub fn custom_ops(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.options.custom_ops = strings(names);
         self
     }
 

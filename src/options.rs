@@ -117,4 +117,6 @@ pub(crate) struct Options {
     pub skip_optimization: bool,
     pub trust_annotations: bool,
     pub allow_custom_ops: bool,
+    /// The annotations that become custom operators.
+    pub custom_ops: Vec<String>,
 }

@@ -169,6 +169,17 @@ pub fn meaning(module: &Module, options: &Options) -> Result<Translated> {
     check_options(options)?;
     let Lowered { mut program, decisions, notes } = lower::lower(module, options)?;
     check(&program, "lowering");
+    if let Some(name) = options
+        .custom_ops
+        .iter()
+        .find(|&name| decisions.iter().all(|d| d.entry.annotation != *name))
+    {
+        let error = error!(
+            InvalidOption,
+            "--custom-op: the model calls nothing that is annotated `{name}`"
+        );
+        return Err(error.with_help("`tflite-fuse inspect` lists its annotations"));
+    }
     let (mut on_loops, mut problems) = (recurrent::Findings::default(), Vec::new());
     if Refused::reasons(program.graphs()).is_empty() {
         for entry in &mut program.entries {

@@ -38,6 +38,7 @@ struct Settings {
     keep_float: Vec<String>,
     require_fusion: bool,
     portable: bool,
+    custom_ops: Vec<String>,
     trust_annotations: bool,
     optimize: bool,
     allow_custom_ops: bool,
@@ -62,6 +63,7 @@ impl Settings {
             .keep_float(self.keep_float)
             .require_fusion(self.require_fusion)
             .portable(self.portable)
+            .custom_ops(self.custom_ops)
             .trust_annotations(self.trust_annotations)
             .optimize(self.optimize)
             .allow_custom_ops(self.allow_custom_ops);
@@ -107,6 +109,12 @@ fn convert(
     Ok((bytes, summary::json(&report), report.to_string()))
 }
 
+/// The model's signatures, as JSON.
+#[pyfunction]
+fn signatures(py: Python<'_>, model: PathBuf) -> PyResult<String> {
+    Ok(summary::json(&py.detach(|| Converter::new(model).inspect())?.signatures))
+}
+
 #[pyfunction]
 fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     py.detach(|| cli::run(arguments))
@@ -116,5 +124,6 @@ fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(convert, module)?)?;
+    module.add_function(wrap_pyfunction!(signatures, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)
 }

@@ -36,7 +36,8 @@ def forms(row, expected):
     """The module as bytecode, and as each kind of text."""
     if row.text:
         text = by_hand(row, expected[0]["y0"])
-        return [text, jax_harness.generic(text), jax_harness.serialize(text)]
+        portable = [] if "chlo." in text else [jax_harness.serialize(text)]
+        return [text, jax_harness.generic(text), *portable]
     exported = jax_harness.export(row.function, row.inputs, row.shapes)
     text = exported.mlir_module()
     # Before it is serialized, a module still has the ops of CHLO.
@@ -53,7 +54,7 @@ def test_row(row):
     assert held.issuperset(row.ops), f"the module holds only {sorted(held)}"
 
     flags = jax_harness.names(len(row.inputs), len(expected[0]))
-    paths = [jax_harness.write(m, "m.mlir" if isinstance(m, str) else "m.bin") for m in modules]
+    paths = [jax_harness.write(m, "m.mlir" if isinstance(m, str) else "m.mlirbc") for m in modules]
     first = harness.convert(paths[0], *flags).matches(calls, expected, row.tolerance)
     assert row.operators is None or first.operators == row.operators, first.operators
     others = [harness.convert(path, *flags) for path in paths[1:]]

@@ -145,4 +145,4 @@ def test_a_tpu_call_is_an_ordinary_call():
 
 
 def test_compiled_stablehlo_gets_advice():
-    refused(calling("XlaCallModule"), "native_serialization=False", "--outputs", "Identity")
+    refused(calling("XlaCallModule"), "attribute `module` is missing", "--outputs", "Identity")

@@ -265,6 +265,7 @@ ELSEWHERE = {
         *("HASHTABLE", "HASHTABLE_FIND", "HASHTABLE_IMPORT", "SHAPE", "BROADCAST_ARGS"),
         *("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"),
     },
+    "test_composites.py": {"STABLEHLO_COMPOSITE"},
     "test_target_sweep.py": {"SPARSE_TO_DENSE"},
 }
 

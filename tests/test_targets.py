@@ -235,6 +235,16 @@ def check_on_gpu(model, calls):
     return plain
 
 
+@pytest.mark.parametrize("pool", [tf.nn.max_pool2d, tf.nn.avg_pool2d])
+def test_a_border_of_zeros_counts_in_the_pool_that_follows(pool):
+    def padded(x):
+        return pool(tf.pad(x, [[0, 0], [1, 1], [0, 2], [0, 0]]), 3, 2, "VALID")
+
+    check_on_gpu(export(padded, spec(1, 6, 6, 4)), [-np.abs(floats(1, 6, 6, 4))])
+    rectified = check_on_gpu(export(lambda x: padded(tf.nn.relu(x)), spec(1, 6, 6, 4)), [floats(1, 6, 6, 4)])
+    assert ("MUL" in rectified.operators) == (pool is tf.nn.avg_pool2d)
+
+
 @pytest.mark.parametrize("shape", [(8, 1), (1, 8, 1), (2, 3, 1), (2, 3, 4, 1), (2, 1, 1, 1)])
 @pytest.mark.parametrize("width", [3, 8])
 def test_a_constant_row_stretches_a_column_without_a_broadcast(shape, width):

@@ -53,6 +53,7 @@ def convert(
     trust_annotations: bool = False,
     optimize: bool = True,
     allow_custom_ops: bool = False,
+    custom_ops: Iterable[str] = (),
     inputs: Iterable[str] = (),
     outputs: Iterable[str] = (),
     tags: Iterable[str] = (),
@@ -62,11 +63,11 @@ def convert(
 ) -> Conversion:
     """Converts a model, and writes it to `output` if that is given.
 
-    `model` is the path of a SavedModel, a GraphDef, an `.mlir`, a `.keras` or an `.h5` file; or a
-    Keras model, a `tf.Module`, a `tf.function`, a concrete function, or a list or dict of those
-    functions. The options are those of the command line, and two for models that must be exported:
-    `input_signature` has a `tf.TensorSpec` for each argument, and `trackable` is the object that
-    owns the lookup tables that functions use.
+    `model` is the path of a SavedModel, a GraphDef, a StableHLO module, an `.mlir`, a `.keras` or
+    an `.h5` file; or a `jax.export.Exported`, a Keras model, a `tf.Module`, a `tf.function`, a
+    concrete function, or a list or dict of those functions. The options are those of the command
+    line, and two for models that must be exported: `input_signature` has a `tf.TensorSpec` for
+    each argument, and `trackable` is the object that owns the lookup tables that functions use.
 
     `calibration` is the path of an `.npz` or `.npy` file; an array of stacked samples, or a dict of
     them by input name; or an iterable of single samples, or a function that returns one. `io_type`
@@ -84,8 +85,8 @@ def convert(
         settings = SimpleNamespace(
             signatures=names(signatures),
             tags=names(tags),
-            inputs=names(inputs),
-            outputs=names(outputs),
+            inputs=names(inputs) or source.inputs,
+            outputs=names(outputs) or source.outputs,
             input_shapes={name: list(shape) for name, shape in (input_shapes or {}).items()},
             input_order=source.input_order,
             output_order=source.output_order,
@@ -100,6 +101,7 @@ def convert(
             keep_float=names(keep_float),
             require_fusion=bool(require_fusion),
             portable=bool(portable),
+            custom_ops=names(custom_ops),
             trust_annotations=bool(trust_annotations),
             optimize=bool(optimize),
             allow_custom_ops=bool(allow_custom_ops),

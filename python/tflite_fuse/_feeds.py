@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ._runners import Arrays, Call, Input, Rejected, SourceModel
+from ._runners import Arrays, Call, Input, SourceModel
+from ._verification import Rejected
 from ._verification import VerificationError
 
 Inputs = Mapping[str, Input]

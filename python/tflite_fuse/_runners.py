@@ -1,17 +1,13 @@
-"""The two sides of a verification: the source on TensorFlow, and the result on LiteRT."""
+"""The converted side of a verification, on LiteRT, and what it needs of the other."""
 
-import importlib
-import importlib.util
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
-import tensorflow as tf
 from ai_edge_litert.interpreter import InterpreterWithCustomOps, OpResolverType
-from google.protobuf import message, text_format
 
 from ._source import StrPath
 from ._verification import VerificationError
@@ -20,8 +16,9 @@ Arrays = dict[str, np.ndarray]
 Call = tuple[str, Arrays]
 
 
-class Rejected(VerificationError):
-    """TensorFlow did not accept the inputs of a call."""
+class SourceModel(Protocol):
+    def run(self, key: str, feed: Arrays) -> Arrays:
+        """Raises `Rejected` if the inputs do not suit the model."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class Input:
     """A free size is -1."""
 
 
-def _first_line(error: Exception) -> str:
+def first_line(error: Exception) -> str:
     """TensorFlow puts a stack trace before the cause, and marks the cause with the node."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     causes = [a for a, b in pairwise(lines) if b.startswith("[[")]
@@ -82,72 +79,5 @@ class LiteModel:
                 yield runners[key](**feed)
         except (RuntimeError, ValueError) as error:
             if "unresolved custom op" in str(error):
-                raise VerificationError(f"LiteRT lacks a kernel: {_first_line(error)}") from error
-            yield _first_line(error)
-
-
-class SourceModel:
-    def __init__(
-        self, path: Path, tags: list[str], wanted: Mapping[str, Mapping[str, list[str]]]
-    ) -> None:
-        """`wanted` has the names of the converted model's inputs and outputs, by signature."""
-        if importlib.util.find_spec("tensorflow_text"):
-            importlib.import_module("tensorflow_text")  # It registers its ops.
-        if path.suffix.lower() == ".mlir" and path.is_file():
-            raise VerificationError(
-                "TensorFlow cannot run MLIR, so give the model that it came from"
-            )
-        if path.stem == "saved_model" and path.is_file():
-            path = path.parent
-        self._functions: Mapping[str, Callable[..., Any]]
-        try:
-            if path.is_file():
-                self._functions = {key: _graph_function(path, **io) for key, io in wanted.items()}
-                return
-            self._loaded = tf.saved_model.load(str(path), tags or None)
-        except (
-            OSError,
-            KeyError,
-            RuntimeError,
-            ValueError,
-            message.DecodeError,
-            text_format.ParseError,
-            tf.errors.OpError,
-        ) as error:
-            raise VerificationError(
-                f"TensorFlow cannot load {path}: {_first_line(error)}"
-            ) from error
-        self._functions = self._loaded.signatures
-        for key, io in wanted.items():
-            if key not in self._functions:
-                raise VerificationError(f"the source has no signature {key!r}")
-            inputs = sorted(self._loaded.signatures[key].structured_input_signature[1])
-            if inputs != sorted(io["inputs"]):
-                raise VerificationError(f"{key} takes {inputs} in the source, not {io['inputs']}")
-
-    def run(self, key: str, feed: Arrays) -> Arrays:
-        try:
-            outputs = self._functions[key](**{name: tf.constant(x) for name, x in feed.items()})
-        except (TypeError, ValueError, tf.errors.OpError) as error:
-            raise Rejected(
-                f"TensorFlow rejects the inputs of {key}: {_first_line(error)}"
-            ) from error
-        return {name: np.asarray(value.numpy()) for name, value in outputs.items()}
-
-
-def _graph_function(path: Path, inputs: list[str], outputs: list[str]) -> Callable[..., Any]:
-    """A frozen GraphDef, whose converted signature is named after its tensors."""
-    graph_def = tf.compat.v1.GraphDef()
-    if path.suffix.lower() == ".pbtxt":
-        text_format.Parse(path.read_text(encoding="utf-8-sig"), graph_def)
-    else:
-        graph_def.ParseFromString(path.read_bytes())
-    whole = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph_def, name=""), [])
-
-    def tensor(name: str) -> Any:
-        return whole.graph.get_tensor_by_name(name if ":" in name else f"{name}:0")
-
-    pruned = whole.prune(
-        [tensor(name) for name in inputs], {name: tensor(name) for name in outputs}
-    )
-    return lambda **feed: pruned(*(feed[name] for name in inputs))
+                raise VerificationError(f"LiteRT lacks a kernel: {first_line(error)}") from error
+            yield first_line(error)

@@ -10,3 +10,8 @@ class Source:
     path: Path
     input_order: Sequence[str] = ()
     output_order: Sequence[str] = ()
+    inputs: Sequence[str] = ()
+    """Names for the inputs of a StableHLO module, in their order."""
+    outputs: Sequence[str] = ()
+    exported: object = None
+    """The `jax.export.Exported` that was saved, if one was."""

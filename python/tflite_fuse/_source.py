@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from . import _keras
 from ._saved import Source
 
 StrPath = str | os.PathLike[str]
@@ -39,9 +40,21 @@ def on_disk(
         if any(path and os.path.exists(path) and model.samefile(path) for path in written):
             raise ValueError(f"cannot write {model}: that would overwrite the source model")
 
+    with tempfile.TemporaryDirectory(prefix="tflite-fuse-") as folder:
+        yield _exported(model, Path(folder), input_signature, trackable)
+
+
+def _exported(model: object, folder: Path, specs: Sequence[object] | None, trackable: object) -> Source:
     try:
+        if isinstance(model, Path):
+            model = _keras.load(model, folder)
+        keras = _keras.package_of(model)
+        is_export = type(model).__module__.startswith("jax.") and hasattr(model, "mlir_module_serialized")
+        if is_export or (keras and keras.backend.backend() == "jax"):
+            from . import _jax
+
+            return _jax.export(model, folder, specs)
         from . import _export
     except ModuleNotFoundError as error:
         raise ImportError(f"exporting this model needs TensorFlow: {error}") from error
-    with tempfile.TemporaryDirectory(prefix="tflite-fuse-") as folder:
-        yield _export.export(model, Path(folder), input_signature, trackable)
+    return _export.export(model, folder, specs, trackable)

@@ -58,3 +58,7 @@ class Verification:
         bar = f"within {self.tolerance:g}" if self.min_snr is None else f"to {self.min_snr:g} dB"
         last = f"the model {verdict} its source {bar}, over {self.calls} calls"
         return "\n".join([*map(str, self.outputs), last])
+
+
+class Rejected(VerificationError):
+    """The source did not accept the inputs of a call."""

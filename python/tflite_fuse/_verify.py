@@ -1,16 +1,34 @@
-"""`verify`: runs the source on TensorFlow and the converted model on LiteRT."""
+"""`verify`: runs the source on TensorFlow or JAX, and the converted model on LiteRT."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
 from ._report import Target
+from ._saved import Source
 from ._source import StrPath, names, on_disk
 from ._verification import Verification, VerificationError
 
 TOLERANCE = 1e-4
 GPU_TOLERANCE = 3e-3
 MIN_SNR = 15.0
+
+
+def _reference(source: Source, tags: list[str], wanted: Mapping[str, Any]) -> Any:
+    """The source on the framework that made it. Only that framework is imported."""
+    if source.exported:
+        from ._jax import JaxModel
+
+        return JaxModel(source, wanted)
+    if source.path.is_file():
+        with source.path.open("rb") as file:
+            if source.path.suffix.lower() == ".mlir" or file.read(4) == b"ML\xefR":
+                raise VerificationError("TensorFlow cannot run MLIR, so give the model that it came from")
+    try:
+        from ._tensorflow import TensorFlowModel
+    except ModuleNotFoundError as error:
+        raise ImportError(f"verify needs the extra `tflite-fuse[verify]`: {error}") from error
+    return TensorFlowModel(source.path, tags, wanted)
 
 
 def verify(
@@ -66,7 +84,8 @@ def verify(
     with on_disk(model, input_signature, trackable) as source:
 
         def load() -> _runners.SourceModel:
-            return _runners.SourceModel(source.path, names(tags), lite.signatures)
+            reference: _runners.SourceModel = _reference(source, names(tags), lite.signatures)
+            return reference
 
         # Trying inputs out changes the model's state, so the comparison gets a load of its own.
         if data is None:

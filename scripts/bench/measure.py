@@ -93,3 +93,18 @@ def milliseconds(*files: Path, threads: int = 1) -> list[float]:
 
     rounds = [[once(model) for model in models] for _ in range(1 + INVOCATIONS)]
     return [median(times) for times in zip(*rounds[1:], strict=True)]
+
+
+def operators(conversion: Run) -> int:
+    """The count in the first line of the summary."""
+    return int(conversion.printed.split(" operators")[0].split()[-1])
+
+
+def megabytes(file: Path) -> float:
+    """The peak memory of a process that loads the file and runs it once."""
+    return run(file.with_name("none"), sys.executable, __file__, file, times=1).megabytes
+
+
+if __name__ == "__main__":
+    loaded = runner(Path(sys.argv[1]))
+    loaded(x=example(loaded))

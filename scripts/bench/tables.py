@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import flax_models
 import keras
 import measure
 import models
@@ -103,6 +104,36 @@ def calibration(model: Path) -> Rows:
         ]
 
 
+def jax(model: Path) -> Rows:
+    yield ["Model", "MB", "Seconds", "TensorFlow's", "Peak MB", "TensorFlow's", "Operators", "Twin's", "Inference / twin's"]
+    for name in flax_models.MODELS:
+        flax_models.export(name, model)
+        ours, theirs = measure.ours(model), measure.theirs(model)
+        twins = ["", ""]
+        if name in models.FULL_SIZE:
+            folder = model.with_name("twin") / "model"
+            twin = measure.ours(models.export(models.FULL_SIZE[name](), folder), times=1)
+            our_time, its_time = measure.milliseconds(ours.output, twin.output)
+            twins = [str(measure.operators(twin)), f"{our_time / its_time:.2f}"]
+        yield [
+            name,
+            f"{ours.output.stat().st_size / 1e6:.0f}",
+            *(f"{run.seconds:.3g}" for run in (ours, theirs)),
+            *(f"{run.megabytes:.0f}" for run in (ours, theirs)),
+            str(measure.operators(ours)),
+            *twins,
+        ]
+
+
+def attention(model: Path) -> Rows:
+    yield ["Model", "Milliseconds", "As a composite", "Peak MB", "As a composite"]
+    for name in (flax_models.ENCODER, flax_models.DECODER):
+        flax_models.export(name, model, is_composite=True)
+        files = [measure.ours(model, *flags, times=1).output for flags in (["--portable"], [])]
+        times = measure.milliseconds(*files)
+        yield [name, *(f"{value:.0f}" for value in (*times, *map(measure.megabytes, files)))]
+
+
 def detection(model: Path) -> Rows:
     yield ["Classes", "Milliseconds"]
     for classes in (20, 80, 320):
@@ -118,7 +149,7 @@ def detection(model: Path) -> Rows:
 
 TABLES: dict[str, Callable[[Path], Rows]] = {
     table.__name__: table
-    for table in (conversion, scaling, recurrent, quantization, interpreter, calibration, detection)
+    for table in (conversion, scaling, recurrent, quantization, interpreter, calibration, jax, attention, detection)
 }
 
 

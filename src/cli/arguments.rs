@@ -9,7 +9,7 @@ use clap::{Args, Parser};
 
 use crate::{Converter, IoType, Quantization, RangeMethod, RnnForm, Target};
 
-/// Converts TensorFlow models to .tflite, with fused operators and without TensorFlow
+/// Converts TensorFlow and JAX models to .tflite, with fused operators and without TensorFlow
 #[derive(Parser)]
 #[command(name = "tflite-fuse", bin_name = "tflite-fuse", version)]
 pub enum Command {
@@ -35,7 +35,7 @@ pub enum Command {
         #[command(flatten)]
         source: Source,
     },
-    /// List the TensorFlow ops that can be converted
+    /// List the ops of TensorFlow and StableHLO that can be converted
     Ops {
         /// Print JSON, with the ops that are left out too
         #[arg(long)]
@@ -56,7 +56,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Source {
-    /// A SavedModel folder, a frozen GraphDef (.pb, .pbtxt) or an .mlir file
+    /// A SavedModel folder, a frozen GraphDef (.pb, .pbtxt), StableHLO bytecode or an .mlir file
     model: PathBuf,
     /// Take only this signature; may be repeated [default: all]
     #[arg(long, value_name = "KEY")]
@@ -97,13 +97,16 @@ pub struct Source {
     /// Write an op that cannot be lowered as a custom operator
     #[arg(long)]
     allow_custom_ops: bool,
+    /// Write the composite or annotation of this name as a custom operator; may be repeated
+    #[arg(long, value_name = "NAME")]
+    custom_op: Vec<String>,
     /// Do not merge or replace operators to make the model faster
     #[arg(long)]
     no_optimize: bool,
-    /// The input tensors of a GraphDef [default: inferred]
+    /// The input tensors of a GraphDef, or names for a StableHLO module's [default: inferred]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     inputs: Vec<String>,
-    /// The output tensors of a GraphDef [default: inferred]
+    /// The output tensors of a GraphDef, or names for a StableHLO module's [default: inferred]
     #[arg(long, value_name = "C,D", value_delimiter = ',')]
     outputs: Vec<String>,
     /// The tags of the meta graph to read [default: the only one, or serve]
@@ -125,6 +128,7 @@ impl Source {
             .min_snr(self.min_snr)
             .keep_float(self.keep_float)
             .portable(self.portable)
+            .custom_ops(self.custom_op)
             .trust_annotations(self.trust_annotations)
             .optimize(!self.no_optimize)
             .allow_custom_ops(self.allow_custom_ops);

@@ -10,20 +10,30 @@ pub fn text() -> String {
 }
 
 pub fn markdown() -> String {
-    let rows = |supported| -> String {
-        let ops = known_ops().filter(|op| op.supported == supported);
-        ops.map(|op| format!("| `{}` | {} |\n", op.name, op.note.replace('|', "\\|"))).collect()
+    let ops = |supported, is_stablehlo| {
+        known_ops().filter(move |op| {
+            op.supported == supported && op.name.starts_with(char::is_lowercase) == is_stablehlo
+        })
     };
-    let count = known_ops().filter(|op| op.supported).count();
+    let rows = |supported, is_stablehlo| -> String {
+        ops(supported, is_stablehlo)
+            .map(|op| format!("| `{}` | {} |\n", op.name, op.note.replace('|', "\\|")))
+            .collect()
+    };
+    let count = |is_stablehlo| ops(true, is_stablehlo).count();
     format!(
         "# Ops\n\n\
-         These {count} TensorFlow ops convert. A type, rank or attribute that LiteRT's kernels would \
-         get wrong is rewritten or refused at conversion. `tflite-fuse ops --markdown` prints this \
-         page.\n\n\
-         | Op | Note |\n|---|---|\n{}\n\
-         ## Left out\n\n\
-         | Op | Reason |\n|---|---|\n{}",
-        rows(true),
-        rows(false)
+         {} ops of TensorFlow and {} of [StableHLO](#stablehlo) convert. A type, rank or attribute that \
+         LiteRT's kernels would get wrong is rewritten or refused at conversion. \
+         `tflite-fuse ops --markdown` prints this page.\n\n\
+         ## TensorFlow\n\n| Op | Note |\n|---|---|\n{}\n\
+         ## StableHLO\n\n| Op | Note |\n|---|---|\n{}\n\
+         ## Left out\n\n| Op | Reason |\n|---|---|\n{}{}",
+        count(false),
+        count(true),
+        rows(true, false),
+        rows(true, true),
+        rows(false, false),
+        rows(false, true)
     )
 }

@@ -3,22 +3,28 @@
 
 use std::borrow::Cow;
 
-use crate::ir::source::{Attr, Attrs, Function};
+use crate::ir::source::{Attr, Attrs, COMPOSITE, Function};
 
 pub struct Annotation<'a> {
     /// As the model spells it, tokens included.
     pub text: Cow<'a, str>,
     /// The annotation's own attributes. Those of a string stand beside it, on the function.
     pub attrs: &'a Attrs,
+    pub is_composite: bool,
 }
 
 impl<'a> Annotation<'a> {
     pub fn of(function: &'a Function) -> Option<Self> {
+        let is_composite = function.attrs.raw(COMPOSITE).is_some();
         let read = |key| match function.attrs.raw(key)? {
-            Attr::Bytes(text) => {
-                Some(Self { text: String::from_utf8_lossy(text), attrs: &function.attrs })
+            Attr::Bytes(text) => Some(Self {
+                text: String::from_utf8_lossy(text),
+                attrs: &function.attrs,
+                is_composite,
+            }),
+            Attr::Func(name, attrs) => {
+                Some(Self { text: Cow::Borrowed(name), attrs, is_composite })
             }
-            Attr::Func(name, attrs) => Some(Self { text: Cow::Borrowed(name), attrs }),
             _ => None,
         };
         read("_implements").or_else(|| read("api_implements"))
@@ -26,6 +32,14 @@ impl<'a> Annotation<'a> {
 
     pub fn name(&self) -> &str {
         self.text.split(',').next().unwrap_or_default().trim()
+    }
+
+    /// The names of fusions that it may stand for. A composite's name must have a namespace and cannot have a
+    /// colon, so `my.embedding_matmul` and `addons.DenseImageWarp` count.
+    pub fn spellings(&self) -> impl Iterator<Item = String> {
+        let name = self.name();
+        let others = [name.replace('.', ":"), name.rsplit('.').next().unwrap_or(name).to_owned()];
+        [name.to_owned()].into_iter().chain(others.into_iter().filter(|_| self.is_composite))
     }
 
     /// The words that follow the name, each after a comma.

@@ -15,6 +15,7 @@ mod fusable_op;
 mod keras_lstm;
 mod max_unpooling;
 mod ngrams;
+mod odml;
 mod padded_nms;
 mod probe;
 mod sgnn_projection;
@@ -28,7 +29,7 @@ use crate::decision::{Checked, Decision, Decline, Declined, Finding};
 use crate::diagnostic::{Origin, Result};
 use crate::ir::source::Function;
 use crate::ir::{Builder, Dim, Fact, Value};
-use crate::operators::PERCEPTION_KERNELS;
+use crate::operators::{Attention, PERCEPTION_KERNELS};
 use crate::options::{Options, RnnForm};
 use annotation::Annotation;
 use signature::{Call, mismatch};
@@ -50,9 +51,12 @@ const FUSIONS: &[Fusion] = &[
     fusion("tftext:WhitespaceTokenizer", SUPPORT_LIBRARY, whitespace_tokenizer::check),
     fusion("tftext:Ngrams", SUPPORT_LIBRARY, ngrams::check),
     fusion("tftext:custom:SgnnProjection", SEQ_FLOW_LITE, sgnn_projection::check),
+    fusion(Attention::NAME, Shipped::Stock, odml::check_attention),
+    fusion("odml.rms_norm", Shipped::Stock, odml::check_norm),
+    fusion("odml.group_norm", Shipped::Stock, odml::check_norm),
 ];
 
-/// For an annotation that is marked as fusable and has none of the names above.
+/// For an annotation that is marked as fusable and has none of the names above, or that the user names.
 const FUSABLE: Fusion = fusion("*", USER_KERNEL, fusable_op::check);
 
 const CELL_TOKENS: &[&str] = &[simple_cell::COUPLED];
@@ -189,11 +193,18 @@ fn check(
     [args, results]: [&[Fact]; 2],
     options: &Options,
 ) -> Checked<Plan> {
-    let named = FUSIONS.iter().find(|fusion| fusion.matches(annotation.name()));
+    let is_asked = options.custom_ops.iter().any(|name| name == annotation.name());
+    let named = if is_asked {
+        Some(&FUSABLE)
+    } else {
+        FUSIONS.iter().find(|fusion| annotation.spellings().any(|name| fusion.matches(&name)))
+    };
     let Some(fusion) = named.or(fusable_op::is_marked(annotation).then_some(&FUSABLE)) else {
         return Err(Declined::new(Decline::Unknown, "no fusion is known for this annotation"));
     };
-    if let (Shipped::From(_), Some(cause)) = (fusion.kernel, options.why_portable()) {
+    if let (Shipped::From(_), Some(cause), false) =
+        (fusion.kernel, options.why_portable(), is_asked)
+    {
         let reason = format!("stock LiteRT lacks the kernel, and {cause}");
         return Err(Declined::new(Decline::ByOption, reason));
     }

@@ -78,8 +78,8 @@ impl Builder {
         Ok(value)
     }
 
-    /// The last input wins. In a loop that is a capture, so reading a size pins no list.
-    fn note_input(&mut self, value: Value) {
+    /// Its free sizes are read from this input from now on. So the last input wins.
+    pub fn note_input(&mut self, value: Value) {
         for (axis, dim) in self.graph.fact(value).dims().iter().enumerate() {
             if let Dim::Symbol(symbol) = dim {
                 self.symbol_axes.insert(*symbol, (value, axis));

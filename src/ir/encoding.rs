@@ -6,7 +6,7 @@ use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, WIPOffset};
 
 use super::{DType, Graph, Grid};
 use crate::diagnostic::{Result, bail};
-use crate::schema::{BuiltinOperator, BuiltinOptions, TensorType};
+use crate::schema::{BuiltinOperator, BuiltinOptions, BuiltinOptions2, TensorType};
 
 /// An operator's version, and the TensorFlow Lite release that first had it. They agree with
 /// `op_version.cc` and `runtime_version.cc` in LiteRT.
@@ -38,7 +38,14 @@ pub struct Builtin<'a> {
 
 /// Writes a table of options.
 pub type Table<'a> =
-    Box<dyn FnOnce(&mut dyn Sink<'a>) -> Result<(BuiltinOptions, WIPOffset<UnionWIPOffset>)> + 'a>;
+    Box<dyn FnOnce(&mut dyn Sink<'a>) -> Result<(Union, WIPOffset<UnionWIPOffset>)> + 'a>;
+
+/// The kind of a table of options, in one of the schema's two unions.
+#[derive(Clone, Copy)]
+pub enum Union {
+    First(BuiltinOptions),
+    Second(BuiltinOptions2),
+}
 
 /// The file that is being written.
 pub trait Sink<'a> {
@@ -74,7 +81,7 @@ macro_rules! options {
             #[allow(clippy::needless_update)]
             let args = $crate::schema::$args { $($field $(: $value)?,)* ..Default::default() };
             let table = $crate::schema::$table::create($sink.builder(), &args);
-            Ok(($crate::schema::BuiltinOptions::$table, table.as_union_value()))
+            Ok(($crate::ir::Union::First($crate::schema::BuiltinOptions::$table), table.as_union_value()))
         });
         Some(table)
     }};

@@ -25,7 +25,7 @@ mod verify;
 pub use builder::{Builder, Pending, Rewrite, check_shape};
 pub use copier::{Copier, Renaming};
 pub(crate) use encoding::options;
-pub use encoding::{Builtin, Encoding, FIRST_RELEASE, Sink, Table, Version, tensor_type};
+pub use encoding::{Builtin, Encoding, FIRST_RELEASE, Sink, Table, Union, Version, tensor_type};
 pub use fact::{Fact, Known, List};
 pub use fold::fold;
 pub use graph::{EntryPoint, Graph, Node, Program, Subgraph, Value};

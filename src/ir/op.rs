@@ -20,8 +20,8 @@ trait Erased: Any + fmt::Debug + Send + Sync {
     fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>>;
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>>;
     fn steps_per_element(&self, x: Operands<Fact>) -> i64;
-    fn subgraphs(&self) -> Option<[&Graph; 2]>;
-    fn subgraphs_mut(&mut self) -> Option<[&mut Graph; 2]>;
+    fn subgraphs(&self) -> Vec<&Graph>;
+    fn subgraphs_mut(&mut self) -> Vec<&mut Graph>;
     fn is_pure(&self) -> bool;
     fn integers(&self) -> Integers;
 }
@@ -59,11 +59,11 @@ impl<T: Operator> Erased for T {
         Operator::steps_per_element(self, x)
     }
 
-    fn subgraphs(&self) -> Option<[&Graph; 2]> {
+    fn subgraphs(&self) -> Vec<&Graph> {
         Operator::subgraphs(self)
     }
 
-    fn subgraphs_mut(&mut self) -> Option<[&mut Graph; 2]> {
+    fn subgraphs_mut(&mut self) -> Vec<&mut Graph> {
         Operator::subgraphs_mut(self)
     }
 
@@ -176,11 +176,11 @@ impl Op {
     }
 
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
-        self.0.subgraphs().into_iter().flatten()
+        self.0.subgraphs().into_iter()
     }
 
     pub fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
-        self.0.subgraphs_mut().into_iter().flatten()
+        self.0.subgraphs_mut().into_iter()
     }
 }
 

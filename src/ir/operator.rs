@@ -35,12 +35,12 @@ pub trait Operator: Takes + Clone + Debug + PartialEq + Send + Sync + 'static {
         Self::EFFECT
     }
 
-    fn subgraphs(&self) -> Option<[&Graph; 2]> {
-        None
+    fn subgraphs(&self) -> Vec<&Graph> {
+        Vec::new()
     }
 
-    fn subgraphs_mut(&mut self) -> Option<[&mut Graph; 2]> {
-        None
+    fn subgraphs_mut(&mut self) -> Vec<&mut Graph> {
+        Vec::new()
     }
 }
 

@@ -21,6 +21,9 @@ use crate::diagnostic::{Diagnostic, Origin, Result, error};
 
 pub type Name = Arc<str>;
 
+/// The attribute that marks a function whose annotation is a composite of StableHLO.
+pub const COMPOSITE: &str = "_composite";
+
 #[derive(Debug, Default)]
 pub struct Module {
     /// At least every function that a signature or an initializer can reach.

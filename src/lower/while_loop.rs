@@ -26,6 +26,12 @@ impl<'a> Lowering<'a> {
         let body = loop {
             self.decisions.truncate(decided);
             let (mut inner, variables) = form::enter(b, &forms)?;
+            // To read a size from a list would keep it from being collected outside the loop.
+            for slot in (0..forms.len())
+                .filter(|&slot| invariant[slot] && matches!(forms[slot], Form::Tensor(_)))
+            {
+                inner.note_input(variables[slot]);
+            }
             let next = self.run_nested(&mut inner, body, variables)?;
             ensure!(
                 next.len() == forms.len(),

@@ -52,12 +52,12 @@ impl Operator for If {
         effect_of([&self.then, &self.otherwise])
     }
 
-    fn subgraphs(&self) -> Option<[&Graph; 2]> {
-        Some([&self.then, &self.otherwise])
+    fn subgraphs(&self) -> Vec<&Graph> {
+        vec![&self.then, &self.otherwise]
     }
 
-    fn subgraphs_mut(&mut self) -> Option<[&mut Graph; 2]> {
-        Some([&mut self.then, &mut self.otherwise])
+    fn subgraphs_mut(&mut self) -> Vec<&mut Graph> {
+        vec![&mut self.then, &mut self.otherwise]
     }
 }
 
@@ -109,12 +109,12 @@ impl Operator for While {
         effect_of([&self.cond, &self.body])
     }
 
-    fn subgraphs(&self) -> Option<[&Graph; 2]> {
-        Some([&self.cond, &self.body])
+    fn subgraphs(&self) -> Vec<&Graph> {
+        vec![&self.cond, &self.body]
     }
 
-    fn subgraphs_mut(&mut self) -> Option<[&mut Graph; 2]> {
-        Some([&mut self.cond, &mut self.body])
+    fn subgraphs_mut(&mut self) -> Vec<&mut Graph> {
+        vec![&mut self.cond, &mut self.body]
     }
 }
 
@@ -132,7 +132,7 @@ fn check_condition(x: &Fact) -> Result<()> {
 }
 
 /// Checks values that cross into a subgraph against what it takes.
-fn check_agree<'a>(
+pub(super) fn check_agree<'a>(
     mut given: impl Iterator<Item = &'a Fact>,
     mut taken: impl Iterator<Item = &'a Fact>,
 ) -> Result<()> {

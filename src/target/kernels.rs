@@ -172,6 +172,7 @@ impl Kernel {
             B::WHERE | B::NON_MAX_SUPPRESSION_V4 | B::NON_MAX_SUPPRESSION_V5 | B::IF | B::WHILE => {
                 ANYTHING.dynamic()
             }
+            B::STABLEHLO_COMPOSITE => ANYTHING,
             _ => CAUTIOUS,
         }
     }

@@ -51,8 +51,11 @@ fn rewrites(first: &[Rewrite], last: &[&[Rewrite]]) -> Vec<Rewrite> {
 const FIRST: &[Rewrite] = &[fold_constants, merge_reshapes];
 
 static LITERT: Rewrites = LazyLock::new(|| rewrites(&[], &[]));
-static MENDED: Rewrites = LazyLock::new(|| rewrites(&[], &[quirks::OF_GPU, &[gpu::mend]]));
-static GPU: Rewrites = LazyLock::new(|| rewrites(FIRST, &[quirks::OF_GPU, &[gpu::improve]]));
+static MENDED: Rewrites =
+    LazyLock::new(|| rewrites(&[], &[quirks::OF_GPU, &[gpu::part_border_from_pool, gpu::mend]]));
+static GPU: Rewrites = LazyLock::new(|| {
+    rewrites(FIRST, &[quirks::OF_GPU, &[gpu::part_border_from_pool, gpu::improve]])
+});
 static MICRO: Rewrites = LazyLock::new(|| rewrites(FIRST, &[&[micro::replace]]));
 static NPU: Rewrites = LazyLock::new(|| rewrites(FIRST, &[&[npu::improve]]));
 

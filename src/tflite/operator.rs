@@ -5,8 +5,8 @@ use flatbuffers::WIPOffset;
 use super::model::{Model, OperatorCode, table};
 use crate::diagnostic::{Result, bail};
 
-use crate::ir::{Builtin, Encoding, FIRST_RELEASE, Op, Sink};
-use crate::schema::{self, BuiltinOperator as B, BuiltinOptions};
+use crate::ir::{Builtin, Encoding, FIRST_RELEASE, Op, Sink, Union};
+use crate::schema::{self, BuiltinOperator as B, BuiltinOptions, BuiltinOptions2};
 
 /// Writes an operator with these tensors, unless it needs none in the file.
 pub fn write<'a>(
@@ -28,7 +28,13 @@ pub fn write<'a>(
         Encoding::Virtual => bail!(UnsupportedOp, "{op:?} has no operator in the file"),
     };
     model.reserve(4 * inputs.len() + custom_options.as_ref().map_or(0, Vec::len))?;
-    let (kind, builtin_options) = options.map(|write| write(model)).transpose()?.unzip();
+    let (first, second) = match options.map(|write| write(model)).transpose()? {
+        Some((Union::First(kind), table)) => (Some((kind, table)), None),
+        Some((Union::Second(kind), table)) => (None, Some((kind, table))),
+        None => (None, None),
+    };
+    let ((kind, builtin_options), (second_kind, builtin_options_2)) =
+        (first.unzip(), second.unzip());
     let opcode_index = model.use_code(code);
     let fbb = &mut model.fbb;
     Ok(Some(table!(fbb, Operator OperatorArgs {
@@ -38,6 +44,8 @@ pub fn write<'a>(
         intermediates: (!intermediates.is_empty()).then(|| fbb.create_vector(intermediates)),
         builtin_options_type: kind.unwrap_or(BuiltinOptions::NONE),
         builtin_options,
+        builtin_options_2_type: second_kind.unwrap_or(BuiltinOptions2::NONE),
+        builtin_options_2,
         custom_options: custom_options.map(|options| fbb.create_vector(&options)),
     })))
 }

@@ -13,7 +13,7 @@ use crate::diagnostic::{Origin, Result, bail, ensure, error};
 use crate::import::graph::new_node;
 use crate::import::mlir::Names;
 use crate::ir::Fact;
-use crate::ir::source::{Attr, Attrs, Body, Edge, Function, Module, Name, Node};
+use crate::ir::source::{Attr, Attrs, Body, COMPOSITE, Edge, Function, Module, Name, Node};
 use crate::limits::{MAX_NODES, MAX_RESULTS};
 use crate::lower::stablehlo::{self as ops, CUSTOM_CALL, REGION};
 
@@ -226,6 +226,12 @@ impl<'t> Translation<'t> {
         node.op =
             format!("{CUSTOM_CALL}{:.MAX_NAME$}", node.attrs.get::<&str>("call_target_name")?)
                 .into();
+        // The last operands may give the shapes of the results, which inference finds anyway.
+        let shapes = match node.attrs.raw("indices_of_shape_operands") {
+            Some(Attr::Tensor(places)) => places.len() as usize,
+            _ => 0,
+        };
+        node.inputs.truncate(node.inputs.len().saturating_sub(shapes));
         let called: Vec<&str> = node.attrs.get_or("called_computations", Vec::new())?;
         let region = called.first().map(|symbol| self.named(symbol)).transpose()?;
         let options = ["backend_config", "mhlo.backend_config", "mhlo.attributes"]
@@ -257,6 +263,7 @@ impl<'t> Translation<'t> {
             return Ok(());
         }
         attrs.set("_implements", Attr::Bytes(name.to_owned().into()));
+        attrs.set(COMPOSITE, Attr::Bool(true));
         let annotated = self.names.fresh(&format!("{name:.MAX_NAME$}"));
         let inputs = (0..op.operands.len()).map(Edge::Param).collect();
         let nodes = vec![call_of(node.name.clone(), decomposition, inputs)];

@@ -70,7 +70,9 @@ fn before_squeeze<const N: usize>(
     mut operands: [Value; N],
 ) -> Option<([Value; N], Shape)> {
     let mut shapes: Option<[Shape; 2]> = None;
-    for operand in operands.iter_mut().filter(|x| b.rank(**x) > 0 || b.made_by::<Reshape>(**x).is_some()) {
+    for operand in
+        operands.iter_mut().filter(|x| b.rank(**x) > 0 || b.made_by::<Reshape>(**x).is_some())
+    {
         let [source, _] =
             b.operands_of(*operand, Reshape).filter(|_| b.dtype(*operand).is_float())?;
         let found = [b.shape(source), b.shape(*operand)];

@@ -27,12 +27,8 @@ pub fn interpolated(
         b.tensor(operands[1 - side])
             .filter(|w| w.shape().len() == 2 && (1..=MAX_WEIGHTS).contains(&w.len()))
     );
-    let (image, order) = match b.operands_of(operands[side], Transpose) {
-        Some([image, order]) if b.made_by::<ResizeBilinear>(image).is_some() => {
-            (image, need!(b.ints(order)))
-        }
-        _ => (operands[side], vec![0, 1, 2, 3]),
-    };
+    let (image, order) =
+        moved_resize(b, operands[side]).unwrap_or((operands[side], vec![0, 1, 2, 3]));
     let axis = order[axes[side]] as usize;
     require!(weights.dtype() == DType::F32 && matches!(axis, 1 | 2));
     let weights = weights.transpose(&[1 - axes[1 - side], axes[1 - side]])?;
@@ -66,6 +62,25 @@ pub fn interpolated(
         Vec::from_iter(other_axes(4, &[axes[side]]).into_iter().map(|kept| order[kept] as usize));
     result.insert(if side == 0 { 3 } else { 0 }, axis);
     b.transpose(resized, &result).map(Some)
+}
+
+/// The resize of the other axis that `x` is a transpose of, and the permutation.
+fn moved_resize(b: &Builder, x: Value) -> Option<(Value, Vec<i64>)> {
+    let is_resized = |&[image, _]: &[Value; 2]| b.made_by::<ResizeBilinear>(image).is_some();
+    if let Some([image, order]) = b.operands_of(x, Transpose).filter(is_resized) {
+        return Some((image, b.ints(order)?));
+    }
+    // A transpose that moves only axes of size 1 has become a reshape.
+    let [image, _] = b.operands_of(x, Reshape).filter(is_resized)?;
+    let (from, to) = (b.shape(image), b.shape(x));
+    let [mut units, mut others] = [true, false]
+        .map(|is_unit| (0..).zip(from.clone()).filter(move |(_, dim)| dim.is(1) == is_unit));
+    let source = |dim: &Dim| {
+        if dim.is(1) { units.next() } else { others.next() }
+            .filter(|(_, own)| own == dim)
+            .map(|(axis, _)| axis)
+    };
+    Some((image, to.iter().map(source).collect::<Option<_>>()?))
 }
 
 /// A gather of the nearest rows or columns.

@@ -99,6 +99,9 @@ pub fn lacks_type(site: &Site, fact: &Fact) -> bool {
 }
 
 pub fn placement(site: &Site) -> Placement {
+    if site.code == B::STABLEHLO_COMPOSITE {
+        return Faulty("by crashing as it loads it");
+    }
     let (Some((types, last_version)), Some(y)) = (row(site.code), site.y) else {
         return Cpu("it has no kernel");
     };

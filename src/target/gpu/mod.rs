@@ -18,7 +18,8 @@ use super::site::Site;
 use super::substitute::first_of;
 use crate::diagnostic::Result;
 use crate::ir::{Builder, DType, Graph, Node, Pending, Value};
-use crate::rule::require;
+use crate::operators::{Activation, Attention, Binary, Pad, Pool, Pooling, Unary, activation_mut};
+use crate::rule::{need, require};
 use kernels::{Placement, placement};
 
 pub use kernels::lacks_type;
@@ -27,13 +28,31 @@ pub use partition::cpu_operators;
 /// Mends a node that it would get wrong, if that costs a CPU little.
 pub fn mend(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     let site = Site::pending(b, node);
-    require!(matches!(placement(&site), Placement::Faulty(_)));
+    require!(matches!(placement(&site), Placement::Faulty(_)) && !node.op.is::<Attention>());
     // With more free sizes, a RESHAPE would make a dynamic tensor.
     require!(
         site.tensors()
             .all(|fact| fact.dims().iter().filter(|dim| dim.fixed().is_none()).count() <= 1)
     );
     first_of(faults::REWRITES, b, node)
+}
+
+/// It merges a border of zeros into the pool that follows, whose own padding then counts for nothing.
+/// A MUL between them prevents that. A maximum over what a ReLU gave is right as it is.
+pub fn part_border_from_pool(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let (Some(&Pool { kind, .. }), &[padded]) = (node.op.get(), node.inputs) else {
+        return Ok(None);
+    };
+    let (_, &[x, _]) = need!(b.made_by::<Pad>(padded)) else { return Ok(None) };
+    let is_rectified = b.producer(x).map(|node| node.op.clone()).is_some_and(|mut op| {
+        op == Unary::Relu
+            || op == Unary::Relu6
+            || matches!(activation_mut(&mut op), Some(Activation::Relu | Activation::Relu6))
+    });
+    require!(b.dtype(x) == DType::F32 && !(kind == Pooling::Max && is_rectified));
+    let one = b.scalar_like(x, 1.0)?;
+    let parted = b.push(Binary::Mul.plain(), &[padded, one])?;
+    b.push_many_as(node.op.clone(), &[parted], node.results.to_vec()).map(Some)
 }
 
 /// Gets a node onto the GPU if there is a way, and else makes sure that the CPU runs it.

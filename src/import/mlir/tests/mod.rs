@@ -43,6 +43,7 @@ fn show_attr(attr: &Attr) -> String {
         Attr::Shape(shape) => shape.as_ref().map_or("*".into(), |dims| Dims(dims).to_string()),
         Attr::Tensor(tensor) => format!("{tensor:?}"),
         Attr::Func(name, attrs) => format!("@{name}{}", show_attrs(attrs.iter())),
+        Attr::Dictionary(_) => unreachable!("only StableHLO has dictionaries"),
         Attr::List(items) => format!("[{}]", joined(items, show_attr)),
     }
 }

@@ -143,6 +143,16 @@ pub fn describe(versioned: &str) -> Result<(String, &'static str)> {
     let parts = versioned.strip_prefix("vhlo.").and_then(|name| name.rsplit_once("_v"));
     let Some((name, Ok(version))) = parts.map(|(name, version)| (name, version.parse::<u32>()))
     else {
+        // The other dialects store their attributes in forms that change with each release.
+        if !matches!(versioned.split_once('.'), Some(("builtin" | "sdy", _))) {
+            let error = error!(
+                UnsupportedFormat,
+                "`{versioned:.80}` is not an op of VHLO, the only dialect that is read as bytecode"
+            );
+            return Err(error.with_help(
+                "save the module as text, or serialize it as a portable artifact of StableHLO",
+            ));
+        }
         return Ok((versioned.into(), ""));
     };
     let is_among = |list: &str| list.split(' ').any(|known| known == name);
