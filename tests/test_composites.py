@@ -132,7 +132,9 @@ def test_each_call_has_its_own_attributes():
         return scaled(scaled(x, by=2.0, mode="up"), by=np.float32(0.25), axes=(0, 1))
 
     converted = check(twice, [floats(2, 3)])
-    assert [(f["annotation"], f["fused"]) for f in converted.report["fusions"]] == [("my.scale", False)] * 2
+    assert [(f["annotation"], f["fused"]) for f in converted.report["fusions"]] == [
+        ("my.scale", False)
+    ] * 2
     exported = export(twice, floats(2, 3))
     custom = convert(exported, "--custom-op", "my.scale")
     assert custom.operators == {"my.scale": 2}

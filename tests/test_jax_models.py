@@ -51,7 +51,9 @@ def keras_cnn(x):
     y = layers.BatchNormalization()(layers.DepthwiseConv2D(3, 1, "same", use_bias=False)(x))
     y = layers.Activation("hard_swish")(y)
     y *= layers.Conv2D(8, 1, activation="sigmoid")(layers.GlobalAvgPool2D(keepdims=True)(y))
-    x = layers.UpSampling2D(interpolation="bilinear")(layers.LeakyReLU()(x + layers.Conv2D(8, 1)(y)))
+    x = layers.UpSampling2D(interpolation="bilinear")(
+        layers.LeakyReLU()(x + layers.Conv2D(8, 1)(y))
+    )
     x = layers.AvgPool2D(2)(layers.Conv2DTranspose(4, 2, 2, activation="relu")(x))
     return layers.Dense(5, "softmax")(layers.Flatten()(x))
 
@@ -120,8 +122,14 @@ def test_integers(name, target):
     flags = "--quantize", "int8", "--calibration", path, "--target", target
     converted = jax_harness.convert(export(function, calls[0]), *flags)
     assert target == "interpreter" or not converted.report["quantization"]["float_operators"]
-    actual, expected = ([y["y0"] for y in run] for run in (converted.run(calls), jax_harness.results(function, calls)))
-    assert 10 * np.log10(np.square(expected).sum() / np.square(np.subtract(actual, expected)).sum()) > 15
+    actual, expected = (
+        [y["y0"] for y in run]
+        for run in (converted.run(calls), jax_harness.results(function, calls))
+    )
+    assert (
+        10 * np.log10(np.square(expected).sum() / np.square(np.subtract(actual, expected)).sum())
+        > 15
+    )
 
 
 def scanned_lstm(x, reverse):
@@ -145,7 +153,11 @@ def scanned_lstm(x, reverse):
         (partial(scanned_lstm, reverse=True), "LSTM", 1),
         (lambda x: initialized(nn.RNN(nn.SimpleCell(4), return_carry=True), x), "RNN", 1),
         (lambda x: initialized(nn.RNN(nn.SimpleCell(4, activation_fn=nn.relu)), x), "RNN", 1),
-        (lambda x: initialized(nn.Bidirectional(*(nn.RNN(nn.LSTMCell(3)) for _ in "fb")), x), "LSTM", 2),
+        (
+            lambda x: initialized(nn.Bidirectional(*(nn.RNN(nn.LSTMCell(3)) for _ in "fb")), x),
+            "LSTM",
+            2,
+        ),
     ],
 )
 def test_a_scan_fuses(make, operator, count, shapes):
@@ -166,8 +178,13 @@ def saved(function, *specs, **options):
 
 def test_modules_among_tensorflow_ops_and_variables():
     weights = tf.Variable(floats(3, 4))
-    first, second = (jax2tf.convert(f, polymorphic_shapes=["b, _", None]) for f in (jnp.matmul, lambda x, w: nn.relu(x) @ w.T))
-    model = harness.export(lambda x: second(tf.tanh(first(x, weights)), weights), spec(None, 3), track=weights)
+    first, second = (
+        jax2tf.convert(f, polymorphic_shapes=["b, _", None])
+        for f in (jnp.matmul, lambda x, w: nn.relu(x) @ w.T)
+    )
+    model = harness.export(
+        lambda x: second(tf.tanh(first(x, weights)), weights), spec(None, 3), track=weights
+    )
     converted = harness.check(model, [floats(2, 3), floats(5, 3)])
     assert converted.operators == {"FULLY_CONNECTED": 2, "TANH": 1, "RELU": 1}
 
@@ -270,11 +287,17 @@ def test_weights_in_a_module_are_streamed(holder):
         return x
 
     x = floats(1, 2048)
-    model = saved(function, x) if holder == "saved_model" else write(export(function, x).mlir_module_serialized)
+    model = (
+        saved(function, x)
+        if holder == "saved_model"
+        else write(export(function, x).mlir_module_serialized)
+    )
     output = harness.scratch() / "model.tflite"
     measure = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
     command = [sys.executable, "-c", measure, harness.BINARY, "convert", model, "-o", output]
-    assert int(subprocess.check_output(command).split()[-1]) < 64 << 10 < output.stat().st_size >> 10
+    assert (
+        int(subprocess.check_output(command).split()[-1]) < 64 << 10 < output.stat().st_size >> 10
+    )
     (signature,) = harness.inspect(model)["signatures"]
     feed = {signature["inputs"][0]["name"]: x}
     (results,) = runtime.CURRENT.run(output, [(harness.DEFAULT, feed)])

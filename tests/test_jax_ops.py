@@ -66,7 +66,9 @@ def test_row(row):
             other.matches(calls, expected, row.tolerance, interpreted=False)
 
     if not row.text:
-        constant = jax.export.export(jax_harness.flat(lambda: row.function(*map(jax.numpy.asarray, row.inputs))))()
+        constant = jax.export.export(
+            jax_harness.flat(lambda: row.function(*map(jax.numpy.asarray, row.inputs)))
+        )()
         jax_harness.convert(constant).matches([()], expected[:1], row.tolerance, interpreted=False)
     for target in targets.present() if not row.shapes else ():
         made = harness.attempt(paths[0], *flags, "--target", target)

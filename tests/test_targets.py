@@ -241,7 +241,9 @@ def test_a_border_of_zeros_counts_in_the_pool_that_follows(pool):
         return pool(tf.pad(x, [[0, 0], [1, 1], [0, 2], [0, 0]]), 3, 2, "VALID")
 
     check_on_gpu(export(padded, spec(1, 6, 6, 4)), [-np.abs(floats(1, 6, 6, 4))])
-    rectified = check_on_gpu(export(lambda x: padded(tf.nn.relu(x)), spec(1, 6, 6, 4)), [floats(1, 6, 6, 4)])
+    rectified = check_on_gpu(
+        export(lambda x: padded(tf.nn.relu(x)), spec(1, 6, 6, 4)), [floats(1, 6, 6, 4)]
+    )
     assert ("MUL" in rectified.operators) == (pool is tf.nn.avg_pool2d)
 
 

@@ -96,7 +96,9 @@ def _export_keras(model: Any, keras: Any, path: Path, specs: Sequence[Any] | Non
         arguments, layers = list(specs or _seen_arguments(model)), None
     flat = tf.nest.flatten(arguments)
     declared = [spec.name or f"input_{number}" for number, spec in enumerate(flat, start=1)]
-    input_names, input_order = _keras.leaf_names(arguments if arguments[1:] else arguments[0], declared)
+    input_names, input_order = _keras.leaf_names(
+        arguments if arguments[1:] else arguments[0], declared
+    )
     output_order: list[str] = []
 
     def serve(*tensors: Any) -> dict[str, Any]:

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from ._runners import Arrays, Call, Input, SourceModel
-from ._verification import Rejected
-from ._verification import VerificationError
+from ._verification import Rejected, VerificationError
 
 Inputs = Mapping[str, Input]
 

@@ -31,7 +31,9 @@ def _export_keras(model: Any, path: Path, specs: Sequence[Any] | None) -> Source
         own = keras.tree.flatten(graph.input)
         given = own if specs is None else keras.tree.flatten(specs)
         if len(given) != len(own):
-            raise ValueError(f"the model has {len(own)} inputs, but input_signature has {len(given)}")
+            raise ValueError(
+                f"the model has {len(own)} inputs, but input_signature has {len(given)}"
+            )
         arguments = [keras.tree.pack_sequence_as(graph.input, given)]
         defaults = [x.name for x in own]
     else:
@@ -79,7 +81,9 @@ class JaxModel:
         self._outputs = source.outputs or [y["name"] for y in own["outputs"]]
         for key, io in wanted.items():
             if key != own["key"] or sorted(io["inputs"]) != sorted(self._inputs):
-                raise VerificationError(f"{key} takes {self._inputs} in the source, not {io['inputs']}")
+                raise VerificationError(
+                    f"{key} takes {self._inputs} in the source, not {io['inputs']}"
+                )
 
     def run(self, key: str, feed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         exported = self._exported

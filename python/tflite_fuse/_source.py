@@ -44,12 +44,16 @@ def on_disk(
         yield _exported(model, Path(folder), input_signature, trackable)
 
 
-def _exported(model: object, folder: Path, specs: Sequence[object] | None, trackable: object) -> Source:
+def _exported(
+    model: object, folder: Path, specs: Sequence[object] | None, trackable: object
+) -> Source:
     try:
         if isinstance(model, Path):
             model = _keras.load(model, folder)
         keras = _keras.package_of(model)
-        is_export = type(model).__module__.startswith("jax.") and hasattr(model, "mlir_module_serialized")
+        is_export = type(model).__module__.startswith("jax.") and hasattr(
+            model, "mlir_module_serialized"
+        )
         if is_export or (keras and keras.backend.backend() == "jax"):
             from . import _jax
 

@@ -23,7 +23,9 @@ def _reference(source: Source, tags: list[str], wanted: Mapping[str, Any]) -> An
     if source.path.is_file():
         with source.path.open("rb") as file:
             if source.path.suffix.lower() == ".mlir" or file.read(4) == b"ML\xefR":
-                raise VerificationError("TensorFlow cannot run MLIR, so give the model that it came from")
+                raise VerificationError(
+                    "TensorFlow cannot run MLIR, so give the model that it came from"
+                )
     try:
         from ._tensorflow import TensorFlowModel
     except ModuleNotFoundError as error:

@@ -105,7 +105,17 @@ def calibration(model: Path) -> Rows:
 
 
 def jax(model: Path) -> Rows:
-    yield ["Model", "MB", "Seconds", "TensorFlow's", "Peak MB", "TensorFlow's", "Operators", "Twin's", "Inference / twin's"]
+    yield [
+        "Model",
+        "MB",
+        "Seconds",
+        "TensorFlow's",
+        "Peak MB",
+        "TensorFlow's",
+        "Operators",
+        "Twin's",
+        "Inference / twin's",
+    ]
     for name in flax_models.MODELS:
         flax_models.export(name, model)
         ours, theirs = measure.ours(model), measure.theirs(model)
@@ -149,7 +159,17 @@ def detection(model: Path) -> Rows:
 
 TABLES: dict[str, Callable[[Path], Rows]] = {
     table.__name__: table
-    for table in (conversion, scaling, recurrent, quantization, interpreter, calibration, jax, attention, detection)
+    for table in (
+        conversion,
+        scaling,
+        recurrent,
+        quantization,
+        interpreter,
+        calibration,
+        jax,
+        attention,
+        detection,
+    )
 }
 
 
