@@ -38,6 +38,8 @@ pub struct Translated {
     /// The nodes of recurrent cells that were not fused.
     steps: HashSet<Origin>,
     kept: Kept,
+    /// The program before it was prepared for integers, if that changed it.
+    source: Option<Program>,
     could_be_int8: bool,
 }
 
@@ -103,7 +105,7 @@ struct Failure {
 
 fn build_from(module: &Module, options: &Options) -> Result<Built, Failure> {
     let failure = |problems| Failure { problems, has_fused_state: false };
-    let Translated { lowered, mut problems, steps, kept, could_be_int8 } =
+    let Translated { lowered, mut problems, steps, kept, source, could_be_int8 } =
         translate(module, options).map_err(|error| failure(vec![error]))?;
     let Lowered { mut program, decisions, notes } = lowered;
     if program.entries.is_empty() {
@@ -118,7 +120,7 @@ fn build_from(module: &Module, options: &Options) -> Result<Built, Failure> {
         return Err(failure(problems));
     }
     let has_fused_state = program.has_variable_tensors();
-    let finished = finish(&mut program, options, &kept, &steps)
+    let finished = finish(&mut program, source.as_ref(), options, &kept, &steps)
         .map_err(|problems| Failure { problems, has_fused_state })?;
     let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
     Ok(Built { program, fusions, notes, target: options.target, finished, could_be_int8 })
@@ -127,7 +129,7 @@ fn build_from(module: &Module, options: &Options) -> Result<Built, Failure> {
 /// Every stage that can refuse a node or decide on a fusion.
 fn translate(module: &Module, options: &Options) -> Result<Translated> {
     let Translated { mut lowered, mut problems, steps, .. } = meaning(module, options)?;
-    let (program, mut kept) = (&mut lowered.program, Kept::default());
+    let (program, mut kept, mut source) = (&mut lowered.program, Kept::default(), None);
     if Refused::reasons(program.graphs()).is_empty() {
         kept = Kept::asked(program, &options.keep_float)?;
     }
@@ -136,7 +138,7 @@ fn translate(module: &Module, options: &Options) -> Result<Translated> {
         kept = kept.with_complex(program).with_counting(program);
         let widest = if options.min_snr.is_some() { Bits::Sixteen } else { bits };
         let is_quantized = |node: &Node| kept.reason(node).is_none();
-        target::integer::prepare(program, options.target, [bits, widest], &is_quantized);
+        source = target::integer::prepare(program, options.target, [bits, widest], &is_quantized);
         target::legalize(program, options.target, true);
         target::integer::finish_preparing(program, &is_quantized);
     } else {
@@ -146,7 +148,7 @@ fn translate(module: &Module, options: &Options) -> Result<Translated> {
     check(program, "legalization");
     problems.extend(Refused::reasons(program.graphs()));
     let problems = [declines_behind(&problems, &lowered.decisions, module), problems].concat();
-    Ok(Translated { lowered, problems, steps, kept, could_be_int8 })
+    Ok(Translated { lowered, problems, steps, kept, source, could_be_int8 })
 }
 
 /// Why each function was not fused whose body, or a function that it calls, has one of the `problems`.
@@ -236,13 +238,14 @@ fn check_options(options: &Options) -> Result<()> {
 /// The last stages, after which the target must run every node.
 fn finish(
     program: &mut Program,
+    source: Option<&Program>,
     options: &Options,
     kept: &Kept,
     steps: &HashSet<Origin>,
 ) -> Result<Finished, Vec<Diagnostic>> {
     let (mut quantization, mut warnings) = (None, Vec::new());
     if let Some(bits) = options.bits() {
-        let quantized = integer::quantize(program, options, bits, kept, steps)?;
+        let quantized = integer::quantize(program, source, options, bits, kept, steps)?;
         (*program, quantization, warnings) =
             (quantized.program, Some(quantized.report), quantized.warnings);
     } else if let Some(mode) = options.quantize {
@@ -264,7 +267,7 @@ fn check(program: &Program, stage: &str) {
 /// Fails only if the model cannot be read.
 pub fn inspect(path: &Path, options: &Options) -> Result<Inspection> {
     let module = import::read(path, options)?;
-    let Translated { lowered, mut problems, steps, kept, .. } = translate(&module, options)
+    let Translated { lowered, mut problems, steps, kept, source, .. } = translate(&module, options)
         .unwrap_or_else(|problem| {
             let lowered = Lowered { notes: module.notes.clone(), ..Lowered::default() };
             Translated { lowered, problems: vec![problem], ..Translated::default() }
@@ -272,7 +275,7 @@ pub fn inspect(path: &Path, options: &Options) -> Result<Inspection> {
     let Lowered { mut program, mut decisions, notes } = lowered;
     let mut runs_on = Vec::new();
     if problems.is_empty() {
-        match finish(&mut program, options, &kept, &steps) {
+        match finish(&mut program, source.as_ref(), options, &kept, &steps) {
             Ok(finished) => runs_on = finished.fit.runs_on,
             Err(obstacles) => problems = obstacles,
         }

@@ -9,6 +9,7 @@ use super::layers::weight_slots;
 use super::plan::Plan;
 use super::relations::Part;
 use super::rounding::{Method, round};
+use super::trials::Reference;
 use super::values::{Id, activations};
 use crate::diagnostic::{Origin, Result};
 use crate::interpret::{Interpreter, Watcher, address};
@@ -122,7 +123,11 @@ pub fn losses<'a>(
             .filter_map(|number| rounded(number).transpose());
         (interpreter.watcher.suspect, interpreter.watcher.weights) =
             (Some(suspect), weights.collect::<Result<_>>()?);
-        Ok(plan.found.trials.score(plan.model.program, &mut interpreter, rows)?.loss())
+        Ok(plan
+            .found
+            .trials
+            .score(plan.model.program, &mut interpreter, rows, Reference::Prepared)?
+            .loss())
     };
     suspects.map(loss).collect()
 }

@@ -6,8 +6,8 @@ use super::blame::{losses, suspects};
 use super::kept::Reason;
 use super::model::Model;
 use super::relations::Part;
+use super::score::{Score, decibels};
 use super::search::{Candidate, Search};
-use super::trials::decibels;
 use crate::diagnostic::{Diagnostic, Origin, Result, error};
 use crate::ir::Bits;
 use crate::operators::{Lstm, Quantize};
@@ -20,6 +20,9 @@ const POOR_DECIBELS: f64 = 15.0;
 
 /// Likewise for the share of an integer output's elements that stay the same.
 const POOR_AGREEMENT: f64 = 0.9;
+
+/// Above this, a few decibels make no difference.
+const FINE_DECIBELS: f64 = 50.0;
 
 const FEW_SAMPLES: u64 = 16;
 
@@ -81,22 +84,19 @@ pub fn unwanted_islands(model: &Model) -> Vec<Diagnostic> {
 pub fn describe(
     search: &mut Search,
     best: &Candidate,
+    estimate: &Score,
     lifted: Vec<Origin>,
 ) -> Result<IntegerModel, Vec<Diagnostic>> {
     let (model, found) = (search.model, search.found);
-    let mut outputs = Vec::new();
-    for (entry, tallies) in model.program.entries.iter().zip(&best.score.tallies) {
-        outputs.extend(
-            entry.outputs.iter().zip(tallies).filter(|(_, tally)| tally.is_measured).map(
-                |(name, tally)| OutputQuality {
-                    signature: entry.key.clone(),
-                    name: name.clone(),
-                    snr_db: tally.is_real.then(|| rounded(decibels(tally.ratio()), 10.0)),
-                    agreement: (!tally.is_real).then(|| rounded(1.0 - tally.ratio(), 1000.0)),
-                },
-            ),
-        );
-    }
+    let measured = output_names(model).zip(estimate.estimates());
+    let outputs = Vec::from_iter(measured.filter(|(_, tally)| tally.is_measured).map(
+        |((key, name), tally)| OutputQuality {
+            signature: key.clone(),
+            name: name.clone(),
+            snr_db: tally.is_real.then(|| rounded(decibels(tally.ratio()), 10.0)),
+            agreement: (!tally.is_real).then(|| rounded(1.0 - tally.ratio(), 1000.0)),
+        },
+    ));
     let plan = search.plan(&best.choices)?;
     let suspects = if found.calls == 0 { IndexMap::new() } else { suspects(&plan) };
     let rows = search
@@ -140,6 +140,12 @@ pub fn describe(
     })
 }
 
+/// With the key of their signature.
+fn output_names<'a>(model: &Model<'a>) -> impl Iterator<Item = (&'a String, &'a String)> + use<'a> {
+    let entries = model.program.entries.iter();
+    entries.flat_map(|entry| entry.outputs.iter().map(|name| (&entry.key, name)))
+}
+
 fn rounded(x: f64, steps: f64) -> f64 {
     (x * steps).round() / steps
 }
@@ -149,7 +155,7 @@ fn is_poor(output: &OutputQuality) -> bool {
         || output.agreement.is_some_and(|share| share < POOR_AGREEMENT)
 }
 
-pub fn warnings(model: &Model, report: &IntegerModel) -> Vec<String> {
+pub fn warnings(model: &Model, report: &IntegerModel, estimate: &Score) -> Vec<String> {
     let mut warnings = Vec::new();
     let has_lstm = model.values.nodes.iter().any(|(_, node)| node.op.is::<Lstm>());
     let remedy = match model.bits {
@@ -172,6 +178,12 @@ pub fn warnings(model: &Model, report: &IntegerModel) -> Vec<String> {
     }
     if (1..FEW_SAMPLES).contains(&report.samples) && !model.is_trained {
         warnings.push(format!("With fewer than {FEW_SAMPLES} samples, other inputs may leave the ranges, and the estimate is rough. Give about 100."));
+    }
+    let outputs = output_names(model).zip(estimate.estimates()).zip(estimate.rests_on_one_call());
+    for (((_, name), tally), is_rough) in outputs.filter(|_| report.samples >= FEW_SAMPLES) {
+        if is_rough && decibels(tally.ratio()) < FINE_DECIBELS {
+            warnings.push(format!("One sample has most of the noise of output `{name}`, so its estimate is rough. Give more samples, and measure the file with `verify`."));
+        }
     }
     if !report.extreme_samples.is_empty() && model.options.ranges != RangeMethod::Robust {
         let numbers = Vec::from_iter(report.extreme_samples.iter().map(u64::to_string)).join(", ");

@@ -21,6 +21,7 @@ mod plan;
 mod ranges;
 mod relations;
 mod rounding;
+mod score;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -48,9 +49,11 @@ pub struct Quantized {
     pub warnings: Vec<String>,
 }
 
-/// `steps` are the nodes of recurrent cells, which get 16 bits since their errors add up.
+/// `steps` are the nodes of recurrent cells, which get 16 bits since their errors add up. `source`
+/// is what the program was before it was prepared, if that changed it.
 pub fn quantize(
     program: &Program,
+    source: Option<&Program>,
     options: &Options,
     bits: Bits,
     kept: &Kept,
@@ -61,7 +64,11 @@ pub fn quantize(
     if !unwanted.is_empty() {
         return Err(unwanted);
     }
-    let found = measure(&model).map_err(|error| vec![error])?;
+    let mut found = measure(&model).map_err(|error| vec![error])?;
+    source
+        .into_iter()
+        .try_for_each(|source| found.trials.expect(source))
+        .map_err(|error| vec![error])?;
     let groups = Groups::new(&model, &ranges(&model, &found, &Equalization::default(), false));
     let mut search =
         Search { model: &model, found: &found, groups: &groups, roundings: Default::default() };
@@ -70,8 +77,10 @@ pub fn quantize(
         Some(goal) => search.lift(best, goal)?,
         None => (best, Vec::new()),
     };
-    let report = findings::describe(&mut search, &best, lifted)?;
-    Ok(Quantized { warnings: findings::warnings(&model, &report), program: best.program, report })
+    let estimate = search.estimate(&best)?;
+    let report = findings::describe(&mut search, &best, &estimate, lifted)?;
+    let warnings = findings::warnings(&model, &report, &estimate);
+    Ok(Quantized { warnings, program: best.program, report })
 }
 
 fn measure(model: &Model) -> Result<Measurements> {

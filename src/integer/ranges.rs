@@ -7,7 +7,7 @@ use super::equalize::Equalization;
 use super::model::Model;
 use super::relations::{Fixed, Part, hull};
 use super::values::{Id, activations};
-use crate::ir::{Bits, Graph, Node, Range};
+use crate::ir::{Bits, DType, Graph, Node, Range};
 use crate::operators::*;
 use crate::options::RangeMethod;
 
@@ -22,6 +22,8 @@ const RARE: f32 = 0.01;
 
 /// By this factor a range may grow to save a QUANTIZE, for 8 and for 16 bits.
 const TOLERANCE: [f32; 2] = [1.1, 8.0];
+
+const BYTES: Range = Range::new(0.0, 255.0);
 
 /// For each class that has one, a range for 8 bits and one for 16.
 pub type Ranges = Vec<Option<[Range; 2]>>;
@@ -39,6 +41,7 @@ pub fn ranges(
     } else {
         (&none, 0.0)
     };
+    let bytes = from_bytes(model);
     let of_class = model.relations.classes.iter().zip(&useful).map(|(class, useful)| {
         let of_member = |id: &Id, bits: Bits| {
             let (observed, useful) = (found.observed.get(id)?, useful[bits as usize]);
@@ -48,6 +51,8 @@ pub fn ranges(
             let scaled = equalization.values.get(id).map(|&(_, range)| range.within(useful));
             Some(match (bits, scaled) {
                 (Bits::Sixteen, _) => scaled.unwrap_or(seen).times(HEADROOM).within(useful),
+                // Bytes that fill most of their type lose nothing on its own levels.
+                _ if bytes.contains(id) && seen.high > BYTES.high / 2.0 => BYTES,
                 _ if model.options.ranges == RangeMethod::MinMax => scaled.unwrap_or(seen),
                 (Bits::Eight, None) => observed.least_error(seen, useful, clips),
                 // Its histogram is that of the channels as they were, so only the room to spare carries over.
@@ -60,6 +65,10 @@ pub fn ranges(
         let [narrow, wide] = Bits::BOTH.map(|bits| match class.fixed {
             Some(Fixed::Trained(grid)) => Some(grid.range()),
             Some(Fixed::Result(grids)) => Some(grids[0].range()),
+            // Without samples, the type is all that is known.
+            _ if found.calls == 0 && class.members.iter().any(|id| bytes.contains(id)) => {
+                Some(BYTES)
+            }
             _ => class.members.iter().filter_map(|id| of_member(id, bits)).reduce(Range::hull),
         });
         narrow.zip(wide).map(<[Range; 2]>::from)
@@ -72,6 +81,14 @@ pub fn ranges(
         }
     }
     ranges
+}
+
+/// The reals that are casts of uint8.
+fn from_bytes(model: &Model) -> BTreeSet<Id> {
+    let casts = model.values.nodes.iter().filter(|(graph, node)| {
+        node.op.is::<Cast>() && graph.fact(node.inputs[Cast::INPUT]).dtype == DType::U8
+    });
+    casts.map(|(graph, node)| model.values.id(graph, node.outputs[0])).collect()
 }
 
 /// Gives a class that no sample reached the range that follows from its sources, if each has one.
@@ -105,25 +122,29 @@ fn infer(model: &Model, ranges: &mut Ranges) {
 
 /// For each class, the reals beyond which no reader tells one from another.
 fn useful_ranges(model: &Model, found: &Measurements) -> Vec<[Range; 2]> {
+    // How many of a class's readers have a limit, and the hull of those.
     let mut limited = vec![(0, [Range::default(); 2]); model.values.count];
-    for (&(graph, node), &part) in model.values.nodes.iter().zip(&model.relations.parts) {
-        let mut operands = activations(graph, &node.inputs);
-        if let (Part::Computes | Part::Joins, Some(x), None) =
-            (part, operands.next(), operands.next())
-            && let Some(own) = useful_to(model, found, graph, node)
-        {
+    let limit = |limited: &[(u32, [Range; 2])], class: Id| {
+        let (readers, ranges) = limited[class];
+        (readers > 0 && readers == model.relations.classes[class].readers).then_some(ranges)
+    };
+    for (&(graph, node), &part) in model.values.nodes.iter().zip(&model.relations.parts).rev() {
+        let operands = Vec::from_iter(activations(graph, &node.inputs));
+        let own = match (part, &operands[..]) {
+            (Part::Computes | Part::Joins, [_]) => useful_to(model, found, graph, node),
+            _ => None,
+        };
+        // What only picks among its operands needs no more of them than is read of its result.
+        let result = activations(graph, &node.outputs).next().filter(|_| part == Part::Joins);
+        let Some(own) = own.or_else(|| limit(&limited, model.class(graph, result?))) else {
+            continue;
+        };
+        for x in operands {
             let (readers, ranges) = &mut limited[model.class(graph, x)];
             (*readers, *ranges) = (*readers + 1, [0, 1].map(|at| ranges[at].hull(own[at])));
         }
     }
-    let classes = limited.into_iter().zip(&model.relations.classes);
-    classes
-        .map(
-            |((readers, ranges), class)| {
-                if readers > 0 && readers == class.readers { ranges } else { [Range::ALL; 2] }
-            },
-        )
-        .collect()
+    (0..limited.len()).map(|class| limit(&limited, class).unwrap_or([Range::ALL; 2])).collect()
 }
 
 fn useful_to(

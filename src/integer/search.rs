@@ -8,7 +8,8 @@ use super::emit::{Roundings, emit};
 use super::model::Model;
 use super::plan::{Choices, Plan};
 use super::ranges::Groups;
-use super::trials::{FEW, Score};
+use super::score::Score;
+use super::trials::{FEW, Reference};
 use super::values::Id;
 use crate::diagnostic::{Diagnostic, Origin, Result, error};
 use crate::interpret::Interpreter;
@@ -54,10 +55,21 @@ impl<'a> Search<'a> {
         let score = match rows {
             0 => Score::default(),
             _ => trials
-                .score(&program, &mut Interpreter::fast(), rows)
+                .score(&program, &mut Interpreter::fast(), rows, Reference::Source)
                 .map_err(|error| vec![error])?,
         };
         Ok(Candidate { choices, program, score })
+    }
+
+    /// The score on all the calls that were kept, which the report gives.
+    pub fn estimate(&self, candidate: &Candidate) -> Outcome<Score> {
+        let score = candidate.score.clone();
+        self.found.trials.complete(&candidate.program, score).map_err(|error| vec![error])
+    }
+
+    fn reaches(&self, candidate: &Candidate, goal: f64) -> Outcome<bool> {
+        let reaches = |score: &Score| score.least_decibels().is_none_or(|least| least >= goal);
+        Ok(reaches(&candidate.score) && reaches(&self.estimate(candidate)?))
     }
 
     /// Starts from `plain`, and adds each refinement that lowers the loss.
@@ -105,21 +117,18 @@ impl<'a> Search<'a> {
 
     /// Gives 16 bits to as few layers as it takes to reach `goal`, and says to which.
     pub fn lift(&mut self, start: Candidate, goal: f64) -> Outcome<(Candidate, Vec<Origin>)> {
-        let reaches = |candidate: &Candidate| {
-            candidate.score.least_decibels().is_none_or(|least| least >= goal)
-        };
-        if reaches(&start) {
+        if self.reaches(&start, goal)? {
             return Ok((start, Vec::new()));
         }
         // What helps most changes once the activations no longer drown the weights' errors.
         let all = self.ranked(&start.choices)?;
         let widest = self.refine(lifting(&Choices::default(), &all))?;
-        if !reaches(&widest) {
-            let best = start
-                .score
+        if !self.reaches(&widest, goal)? {
+            let best = self
+                .estimate(&start)?
                 .least_decibels()
                 .into_iter()
-                .chain(widest.score.least_decibels())
+                .chain(self.estimate(&widest)?.least_decibels())
                 .fold(f64::MIN, f64::max);
             let error = error!(
                 TooNoisy,
@@ -131,7 +140,7 @@ impl<'a> Search<'a> {
         while high - low > 1 {
             let middle = (low + high) / 2;
             let next = self.candidate(lifting(&best.choices, &all[..middle]))?;
-            if reaches(&next) { (high, best) = (middle, next) } else { low = middle }
+            if self.reaches(&next, goal)? { (high, best) = (middle, next) } else { low = middle }
         }
         // A layer may no longer be needed once its neighbours are lifted.
         let mut chosen = all[..high].to_vec();
@@ -139,7 +148,7 @@ impl<'a> Search<'a> {
         for at in (0..high.saturating_sub(1)).rev().take(tries) {
             let fewer = [&chosen[..at], &chosen[at + 1..]].concat();
             let next = self.candidate(lifting(&best.choices, &fewer))?;
-            if reaches(&next) {
+            if self.reaches(&next, goal)? {
                 (chosen, best) = (fewer, next);
             }
         }

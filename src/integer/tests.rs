@@ -27,7 +27,7 @@ fn quantized(graph: Graph) -> Quantized {
         ..Options::default()
     };
     let program = Program { entries: vec![entry], initializer: None };
-    quantize(&program, &options, Bits::Eight, &Kept::default(), &HashSet::new()).unwrap()
+    quantize(&program, None, &options, Bits::Eight, &Kept::default(), &HashSet::new()).unwrap()
 }
 
 #[test]
@@ -154,5 +154,6 @@ fn a_quiet_tensor_keeps_its_grid_beside_a_loud_one() {
     }));
     let graph = &result.program.entries[0].graph;
     let scales = graph.nodes.iter().filter_map(|node| Some(node.op.get::<Quantize>()?.0.scale));
-    assert!(scales.fold(f32::MAX, f32::min) < 0.01, "{graph}");
+    let (finest, coarsest) = (scales.clone().fold(f32::MAX, f32::min), scales.fold(0.0, f32::max));
+    assert!((coarsest / finest - 100.0).abs() < 1.0, "{graph}");
 }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::score::{Score, add_call};
 use crate::diagnostic::Result;
 use crate::interpret::{Budget, Interpreter, Watcher};
-use crate::ir::{Program, Tensor};
+use crate::ir::{DType, Program, Tensor};
 use crate::operators::{AssignVariable, KeptState};
 use crate::samples::Call;
 
@@ -17,16 +18,18 @@ const MAX_KEPT: usize = 64;
 const MAX_STEPS: i64 = 1 << 33;
 const MAX_BYTES: u64 = 1 << 25;
 
+/// Of the other calls, this many are kept within a fifth of those limits.
+const MAX_FITTED: usize = 192;
+
 /// Rounding can keep a loop from ending. A trial may take this many times its float run's work.
 const SLACK: i64 = 64;
 
-/// An exact result has this many.
-const MAX_DECIBELS: f64 = 150.0;
-
 #[derive(Default)]
 pub struct Trials {
+    /// Those that were held out. If state carries over, the first calls, with none skipped.
     rows: Vec<Row>,
-    /// State carries over, so the first calls are kept and none is skipped.
+    /// The first of the others.
+    fitted: Vec<Row>,
     is_stateful: bool,
     /// For each entry point, the calls so far, and how many of them come to one that is kept.
     counts: Vec<[u64; 2]>,
@@ -36,31 +39,23 @@ struct Row {
     call: Call,
     /// Among the calls of its entry point.
     position: u64,
-    outputs: Vec<Tensor>,
+    /// For each [`Reference`].
+    outputs: [Vec<Tensor>; 2],
     steps: i64,
-    is_scored: bool,
+    is_held_out: bool,
+    is_extreme: bool,
 }
 
-/// How far one output is from the float program's.
-#[derive(Clone, Copy, Default)]
-pub struct Tally {
-    signal: f64,
-    noise: f64,
-    /// For an output that is not real, the signal counts its elements and the noise those that differ.
-    pub is_real: bool,
-    pub is_measured: bool,
+/// What outputs are compared with.
+#[derive(Clone, Copy)]
+pub enum Reference {
+    Source,
+    /// The float program in the forms that have integer kernels, of which some are not exact.
+    Prepared,
 }
 
 /// Two programs err alike on one call, so this many for each entry point tell which is better.
 pub const FEW: usize = 4;
-
-#[derive(Clone, Default)]
-pub struct Score {
-    /// For each entry point, a tally for each output.
-    pub tallies: Vec<Vec<Tally>>,
-    /// The same of only the first [`FEW`] calls.
-    first: Vec<Vec<Tally>>,
-}
 
 impl Trials {
     pub fn new(program: &Program) -> Self {
@@ -70,7 +65,7 @@ impl Trials {
                 is_stateful |= node.op.is::<AssignVariable>() || node.op.is::<KeptState>()
             });
         }
-        Self { rows: Vec::new(), is_stateful, counts: vec![[0, HELD_OUT]; program.entries.len()] }
+        Self { is_stateful, counts: vec![[0, HELD_OUT]; program.entries.len()], ..Self::default() }
     }
 
     /// Whether the next call may become a trial.
@@ -80,18 +75,19 @@ impl Trials {
     }
 
     pub fn offer(&mut self, call: Call, outputs: Vec<Tensor>, steps: i64) {
-        let (entry, is_scored) = (call.entry, self.holds_out(&call));
+        let (entry, is_held_out) = (call.entry, self.holds_out(&call));
         let position = self.counts[entry][0];
         self.counts[entry][0] += 1;
         let bytes: u64 = call.inputs.iter().chain(&outputs).map(Tensor::byte_len).sum();
         let room = ((MAX_STEPS / steps.max(1)) as usize).min((MAX_BYTES / bytes.max(1)) as usize);
-        let row = Row { call, position, outputs, steps, is_scored };
+        let outputs = [outputs.clone(), outputs];
+        let row = Row { call, position, outputs, steps, is_held_out, is_extreme: false };
         if self.is_stateful {
             let is_unbroken =
                 self.rows.len() as u64 + 1 == self.counts.iter().map(|[seen, _]| seen).sum::<u64>();
             let has_room = self.rows.len() < room.clamp(MIN_KEPT, MAX_KEPT * HELD_OUT as usize);
             self.rows.extend((is_unbroken && has_room).then_some(row));
-        } else if is_scored {
+        } else if is_held_out {
             self.rows.push(row);
             // Dropping half keeps them spread over all samples.
             if self.rows.iter().filter(|row| row.call.entry == entry).count()
@@ -101,15 +97,33 @@ impl Trials {
                 let stride = self.counts[entry][1];
                 self.rows.retain(|row| row.call.entry != entry || is_picked(row.position, stride));
             }
+        } else if self.fitted.len() < (room / 5).min(MAX_FITTED) {
+            self.fitted.push(row);
         }
+    }
+
+    /// Takes the expected outputs from the program as it was before it was prepared.
+    pub fn expect(&mut self, source: &Program) -> Result<()> {
+        if self.rows.is_empty() {
+            return Ok(());
+        }
+        let mut interpreter = Interpreter::fast();
+        interpreter.start(source)?;
+        for row in self.rows.iter_mut().chain(&mut self.fitted) {
+            interpreter.budget.steps = row.allowed_steps();
+            row.outputs[Reference::Source as usize] = interpreter
+                .run(&source.entries[row.call.entry].graph, row.call.inputs.clone())
+                .map_err(|error| error.within(format!("running sample {}", row.call.number)))?;
+        }
+        Ok(())
     }
 
     /// An extreme sample's signal would hide what it does to the others.
     pub fn leave_out(&mut self, samples: &BTreeSet<u64>) {
-        if self.rows.iter().any(|row| row.is_scored && !samples.contains(&row.call.number)) {
-            self.rows
-                .iter_mut()
-                .for_each(|row| row.is_scored &= !samples.contains(&row.call.number));
+        if self.rows.iter().any(|row| row.is_held_out && !samples.contains(&row.call.number)) {
+            for row in self.rows.iter_mut().chain(&mut self.fitted) {
+                row.is_extreme = samples.contains(&row.call.number);
+            }
         }
     }
 
@@ -128,42 +142,26 @@ impl Trials {
         program: &'a Program,
         interpreter: &mut Interpreter<'a, impl Watcher>,
         count: usize,
+        reference: Reference,
     ) -> Result<Score> {
-        let tallies = Vec::from_iter(
-            program.entries.iter().map(|entry| vec![Tally::default(); entry.outputs.len()]),
-        );
-        let mut score = Score { first: tallies.clone(), tallies };
+        let mut score = Score::of(program);
         interpreter.budget = Budget::UNLIMITED;
         interpreter.start(program)?;
         let (mut seen, each) =
             (vec![0; program.entries.len()], count.div_ceil(program.entries.len()));
         for row in &self.rows {
-            let (entry, graph) = (row.call.entry, &program.entries[row.call.entry].graph);
-            if !self.is_stateful && (!row.is_scored || seen[entry] >= each) {
+            let entry = row.call.entry;
+            if !self.is_stateful && (row.is_extreme || seen[entry] >= each) {
                 continue;
             }
             seen[entry] += 1;
-            let inputs = row.call.inputs.iter().zip(graph.facts(&graph.inputs).iter());
-            let inputs = inputs.map(|(input, fact)| {
-                fact.grid.map_or(Ok(input.clone()), |grid| input.snapped(grid))
-            });
-            interpreter.budget.steps = row.steps.saturating_mul(SLACK).max(MAX_STEPS);
-            let outputs =
-                interpreter.run(graph, inputs.collect::<Result<_>>()?).map_err(|error| {
-                    error
-                        .within(format!("in integers, sample {} fails", row.call.number))
-                        .with_help("name what leads up to it with --keep-float")
-                })?;
-            for ((tally, wanted), found) in score.tallies[entry]
-                .iter_mut()
-                .zip(&row.outputs)
-                .zip(&outputs)
-                .filter(|_| row.is_scored)
-            {
-                tally.add(wanted, found)?;
+            let outputs = row.run(program, interpreter)?;
+            if !row.is_extreme {
+                let part = if row.is_held_out { &mut score.held_out } else { &mut score.fitted };
+                add_call(&mut part[entry], &row.outputs[reference as usize], &outputs)?;
             }
             if seen[entry] <= FEW {
-                score.first[entry].clone_from(&score.tallies[entry]);
+                score.first[entry].clone_from(&score.held_out[entry]);
             }
             if self.is_stateful
                 && count < self.len()
@@ -174,63 +172,50 @@ impl Trials {
         }
         Ok(score)
     }
+
+    /// Adds the calls that were not held out to the `score` of `program`.
+    pub fn complete(&self, program: &Program, mut score: Score) -> Result<Score> {
+        if self.fitted.is_empty() {
+            return Ok(score);
+        }
+        let mut interpreter = Interpreter::fast();
+        interpreter.start(program)?;
+        for row in self.fitted.iter().filter(|row| !row.is_extreme) {
+            let (wanted, found) =
+                (&row.outputs[Reference::Source as usize], row.run(program, &mut interpreter)?);
+            add_call(&mut score.fitted[row.call.entry], wanted, &found)?;
+        }
+        Ok(score)
+    }
+}
+
+impl Row {
+    fn allowed_steps(&self) -> i64 {
+        self.steps.saturating_mul(SLACK).max(MAX_STEPS)
+    }
+
+    fn run<'a>(
+        &self,
+        program: &'a Program,
+        interpreter: &mut Interpreter<'a, impl Watcher>,
+    ) -> Result<Vec<Tensor>> {
+        let graph = &program.entries[self.call.entry].graph;
+        let inputs = self.call.inputs.iter().zip(graph.facts(&graph.inputs).iter());
+        let inputs = inputs.map(|(input, fact)| match fact.grid {
+            Some(grid) if fact.dtype == DType::F32 => input.snapped(grid),
+            _ => Ok(input.clone()),
+        });
+        interpreter.budget.steps = self.allowed_steps();
+        interpreter.run(graph, inputs.collect::<Result<_>>()?).map_err(|error| {
+            error
+                .within(format!("in integers, sample {} fails", self.call.number))
+                .with_help("name what leads up to it with --keep-float")
+        })
+    }
 }
 
 /// Picks one position in `stride`, and half of those for twice the stride. Steps of the golden ratio
 /// spread them evenly, and fall in with no period that the samples may have.
 fn is_picked(position: u64, stride: u64) -> bool {
     position.wrapping_mul(0x9E37_79B9_7F4A_7C15) <= u64::MAX / stride
-}
-
-impl Tally {
-    fn add(&mut self, wanted: &Tensor, found: &Tensor) -> Result<()> {
-        let dtype = wanted.dtype();
-        if dtype.size().is_none() || dtype.is_complex() {
-            return Ok(());
-        }
-        (self.is_real, self.is_measured) = (dtype.is_float(), true);
-        // A result of another size is all noise.
-        let found = if found.shape() == wanted.shape() { found.floats()? } else { Vec::new() };
-        for (at, wanted) in
-            wanted.floats()?.into_iter().enumerate().filter(|(_, wanted)| wanted.is_finite())
-        {
-            let found = found.get(at).copied().filter(|found| found.is_finite());
-            self.signal += if self.is_real { wanted * wanted } else { 1.0 };
-            self.noise += if self.is_real {
-                (found.unwrap_or(0.0) - wanted).powi(2)
-            } else {
-                f64::from(found != Some(wanted))
-            };
-        }
-        Ok(())
-    }
-
-    pub fn ratio(&self) -> f64 {
-        if self.noise == 0.0 { 0.0 } else { self.noise / self.signal.max(self.noise * 1e-6) }
-    }
-}
-
-pub fn decibels(noise_ratio: f64) -> f64 {
-    (-10.0 * libm::log10(noise_ratio)).min(MAX_DECIBELS)
-}
-
-impl Score {
-    /// What choices are compared by.
-    pub fn loss(&self) -> f64 {
-        self.tallies.iter().flatten().map(Tally::ratio).sum()
-    }
-
-    pub fn first_loss(&self) -> f64 {
-        self.first.iter().flatten().map(Tally::ratio).sum()
-    }
-
-    /// Of the real output that has the fewest.
-    pub fn least_decibels(&self) -> Option<f64> {
-        self.tallies
-            .iter()
-            .flatten()
-            .filter(|tally| tally.is_real)
-            .map(|tally| decibels(tally.ratio()))
-            .reduce(f64::min)
-    }
 }

@@ -1,6 +1,7 @@
 //! Runs graphs through their operators' `eval`. It is a tool of the converter, and LiteRT stays the
 //! judge of what a file computes.
 
+mod kernels;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,8 @@ use crate::ir::{
     DType, Dim, Fact, Graph, Machine, Node, Program, Range, Role, Scaling, Shape, Tensor, Value,
 };
 use crate::operators::{KeptState, Reshape};
+
+pub use kernels::SOFTMAX_REACH;
 
 /// The work that one operator costs beside its elements, in steps.
 const OVERHEAD: i64 = 1 << 10;
@@ -168,8 +171,9 @@ impl<'a, W: Watcher> Interpreter<'a, W> {
         self.running = address(node);
         let mut results = node.op.eval(inputs.iter().cloned(), self)?;
         for (result, &output) in results.iter_mut().zip(&node.outputs) {
-            *result = match graph.fact(output).grid.filter(|_| !keeps_levels(node)) {
-                Some(grid) => result.snapped(grid)?,
+            let fact = graph.fact(output);
+            *result = match fact.grid.filter(|_| fact.dtype == DType::F32 && !keeps_levels(node)) {
+                Some(grid) => kernels::stored(graph, node, &inputs, result, grid)?,
                 None => result.load()?,
             };
         }

@@ -157,10 +157,14 @@ impl Grid {
         if self.dtype == DType::I32 {
             return elements.iter_mut().for_each(|x| *x = self.real(self.level(*x)));
         }
+        let nearest = self.nearest();
+        elements.iter_mut().for_each(|x| *x = nearest(*x));
+    }
+
+    /// Likewise for one element, on a grid of up to 16 bits.
+    pub fn nearest(self) -> impl Fn(f32) -> f32 {
         let [first, last] = self.levels().map(|level| (level - self.zero) as f32);
-        for x in elements {
-            *x = ((*x / self.scale).max(first).min(last) + ROUNDING - ROUNDING) * self.scale;
-        }
+        move |x| ((x / self.scale).max(first).min(last) + ROUNDING - ROUNDING) * self.scale
     }
 }
 

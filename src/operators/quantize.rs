@@ -1,14 +1,15 @@
 //! The operators that only integer models have.
 
 use crate::diagnostic::{Result, ensure};
-use crate::ir::DType::{F32, I8, I32};
+use crate::ir::DType::{F32, I8, I32, U8};
 use crate::ir::{
     Constants, Effect, Encoding, Fact, Grid, Integers, Op, Operand, Operands, Operator, Run,
     Scaling, Takes, Tensor, operands,
 };
 use crate::schema::BuiltinOperator as B;
 
-/// Rounds to a grid. Before quantization it marks a range that the model was trained with.
+/// Rounds to a grid. Before quantization it marks a range that the model was trained with. Its
+/// operand is float32, or uint8 that stands for itself.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Quantize(pub Grid);
 
@@ -18,7 +19,10 @@ impl Operator for Quantize {
     const EFFECT: Effect = Effect::ELEMENTWISE;
 
     fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
-        same_float32(&x[Self::INPUT])
+        match &x[Self::INPUT] {
+            bytes if bytes.dtype == U8 => Ok(vec![Fact::new(F32, bytes.dims())]),
+            reals => same_float32(reals),
+        }
     }
 
     fn eval(&self, x: Operands<Tensor>, _: &mut Run) -> Result<Vec<Tensor>> {

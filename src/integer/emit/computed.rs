@@ -19,6 +19,7 @@ impl Emitter<'_, '_> {
             (Way::Table, _) => self.look_up(node, bits),
             _ if node.op.integers().scaling == Scaling::Layer => self.layer(node, bits),
             _ if bits == Bits::Sixteen && self.is_too_steep(node)? => self.look_up(node, bits),
+            _ if bits == Bits::Sixteen && node.op == Normalize::Softmax => self.wide_softmax(node),
             _ => self.kernel(node, bits),
         }
     }
@@ -38,7 +39,7 @@ impl Emitter<'_, '_> {
             .collect()
     }
 
-    fn kernel(&mut self, node: &Node, bits: Bits) -> Result<()> {
+    pub(super) fn kernel(&mut self, node: &Node, bits: Bits) -> Result<()> {
         let (operands, results) =
             (self.own_grids(&node.inputs, bits)?, self.own_grids(&node.outputs, bits)?);
         let inputs = node

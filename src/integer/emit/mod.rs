@@ -5,6 +5,9 @@
 
 mod computed;
 mod layer;
+mod resize;
+mod softmax;
+mod steps;
 
 use std::collections::HashMap;
 
@@ -20,12 +23,13 @@ use crate::ir::{Bits, DType, EntryPoint, Fact, Graph, Grid, Node, Op, Program, T
 use crate::operators::*;
 use crate::options::{IoType, Target};
 use crate::target::Site;
-use crate::target::integer::way;
+use crate::target::integer::{Resizing, way};
 
 pub use layer::Roundings;
 
 /// Integers that stand for themselves.
 const WHOLE_NUMBERS: Grid = Grid::new(DType::I32, 1.0, 0);
+const BYTES: Grid = Grid::new(DType::U8, 1.0, 0);
 
 /// Fails with each tensor that has no range.
 pub fn emit(plan: &Plan, roundings: &mut Roundings) -> Result<Program, Vec<Diagnostic>> {
@@ -189,9 +193,12 @@ impl Emitter<'_, '_> {
                             .map_or(wanted, |(bits, _)| bits),
                     )
                 });
-                match bits.map(|bits| self.shared.grid(id, bits)) {
-                    Some(grid) if node.op.is::<Cast>() => self.cast(node, grid),
-                    grid => self.uniform(node, grid),
+                let resizing =
+                    Resizing::of(&Site::of(old, node)).filter(|sizes| !sizes.suits_the_kernel());
+                match (bits.map(|bits| self.shared.grid(id, bits)), resizing) {
+                    (Some(grid), _) if node.op.is::<Cast>() => self.cast(node, grid),
+                    (Some(grid), Some(resizing)) => self.exact_resize(node, resizing, grid),
+                    (grid, _) => self.uniform(node, grid),
                 }
             }
         }
@@ -223,11 +230,13 @@ impl Emitter<'_, '_> {
 
     fn cast(&mut self, node: &Node, grid: Grid) -> Result<()> {
         let (x, fact) = (self.on(node.inputs[Cast::INPUT], None)?, self.old.fact(node.outputs[0]));
-        let whole = self.add(
-            node.op.clone(),
-            vec![x],
-            Fact { grid: Some(WHOLE_NUMBERS), ..fact.without_value() },
-        );
+        let whole = match self.new.fact(x).grid {
+            Some(_) => x,
+            None => {
+                let whole = Fact { grid: Some(WHOLE_NUMBERS), ..fact.without_value() };
+                self.add(node.op.clone(), vec![x], whole)
+            }
+        };
         self.copies[node.outputs[0].index()] = vec![self.convert(whole, Some(grid))];
         Ok(())
     }
@@ -289,7 +298,8 @@ impl Emitter<'_, '_> {
         }
         let (fact, grid) = (self.old.fact(value), grid.filter(|_| is_real(self.old, value)));
         let copies = &self.copies[value.index()];
-        if let Some(&copy) = copies.iter().find(|&&copy| self.new.fact(copy).grid == grid) {
+        let fits = |&&copy: &&Value| !is_real(self.old, value) || self.new.fact(copy).grid == grid;
+        if let Some(&copy) = copies.iter().find(fits) {
             return Ok(copy);
         }
         let copy = match (fact.tensor(), grid) {
@@ -322,12 +332,16 @@ impl Emitter<'_, '_> {
             };
             value = self.add(AtVersion(Cast { to: DType::F32 }, (3, "2.8.0")), vec![value], fact);
         }
-        let fact = Fact { grid, ..self.new.fact(value).without_value() };
+        let fact = Fact { dtype: DType::F32, grid, ..self.new.fact(value).without_value() };
         self.add(grid.map_or(Dequantize.into(), |grid| Op::from(Quantize(grid))), vec![value], fact)
     }
 
     fn define(&mut self, old: Value, grid: Option<Grid>) -> Value {
-        let grid = grid.filter(|_| is_real(self.old, old));
+        let model = self.shared.plan.model;
+        // TFLite Micro has no CAST for uint8, but a QUANTIZE.
+        let is_bytes = self.old.fact(old).dtype == DType::U8
+            && matches!(model.options.target, Target::Micro | Target::Npu);
+        let grid = grid.filter(|_| is_real(self.old, old)).or(is_bytes.then_some(BYTES));
         let copy = self.new.add_value(Fact { grid, ..self.old.fact(old).clone() });
         self.copies[old.index()] = vec![copy];
         copy

@@ -1,5 +1,6 @@
 //! Forms of float operators that have integer kernels.
 
+use super::stages::{self, MAX_SUMMED};
 use crate::compose::{Arithmetic, Formulas, Gathers, Products, Reductions, Reshapes, Transposes};
 use crate::diagnostic::Result;
 use crate::ir::DType::{F32, I8, I16};
@@ -13,7 +14,8 @@ use crate::target::substitute;
 pub const ALWAYS: &[Rewrite] =
     &[low_rank, trained_range, products, quotient, tabulate, lookup, computed_weights, along_axes];
 
-pub const AFTER_LEGALIZATION: &[Rewrite] = &[products, quotient, state_by_broadcasting];
+pub const AFTER_LEGALIZATION: &[Rewrite] =
+    &[products, quotient, state_by_broadcasting, stages::fixed_sizes];
 
 /// For kernels that take only 8 bits, and that no table can replace.
 pub const LIFTABLE: &[Rewrite] = &[squared_difference, l2_norm];
@@ -48,8 +50,8 @@ pub const ON_MICRO_AND_NPU: &[Rewrite] = &[|b, node| {
     substitute::blocks(b, node)
 }];
 
-/// The int32 in which the kernel sums holds this many 16-bit numbers.
-const MAX_SUMMED: i64 = 1 << 16;
+/// The sum of a BATCH_MATMUL holds this many products, of either width.
+const MAX_PRODUCTS: i64 = 1 << 15;
 
 /// logit(Φ(x)) / x in x², for |x| up to 4. With it, GELU is within 3e-5.
 const GELU_LOGIT: &[f64] = &[-7.0303e-4, 7.4011e-2, 1.595_016];
@@ -231,7 +233,9 @@ fn sum_of_squares(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>>
     axes.sort_unstable();
     let first = shape.len() - axes.len();
     require!(axes.into_iter().eq(first..shape.len()));
-    let width = need!(element_count(&shape[first..]).fixed().filter(|&width| width > 1));
+    let width = need!(
+        element_count(&shape[first..]).fixed().filter(|width| (2..=MAX_PRODUCTS).contains(width))
+    );
     let rows =
         b.reshape_to(x, &[element_count(&shape[..first]), Dim::Fixed(1), Dim::Fixed(width)])?;
     let sums = b.push(BatchMatMul { adj_x: false, adj_y: true }, &[rows, rows])?;

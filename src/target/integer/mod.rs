@@ -3,18 +3,23 @@
 //! - [`way`] says how a node runs in integers, if it can.
 //! - `forms` writes those that cannot in others that can, while they are still float.
 //! - `masks` shrinks the huge numbers with which attention masks its scores.
+//! - `stages` splits sums that would overflow.
+//! - `resizing` knows the sizes that RESIZE_BILINEAR gets right.
 
 mod forms;
 mod masks;
+mod resizing;
+mod stages;
 
 use super::site::Site;
 use super::{Filter, micro, npu, rewrite};
-use crate::ir::{Bits, DType, Effect, Program, Rewrite, Role, Scaling};
-use crate::operators::{ArgExtreme, Lstm, Tabulated, Unary};
+use crate::ir::{Bits, DType, Effect, Graph, Program, Rewrite, Role, Scaling};
+use crate::operators::{ArgExtreme, Lstm, ResizeBilinear, Tabulated, Unary};
 use crate::options::Target;
 use crate::schema::BuiltinOperator as B;
 
 pub use masks::MASKED;
+pub use resizing::Resizing;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Way {
@@ -36,6 +41,9 @@ pub fn way(target: Target, site: &Site, wanted: Bits) -> Option<(Bits, Way)> {
 fn way_with(target: Target, site: &Site, bits: Bits) -> Option<Way> {
     let integers = site.op.integers();
     let on_target = match target {
+        // Without the sizes, neither the kernel nor another form is known to be right.
+        _ if site.op.is::<ResizeBilinear>() && Resizing::of(site).is_none() => false,
+        Target::Micro | Target::Npu if micro::overflows(site, bits) => false,
         Target::Micro => micro::has_integer_kernel(site.code, bits),
         Target::Npu => npu::gap(site, bits).is_none(),
         _ => true,
@@ -76,19 +84,22 @@ fn has_plain_weights(site: &Site) -> bool {
 }
 
 /// Before legalization, gives the nodes that `is_quantized` the forms that have integer kernels.
-/// Activations have these `bits`, and some may get `widest`.
+/// Activations have these `bits`, and some may get `widest`. If any changes, gives the program as it was.
 pub fn prepare(
     program: &mut Program,
     target: Target,
     [bits, widest]: [Bits; 2],
     is_quantized: Filter,
-) {
-    let passes: [(&'static [Rewrite], bool); 9] = [
+) -> Option<Program> {
+    let source = program.clone();
+    let passes: [(&'static [Rewrite], bool); 11] = [
         (&[masks::shrink], true),
         (forms::WIDE, bits == Bits::Sixteen),
         (forms::WIDE_ON_LITERT, bits == Bits::Sixteen && has_tables(target, bits)),
         (forms::LIFTABLE, widest == Bits::Sixteen),
         (forms::LIFTABLE_ON_CPU, widest == Bits::Sixteen && target != Target::Npu),
+        (&[stages::fixed_sizes, stages::large_window], true),
+        (&[stages::free_sizes, stages::fixed_sizes], widest == Bits::Sixteen),
         (forms::LIFTABLE_ON_LITERT, widest == Bits::Sixteen && has_tables(target, Bits::Sixteen)),
         (forms::ON_MICRO_AND_NPU, matches!(target, Target::Micro | Target::Npu)),
         (forms::ON_MICRO, target == Target::Micro),
@@ -97,6 +108,19 @@ pub fn prepare(
     for (rewrites, _) in passes.into_iter().filter(|&(_, applies)| applies) {
         program.graphs_mut().for_each(|graph| rewrite(graph, rewrites, is_quantized));
     }
+    (extent(&source) != extent(program)).then_some(source)
+}
+
+/// The counts of nodes and of values, which no rewrite leaves as they are.
+fn extent(program: &Program) -> [usize; 2] {
+    let [mut nodes, mut values] = [0, program.graphs().map(Graph::value_count).sum()];
+    for graph in program.graphs() {
+        graph.walk(&mut |_, node| {
+            nodes += 1;
+            values += node.op.subgraphs().map(Graph::value_count).sum::<usize>();
+        });
+    }
+    [nodes, values]
 }
 
 /// Likewise for what legalization has added.

@@ -147,6 +147,12 @@ pub fn has_integer_kernel(code: B, bits: Bits) -> bool {
     }
 }
 
+/// Whether the kernel can abort, as the int8 SOFTMAX does once the powers of a row sum to 512.
+pub fn overflows(site: &Site, bits: Bits) -> bool {
+    let width = site.y.and_then(|y| y.dims().last()?.fixed());
+    site.code == B::SOFTMAX && bits == Bits::Eight && width.is_some_and(|width| width >= 512)
+}
+
 /// The one custom operator that it shares with LiteRT.
 const DETECTION: Kernel = Kernel { method: "DetectionPostprocess", types: REAL, own_bytes: 128 };
 
@@ -202,8 +208,12 @@ pub fn obstacle(site: &Site) -> Option<Obstacle> {
     if let Some(grid) = op.grid(x).filter(|grid| !has_integer_kernel(site.code, grid.bits())) {
         return lacks(&format_args!("quantized {}", grid.dtype), "convert with --target micro");
     }
+    if op.grid(x).is_some_and(|grid| overflows(site, grid.bits())) {
+        return lacks(&"rows this long in int8", "convert with --target micro");
+    }
     let is_odd = |slot: usize| match (op.role(slot), x.get(slot)?.dtype) {
         (Role::Index | Role::Sizes, dtype) => (dtype != I32).then_some(dtype),
+        (_, U8) if op.is::<Quantize>() => None,
         (role, dtype) => (role.holds_elements() && !kernel.types.contains(&dtype)).then_some(dtype),
     };
     let result = site.y.map(|y| y.dtype).filter(|dtype| match site.code {

@@ -1,0 +1,86 @@
+//! What the integer kernels of LiteRT and Micro lose, beside the rounding of an exact result.
+
+use rayon::prelude::*;
+
+use crate::diagnostic::Result;
+use crate::ir::{Bits, DType, Graph, Grid, Node, Tensor};
+use crate::operators::{Binary, Normalize, Pairwise, Quantize, Reduce, Reduction};
+
+/// The 16-bit SOFTMAX takes a score that is further below its row's peak for one that is this far.
+pub const SOFTMAX_REACH: f32 = 10.0;
+
+/// With a longer shift between them, two roundings are as good as one.
+const MAX_SHIFT: i32 = 6;
+
+/// The result that the kernel of `node` stores on `grid`, if the true one is `exact`.
+pub fn stored(
+    graph: &Graph,
+    node: &Node,
+    operands: &[Option<Tensor>],
+    exact: &Tensor,
+    grid: Grid,
+) -> Result<Tensor> {
+    let scale = |slot: usize| Some(graph.facts(&node.inputs).get(slot)?.grid?.scale);
+    let (Some(Some(input)), Some(from)) = (operands.first(), scale(0)) else {
+        return rounded(exact, grid, 0.0);
+    };
+    let summed = match node.op.get().map(|&Reduce { kind, .. }| kind) {
+        Some(Reduction::Mean) => Some((input.len() / exact.len().max(1)).max(1)),
+        Some(Reduction::Sum) => Some(1),
+        _ => None,
+    };
+    let shift = |unit: f32| -1 - (unit / grid.scale).log2().floor() as i32;
+    let shift = match (grid.bits(), summed) {
+        (Bits::Sixteen, _) if node.op == Normalize::Softmax => {
+            return floored_softmax(input)?.snapped(grid);
+        }
+        (Bits::Sixteen, Some(divisor)) => {
+            return wrapped(exact, f64::from(from) / divisor as f64)?.snapped(grid);
+        }
+        (Bits::Sixteen, None) => 0,
+        (_, Some(divisor)) => shift(from) + divisor.ilog2() as i32,
+        _ if node.op.is::<Quantize>() => shift(from),
+        _ if matches!(node.op.get(), Some(Pairwise(Binary::Mul, _))) => {
+            scale(1).map_or(0, |other| shift(from * other))
+        }
+        _ => 0,
+    };
+    match shift {
+        // The kernel rounds a product, and rounds again as it shifts it. The second rounding takes
+        // halves away from 0, and a long sum of such results adds that bias up.
+        1..=MAX_SHIFT => rounded(exact, grid, grid.scale / (2 << shift) as f32),
+        _ => rounded(exact, grid, 0.0),
+    }
+}
+
+/// Moves each element away from 0 by `bias`, and then to the nearest real of the grid.
+fn rounded(exact: &Tensor, grid: Grid, bias: f32) -> Result<Tensor> {
+    if grid.dtype == DType::I32 {
+        return exact.snapped(grid);
+    }
+    let nearest = grid.nearest();
+    let reals = exact.f32s()?;
+    let reals = reals.par_iter().with_min_len(1 << 14).map(|&x| nearest(x + bias.copysign(x)));
+    Tensor::from_f32s(DType::F32, exact.shape(), reals.collect())
+}
+
+/// Each element is an int32 sum of `unit`s, which overflows.
+fn wrapped(exact: &Tensor, unit: f64) -> Result<Tensor> {
+    let period = unit * (1u64 << 32) as f64;
+    let reals = exact.floats()?.into_iter().map(|x| x - (x / period).round() * period);
+    Tensor::from_floats(DType::F32, exact.shape(), reals)
+}
+
+/// Its powers are whole numbers of 2⁻¹⁵.
+fn floored_softmax(scores: &Tensor) -> Result<Tensor> {
+    let (width, mut shares) =
+        (scores.shape().last().map_or(1, |&size| size.max(1)), scores.f32s()?.to_vec());
+    shares.par_chunks_mut(width as usize).for_each(|row| {
+        let peak = row.iter().copied().fold(f32::MIN, f32::max);
+        row.iter_mut()
+            .for_each(|x| *x = (libm::expf((*x - peak).max(-SOFTMAX_REACH)) * 32768.0).round());
+        let sum = row.iter().map(|&x| f64::from(x)).sum::<f64>() as f32;
+        row.iter_mut().for_each(|x| *x /= sum);
+    });
+    Tensor::from_f32s(DType::F32, scores.shape(), shares)
+}
