@@ -5,8 +5,6 @@ assert holds(converted, calls, tensorflow_outputs(model, calls)) > 30
 """
 
 import re
-import subprocess
-import sys
 
 import numpy as np
 
@@ -18,6 +16,8 @@ TYPES = runtime.schema.TensorType
 
 # Past this, the kernels' own arithmetic is what is lost, and the estimate does not model it.
 FAITHFUL_DECIBELS = 50
+
+_vela = runtime.Runtime("Vela", "vela_worker.py")
 
 
 def saved(samples):
@@ -145,15 +145,7 @@ def holds(converted, calls, expected, slack=2):
 
 def left_by_vela(converted):
     """How many operators Arm's compiler leaves to the CPU."""
-    command = [
-        sys.executable,
-        "-m",
-        "ethosu.vela",
-        converted.path,
-        "--output-dir",
-        harness.scratch(),
-    ]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    left = re.search(r"CPU operators = (\d+)", done.stdout)
-    assert left, done.stdout + done.stderr
+    log = _vela.ask((str(converted.path), str(harness.scratch())), "Vela failed")["log"]
+    left = re.search(r"CPU operators = (\d+)", log)
+    assert left, log
     return int(left[1])

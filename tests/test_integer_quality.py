@@ -225,6 +225,8 @@ def test_dead_channels_huge_biases_and_tiny_results(mode):
 def test_every_type_of_end():
     weights = floats(8, 8)
     model, rows = export(lambda x: [x @ weights, x, tf.ones(3)], spec(1, 8)), floats(160, 8)
+    calls = list(rows[:, None])
+    expected = tensorflow_outputs(model, calls)
     for mode, end in itertools.product(["int8", "int16x8"], ["float32", "int8", "uint8", "int16"]):
         for target in ("interpreter", "micro"):
             converted = quantize(
@@ -233,7 +235,7 @@ def test_every_type_of_end():
             (signature,) = converted.report["signatures"]
             for tensor in signature["inputs"] + signature["outputs"]:
                 assert tensor["dtype"] == end and ("scale" in tensor) == (end != "float32")
-            assert measure(converted, model, rows) > 30
+            assert holds(converted, calls, expected) > 30
 
 
 def test_a_table_keeps_the_rows_that_no_sample_reads():
@@ -269,3 +271,39 @@ def test_too_few_samples_are_warned_of():
         "fewer than 16 samples"
         in quantize(export(tf.tanh, spec(1, 4)), {"x0": floats(3, 4)}).summary
     )
+
+
+def test_the_estimate_compares_with_the_source():
+    """A row that is masked as a whole is flat in the source, and not with a smaller mask."""
+
+    def attend(x, mask):
+        mask = tf.cast(mask, tf.float32)
+        scores = tf.matmul(x, x, transpose_b=True) + (1 - mask * mask[0, :, None]) * -1e9
+        return tf.nn.softmax(scores) @ x
+
+    model = export(attend, spec(8, 4), spec(1, 8, dtype=tf.int32))
+    calls = [(floats(8, 4), np.int32([np.arange(8) <= n % 7])) for n in range(24)]
+    converted = quantize(model, integers.one_by_one(calls), "--min-snr", 20)
+    assert holds(converted, calls, tensorflow_outputs(model, calls)) > 26
+
+
+def test_the_estimate_has_the_bias_of_products_that_round_twice():
+    def similarity(x, y):
+        return tf.reduce_sum(tf.math.l2_normalize(x, -1) * tf.math.l2_normalize(y, -1), -1)
+
+    model = export(similarity, spec(4, 512), spec(4, 512))
+    calls = [(x, x + floats(4, 512, scale=0.3)) for x in floats(12, 4, 512)]
+    converted = quantize(model, integers.one_by_one(calls), "--target", "micro")
+    expected, estimate = tensorflow_outputs(model, calls), found(converted)["outputs"][0]["snr_db"]
+    figures = [
+        integers.decibels(y, expected)["y0"] for y in integers.runs(converted, calls).values()
+    ]
+    assert abs(min(figures) - estimate) < 1
+
+
+def test_one_poor_sample_is_counted_and_warned_of_though_it_was_not_held_out():
+    model, rows = export(tf.math.log, spec(1, 8)), uniform(24, 8, low=0.5, high=4)
+    rows[:, 1], rows[1, 0] = 0.004, 1e-7
+    converted = quantize(model, {"x0": rows}, mode="int16x8")
+    assert measure(converted, model, rows) < 25 and not found(converted)["extreme_samples"]
+    assert "One sample has most of the noise of output `y0`" in converted.summary

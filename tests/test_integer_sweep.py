@@ -136,9 +136,6 @@ TABLE = {
 # What must stay float, or has no kernel at all.
 REFUSED = {"micro": {"top k"}, "npu": {"top k", "compare", "select"}}
 
-# The kernel rounds twice, which the estimate does not model.
-SLACK = {"mean": 2.5}
-
 
 @pytest.mark.parametrize("name", TABLE)
 def test_row(name):
@@ -158,7 +155,7 @@ def test_row(name):
             assert not integers.float_tensors(converted)
             if (mode, target) == ("int8", "interpreter"):
                 assert case.operator in converted.operators, converted.operators
-            figure = integers.holds(converted, calls, expected, SLACK.get(name, 2))
+            figure = integers.holds(converted, calls, expected)
             # Micro has only 8-bit kernels for some, which the estimate knows.
             floor = least if target == "interpreter" else LEAST_DECIBELS["int8"]
             assert figure >= floor - case.less, (mode, target)

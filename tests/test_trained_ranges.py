@@ -141,3 +141,11 @@ def test_mlir_with_quantized_types(axis):
 )
 def test_mlir_with_unsound_types(good, bad, text):
     refused(mlir(MLIR.replace("AXIS", "1").replace(good, bad)), text)
+
+
+def test_the_estimate_counts_the_levels_that_round_the_other_way():
+    model = export(lambda x: fake(tf.nn.avg_pool2d(fake(x, 0.0, 4.0), 2, 1, "VALID"), 0.0, 4.0), spec(1, 9, 9, 4))  # fmt: skip
+    rows = harness.uniform(8, 1, 9, 9, 4, high=4)
+    for mode in ("int8", "int16x8"):
+        converted = integers.quantize(model, {"x0": rows}, mode=mode)
+        assert integers.holds(converted, list(rows), tensorflow_outputs(model, list(rows))) > 45

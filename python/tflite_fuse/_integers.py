@@ -75,6 +75,13 @@ class Ends:
             for end in _all(signature, "Outputs"):
                 self._outputs[key, end.Name().decode()] = _grid(graph.Tensors(end.TensorIndex()))
 
+    def whole_inputs(self) -> list[tuple[str, str]]:
+        """Those whose levels stand for themselves. The source may take them as uint8 too."""
+        return [place for place, grid in self._inputs.items() if grid == Grid(np.uint8, 1.0, 0)]
+
+    def keep_integer(self, key: str, name: str) -> None:
+        self._inputs[key, name] = self._first_grids[key, name] = None
+
     def as_source_takes(self, key: str, name: str, given: Input) -> Input:
         return Input(np.dtype(np.float32), given.shape) if self._inputs[key, name] else given
 

@@ -17,6 +17,9 @@ Call = tuple[str, Arrays]
 
 
 class SourceModel(Protocol):
+    input_types: dict[str, dict[str, np.dtype[Any]]]
+    """By signature and name."""
+
     def run(self, key: str, feed: Arrays) -> Arrays:
         """Raises `Rejected` if the inputs do not suit the model."""
 

@@ -24,9 +24,12 @@ class TensorFlowModel:
         if path.stem == "saved_model" and path.is_file():
             path = path.parent
         self._functions: Mapping[str, Callable[..., Any]]
+        self.input_types: dict[str, dict[str, np.dtype[Any]]] = {}
         try:
             if path.is_file():
-                self._functions = {key: _graph_function(path, **io) for key, io in wanted.items()}
+                graphs = {key: _graph_function(path, **io) for key, io in wanted.items()}
+                self._functions = {key: function for key, (function, _) in graphs.items()}
+                self.input_types = {key: types for key, (_, types) in graphs.items()}
                 return
             self._loaded = tf.saved_model.load(str(path), tags or None)
         except (
@@ -45,7 +48,9 @@ class TensorFlowModel:
         for key, io in wanted.items():
             if key not in self._functions:
                 raise VerificationError(f"the source has no signature {key!r}")
-            inputs = sorted(self._loaded.signatures[key].structured_input_signature[1])
+            specs = self._loaded.signatures[key].structured_input_signature[1]
+            self.input_types[key] = {name: _numpy_type(spec) for name, spec in specs.items()}
+            inputs = sorted(specs)
             if inputs != sorted(io["inputs"]):
                 raise VerificationError(f"{key} takes {inputs} in the source, not {io['inputs']}")
 
@@ -59,8 +64,15 @@ class TensorFlowModel:
         return {name: np.asarray(value.numpy()) for name, value in outputs.items()}
 
 
-def _graph_function(path: Path, inputs: list[str], outputs: list[str]) -> Callable[..., Any]:
-    """A frozen GraphDef, whose converted signature is named after its tensors."""
+def _numpy_type(tensor: Any) -> np.dtype[Any]:
+    dtype = tensor.dtype
+    return np.dtype(dtype.as_numpy_dtype if dtype.is_numpy_compatible else object)
+
+
+def _graph_function(
+    path: Path, inputs: list[str], outputs: list[str]
+) -> tuple[Callable[..., Any], dict[str, np.dtype[Any]]]:
+    """A frozen GraphDef and its input types. Its converted signature is named after its tensors."""
     graph_def = tf.compat.v1.GraphDef()
     if path.suffix.lower() == ".pbtxt":
         text_format.Parse(path.read_text(encoding="utf-8-sig"), graph_def)
@@ -74,4 +86,5 @@ def _graph_function(path: Path, inputs: list[str], outputs: list[str]) -> Callab
     pruned = whole.prune(
         [tensor(name) for name in inputs], {name: tensor(name) for name in outputs}
     )
-    return lambda **feed: pruned(*(feed[name] for name in inputs))
+    types = {name: _numpy_type(tensor(name)) for name in inputs}
+    return lambda **feed: pruned(*(feed[name] for name in inputs)), types

@@ -74,11 +74,6 @@ def verify(
     ends = _integers.Ends(
         converted if isinstance(converted, bytes) else Path(converted).read_bytes()
     )
-    # The other runtimes are given the shapes that the file declares.
-    inputs = {
-        key: {name: ends.as_source_takes(key, name, x) for name, x in own.items()}
-        for key, own in lite.inputs(declared=target != "interpreter").items()
-    }
     if target == "npu" and not ends.is_integer_model:
         raise VerificationError("an NPU runs only integer models, so use the target micro")
     if min_snr is None and ends.is_integer_model and not has_tolerance:
@@ -89,12 +84,20 @@ def verify(
             reference: _runners.SourceModel = _reference(source, names(tags), lite.signatures)
             return reference
 
+        reference = load()
+        for key, name in ends.whole_inputs():
+            if reference.input_types[key][name].kind in "iu":
+                ends.keep_integer(key, name)
+        # The other runtimes are given the shapes that the file declares.
+        inputs = {
+            key: {name: ends.as_source_takes(key, name, x) for name, x in own.items()}
+            for key, own in lite.inputs(declared=target != "interpreter").items()
+        }
         # Trying inputs out changes the model's state, so the comparison gets a load of its own.
         if data is None:
             calls = list(map(ends.within_range, _feeds.seeded(inputs, load(), seed)))
         else:
             calls = _feeds.given(inputs, data)
-        reference = load()
         expected = [reference.run(key, feed) for key, feed in calls]
     fed = list(map(ends.quantized, calls))
     # No NPU is at hand, so the file that Vela would be given runs on the Interpreter's own kernels.

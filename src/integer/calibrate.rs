@@ -10,7 +10,7 @@ use super::trials::Trials;
 use super::values::{Id, is_real};
 use crate::diagnostic::{Result, error};
 use crate::interpret::{Budget, Interpreter, Watcher, address};
-use crate::ir::{Graph, Node, Range, Role, Tensor, Value};
+use crate::ir::{Graph, Node, PIECE, Range, Role, Tensor, Value};
 use crate::operators::{Lstm, Normalize};
 use crate::samples::{Calibration, Progress};
 use crate::target::integer::MASKED;
@@ -124,6 +124,34 @@ impl Observer<'_> {
         Ok(())
     }
 
+    /// `input` is that of a node that computes in integers.
+    fn observe_results(
+        &mut self,
+        graph: &Graph,
+        node: &Node,
+        input: Option<&Tensor>,
+        results: &[Tensor],
+    ) -> Result<()> {
+        let (model, part) = (self.model, self.model.parts[&address(node)]);
+        for (&value, tensor) in
+            node.outputs.iter().zip(results).filter(|&(&value, _)| is_real(graph, value))
+        {
+            self.observe_channels(model.values.id(graph, value), tensor)?;
+            if !matches!(part, Part::Moves(_)) {
+                self.observe(model.values.id(graph, value), tensor)?;
+            }
+        }
+        let Some(input) = input else { return Ok(()) };
+        if node.op == Normalize::Softmax {
+            self.observe_scores(model.values.id(graph, node.outputs[0]), input)?;
+        }
+        if node.op.is::<Lstm>() {
+            let cell = model.values.id(graph, node.inputs[Lstm::CELL_STATE]);
+            self.found.observed.entry(cell).or_default().add_range(self.cell, self.sample);
+        }
+        Ok(())
+    }
+
     fn observe_channels(&mut self, id: Id, tensor: &Tensor) -> Result<()> {
         let Some(&width) = self.widths.get(&id) else { return Ok(()) };
         let (mut lows, mut highs) = (vec![0f32; width], vec![0f32; width]);
@@ -170,34 +198,26 @@ impl Watcher for Observer<'_> {
         results: &mut [Tensor],
     ) -> Result<()> {
         let (model, part) = (self.model, self.model.parts[&address(node)]);
-        for (&value, tensor) in
-            node.outputs.iter().zip(&*results).filter(|&(&value, _)| is_real(graph, value))
-        {
-            self.observe_channels(model.values.id(graph, value), tensor)?;
-            if !matches!(part, Part::Moves(_)) {
-                self.observe(model.values.id(graph, value), tensor)?;
-            }
-        }
         let input = node.op.slot(Role::Data).and_then(|slot| operands.get(slot)?.as_ref());
-        let Some(input) = input.filter(|_| part == Part::Computes) else { return Ok(()) };
-        if node.op == Normalize::Softmax {
-            self.observe_scores(model.values.id(graph, node.outputs[0]), input)?;
-        }
-        if node.op.is::<Lstm>() {
-            let cell = model.values.id(graph, node.inputs[Lstm::CELL_STATE]);
-            self.found.observed.entry(cell).or_default().add_range(self.cell, self.sample);
-        }
-        for (slot, _) in weight_slots(node).filter(|_| !self.is_held_out) {
-            let number = model.layers.number(&model.values, graph, node.inputs[slot]);
-            self.found.moments[number].watch(
-                &model.layers.matrices[number],
-                node,
-                slot,
-                input,
-                &results[0],
-            )?;
-        }
-        Ok(())
+        let (input, results) = (input.filter(|_| part == Part::Computes), &*results);
+        let (mut moments, fitted) =
+            (std::mem::take(&mut self.found.moments), input.filter(|_| !self.is_held_out));
+        let mut watch_layer = || {
+            for ((slot, _), input) in weight_slots(node).zip(fitted.into_iter().cycle()) {
+                let number = model.layers.number(&model.values, graph, node.inputs[slot]);
+                let matrix = &model.layers.matrices[number];
+                moments[number].watch(matrix, node, slot, input, &results[0])?;
+            }
+            Ok(())
+        };
+        let is_large = results.iter().any(|result| result.len() as usize > PIECE);
+        let mut watch_results = || self.observe_results(graph, node, input, results);
+        let (layer, own): (Result<()>, _) = match is_large {
+            true => rayon::join(watch_layer, watch_results),
+            false => (watch_layer(), watch_results()),
+        };
+        self.found.moments = moments;
+        layer.and(own)
     }
 
     fn cell(&mut self, range: Range) {

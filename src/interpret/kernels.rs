@@ -1,13 +1,16 @@
 //! What the integer kernels of LiteRT and Micro lose, beside the rounding of an exact result.
 
+use std::f32::consts::FRAC_1_SQRT_2;
+
 use rayon::prelude::*;
 
 use crate::diagnostic::Result;
-use crate::ir::{Bits, DType, Graph, Grid, Node, Tensor};
+use crate::ir::{Bits, DType, Graph, Grid, Node, PIECE, Tensor, zeros};
 use crate::operators::{Binary, Normalize, Pairwise, Quantize, Reduce, Reduction};
 
-/// The 16-bit SOFTMAX takes a score that is further below its row's peak for one that is this far.
-pub const SOFTMAX_REACH: f32 = 10.0;
+/// The least power in the table of the 16-bit SOFTMAX, beside 1 for the row's peak. It is about
+/// exp(-10), and stands for every lower score too.
+pub const SOFTMAX_FLOOR: f32 = 2.0 / 32768.0;
 
 /// With a longer shift between them, two roundings are as good as one.
 const MAX_SHIFT: i32 = 6;
@@ -45,12 +48,13 @@ pub fn stored(
         }
         _ => 0,
     };
-    match shift {
-        // The kernel rounds a product, and rounds again as it shifts it. The second rounding takes
-        // halves away from 0, and a long sum of such results adds that bias up.
-        1..=MAX_SHIFT => rounded(exact, grid, grid.scale / (2 << shift) as f32),
-        _ => rounded(exact, grid, 0.0),
-    }
+    // The kernel rounds a product, and rounds again as it shifts it. The second rounding takes halves
+    // away from 0, and a long sum of such results adds that bias up.
+    let bias =
+        if (1..=MAX_SHIFT).contains(&shift) { grid.scale / (2 << shift) as f32 } else { 0.0 };
+    // Only Micro's SUM does so. One file runs on both, so the estimate has half of that power.
+    let is_sum = matches!(node.op.get(), Some(Reduce { kind: Reduction::Sum, .. }));
+    rounded(exact, grid, if is_sum { bias * FRAC_1_SQRT_2 } else { bias })
 }
 
 /// Moves each element away from 0 by `bias`, and then to the nearest real of the grid.
@@ -60,8 +64,16 @@ fn rounded(exact: &Tensor, grid: Grid, bias: f32) -> Result<Tensor> {
     }
     let nearest = grid.nearest();
     let reals = exact.f32s()?;
-    let reals = reals.par_iter().with_min_len(1 << 14).map(|&x| nearest(x + bias.copysign(x)));
-    Tensor::from_f32s(DType::F32, exact.shape(), reals.collect())
+    let round = |from: &[f32], to: &mut [f32]| {
+        to.iter_mut().zip(from).for_each(|(y, &x)| *y = nearest(x + bias.copysign(x)))
+    };
+    let mut stored = zeros(reals.len());
+    if reals.len() > PIECE {
+        reals.par_chunks(PIECE).zip(stored.par_chunks_mut(PIECE)).for_each(|(x, y)| round(x, y));
+    } else {
+        round(&reals, &mut stored);
+    }
+    Tensor::from_f32s(DType::F32, exact.shape(), stored)
 }
 
 /// Each element is an int32 sum of `unit`s, which overflows.
@@ -77,8 +89,8 @@ fn floored_softmax(scores: &Tensor) -> Result<Tensor> {
         (scores.shape().last().map_or(1, |&size| size.max(1)), scores.f32s()?.to_vec());
     shares.par_chunks_mut(width as usize).for_each(|row| {
         let peak = row.iter().copied().fold(f32::MIN, f32::max);
-        row.iter_mut()
-            .for_each(|x| *x = (libm::expf((*x - peak).max(-SOFTMAX_REACH)) * 32768.0).round());
+        let power = |x: f32| (libm::expf(x - peak) * 32768.0).round() / 32768.0;
+        row.iter_mut().for_each(|x| *x = power(*x).max(SOFTMAX_FLOOR));
         let sum = row.iter().map(|&x| f64::from(x)).sum::<f64>() as f32;
         row.iter_mut().for_each(|x| *x /= sum);
     });

@@ -18,7 +18,7 @@ use crate::ir::{
 };
 use crate::operators::{KeptState, Reshape};
 
-pub use kernels::SOFTMAX_REACH;
+pub use kernels::SOFTMAX_FLOOR;
 
 /// The work that one operator costs beside its elements, in steps.
 const OVERHEAD: i64 = 1 << 10;

@@ -35,7 +35,7 @@ pub use op::Op;
 pub(crate) use operands::operands;
 pub use operands::{Arity, Operand, Operands, Role, Takes};
 pub use operator::{Effect, Folding, Operator};
-pub use run::{Constants, Machine, Run};
+pub use run::{Constants, Machine, PIECE, Run, zeros};
 pub use tensor::Tensor;
 pub use types::{DType, Dim, Dims, Shape, element_count, fixed_dims, shape_of};
 pub use types::{may_be_empty, may_equal, resolve_axis};

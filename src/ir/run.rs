@@ -10,7 +10,19 @@ use super::{DType, Fact, Graph, Op, Range, Tensor, element_count, fixed_dims};
 use crate::diagnostic::{Result, bail, error};
 
 /// Fewer elements than this are not worth another thread.
-const PIECE: usize = 1 << 14;
+pub const PIECE: usize = 1 << 14;
+
+/// Clearing a large result on one thread would keep the others waiting.
+pub fn zeros(count: usize) -> Vec<f32> {
+    const BLOCK: usize = 1 << 8;
+    if count < 8 * PIECE {
+        return vec![0.0; count];
+    }
+    let blocks = (0..count.div_ceil(BLOCK)).into_par_iter().with_min_len(PIECE / BLOCK);
+    let mut zeros = blocks.map(|_| [0.0; BLOCK]).collect::<Vec<_>>().into_flattened();
+    zeros.truncate(count);
+    zeros
+}
 
 /// What runs operators: the interpreter, or [`Constants`].
 pub trait Machine {
@@ -122,7 +134,8 @@ impl<'a> Run<'a> {
         fill: impl Fn(usize, &mut [f32]) + Sync,
     ) -> Result<Vec<Tensor>> {
         let shape = self.shape()?;
-        let mut elements = vec![0.0; shape.iter().product::<i64>() as usize];
+        let count = shape.iter().product::<i64>() as usize;
+        let mut elements = if self.machine.is_fast() { zeros(count) } else { vec![0.0; count] };
         let length = PIECE.next_multiple_of(granule.max(1));
         let fill = |(number, piece): (usize, &mut [f32])| fill(number * length, piece);
         if self.machine.is_fast() && elements.len() > length {

@@ -22,14 +22,32 @@ pub struct Roundings(HashMap<usize, ((bool, Option<f32>), Rounded)>);
 
 impl Roundings {
     pub fn get(&mut self, plan: &Plan, number: usize) -> Result<&Rounded> {
-        let method = method(plan, number);
-        let is_equalized = method.input_factors.or(method.output_factors).is_some();
-        let key = (plan.choices.refines, plan.choices.equalizes.filter(|_| is_equalized));
-        if self.0.get(&number).is_none_or(|(earlier, _)| *earlier != key) {
-            self.0.insert(number, (key, round(&plan.model.layers.matrices[number], method)?));
+        if self.is_stale(plan, number) {
+            // Part of each rounding runs on one thread, so the next matrix is rounded beside it.
+            let next = Some(number + 1).filter(|&next| {
+                next < plan.model.layers.matrices.len() && self.is_stale(plan, next)
+            });
+            let round = |number| round(&plan.model.layers.matrices[number], method(plan, number));
+            let (own, next) =
+                rayon::join(|| round(number), || next.map(|next| (next, round(next))));
+            self.0.insert(number, (key(plan, number), own?));
+            // A failure is reported at that matrix's own node.
+            if let Some((next, Ok(rounded))) = next {
+                self.0.insert(next, (key(plan, next), rounded));
+            }
         }
         Ok(&self.0[&number].1)
     }
+
+    fn is_stale(&self, plan: &Plan, number: usize) -> bool {
+        self.0.get(&number).is_none_or(|(earlier, _)| *earlier != key(plan, number))
+    }
+}
+
+fn key(plan: &Plan, number: usize) -> (bool, Option<f32>) {
+    let method = method(plan, number);
+    let is_equalized = method.input_factors.or(method.output_factors).is_some();
+    (plan.choices.refines, plan.choices.equalizes.filter(|_| is_equalized))
 }
 
 fn method<'a>(plan: &'a Plan, number: usize) -> Method<'a> {

@@ -340,6 +340,7 @@ impl Emitter<'_, '_> {
         let model = self.shared.plan.model;
         // TFLite Micro has no CAST for uint8, but a QUANTIZE.
         let is_bytes = self.old.fact(old).dtype == DType::U8
+            && !self.old.outputs.contains(&old)
             && matches!(model.options.target, Target::Micro | Target::Npu);
         let grid = grid.filter(|_| is_real(self.old, old)).or(is_bytes.then_some(BYTES));
         let copy = self.new.add_value(Fact { grid, ..self.old.fact(old).clone() });

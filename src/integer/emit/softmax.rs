@@ -12,12 +12,15 @@
 
 use super::Emitter;
 use crate::diagnostic::Result;
-use crate::interpret::SOFTMAX_REACH;
+use crate::interpret::SOFTMAX_FLOOR;
 use crate::ir::{Bits, DType, Grid, Node, Value, fixed_dims};
 use crate::operators::*;
 use crate::options::Target;
 
-/// Up to this many scores, the kernel alone is within 0.2%.
+/// How far below the peak of a row the table ends.
+const REACH: f32 = 10.0;
+
+/// Up to this many scores, the kernel alone is within 0.4%.
 const SHORT_ROW: i64 = 64;
 
 /// The length that a free one is taken for.
@@ -54,8 +57,8 @@ impl Emitter<'_, '_> {
             }
             None => self.of_rows(Reduction::Max, x, from)?,
         };
-        let wider = reaching(from.range().magnitude() + SOFTMAX_REACH);
-        let reach = self.number(SOFTMAX_REACH - wider.scale)?;
+        let wider = reaching(from.range().magnitude() + REACH);
+        let reach = self.number(REACH - wider.scale)?;
         let floors = self.step(Binary::Sub.plain(), &[peaks, reach], wider)?;
         // The grid ends at 1.
         let is_above =
@@ -95,7 +98,7 @@ impl Emitter<'_, '_> {
     }
 
     fn reciprocals(&mut self, sums: Value, width: i64) -> Result<Value> {
-        let floors = width as f64 * libm::exp(-f64::from(SOFTMAX_REACH));
+        let floors = width as f64 * f64::from(SOFTMAX_FLOOR);
         let (one, mut reach) = (self.number(1.0)?, 2.0);
         let mut lost = self.step(Binary::Sub.plain(), &[one, sums], reaching(1.0))?;
         let mut product = self.step(Binary::Add.plain(), &[lost, one], reaching(reach))?;
