@@ -168,6 +168,13 @@ impl Converter {
         self
     }
 
+    /// Computes float64 tensors in float32, where they would be refused. Inputs and outputs keep
+    /// their type.
+    pub fn float64_as_float32(mut self, narrow: bool) -> Self {
+        self.options.float64_as_float32 = narrow;
+        self
+    }
+
     /// Lowers the body of each function whose fused kernel stock LiteRT lacks.
     pub fn portable(mut self, portable: bool) -> Self {
         self.options.portable = portable;

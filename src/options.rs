@@ -119,4 +119,5 @@ pub(crate) struct Options {
     pub allow_custom_ops: bool,
     /// The annotations that become custom operators.
     pub custom_ops: Vec<String>,
+    pub float64_as_float32: bool,
 }

@@ -133,6 +133,7 @@ fn translate(module: &Module, options: &Options) -> Result<Translated> {
     if Refused::reasons(program.graphs()).is_empty() {
         kept = Kept::asked(program, &options.keep_float)?;
     }
+    target::replace_float64(program, options.float64_as_float32);
     let could_be_int8 = options.bits().is_none() && describe::has_trained_ranges(program);
     if let Some(bits) = options.bits() {
         kept = kept.with_complex(program).with_counting(program);

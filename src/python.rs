@@ -40,6 +40,7 @@ struct Settings {
     portable: bool,
     custom_ops: Vec<String>,
     trust_annotations: bool,
+    float64_as_float32: bool,
     optimize: bool,
     allow_custom_ops: bool,
     report: Option<PathBuf>,
@@ -65,6 +66,7 @@ impl Settings {
             .portable(self.portable)
             .custom_ops(self.custom_ops)
             .trust_annotations(self.trust_annotations)
+            .float64_as_float32(self.float64_as_float32)
             .optimize(self.optimize)
             .allow_custom_ops(self.allow_custom_ops);
         if let Some(path) = self.calibration {

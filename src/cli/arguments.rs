@@ -94,6 +94,9 @@ pub struct Source {
     /// Use only the kernels of stock LiteRT, by lowering the other annotated functions
     #[arg(long)]
     portable: bool,
+    /// Compute float64 tensors in float32, since LiteRT has no float64 arithmetic
+    #[arg(long)]
+    float64_as_float32: bool,
     /// Write an op that cannot be lowered as a custom operator
     #[arg(long)]
     allow_custom_ops: bool,
@@ -130,6 +133,7 @@ impl Source {
             .portable(self.portable)
             .custom_ops(self.custom_op)
             .trust_annotations(self.trust_annotations)
+            .float64_as_float32(self.float64_as_float32)
             .optimize(!self.no_optimize)
             .allow_custom_ops(self.allow_custom_ops);
         if let Some(path) = self.calibration {

@@ -5,9 +5,9 @@ use std::ops::{Add, Mul, Sub};
 use easy_ext::ext;
 
 use crate::compose::{Arithmetic, Broadcasts, Casts, Formulas, Joins, Term};
-use crate::diagnostic::{Result, bail, ensure};
+use crate::diagnostic::{Result, bail};
 use crate::ir::{Builder, DType, Value};
-use crate::operators::{Binary, Bitcast, Pack, Unary, no_kernel};
+use crate::operators::{Binary, Bitcast, Pack, Unary, check_type, no_kernel};
 
 /// The two parts of a complex term.
 #[derive(Clone, Copy)]
@@ -133,7 +133,7 @@ pub impl Builder {
     fn complex_binary(&mut self, kind: Binary, x: Value, y: Value) -> Result<Value> {
         use Binary::{Add, Div, Equal, Mul, NotEqual, Sub};
         let known = matches!(kind, Add | Sub | Mul | Div | Equal | NotEqual);
-        ensure!(known, UnsupportedUse, "LiteRT cannot compute this in {}", self.dtype(x));
+        check_type(known, self.dtype(x))?;
         self.formula([x, y], |[x, y]| {
             let (x, y) = (Pair::of(x), Pair::of(y));
             match kind {

@@ -10,7 +10,7 @@ use crate::ir::source::{Body, Edge, Function, Node};
 use crate::ir::{Builder, DType, Fact, Graph, Value};
 use crate::limits::MAX_CONTROL_DEPTH;
 use crate::lower::stablehlo::REGION;
-use crate::lower::tensorflow::{Args, Control, Rule, SourceOp};
+use crate::lower::tensorflow::{Args, Control, Rule, SourceOp, check_data, in_float32};
 use crate::operators::Refused;
 use crate::prune::prune;
 use crate::recurrent::check_form;
@@ -166,22 +166,24 @@ impl<'a> Lowering<'a> {
         if any_refused(b, inputs) {
             return Ok(Step::Blocked);
         }
-        for fact in inputs.iter().map(|&input| b.fact(input)).filter(|_| !entry.takes_anything) {
-            ensure!(fact.dtype.is_data(), UnsupportedUse, "an operand is a {}", fact.dtype);
-            if fact.shape.is_none() {
-                let help = "pin an input with --input-shape, or use tf.ensure_shape in the model";
-                return Err(error!(UnsupportedUse, "an operand's rank is unknown").with_help(help));
-            }
+        for &input in inputs.iter().filter(|_| !entry.takes_anything) {
+            check_data(b, input, "an operand")?;
         }
+        let lower = |b: &mut Builder, args: &Args| match entry.rule {
+            Rule::One(lower) => Ok(vec![lower(b, args)?]),
+            Rule::Many(lower) => lower(b, args),
+            _ => unreachable!("the other rules need more than the builder"),
+        };
         Ok(Step::Done(match entry.rule {
-            Rule::One(lower) => vec![lower(b, &args)?],
-            Rule::Many(lower) => lower(b, &args)?,
             Rule::WithRegion(lower) => {
                 let region = self.region(b, self.function(node.attrs.get(REGION)?)?)?;
                 lower(b, &args, &region)?
             }
             Rule::Stateful(lower) => lower(b, &mut self.resources, &args)?,
-            Rule::Control(_) | Rule::LeftOut => unreachable!("handled by the caller"),
+            _ if self.options.float64_as_float32 && !entry.takes_anything => {
+                in_float32(b, &args, lower)?
+            }
+            _ => lower(b, &args)?,
         }))
     }
 

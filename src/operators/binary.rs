@@ -7,7 +7,7 @@ use crate::ir::{
     Bits, DType, Dim, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run,
     Scaling, Tensor, fixed_dims, operands, options,
 };
-use crate::operators::{Activation, broadcast_shape, positions, spread_elements};
+use crate::operators::{Activation, broadcast_shape, check_type, positions, spread_elements};
 use crate::schema::BuiltinOperator as B;
 
 /// Only `Add`, `Sub`, `Mul` and `Div` of float32 can have an activation.
@@ -48,7 +48,7 @@ impl Operator for Pairwise {
     fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
         let (&Self(kind, activation), [left, right]) = (self, x.first());
         let dtype = left.dtype;
-        ensure!(kind.is_defined(dtype), UnsupportedUse, "LiteRT cannot compute this in {dtype}");
+        check_type(kind.is_defined(dtype), dtype)?;
         let fits = activation == Activation::None || kind.takes_activation() && dtype == F32;
         ensure!(fits, InvalidModel, "{kind:?} of {dtype} cannot have an activation");
         let shape = broadcast_shape([left.dims(), right.dims()])?;

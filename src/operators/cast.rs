@@ -136,12 +136,17 @@ pub(super) fn has_channel_scales(weights: &Fact) -> bool {
     scales.is_some_and(|scales| scales.values.len() > 1)
 }
 
+/// Refuses an operator that is not `defined` for this type.
+pub fn check_type(defined: bool, dtype: DType) -> Result<()> {
+    if defined { Ok(()) } else { Err(no_kernel(dtype)) }
+}
+
 /// The error for a type that an operator cannot compute in.
 pub fn no_kernel(dtype: DType) -> Diagnostic {
     let error = error!(UnsupportedUse, "LiteRT cannot compute this in {dtype}");
     match dtype {
-        DType::F64 => error.with_help(
-            "cast the operands to float32; note that `/` on integer tensors computes in float64",
+        DType::F64 | DType::C128 => error.with_help(
+            "pass --float64-as-float32 to compute in float32, or cast the operands in the model",
         ),
         _ => error,
     }

@@ -11,7 +11,7 @@ use crate::ir::{
     Dim, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run, Scaling, Table,
     Tensor, element_count, may_equal, operands, options,
 };
-use crate::operators::{Activation, Window, fits_float32};
+use crate::operators::{Activation, Window, check_type, fits_float32};
 use crate::schema::BuiltinOperator as B;
 
 /// The filter is `[out, height, width, in / groups]`.
@@ -265,7 +265,7 @@ pub fn groups(x: &Fact, depth: Dim, outputs: Dim) -> Result<Option<i64>> {
 /// Checks a tensor of images with `N` spatial axes.
 pub(super) fn check_images<const N: usize>(x: &Fact) -> Result<()> {
     ensure!(x.rank() == Some(N + 2), InvalidModel, "the input must have rank {}, not {x}", N + 2);
-    ensure!(fits_float32(x.dtype), UnsupportedUse, "LiteRT cannot compute this in {}", x.dtype);
+    check_type(fits_float32(x.dtype), x.dtype)?;
     Ok(())
 }
 

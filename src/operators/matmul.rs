@@ -9,7 +9,9 @@ use crate::ir::{
     Constants, DType, Dim, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator,
     Run, Scaling, Shape, Tensor, element_count, may_equal, operands, options,
 };
-use crate::operators::{Activation, Binary, Reduce, Reduction, broadcast_shape, positions};
+use crate::operators::{
+    Activation, Binary, Reduce, Reduction, broadcast_shape, check_type, positions,
+};
 use crate::schema::BuiltinOperator as B;
 
 /// Multiplies the last axis by weights `[out, in]`.
@@ -27,12 +29,7 @@ impl Operator for FullyConnected {
 
     fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
         let [input, weights] = x.first();
-        ensure!(
-            input.dtype.is_number(),
-            UnsupportedUse,
-            "LiteRT cannot compute this in {}",
-            input.dtype
-        );
+        check_type(input.dtype.is_number(), input.dtype)?;
         let [units, depth] = weights.of_rank("the weights")?;
         let Some((_, rows)) = input.dims().split_last().filter(|(last, _)| last.may_equal(depth))
         else {
@@ -118,12 +115,7 @@ impl Operator for BatchMatMul {
 
     fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
         let [left, right] = x.first();
-        ensure!(
-            left.dtype.is_number(),
-            UnsupportedUse,
-            "LiteRT cannot compute this in {}",
-            left.dtype
-        );
+        check_type(left.dtype.is_number(), left.dtype)?;
         Ok(vec![Fact::new(left.dtype, self.result_shape(left, right)?)])
     }
 

@@ -7,7 +7,7 @@ use crate::ir::{
     Bits, DType, Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Shape,
     Tensor, element_count, operands, options, resolve_axis, tensor_type,
 };
-use crate::operators::{Binary, positions};
+use crate::operators::{Binary, check_type, positions};
 use crate::schema::BuiltinOperator as B;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -83,7 +83,7 @@ impl Operator for Reduce {
         } else {
             dtype.is_number()
         };
-        ensure!(defined, UnsupportedUse, "LiteRT cannot compute this in {dtype}");
+        check_type(defined, dtype)?;
         let shape = match (axes.ints(), element_count(axes.dims()).fixed()) {
             (Some(axes), _) => {
                 reduced_shape(source, &resolve_axes(&axes, source.len())?, keep_dims)
@@ -198,7 +198,7 @@ impl Operator for ArgExtreme {
     fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
         let [input, axis] = x.first();
         let comparable = input.dtype.is_number() || input.dtype == Bool;
-        ensure!(comparable, UnsupportedUse, "LiteRT cannot compute this in {}", input.dtype);
+        check_type(comparable, input.dtype)?;
         let mut shape = input.dims().to_vec();
         match single_axis(input, axis)? {
             Some(axis) => ensure!(!shape.remove(axis).is(0), InvalidModel, "axis {axis} is empty"),
@@ -253,12 +253,7 @@ impl Operator for Cumsum {
 
     fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
         let [input, axis] = x.first();
-        ensure!(
-            input.dtype.is_number(),
-            UnsupportedUse,
-            "LiteRT cannot compute this in {}",
-            input.dtype
-        );
+        check_type(input.dtype.is_number(), input.dtype)?;
         single_axis(input, axis)?;
         Ok(vec![input.without_value()])
     }

@@ -8,7 +8,7 @@ use crate::ir::{
     DType, Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, may_equal,
     operands,
 };
-use crate::operators::{Reduction, index_depth};
+use crate::operators::{Reduction, check_type, index_depth};
 use crate::schema::BuiltinOperator as B;
 
 /// Zeros, with each update added at its index.
@@ -23,7 +23,7 @@ impl Operator for ScatterNd {
     fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
         let [indices, updates, shape] = x.first();
         let summable = updates.dtype.is_number() || updates.dtype == Bool;
-        ensure!(summable, UnsupportedUse, "LiteRT cannot compute this in {}", updates.dtype);
+        check_type(summable, updates.dtype)?;
         let shape = shape.vector_elements("the shape")?;
         check_updates(updates, indices, &shape)?;
         Ok(vec![Fact::new(updates.dtype, shape)])
@@ -112,12 +112,7 @@ impl Operator for UnsortedSegment {
 
     fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
         let [input, ids, count] = x.first();
-        ensure!(
-            input.dtype.is_number(),
-            UnsupportedUse,
-            "LiteRT cannot compute this in {}",
-            input.dtype
-        );
+        check_type(input.dtype.is_number(), input.dtype)?;
         let parts = input.dims().split_at_checked(ids.dims().len());
         let Some((_, row)) = parts.filter(|(rows, _)| may_equal(rows, ids.dims())) else {
             bail!(InvalidModel, "ids {ids} do not fit data {input}");

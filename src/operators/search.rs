@@ -11,6 +11,7 @@ use crate::ir::{
     Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Tensor, operands,
     options, tensor_type,
 };
+use crate::operators::check_type;
 use crate::schema::BuiltinOperator as B;
 
 /// The `K` largest elements along the last axis, largest first, and their int32 indices.
@@ -144,7 +145,7 @@ impl Operator for Where {
 
 fn check_ordered(x: &Fact) -> Result<()> {
     let ordered = x.dtype.is_number() || x.dtype == Bool;
-    ensure!(ordered, UnsupportedUse, "LiteRT cannot compute this in {}", x.dtype);
+    check_type(ordered, x.dtype)?;
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! What a runtime needs, as opposed to what operators mean.
 //!
 //! - `kernels` says which types and ranks each builtin's kernel takes.
+//! - `float64` computes in integers, or in float32, what the source computes in float64.
 //! - `legalize` writes virtual operators, and those that their kernel does not take, in others.
 //! - `quirks` avoids faults: cases that a kernel accepts and then gets wrong.
 //! - `compiled`, `gpu` and `micro` have the tables and the rewrites of the other targets, and
@@ -11,6 +12,7 @@
 
 mod check;
 mod compiled;
+mod float64;
 mod gpu;
 pub mod integer;
 mod kernels;
@@ -36,6 +38,7 @@ use crate::report::CpuOperator;
 use crate::rule::{need, one, require};
 
 pub use check::{Fit, check};
+pub use float64::replace_float64;
 pub use largest::LargestSizes;
 pub use micro::{arena_bytes, resolver_methods};
 pub use quirks::guard_memory;

@@ -4,6 +4,7 @@
 //! or folding of its own.
 
 mod array;
+mod float64;
 pub mod flow;
 mod math;
 mod nms;
@@ -12,10 +13,11 @@ mod nn;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use crate::diagnostic::{Result, error};
+use crate::diagnostic::{Result, ensure, error};
 use crate::ir::source::Attrs;
 use crate::ir::{Builder, Graph, Value};
 
+pub use float64::in_float32;
 pub use flow::{Control, Resources};
 
 static ENTRIES: LazyLock<BTreeMap<&str, &SourceOp>> = LazyLock::new(|| {
@@ -120,4 +122,15 @@ impl Args<'_> {
         let found = self.inputs.len();
         self.inputs.try_into().map_err(|_| error!(InvalidModel, "takes {N} operands, not {found}"))
     }
+}
+
+/// Refuses an operand that is no tensor of data, or whose rank is unknown.
+pub fn check_data(b: &Builder, operand: Value, role: &str) -> Result<()> {
+    let fact = b.fact(operand);
+    ensure!(fact.dtype.is_data(), UnsupportedUse, "{role} is a {}", fact.dtype);
+    if fact.shape.is_none() {
+        let help = "pin an input with --input-shape, or use tf.ensure_shape in the model";
+        return Err(error!(UnsupportedUse, "{role}'s rank is unknown").with_help(help));
+    }
+    Ok(())
 }

@@ -8,7 +8,6 @@ mod fake_quant;
 mod functions;
 mod indexing;
 mod products;
-mod quotient;
 pub mod ranks;
 mod recurrent;
 mod types;
@@ -24,7 +23,6 @@ pub const REWRITES: &[Rewrite] = &[
     recurrent::expand::<Lstm>,
     recurrent::expand::<Rnn>,
     indexing::list_write,
-    quotient::of_integers,
     elementwise::integer_unary,
     elementwise::binary,
     elementwise::cast,

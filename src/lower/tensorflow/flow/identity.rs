@@ -6,7 +6,7 @@ use crate::compose::{Arithmetic, Fills, Reshapes, Sizes};
 use crate::diagnostic::{Result, bail, ensure, error};
 use crate::ir::{Builder, DType, Dim, Dims, Fact, Known, Shape, Tensor, Value, element_count};
 use crate::limits::MAX_FOLD_GROWTH;
-use crate::lower::tensorflow::{Args, SourceOp, multi, op};
+use crate::lower::tensorflow::{Args, SourceOp, check_data, multi, op};
 use crate::operators::Binary;
 
 const NOT_CHECKED: &str = "Dropped: the converted model does not make this check.";
@@ -106,12 +106,8 @@ pub impl Builder {
     /// A condition as TensorFlow reads it: a scalar is true unless it is zero or an empty string,
     /// and any other tensor unless it has no elements.
     fn truth(&mut self, x: Value) -> Result<Value> {
+        check_data(self, x, "the condition")?;
         let fact = self.fact(x).clone();
-        ensure!(
-            fact.dtype.is_data() && fact.shape.is_some(),
-            UnsupportedUse,
-            "{fact} is a condition"
-        );
         match (fact.dims(), element_count(fact.dims())) {
             ([], _) if fact.dtype == DType::Bool => Ok(x),
             ([], _) => {

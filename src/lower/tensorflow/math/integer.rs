@@ -5,6 +5,7 @@ use crate::diagnostic::{Result, ensure};
 use crate::ir::DType::I64;
 use crate::ir::{Builder, DType, Value};
 use crate::lower::tensorflow::{Args, SourceOp, op};
+use crate::operators::check_type;
 
 pub const ENTRIES: &[SourceOp] = &[
     op("BitwiseAnd", |b, args| b.formula(operands(b, args)?, |[x, y]| and(x, y))),
@@ -18,7 +19,7 @@ pub const ENTRIES: &[SourceOp] = &[
 fn operands<const N: usize>(b: &Builder, args: &Args) -> Result<[Value; N]> {
     let dtype = b.common_dtype(args.inputs)?;
     ensure!(dtype.is_integer(), InvalidModel, "takes integers, not {dtype}");
-    ensure!(dtype != DType::U64, UnsupportedUse, "LiteRT cannot compute this in {dtype}");
+    check_type(dtype != DType::U64, dtype)?;
     args.operands()
 }
 

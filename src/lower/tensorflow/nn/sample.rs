@@ -5,7 +5,7 @@ use crate::compose::{Casts, Fills, Formulas, Gathers, Pads, Reshapes, Sizes, Sli
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::{Builder, DType, Dim, Value, may_be_empty};
 use crate::lower::tensorflow::{Args, SourceOp, op};
-use crate::operators::{Unary, new_size};
+use crate::operators::{Unary, check_type, new_size};
 
 pub const ENTRIES: &[SourceOp] = &[
     op("CropAndResize", crop_and_resize).note("The crop size must be a constant."),
@@ -56,7 +56,7 @@ fn project(b: &mut Builder, args: &Args, operands: [Value; 4]) -> Result<Value> 
     let blends = is_bilinear(args.attrs.get("interpolation")?)?;
     let fold = fold(args.attrs.get_or("fill_mode", "CONSTANT")?)?;
     let dtype = b.dtype(images);
-    ensure!(dtype != DType::F64, UnsupportedUse, "LiteRT cannot compute this in {dtype}");
+    check_type(dtype != DType::F64, dtype)?;
     let fill = b.cast(fill, dtype)?;
     let framed = b.pad(images, &[[0, 0], [1, 1], [1, 1], [0, 0]], Some(fill))?;
     let batch = b.dim(images, 0)?;

@@ -1,5 +1,5 @@
 //! Python's `/` on int32 tensors, as in `tf.cast(height / 2, tf.int32)`. TensorFlow divides in
-//! float64, for which LiteRT has no kernel. A cast, floor or ceiling of the quotient is computed from
+//! float64. A cast, floor or ceiling of the quotient takes only one operator on
 //! the integers, and if nothing else uses the division, it is pruned.
 
 use crate::compose::{Casts, Formulas};
