@@ -102,12 +102,7 @@ ROWS = [
     ),
     row("FloorDiv", lambda x: tf.cast(x, tf.int64) // 7, any_size("int32", 9)),
     row("RealDiv Floor Ceil", rounded_quotients, any_size("int32", 20, 1), any_size("int32", 20)),
-    row(
-        "RealDiv",
-        lambda x: x / 2,
-        ints(3),
-        refused="RealDiv: LiteRT cannot compute this in float64",
-    ),
+    row("RealDiv", lambda x: x / 2, ints(3), tolerance=0),
     rows("Pow", uniform(2, 3, high=4), floats(3), folds=True),
     rows("Pow", floats(4, 1), np.float32([0, 1, 2, 3, -1, 0.5])),
     rows("Pow", ints(9, 1), np.int32([0, 1, 2, 9]), folds=True),

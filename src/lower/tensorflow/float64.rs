@@ -25,7 +25,9 @@ pub fn in_float32(
     lower: impl Fn(&mut Builder, &Args) -> Result<Vec<Value>>,
 ) -> Result<Vec<Value>> {
     let has = |b: &Builder, dtype| args.inputs.iter().any(|&x| b.dtype(x) == dtype);
-    if !has(b, F64) && !has(b, C128) || args.op == "Bitcast" {
+    // A list keeps the type that it declares.
+    let needs_its_type = args.op == "Bitcast" || args.op.starts_with("TensorList");
+    if !has(b, F64) && !has(b, C128) || needs_its_type {
         return lower(b, args);
     }
     // Constants fold in float64, and sizes stay exact, since one that is off by 1 changes shapes.

@@ -33,6 +33,11 @@ pub fn expand(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
         (_, Some(&Pairwise(kind, _)), _, &[x, y]) if kind.is_comparison() => {
             one(b.formula([x, y], |[x, y]| compare(kind, x, y)))
         }
+        (_, Some(&Pairwise(Binary::Pow, _)), _, &[x, y]) if b.rank(y) == 0 => match b.uniform(y) {
+            Some(0.5) => one(b.unary(Unary::Sqrt, x)),
+            Some(2.0) => one(b.unary(Unary::Square, x)),
+            _ => Ok(None),
+        },
         (_, Some(&Pairwise(kind, _)), _, &[x, y]) => one(b.formula([x, y], need!(binary(kind)))),
         (_, _, Some(&Reduce { kind, keep_dims }), &[x, axes]) => {
             let axes = resolve_axes(&need!(b.ints(axes)), b.rank(x))?;
@@ -117,7 +122,12 @@ fn assemble<'s>(is_negative: Term<'s>, digits: Term<'s>, power: Term<'s>) -> Ter
 /// Infinities and NaN behave alike at any precision, so float32 decides the results that involve them.
 fn unless_special<'s>(exact: Term<'s>, operands: [Parts<'s>; 2], special: Term<'s>) -> Term<'s> {
     let are_finite = operands[0].exponent.max(operands[1].exponent).lt(NOT_FINITE);
-    exact.when(are_finite, special.cast(F64))
+    choose(are_finite, exact, special)
+}
+
+/// It chooses among the bits, so that the result is seen to come from integers.
+fn choose<'s>(is_exact: Term<'s>, exact: Term<'s>, special: Term<'s>) -> Term<'s> {
+    exact.bitcast(I64).when(is_exact, special.cast(F64).bitcast(I64)).bitcast(F64)
 }
 
 /// The bits without the sign.
@@ -192,7 +202,7 @@ fn divide<'s>(x: Term<'s>, y: Term<'s>) -> Term<'s> {
     let power = p.exponent - q.exponent - 58.0;
     let exact = assemble(p.is_negative.ne(q.is_negative), with_rest(quotient, rest), power);
     let special = x.cast(F32) / y.cast(F32);
-    unless_special(exact.when(q.exponent.gt(0.0), special.cast(F64)), [p, q], special)
+    unless_special(choose(q.exponent.gt(0.0), exact, special), [p, q], special)
 }
 
 /// Two of Newton's steps from float32's root, each for 15 more bits.
@@ -211,7 +221,7 @@ fn square_root(x: Term) -> Term {
     let power = ((p.exponent - is_odd - WHOLE).cast(F32) * 0.5).cast(I64) - 31.0;
     let exact = assemble(p.is_negative, with_rest(root, rest), power);
     let is_plain = rank(x).gt(0.0).and(p.exponent.gt(0.0)).and(p.exponent.lt(NOT_FINITE));
-    exact.when(is_plain, x.cast(F32).sqrt().cast(F64))
+    choose(is_plain, exact, x.cast(F32).sqrt())
 }
 
 fn nearest(estimate: Term) -> Term {
@@ -240,6 +250,7 @@ fn has_fraction(x: Term) -> Term {
 /// Halves go to the even neighbour.
 fn round(x: Term) -> Term {
     let (below, doubled) = (floor(x), (x.bitcast(I64) + UNIT).bitcast(F64));
-    let reaches_half = floor(doubled) - below - below;
+    // Doubling -0 in this way gives a tiny negative number.
+    let reaches_half = (floor(doubled) - below - below).max(0.0);
     below + reaches_half * (1.0.beside(below)).when(has_fraction(doubled), below.floor_mod(2.0))
 }
