@@ -167,6 +167,8 @@ fn declined(site: &Site, y: &Fact) -> Option<&'static str> {
         B::CONV_2D | B::FULLY_CONNECTED => {
             site.is_constant(0) || site.is_computed(1) && site.is_computed(2)
         }
+        B::DEPTHWISE_CONV_2D => site.is_constant(0),
+        B::TRANSPOSE_CONV => site.is_constant(TransposeConv2d::INPUT),
         B::DYNAMIC_UPDATE_SLICE => site.is_constant(DynamicUpdateSlice::CORNER),
         B::ARG_MAX | B::TOPK_V2 => x[0].dtype == I32,
         B::ONE_HOT => {
@@ -283,6 +285,9 @@ fn fault(site: &Site, y: &Fact) -> Option<&'static str> {
             shape.len() < MAX_RANK || site.is_constant(0) || site.is_constant(1),
             "below rank 4, or on a constant",
         ),
+        B::CONV_2D => {
+            (site.is_computed(1) && shape[3] != x[1].dims()[3], "with a computed filter and groups")
+        }
         B::DEPTHWISE_CONV_2D => (
             site.is_computed(1) && shape[3] != y.dims()[3],
             "with a computed filter and a multiplier",
