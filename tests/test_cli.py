@@ -106,13 +106,13 @@ def test_help_version_and_verify():
 def test_many_unsupported_nodes_make_one_short_error(out):
     def chain(x):
         for _ in range(500):
-            x = tf.linalg.cholesky(x)
+            x = tf.linalg.sqrtm(x)
         return tf.linalg.svd(x)
 
     model = export(chain, spec(2, 2))
     done = cli("convert", model, "-o", out, "--report", out.with_suffix(".json"))
     assert (done.returncode, done.stdout) == (1, "")
-    assert "Cholesky" in done.stderr and "Svd" in done.stderr
+    assert "MatrixSquareRoot" in done.stderr and "Svd" in done.stderr
     assert len(done.stderr.splitlines()) < 20
     assert_untouched(out)
     origins = [problem["origin"] for problem in harness.inspect(model)["problems"]]

@@ -199,12 +199,12 @@ def test_what_only_gradients_need_is_dropped():
 
 def test_unsupported_ops_in_loops_and_branches_are_all_listed():
     def serve(p, x):
-        inverse = tf.linalg.inv(x)
-        (x,) = counted(3, lambda _, x: [tf.linalg.cholesky(x)], inverse)
+        rotation, _ = tf.linalg.qr(x)
+        (x,) = counted(3, lambda _, x: [tf.math.digamma(x)], rotation)
         return tf.cond(p, lambda: tf.linalg.expm(x) * 0, lambda: tf.linalg.sqrtm(x))
 
-    error = refused(export(serve, True, spec(2, 2)), "MatrixInverse is not supported")
-    assert "Cholesky is not supported" in error
+    error = refused(export(serve, True, spec(2, 2)), "Qr is not supported")
+    assert "Digamma is not supported" in error
     assert "MatrixSquareRoot is not supported" in error
 
 

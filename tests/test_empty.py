@@ -24,6 +24,9 @@ UNSPECIFIED = {
     "FusedBatchNormV2": "nan location",
     "FusedBatchNormV3": "nan location",
 }
+# On images that are smaller than the window, TensorFlow itself crashes or returns unwritten memory.
+# So only their batch is free.
+NEED_WHOLE_IMAGES = {"Conv2DBackpropFilter", "DepthwiseConv2dNativeBackpropFilter", "MaxPoolGrad"}
 CRASH_ON_OLD_RUNTIME = {"ADD", "BATCH_MATMUL", "CONV_2D", "TRANSPOSE"}
 LOSE_SHAPE_ON_XNNPACK = {
     "AVERAGE_POOL_2D",
@@ -99,7 +102,8 @@ def shortened(inputs, shapes):
 
 
 def convert_free(row, inputs):
-    for shapes in free_shapes(inputs):
+    choices = list(free_shapes(inputs))
+    for shapes in choices[-1:] if NEED_WHOLE_IMAGES & set(row.ops) else choices:
         try:
             specs = [harness.spec_of(x, shape) for x, shape in zip(inputs, shapes, strict=True)]
             function = harness.trace(row.function, *specs)

@@ -182,8 +182,8 @@ def test_audio_features_use_the_stock_custom_kernels(samples):
 
 def test_a_custom_op_needs_the_types_of_its_results():
     with tf1_graph() as session:
-        tf.linalg.inv(v1.placeholder(tf.float32, [2, 2], "x"), name="y")
+        tf.linalg.sqrtm(v1.placeholder(tf.float32, [2, 2], "x"), name="y")
         graph = session.graph_def
     refused(write(graph), "`_output_types`", "--allow-custom-ops")
     graph.node[1].attr["_output_types"].list.type.append(tf.float32.as_datatype_enum)
-    assert convert(write(graph), "--allow-custom-ops").operators == {"MatrixInverse": 1}
+    assert convert(write(graph), "--allow-custom-ops").operators == {"MatrixSquareRoot": 1}

@@ -39,3 +39,18 @@ def test_every_op_has_a_row():
     missing = [name for name in ours if name not in tested]
     assert listed
     assert not missing, " ".join(missing)
+
+
+def test_a_condition_of_unknown_rank_points_to_input_shape():
+    def serve(p, x):
+        return tf.raw_ops.If(
+            cond=p,
+            input=[x],
+            Tout=[x.dtype],
+            then_branch=tf.function(tf.sin).get_concrete_function(x),
+            else_branch=tf.function(tf.cos).get_concrete_function(x),
+        )
+
+    model = harness.export(serve, tf.TensorSpec(None, tf.bool), harness.spec(2))
+    assert "--input-shape" in harness.refused(model, "the condition's rank is unknown")
+    harness.check(model, [(np.bool_(p), harness.floats(2)) for p in (0, 1)], "--input-shape", "x0=")

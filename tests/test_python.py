@@ -324,9 +324,9 @@ def test_converter_quantizes(types, quantize):
 
 
 def test_converter_allows_custom_ops():
-    converter = TFLiteConverter.from_saved_model(export(tf.linalg.cholesky, spec(3, 3)))
+    converter = TFLiteConverter.from_saved_model(export(tf.linalg.sqrtm, spec(3, 3)))
     converter.allow_custom_ops = True
-    assert runtime.operators(saved(converter.convert())) == {"Cholesky": 1}
+    assert runtime.operators(saved(converter.convert())) == {"MatrixSquareRoot": 1}
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 //! They put operands into the form that an operator takes, and leave out what would change nothing.
 //! A file imports the traits that it uses.
 
+mod any_axis;
 mod arithmetic;
 mod broadcast;
 mod cast;
@@ -13,6 +14,7 @@ mod formula;
 mod gather;
 mod join;
 mod list;
+mod lookup;
 mod loops;
 mod matmul;
 pub mod nms;
@@ -23,6 +25,7 @@ mod sizes;
 mod slice;
 mod transpose;
 
+pub use any_axis::*;
 pub use arithmetic::*;
 pub use broadcast::*;
 pub use cast::*;
@@ -33,6 +36,7 @@ pub use formula::*;
 pub use gather::*;
 pub use join::*;
 pub use list::*;
+pub use lookup::*;
 pub use loops::*;
 pub use matmul::*;
 pub use pad::*;

@@ -14,8 +14,9 @@ pub impl Builder {
         let complete = permutation.len() == source.len()
             && (0..source.len()).all(|axis| permutation.contains(&axis));
         ensure!(complete, InvalidModel, "the permutation does not fit {}", self.fact(x));
-        if let Some([x, first]) = self.operands_of(x, Transpose) {
-            let first = self.const_ints(first, "the order")?;
+        if let Some([x, first]) = self.operands_of(x, Transpose)
+            && let Some(first) = self.ints(first)
+        {
             let both: Vec<usize> = permutation.iter().map(|&axis| first[axis] as usize).collect();
             return self.transpose(x, &both);
         }

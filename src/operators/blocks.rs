@@ -1,7 +1,7 @@
 //! Operators that move blocks of an image into the batch or the channels, and back.
 
 use super::slice::overwritten;
-use crate::diagnostic::{Result, bail, ensure, error};
+use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::DType::{I8, I16};
 use crate::ir::tensor::Stride;
 use crate::ir::{
@@ -24,9 +24,11 @@ impl Operator for SpaceToBatch {
     fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
         let (block, borders) = block_and_borders(x)?;
         let mut shape = x[Self::INPUT].dims().to_vec();
-        shape[0] = shape[0] * Dim::Fixed(block_volume(&block)?);
+        shape[0] = shape[0] * known_volume(&block)?.into();
         for ((size, [before, after]), block) in shape[1..].iter_mut().zip(borders).zip(block) {
-            *size = divided(before + *size + after, block)?;
+            *size = block
+                .fixed()
+                .map_or(Ok(Dim::Unknown), |block| divided(before + *size + after, block))?;
         }
         Ok(vec![Fact::new(x[Self::INPUT].dtype, shape)])
     }
@@ -60,9 +62,9 @@ impl Operator for BatchToSpace {
     fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
         let (block, borders) = block_and_borders(x)?;
         let mut shape = x[Self::INPUT].dims().to_vec();
-        shape[0] = divided(shape[0], block_volume(&block)?)?;
+        shape[0] = known_volume(&block)?.map_or(Ok(Dim::Unknown), |all| divided(shape[0], all))?;
         for ((size, [before, after]), block) in shape[1..].iter_mut().zip(borders).zip(block) {
-            *size = *size * Dim::Fixed(block) + (before + after).map(|cropped| -cropped);
+            *size = *size * block + (before + after).map(|cropped| -cropped);
         }
         Ok(vec![Fact::new(x[Self::INPUT].dtype, shape)])
     }
@@ -127,11 +129,9 @@ pub fn inverse_order(order: &[usize]) -> Vec<usize> {
     inverse
 }
 
-fn block_and_borders(x: Operands<Fact>) -> Result<(Vec<i64>, Vec<[Dim; 2]>)> {
+fn block_and_borders(x: Operands<Fact>) -> Result<(Vec<Dim>, Vec<[Dim; 2]>)> {
     let [input, block, border] = x.first();
-    let block = block
-        .ints()
-        .ok_or_else(|| error!(UnsupportedUse, "the block shape must be an integer constant"))?;
+    let block = block.vector_elements("the block shape")?;
     let fits =
         block.len() < input.dims().len() && border.dims() == shape_of(&[block.len() as i64, 2]);
     ensure!(fits, InvalidModel, "the block and its borders do not fit {input}");
@@ -233,6 +233,12 @@ fn divided(size: Dim, divisor: i64) -> Result<Dim> {
     let exact = size.fixed().is_none_or(|size| size % divisor == 0);
     ensure!(exact, InvalidModel, "size {size} is not a multiple of {divisor}");
     Ok(if divisor == 1 { size } else { size.map(|size| size / divisor) })
+}
+
+/// [`block_volume`], unless a size is computed.
+fn known_volume(block: &[Dim]) -> Result<Option<i64>> {
+    let known = Vec::from_iter(block.iter().filter_map(|size| size.fixed()));
+    block_volume(&known).map(|volume| (known.len() == block.len()).then_some(volume))
 }
 
 /// The number of elements in a block.

@@ -95,7 +95,7 @@ impl Operator for Reduce {
             (_, Some(count)) => {
                 bail!(InvalidModel, "cannot reduce {count} axes at rank {}", source.len())
             }
-            (_, None) => bail!(UnsupportedUse, "the number of axes must be fixed"),
+            (_, None) => return Ok(vec![Fact::unranked(dtype)]),
         };
         let whole_product = kind == Reduction::Prod && element_count(&shape).is(1);
         let elements =

@@ -55,6 +55,12 @@ def project(x, interpolation, fill_mode, op="ImageProjectiveTransformV3", option
     return row(op, lambda x: function(images=x, transforms=transforms, **attrs), x, **options or {})
 
 
+def halved(x):
+    size = tf.shape(x)[1:3] // 2
+    methods = ["area", "bilinear", "bicubic", "lanczos3", "gaussian"]
+    return [tf.image.resize(x, size, method, antialias=True) for method in methods]
+
+
 ROWS = [
     batch_norm("FusedBatchNorm", IMAGE, is_training=False),
     batch_norm("FusedBatchNormV2", IMAGE.astype("float16"), {"tolerance": 4e-3}, is_training=False),
@@ -81,9 +87,10 @@ ROWS = [
     ),
     doubled("ResizeNearestNeighbor"),
     *(resize("ResizeBicubic", IMAGE, [11, 4], **sampling) for sampling in SAMPLINGS),
-    resize("ResizeBicubic", IMAGE, [4, 4], FREE | {"refused": "must be fixed"}),
+    resize("ResizeBicubic", IMAGE, [4, 4], FREE),
     resize("ResizeArea", BYTES, [4, 10]),
     resize("ResizeArea", IMAGE, [3, 4], align_corners=True),
+    row("ResizeArea ScaleAndTranslate", halved, IMAGE, **FREE),
     *(
         resize(
             "ScaleAndTranslate",

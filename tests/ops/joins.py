@@ -52,7 +52,7 @@ ROWS = [
     resized("Transpose", lambda x: tf.transpose(x, [2, 0, 1]), (2, 3, 4), (1, 3, 0), (3, 3, 1)),
     resized("Transpose", lambda x: tf.transpose(x, [5, 6, 0, 1, 3, 4, 2]), DEEP, (3, *DEEP[1:])),
     row("Transpose", tf.transpose, floats(*DEEP)),
-    row("Transpose", tf.transpose, floats(2, 3), [1, 0], refused="constant"),
+    row("Transpose", tf.transpose, floats(2, 3), [1, 0]),
     row("ConjugateTranspose", lambda x: raw.ConjugateTranspose(x=x, perm=[1, 0]), floats(2, 3)),
     row("ConjugateTranspose", lambda x: tf.transpose(x, conjugate=True), complexes(2, 3)),
     every_type("ReverseV2", lambda x: tf.reverse(x, [-1]), 2, 3),

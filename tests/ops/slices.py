@@ -56,6 +56,13 @@ ROWS = [
         *(ints(4, 3), np.int64([1, 0]), np.int64([-1, 2])),
         more=[(ints(4, 3), np.int64([4, 1]), np.int64([0, -1]))],
     ),
+    row(
+        "XlaDynamicSlice",
+        tf.function(lambda x, at: xla.dynamic_slice(x, at, [2, x.shape[1] - 1]), jit_compile=True),
+        *(floats(4, 3), np.int32([1, -1])),
+        shapes=[[None, 3], [2]],
+        more=[(floats(5, 3), np.int32([4, 7]))],
+    ),
     row("XlaDynamicUpdateSlice", xla.dynamic_update_slice, floats(4, 3), floats(2, 2), [3, -1]),
     row("XlaDynamicUpdateSlice", xla.dynamic_update_slice, ints(4), ints(1), np.int64([2])),
     row("TensorStridedSliceUpdate", assign, floats(4, 3), floats(2, 3), folds=True),

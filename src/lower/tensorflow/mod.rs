@@ -6,6 +6,7 @@
 mod array;
 mod float64;
 pub mod flow;
+mod linalg;
 mod math;
 mod nms;
 mod nn;
@@ -21,7 +22,14 @@ pub use float64::in_float32;
 pub use flow::{Control, Resources};
 
 static ENTRIES: LazyLock<BTreeMap<&str, &SourceOp>> = LazyLock::new(|| {
-    let groups = [array::FAMILIES, flow::FAMILIES, math::FAMILIES, nms::FAMILIES, nn::FAMILIES];
+    let groups = [
+        array::FAMILIES,
+        flow::FAMILIES,
+        linalg::FAMILIES,
+        math::FAMILIES,
+        nms::FAMILIES,
+        nn::FAMILIES,
+    ];
     let mut entries = BTreeMap::new();
     for entry in groups.into_iter().flatten().copied().flatten() {
         let earlier = entries.insert(entry.name, entry);

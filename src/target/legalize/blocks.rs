@@ -8,39 +8,39 @@ use crate::rule::{one, require};
 
 pub fn split_and_transpose(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     require!(*node.op == SpaceToBatch || *node.op == BatchToSpace);
-    let blocked = b.const_ints(node.inputs[SpaceToBatch::BLOCK], "the block shape")?.len();
+    let blocked = b.vector_elements(node.inputs[SpaceToBatch::BLOCK], "the block shape")?.len();
     require!(!matches!((b.rank(node.inputs[SpaceToBatch::INPUT]), blocked), (3, 1) | (4, 2)));
     one(as_transposes(b, node))
 }
 
 pub fn as_transposes(b: &mut Builder, node: &Pending) -> Result<Value> {
     let [x, block, border] = std::array::from_fn(|slot| node.inputs[slot]);
-    let block = b.const_ints(block, "the block shape")?;
+    let block = b.size_list(block)?;
     match *node.op == SpaceToBatch {
         true => space_to_batch(b, x, &block, border),
         false => batch_to_space(b, x, &block, border),
     }
 }
 
-fn space_to_batch(b: &mut Builder, x: Value, block: &[i64], paddings: Value) -> Result<Value> {
+fn space_to_batch(b: &mut Builder, x: Value, block: &[Value], paddings: Value) -> Result<Value> {
     let unblocked = (b.rank(x) - 1 - block.len()) as i64;
     let paddings = b.pad(paddings, &[[1, unblocked], [0, 0]], None)?;
     let padded = b.pad_by(x, paddings, None)?;
     let (mut sizes, axes) = (b.sizes(padded, 0..b.rank(x))?, block.len());
     for (at, &block) in block.iter().enumerate().rev() {
-        let count = b.with_scalar(Binary::FloorDiv, sizes[at + 1], block as f64)?;
-        sizes.splice(at + 1..at + 2, [count, b.int(block)]);
+        let count = b.binary(Binary::FloorDiv, sizes[at + 1], block)?;
+        sizes.splice(at + 1..at + 2, [count, block]);
     }
     let blocks = b.reshape_to_sizes(padded, &sizes)?;
     let moved = b.transpose(blocks, &blocks_first(axes, sizes.len()))?;
     b.merge_leading(moved, axes + 1)
 }
 
-fn batch_to_space(b: &mut Builder, x: Value, block: &[i64], crops: Value) -> Result<Value> {
-    let volume: i64 = block.iter().product();
+fn batch_to_space(b: &mut Builder, x: Value, block: &[Value], crops: Value) -> Result<Value> {
+    let volume = b.product(block)?;
     let (mut sizes, axes) = (b.sizes(x, 0..b.rank(x))?, block.len());
-    sizes[0] = b.with_scalar(Binary::FloorDiv, sizes[0], volume as f64)?;
-    sizes.splice(0..0, block.iter().map(|&size| b.int(size)).collect::<Vec<_>>());
+    sizes[0] = b.binary(Binary::FloorDiv, sizes[0], volume)?;
+    sizes.splice(0..0, block.iter().copied());
     let blocks = b.reshape_to_sizes(x, &sizes)?;
     let (pairs, rest) = ((0..axes).flat_map(|at| [axes + 1 + at, at]), 2 * axes + 1..sizes.len());
     let order: Vec<usize> = [axes].into_iter().chain(pairs).chain(rest.clone()).collect();

@@ -9,8 +9,8 @@ use crate::diagnostic::Result;
 use crate::ir::DType::{F32, I32, I64, U32};
 use crate::ir::{Builder, Dim, Pending, Value, may_be_empty};
 use crate::operators::{
-    ArgExtreme, Binary, Reduction, ResizeNearest, ScatterNd, Unpack, UnsortedSegment, WriteRows,
-    finite_range, single_axis,
+    ArgExtreme, Binary, Reduce, Reduction, ResizeNearest, ScatterNd, Unpack, UnsortedSegment,
+    WriteRows, finite_range, single_axis,
 };
 use crate::rule::{need, one, require};
 
@@ -35,9 +35,12 @@ pub fn arg_extreme(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>
         return Ok(None);
     };
     require!(matches!(b.dtype(x), I64 | U32));
-    let (at, x) = (need!(single_axis(b.fact(x), b.fact(axis))?), b.cast(x, I64)?);
-    let extreme =
-        b.reduce(if op.largest { Reduction::Max } else { Reduction::Min }, x, &[at], true)?;
+    let (x, axes) = (b.cast(x, I64)?, b.int32_vector(axis)?);
+    let kind = if op.largest { Reduction::Max } else { Reduction::Min };
+    let extreme = match single_axis(b.fact(x), b.fact(axis))? {
+        Some(at) => b.reduce(kind, x, &[at], true)?,
+        None => b.push(Reduce { kind, keep_dims: true }, &[x, axes])?,
+    };
     let matches = b.binary(Binary::Equal, x, extreme)?;
     one(b.push(ArgExtreme { largest: true, ..op }, &[matches, axis]))
 }

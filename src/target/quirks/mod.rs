@@ -4,6 +4,7 @@ mod conv_without_bias;
 mod empty_batch;
 mod empty_broadcast;
 mod empty_extreme;
+mod empty_filter;
 mod empty_pad;
 mod empty_product;
 mod empty_reverse;
@@ -31,6 +32,7 @@ pub const REWRITES: &[Rewrite] = &[
     conv_without_bias::avoid,
     empty_broadcast::avoid,
     empty_extreme::avoid,
+    empty_filter::avoid,
     empty_product::avoid,
     empty_reverse::of_an_axis,
     empty_reverse::of_sequences,

@@ -11,19 +11,21 @@ const NOT_EMPTY: &str = "For an empty input, XNNPACK gives an empty result of th
 pub const ENTRIES: &[SourceOp] = &[
     op("SpaceToBatchND", |b, args| {
         let [x, block, paddings] = args.operands()?;
-        blocked(b, SpaceToBatch, [x, paddings], &b.const_ints(block, "the block shape")?)
+        blocked(b, SpaceToBatch, [x, paddings], block)
     }),
     op("BatchToSpaceND", |b, args| {
         let [x, block, crops] = args.operands()?;
-        blocked(b, BatchToSpace, [x, crops], &b.const_ints(block, "the block shape")?)
+        blocked(b, BatchToSpace, [x, crops], block)
     }),
     op("SpaceToBatch", |b, args| {
         let [x, paddings] = args.operands()?;
-        blocked(b, SpaceToBatch, [x, paddings], &[args.attrs.get("block_size")?; 2])
+        let block = b.int_vector(&[args.attrs.get("block_size")?; 2]);
+        blocked(b, SpaceToBatch, [x, paddings], block)
     }),
     op("BatchToSpace", |b, args| {
         let [x, crops] = args.operands()?;
-        blocked(b, BatchToSpace, [x, crops], &[args.attrs.get("block_size")?; 2])
+        let block = b.int_vector(&[args.attrs.get("block_size")?; 2]);
+        blocked(b, BatchToSpace, [x, crops], block)
     }),
     op("SpaceToDepth", |b, args| channels_last(b, args, |block| SpaceToDepth { block }.into()))
         .note(NOT_EMPTY),
@@ -49,8 +51,9 @@ fn blocked(
     b: &mut Builder,
     op: impl Into<Op>,
     [x, border]: [Value; 2],
-    block: &[i64],
+    block: Value,
 ) -> Result<Value> {
-    let inputs = [x, b.int_vector(block), b.int32(border)?];
+    b.vector_elements(block, "the block shape")?;
+    let inputs = [x, b.int32_vector(block)?, b.int32(border)?];
     b.push(op, &inputs)
 }

@@ -1,6 +1,6 @@
 //! Ops that join tensors.
 
-use crate::compose::Joins;
+use crate::compose::{AnyAxis, Joins};
 use crate::diagnostic::{Result, bail, error};
 use crate::ir::{Builder, Value, resolve_axis};
 use crate::lower::tensorflow::{SourceOp, op};
@@ -19,8 +19,7 @@ pub const ENTRIES: &[SourceOp] = &[
 
 fn concat(b: &mut Builder, operands: Option<(&Value, &[Value])>) -> Result<Value> {
     let Some((&axis, parts)) = operands else { bail!(InvalidModel, "has no operands") };
-    let axis = resolve_axis(b.const_int(axis, "the axis")?, b.rank(first(parts)?))?;
-    b.concat(parts, axis)
+    Ok(b.along_axis(parts, axis, |b, parts, axis| Ok(vec![b.concat(parts, axis)?]))?[0])
 }
 
 fn first(parts: &[Value]) -> Result<Value> {

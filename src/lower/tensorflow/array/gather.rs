@@ -1,8 +1,8 @@
 //! Ops that pick elements by index.
 
-use crate::compose::{Gathers, Joins, Sizes};
-use crate::diagnostic::{Result, ensure};
-use crate::ir::resolve_axis;
+use crate::compose::{AnyAxis, Gathers, Joins, Reshapes, Sizes};
+use crate::diagnostic::{Result, bail, ensure};
+use crate::ir::{Builder, Value, resolve_axis};
 use crate::lower::tensorflow::{Args, SourceOp, op};
 
 pub const ENTRIES: &[SourceOp] = &[
@@ -12,12 +12,15 @@ pub const ENTRIES: &[SourceOp] = &[
     }),
     op("GatherV2", |b, args| {
         let [x, indices, axis] = args.operands()?;
-        let axis = resolve_axis(b.const_int(axis, "the axis")?, b.rank(x))?;
         let batch_dims = match args.attrs.get_or("batch_dims", 0)? {
             from_end @ ..0 => resolve_axis(from_end, b.rank(indices))?,
             count => resolve_axis(count, b.rank(indices) + 1)?,
         };
-        b.gather(x, indices, axis, batch_dims)
+        match b.known_axis(axis, b.rank(x))? {
+            Some(axis) => b.gather(x, indices, axis, batch_dims),
+            None if batch_dims == 0 => gather_along_any_axis(b, x, indices, axis),
+            None => bail!(UnsupportedUse, "with `batch_dims`, the axis must be a constant"),
+        }
     }),
     op("GatherNd", |b, args| {
         check_index_policy(args)?;
@@ -31,6 +34,14 @@ pub const ENTRIES: &[SourceOp] = &[
         b.pack(&coordinates, 0)
     }),
 ];
+
+fn gather_along_any_axis(b: &mut Builder, x: Value, indices: Value, axis: Value) -> Result<Value> {
+    let axis = b.axis_from_front(axis, b.rank(x))?;
+    let (lanes, flat) = (b.collapse_at(x, axis)?, b.flatten(indices)?);
+    let picked = b.gather(lanes, flat, 1, 0)?;
+    let sizes = b.spliced_sizes(x, axis, 1, &b.shape(indices))?;
+    b.reshape(picked, sizes)
+}
 
 pub fn check_index_policy(args: &Args) -> Result<()> {
     let ignores = args.attrs.get_or("bad_indices_policy", "")? == "IGNORE";

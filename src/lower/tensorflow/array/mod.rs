@@ -6,6 +6,7 @@ mod concat;
 mod diagonal;
 mod fill;
 mod gather;
+mod gradient;
 
 mod omitted;
 mod pad;
@@ -13,10 +14,11 @@ mod ragged;
 mod reshape;
 pub mod scatter;
 mod search;
-mod segment;
+pub mod segment;
+mod sets;
 mod shape;
 mod slice;
-mod sparse;
+pub mod sparse;
 mod split;
 mod strided;
 #[cfg(test)]
@@ -34,6 +36,7 @@ pub const FAMILIES: &[&[SourceOp]] = &[
     diagonal::ENTRIES,
     fill::ENTRIES,
     gather::ENTRIES,
+    gradient::ENTRIES,
     omitted::ENTRIES,
     pad::ENTRIES,
     ragged::ENTRIES,
@@ -41,6 +44,7 @@ pub const FAMILIES: &[&[SourceOp]] = &[
     scatter::ENTRIES,
     search::ENTRIES,
     segment::ENTRIES,
+    sets::ENTRIES,
     shape::ENTRIES,
     slice::ENTRIES,
     sparse::ENTRIES,

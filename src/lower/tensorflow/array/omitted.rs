@@ -2,19 +2,13 @@
 
 use crate::lower::tensorflow::{SourceOp, left_out};
 
-const GRADIENT: &str = "Only gradients use it. Export the forward pass.";
 const HASH: &str = "No builtin operator has TensorFlow's hash function.";
 const IN_PLACE: &str = "Use `tf.tensor_scatter_nd_update` or its kin.";
-const SETS: &str = "No builtin operator works on sets. Compare dense tensors instead.";
 const SPARSE: &str = "Call `tf.sparse.to_dense` first, and use the dense op.";
 const TEXT: &str = "No builtin operator changes strings. Prepare the text in the app.";
 const VARIANT: &str = "It packs ragged rows into a variant tensor. Call `to_tensor` first.";
 
 pub const ENTRIES: &[SourceOp] = &[
-    left_out("BroadcastGradientArgs", GRADIENT),
-    left_out("ConcatOffset", GRADIENT),
-    left_out("MirrorPadGrad", GRADIENT),
-    left_out("StridedSliceGrad", GRADIENT),
     left_out("Fingerprint", HASH),
     left_out("RaggedCross", HASH),
     left_out("SparseCrossHashed", HASH),
@@ -30,10 +24,6 @@ pub const ENTRIES: &[SourceOp] = &[
     left_out("InplaceAdd", IN_PLACE),
     left_out("InplaceSub", IN_PLACE),
     left_out("InplaceUpdate", IN_PLACE),
-    left_out("DenseToDenseSetOperation", SETS),
-    left_out("DenseToSparseSetOperation", SETS),
-    left_out("SparseToSparseSetOperation", SETS),
-    left_out("SetSize", SETS),
     left_out("SparseAdd", SPARSE),
     left_out("SparseConcat", SPARSE),
     left_out("SparseReduceMax", SPARSE),

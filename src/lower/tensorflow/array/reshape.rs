@@ -1,18 +1,21 @@
 //! Ops that keep every element in its place.
 
-use crate::compose::Reshapes;
+use crate::compose::{AnyAxis, Reshapes};
 use crate::diagnostic::{Result, ensure};
-use crate::ir::{Dim, Dims, fixed_dims, resolve_axis};
-use crate::lower::tensorflow::{SourceOp, op};
+use crate::ir::{Builder, Dim, Dims, Value, fixed_dims, resolve_axis};
+use crate::lower::tensorflow::{Args, SourceOp, check_data, op};
+use crate::operators::Reduce;
 
 pub const ENTRIES: &[SourceOp] = &[
-    op("Reshape", |b, args| {
-        let [x, shape] = args.operands()?;
-        b.reshape(x, shape)
-    }),
+    op("Reshape", reshape).taking_anything(),
     op("ExpandDims", |b, args| {
         let [x, axis] = args.operands()?;
-        b.expand_dims(x, resolve_axis(b.const_int(axis, "the axis")?, b.rank(x) + 1)?)
+        if let Some(axis) = b.known_axis(axis, b.rank(x) + 1)? {
+            return b.expand_dims(x, axis);
+        }
+        let axis = b.axis_from_front(axis, b.rank(x) + 1)?;
+        let sizes = b.spliced_sizes(x, axis, 0, &[Dim::Fixed(1)])?;
+        b.reshape(x, sizes)
     }),
     op("Squeeze", |b, args| {
         let [x] = args.operands()?;
@@ -23,6 +26,17 @@ pub const ENTRIES: &[SourceOp] = &[
     })
     .note("Needs its axes listed if a dimension is free."),
 ];
+
+fn reshape(b: &mut Builder, args: &Args) -> Result<Value> {
+    let [mut x, shape] = args.operands()?;
+    // Gradients sum over a free number of axes, which leaves the rank unknown, and then reshape.
+    if let (None, Some((&sum, operands))) = (b.fact(x).rank(), b.made_by::<Reduce>(x)) {
+        let operands = operands.to_vec();
+        x = b.push(Reduce { keep_dims: true, ..sum }, &operands)?;
+    }
+    [x, shape].into_iter().try_for_each(|operand| check_data(b, operand, "an operand"))?;
+    b.reshape(x, shape)
+}
 
 fn unit_axes(shape: &[Dim]) -> Result<Vec<usize>> {
     ensure!(

@@ -1,10 +1,13 @@
 //! Ops on sparse tensors, which are int64 coordinates, one value for each, and a dense shape.
 
+use easy_ext::ext;
+
 use crate::compose::{
-    Arithmetic, ComplexNumbers, Fills, Gathers, Joins, Pads, Reshapes, Sizes, Slices, Transposes,
+    Arithmetic, Casts, ComplexNumbers, Fills, Gathers, Joins, Lookups, Pads, Reductions, Reshapes,
+    Sizes, Slices, Transposes,
 };
 use crate::diagnostic::Result;
-use crate::ir::{Builder, Dim, Value};
+use crate::ir::{Builder, DType, Dim, Value};
 use crate::lower::tensorflow::array::scatter::Scatters;
 use crate::lower::tensorflow::array::search::Searches;
 use crate::lower::tensorflow::array::segment::Segments;
@@ -12,7 +15,7 @@ use crate::lower::tensorflow::{Args, SourceOp, multi, op};
 use crate::operators::{Binary, Reduction};
 
 pub const ENTRIES: &[SourceOp] = &[
-    op("SparseToDense", to_dense).note("No strings."),
+    op("SparseToDense", |b, args| b.densify(args.operands()?)).note("No strings."),
     multi("SparseReshape", reshape).outputs(&["output_indices", "output_shape"]),
     multi("SparseReorder", reorder).outputs(&["output_indices", "output_values"]),
     multi("SparseFillEmptyRows", fill_empty_rows)
@@ -24,20 +27,6 @@ pub const ENTRIES: &[SourceOp] = &[
         b.tensor_scatter_add(dense, indices, values)
     }),
 ];
-
-fn to_dense(b: &mut Builder, args: &Args) -> Result<Value> {
-    let [indices, shape, values, default] = args.operands()?;
-    let shape = b.int32_vector(shape)?;
-    let sizes = b.size_list(shape)?;
-    let indices = b.reshape_to(indices, &[Dim::Unknown, Dim::Fixed(sizes.len() as i64)])?;
-    let (ids, count) = (b.flat_indices(indices, &sizes)?, b.product(&sizes)?);
-    let (default, values) =
-        (b.reshape_to(default, &[Dim::Fixed(1)])?, b.broadcast_like(values, ids)?);
-    let (choices, one) = (b.concat(&[default, values], 0)?, b.int(1));
-    let sources = b.last_writers(ids, count, one)?;
-    let dense = b.gather(choices, sources, 0, 0)?;
-    b.reshape(dense, shape)
-}
 
 fn reshape(b: &mut Builder, args: &Args) -> Result<Vec<Value>> {
     let [indices, shape, wanted] = args.operands()?;
@@ -98,4 +87,49 @@ fn matmul(b: &mut Builder, args: &Args) -> Result<Value> {
     let (picked, weights) = (b.gather(dense, columns, 0, 0)?, b.expand_dims(values, 1)?);
     let (products, count) = (b.mul(picked, weights)?, b.index_axis(shape, 0, outer)?);
     b.segment_reduce(Reduction::Sum, products, rows, count)
+}
+
+#[ext(SparseTensors)]
+pub impl Builder {
+    fn densify(&mut self, [indices, shape, values, default]: [Value; 4]) -> Result<Value> {
+        let shape = self.int32_vector(shape)?;
+        let sizes = self.size_list(shape)?;
+        let indices = self.reshape_to(indices, &[Dim::Unknown, Dim::Fixed(sizes.len() as i64)])?;
+        let (ids, count) = (self.flat_indices(indices, &sizes)?, self.product(&sizes)?);
+        let (default, values) =
+            (self.reshape_to(default, &[Dim::Fixed(1)])?, self.broadcast_like(values, ids)?);
+        let (choices, one) = (self.concat(&[default, values], 0)?, self.int(1));
+        let sources = self.last_writers(ids, count, one)?;
+        let dense = self.gather(choices, sources, 0, 0)?;
+        self.reshape(dense, shape)
+    }
+
+    /// The sparse tensor whose rows hold, from their start, the `kept` elements of the rows of a
+    /// matrix. `outer` are the axes that count its rows.
+    fn packed_rows(&mut self, matrix: Value, kept: Value, outer: &[Dim]) -> Result<[Value; 3]> {
+        let ones = self.cast(kept, DType::I32)?;
+        let (ranks, counts) =
+            (self.cumsum(ones, 1, true, false)?, self.reduce(Reduction::Sum, ones, &[1], false)?);
+        // A count of 0 gives a batch of no rows a maximum too.
+        let counts = self.pad(counts, &[[0, 1]], None)?;
+        let width = self.reduce(Reduction::Max, counts, &[0], false)?;
+        let mut sizes =
+            outer.iter().map(|&size| self.dim_scalar(size)).collect::<Result<Vec<_>>>()?;
+
+        // The coordinates are made for all elements, because division fails if none is kept.
+        let count = self.dim(matrix, 0)?;
+        let rows = self.column_of_numbers(count)?;
+        let rows = self.unravel(rows, &sizes)?.into_iter();
+        let mut coordinates =
+            rows.map(|row| self.broadcast_like(row, ranks)).collect::<Result<Vec<_>>>()?;
+        coordinates.push(ranks);
+        let coordinates = self.pack(&coordinates, 2)?;
+        let coordinates = self.merge_leading(coordinates, 2)?;
+        let (values, kept) = (self.flatten(matrix)?, self.flatten(kept)?);
+        let [values, places] = self.keep_rows(values, kept)?;
+        let indices = self.gather(coordinates, places, 0, 0)?;
+        sizes.push(width);
+        let shape = self.pack(&sizes, 0)?;
+        Ok([self.cast(indices, DType::I64)?, values, self.cast(shape, DType::I64)?])
+    }
 }

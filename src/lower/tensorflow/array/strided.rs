@@ -18,6 +18,20 @@ pub const ENTRIES: &[SourceOp] = &[op("StridedSlice", |b, args| {
 pub impl Builder {
     /// TensorFlow's StridedSlice, whose operands have one element for each item of a subscript.
     fn subscript(&mut self, x: Value, operands: [Value; 3], masks: &Attrs) -> Result<Value> {
+        let (cuts, new_axes) = self.subscript_cuts(self.rank(x), operands, masks)?;
+        let sliced = self.cut(x, cuts)?;
+        let mut shape = self.shape(sliced);
+        new_axes.into_iter().for_each(|axis| shape.insert(axis, Dim::Fixed(1)));
+        self.reshape_to(sliced, &shape)
+    }
+
+    /// What a subscript does to each of `rank` axes, and which axes of its result are new.
+    fn subscript_cuts(
+        &mut self,
+        rank: usize,
+        operands: [Value; 3],
+        masks: &Attrs,
+    ) -> Result<(Vec<Cut>, Vec<usize>)> {
         let [begin, end, strides] = operands.map(|vector| self.bounds(vector));
         let (begin, end, strides) = (begin?, end?, strides?);
         let items = strides.len();
@@ -30,8 +44,8 @@ pub impl Builder {
         let ellipses = (0..items).filter(|&item| is_ellipsis(item)).count();
         ensure!(ellipses <= 1, InvalidModel, "the subscript has several ellipses");
         let named = (0..items).filter(|&item| !is_ellipsis(item) && !is_new(item)).count();
-        let Some(unnamed) = self.rank(x).checked_sub(named) else {
-            bail!(InvalidModel, "the subscript has more axes than {}", self.fact(x));
+        let Some(unnamed) = rank.checked_sub(named) else {
+            bail!(InvalidModel, "the subscript has more than {rank} axes");
         };
         let (mut cuts, mut new_axes, mut dropped) = (Vec::new(), Vec::new(), 0);
         for item in 0..items {
@@ -48,11 +62,8 @@ pub impl Builder {
                 cuts.push(Cut::Span { start, end, step: strides[item] });
             }
         }
-        cuts.resize(self.rank(x), Cut::WHOLE);
-        let sliced = self.cut(x, cuts)?;
-        let mut shape = self.shape(sliced);
-        new_axes.into_iter().for_each(|axis| shape.insert(axis, Dim::Fixed(1)));
-        self.reshape_to(sliced, &shape)
+        cuts.resize(rank, Cut::WHOLE);
+        Ok((cuts, new_axes))
     }
 
     fn bounds(&mut self, vector: Value) -> Result<Vec<Bound>> {

@@ -3,37 +3,44 @@
 use easy_ext::ext;
 
 use crate::compose::{
-    Arithmetic, Casts, ComplexNumbers, Fills, Gathers, Joins, Reshapes, Sizes, Slices, Transposes,
+    AnyAxis, Arithmetic, Casts, ComplexNumbers, Fills, Gathers, Joins, Reshapes, Sizes, Slices,
+    Transposes,
 };
 use crate::diagnostic::Result;
 use crate::ir::{Builder, Value, resolve_axis};
 use crate::lower::tensorflow::{Args, SourceOp, op};
-use crate::operators::{Binary, ReverseSequence};
+use crate::operators::{Binary, ReverseSequence, Transpose};
 
 pub const ENTRIES: &[SourceOp] = &[
     op("Transpose", transpose)
-        .note("A constant permutation of at most 8 runs of neighbouring axes."),
+        .note("At most 8 runs of neighbouring axes, or rank 6 if the permutation is computed."),
     op("ConjugateTranspose", |b, args| {
         let transposed = transpose(b, args)?;
         b.conjugate(transposed)
     }),
     op("ReverseV2", |b, args| {
         let [x, axes] = args.operands()?;
-        let axes = b.const_ints(axes, "the axes")?.into_iter().map(|a| resolve_axis(a, b.rank(x)));
-        let axes = axes.collect::<Result<Vec<_>>>()?;
-        b.reverse(x, &axes)
+        let axes = axis_list(b, axes)?;
+        let reverse = |x, axis| b.map_along_axis(x, axis, Builder::reverse_axis);
+        axes.into_iter().try_fold(x, reverse)
     }),
     op("ReverseSequence", reverse_sequence),
     op("Roll", |b, args| {
         let [mut x, shifts, axes] = args.operands()?;
         let shifts = b.flatten(shifts)?;
-        for (at, axis) in (0..).zip(b.const_ints(axes, "the axes")?) {
+        for (at, axis) in (0..).zip(axis_list(b, axes)?) {
             let shift = b.index_axis(shifts, 0, at)?;
-            x = b.roll(x, resolve_axis(axis, b.rank(x))?, shift)?;
+            x = b.map_along_axis(x, axis, |b, x, axis| b.roll(x, axis, shift))?;
         }
         Ok(x)
     }),
 ];
+
+fn axis_list(b: &mut Builder, axes: Value) -> Result<Vec<Value>> {
+    b.vector_elements(axes, "the axes")?;
+    let axes = b.flatten(axes)?;
+    b.size_list(axes)
+}
 
 fn reverse_sequence(b: &mut Builder, args: &Args) -> Result<Value> {
     let [x, lengths] = args.operands()?;
@@ -46,7 +53,15 @@ fn reverse_sequence(b: &mut Builder, args: &Args) -> Result<Value> {
 
 fn transpose(b: &mut Builder, args: &Args) -> Result<Value> {
     let [x, permutation] = args.operands()?;
-    let axes = b.const_ints(permutation, "the permutation")?;
+    let Some(axes) = b.ints(permutation) else {
+        b.fact(permutation).per_axis(b.fact(x), "the permutation")?;
+        if b.rank(x) <= 1 {
+            return Ok(x);
+        }
+        let order = b.int32_vector(permutation)?;
+        let order = b.with_scalar(Binary::FloorMod, order, b.rank(x) as f64)?;
+        return b.push(Transpose, &[x, order]);
+    };
     let axes = axes.into_iter().map(|axis| resolve_axis(axis, b.rank(x)));
     let axes = axes.collect::<Result<Vec<_>>>()?;
     b.transpose(x, &axes)

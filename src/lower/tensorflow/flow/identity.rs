@@ -27,6 +27,7 @@ pub const ENTRIES: &[SourceOp] = &[
     op("EnsureShape", ensure_shape).taking_anything().note("Not checked at run time."),
     op("ToBool", |b, node| b.truth(node.operands::<1>()?[0])),
     op("DeviceIndex", device_index).note("The index of the CPU."),
+    dropped("DisableCopyOnRead"),
     dropped("NoOp"),
     dropped("Assert").note(NOT_CHECKED),
     dropped("PrintV2").note(NOT_PRINTED),

@@ -4,6 +4,7 @@ mod cudnn;
 pub mod identity;
 pub mod list;
 mod list_ops;
+mod optimizer;
 mod resources;
 
 mod table;
@@ -21,6 +22,7 @@ pub const FAMILIES: &[&[SourceOp]] = &[
     cudnn::ENTRIES,
     identity::ENTRIES,
     list_ops::ENTRIES,
+    optimizer::ENTRIES,
     table::ENTRIES,
     variable::ENTRIES,
 ];
@@ -59,11 +61,22 @@ const ENTRIES: &[SourceOp] = &[
     ),
     control("XlaCallModule", Control::Call)
         .note("Its module is converted: see the ops of StableHLO."),
+    left_out("MergeV2Checkpoints", CHECKPOINT),
+    left_out("Restore", CHECKPOINT),
+    left_out("RestoreSlice", CHECKPOINT),
+    left_out("RestoreV2", CHECKPOINT),
+    left_out("Save", CHECKPOINT),
+    left_out("SaveSlices", CHECKPOINT),
+    left_out("SaveV2", CHECKPOINT),
     left_out("PyFunc", CALLS_PYTHON),
     left_out("PyFuncStateless", CALLS_PYTHON),
     left_out("EagerPyFunc", CALLS_PYTHON),
 ];
 
+const CHECKPOINT: &str = "No builtin operator reads or writes files. Export a signature that returns the \
+    weights, `def save(): return {f'w{i}': w.read_value() for i, w in enumerate(weights)}`, and one \
+    that takes them, `def restore(**saved): return {k: weights[int(k[1:])].assign(w) for k, w in saved.items()}`, \
+    and let the app store the arrays. Until then, --signature picks the other signatures.";
 const CALLS_PYTHON: &str = "It calls Python. Write the function with TensorFlow ops.";
 
 pub const fn control(name: &'static str, kind: Control) -> SourceOp {

@@ -107,7 +107,7 @@ impl Resources {
         Ok(Fact::new(initial.dtype(), shape))
     }
 
-    fn read(&mut self, b: &mut Builder, handle: Value) -> Result<Value> {
+    pub(super) fn read(&mut self, b: &mut Builder, handle: Value) -> Result<Value> {
         let name = name_of(b, handle)?;
         if !self.written.contains(&name) {
             let value = self.loaded(&self.values, &name)?.clone().load_if_small()?;
@@ -119,7 +119,12 @@ impl Resources {
         b.push_as(ReadVariable { dtype: fact.dtype }, &[handle], fact)
     }
 
-    fn write(&mut self, b: &mut Builder, handle: Value, value: Value) -> Result<Vec<Value>> {
+    pub(super) fn write(
+        &mut self,
+        b: &mut Builder,
+        handle: Value,
+        value: Value,
+    ) -> Result<Vec<Value>> {
         let name = name_of(b, handle)?;
         if self.initializing {
             let unknown = || error!(UnsupportedUse, "an initial value must be a constant");

@@ -1,17 +1,22 @@
-//! Activations other than the plain builtins of `unary`, and the gradients that models export.
+//! Activations other than the plain builtins of `unary`, their gradients, and losses.
 
 use super::arithmetic::lower;
-use crate::compose::{Arithmetic, Broadcasts, Formulas, Reductions};
-use crate::diagnostic::Result;
-use crate::ir::{Builder, Value};
+use crate::compose::{Arithmetic, Broadcasts, Fills, Formulas, Reductions, Reshapes, Sizes};
+use crate::diagnostic::{Result, ensure};
+use crate::ir::{Builder, Dim, Value};
 use crate::lower::tensorflow::{Args, SourceOp, multi, op};
 use crate::operators::{LeakyRelu, Normalize, Reduction, Unary};
 
 pub const ENTRIES: &[SourceOp] = &[
     op("EluGrad", |b, args| lower(b, args, |[dy, y]| (dy * (y + 1.0)).when(y.lt(0.0), dy))),
+    op("InvGrad", |b, args| lower(b, args, |[y, dy]| -(dy * y.square()))),
     op("LeakyRelu", |b, args| {
         let [x] = args.operands()?;
         b.push(LeakyRelu { alpha: args.attrs.get_or("alpha", 0.2)? }, &[x])
+    }),
+    op("LeakyReluGrad", |b, args| {
+        let alpha = f64::from(args.attrs.get_or("alpha", 0.2f32)?);
+        b.formula(args.operands()?, |[dy, x]| dy.when(x.gt(0.0), dy * alpha))
     }),
     op("LogSoftmax", |b, args| {
         let [x] = args.operands()?;
@@ -27,6 +32,11 @@ pub const ENTRIES: &[SourceOp] = &[
                 * SELU_SCALE
         })
     }),
+    op("SeluGrad", |b, args| {
+        lower(b, args, |[dy, y]| {
+            dy * (y + f64::from(SELU_ALPHA) * SELU_SCALE).when(y.lt(0.0), SELU_SCALE)
+        })
+    }),
     op("SigmoidGrad", |b, args| lower(b, args, |[y, dy]| dy * y * (1.0 - y))),
     op("Softmax", |b, args| {
         let [x] = args.operands()?;
@@ -35,6 +45,10 @@ pub const ENTRIES: &[SourceOp] = &[
     multi("SoftmaxCrossEntropyWithLogits", cross_entropy).outputs(&["loss", "backprop"]),
     op("SoftplusGrad", |b, args| lower(b, args, |[dy, x]| dy * x.unary(Unary::Logistic))),
     op("Softsign", |b, args| lower(b, args, |[x]| x / (x.abs() + 1.0))),
+    op("SoftsignGrad", |b, args| lower(b, args, |[dy, x]| dy / (x.abs() + 1.0).square())),
+    multi("SparseSoftmaxCrossEntropyWithLogits", sparse_cross_entropy)
+        .outputs(&["loss", "backprop"])
+        .note("A label that is no class, which TensorFlow rejects, gives a loss of 0."),
     op("SqrtGrad", |b, args| lower(b, args, |[y, dy]| dy * 0.5 / y)),
     op("TanhGrad", |b, args| lower(b, args, |[y, dy]| dy * (1.0 - y.square()))),
 ];
@@ -50,4 +64,20 @@ fn cross_entropy(b: &mut Builder, args: &Args) -> Result<Vec<Value>> {
         (b.push(Normalize::LogSoftmax, &[logits])?, b.push(Normalize::Softmax, &[logits])?);
     let terms = b.formula([logs, labels], |[logs, labels]| -(logs * labels))?;
     Ok(vec![b.reduce(Reduction::Sum, terms, &[1], false)?, b.sub(probabilities, labels)?])
+}
+
+fn sparse_cross_entropy(b: &mut Builder, args: &Args) -> Result<Vec<Value>> {
+    let [logits, labels] = args.operands()?;
+    let ([rows, _], [count]) =
+        (b.shape_of_rank(logits, "the logits")?, b.shape_of_rank(labels, "the labels")?);
+    ensure!(rows.may_equal(count), InvalidModel, "{rows} rows have {count} labels");
+    let (labels, classes) = (b.int32(labels)?, b.dim(logits, 1)?);
+    let operands = [b.reshape_to(labels, &[rows, Dim::Fixed(1)])?, b.iota(classes)?];
+    let is_label = b.formula(operands, |[label, class]| label.eq(class))?;
+    let (logs, probabilities) =
+        (b.push(Normalize::LogSoftmax, &[logits])?, b.push(Normalize::Softmax, &[logits])?);
+    let terms = b.formula([logs, is_label], |[logs, is_label]| (-logs).when(is_label, 0.0))?;
+    let gradient =
+        b.formula([probabilities, is_label], |[p, is_label]| p - is_label.cast(p.dtype()))?;
+    Ok(vec![b.reduce(Reduction::Sum, terms, &[1], false)?, gradient])
 }

@@ -1,12 +1,12 @@
 //! Arithmetic and tests that are a few builtins.
 
 use crate::compose::{
-    Arithmetic, Casts, Formula, Formulas, Gathers, Reshapes, Term, truncated_mod,
+    Arithmetic, Casts, Formula, Formulas, Gathers, Reductions, Reshapes, Term, truncated_mod,
 };
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::{Builder, Dim, Value};
 use crate::lower::tensorflow::{Args, SourceOp, op};
-use crate::operators::{Binary, Bucketize, RealFunction};
+use crate::operators::{Binary, Bucketize, RealFunction, Reduction};
 
 pub const ENTRIES: &[SourceOp] = &[
     op("AccumulateNV2", add_all),
@@ -16,6 +16,12 @@ pub const ENTRIES: &[SourceOp] = &[
         b.formula(args.operands()?, |[x, y]| (x - y).abs().lt(tolerance))
     }),
     op("BiasAdd", bias_add),
+    op("BiasAddGrad", |b, args| {
+        let [gradient] = args.operands()?;
+        let axis = channel_axis(b, args, gradient)?;
+        let others = Vec::from_iter((0..b.rank(gradient)).filter(|&other| other != axis));
+        b.reduce(Reduction::Sum, gradient, &others, false)
+    }),
     op("BiasAddV1", bias_add),
     op("Bucketize", bucketize),
     op("ClipByValue", |b, args| lower(b, args, |[x, low, high]| x.min(high).max(low))),
@@ -62,16 +68,20 @@ fn cross(b: &mut Builder, args: &Args) -> Result<Value> {
 fn bias_add(b: &mut Builder, args: &Args) -> Result<Value> {
     let [x, bias] = args.operands()?;
     let ([channels], shape) = (b.shape_of_rank(bias, "the bias")?, b.shape(x));
-    ensure!(shape.len() >= 2, InvalidModel, "the input must have rank 2 or more");
-    let axis = match args.attrs.get_or("data_format", "NHWC")? {
-        "NHWC" => shape.len() - 1,
-        "NCHW" => 1,
-        _ => bail!(InvalidModel, "`data_format` must be NHWC or NCHW"),
-    };
+    let axis = channel_axis(b, args, x)?;
     let found = shape[axis];
     ensure!(found.may_equal(channels), InvalidModel, "{found} channels get {channels} biases");
     let bias = b.vector_on_axis(bias, axis, shape.len())?;
     b.add(x, bias)
+}
+
+fn channel_axis(b: &Builder, args: &Args, x: Value) -> Result<usize> {
+    ensure!(b.rank(x) >= 2, InvalidModel, "the input must have rank 2 or more");
+    match args.attrs.get_or("data_format", "NHWC")? {
+        "NHWC" => Ok(b.rank(x) - 1),
+        "NCHW" => Ok(1),
+        _ => bail!(InvalidModel, "`data_format` must be NHWC or NCHW"),
+    }
 }
 
 fn bucketize(b: &mut Builder, args: &Args) -> Result<Value> {

@@ -3,11 +3,11 @@
 use easy_ext::ext;
 
 use crate::compose::{
-    Arithmetic, Casts, Fills, Formulas, Gathers, Loops, Reductions, Reshapes, Sizes,
+    AnyAxis, Arithmetic, Casts, Fills, Formulas, Gathers, Loops, Reductions, Reshapes, Sizes,
 };
 use crate::diagnostic::{Result, ensure};
 use crate::ir::DType::{I32, I64};
-use crate::ir::{Builder, Value, resolve_axis};
+use crate::ir::{Builder, Value};
 use crate::lower::tensorflow::{Args, SourceOp, op};
 use crate::operators::{ArgExtreme, Binary, Cumsum, Reduction, single_axis};
 
@@ -16,7 +16,10 @@ const NAN: &str = "Among NaNs, the index may differ from TensorFlow's.";
 pub const ENTRIES: &[SourceOp] = &[
     op("ArgMax", |b, args| lower_arg_extreme(b, args, Reduction::Max)).note(NAN),
     op("ArgMin", |b, args| lower_arg_extreme(b, args, Reduction::Min)).note(NAN),
-    op("Cumprod", lower_cumprod).note("The axis must be a constant."),
+    op("Cumprod", |b, args| {
+        let ([x, axis], flags) = (args.operands()?, scan_flags(args)?);
+        b.map_along_axis(x, axis, |b, x, axis| cumprod(b, x, axis, flags))
+    }),
     op("Cumsum", lower_cumsum),
 ];
 
@@ -36,9 +39,12 @@ fn lower_cumsum(b: &mut Builder, args: &Args) -> Result<Value> {
 }
 
 /// Each round multiplies by the elements twice as far back as the last did.
-fn lower_cumprod(b: &mut Builder, args: &Args) -> Result<Value> {
-    let ([x, axis], (exclusive, reverse)) = (args.operands()?, scan_flags(args)?);
-    let axis = resolve_axis(b.const_int(axis, "the axis")?, b.rank(x))?;
+fn cumprod(
+    b: &mut Builder,
+    x: Value,
+    axis: usize,
+    (exclusive, reverse): (bool, bool),
+) -> Result<Value> {
     let one = b.int(1);
     let mut product = if exclusive { b.shifted(x, axis, one, reverse)? } else { x };
     let round = |b: &mut Builder, product, distance| {

@@ -17,7 +17,7 @@ pub const ENTRIES: &[SourceOp] = &[
 ];
 
 /// Adds the layer for an input that has its channels last, and a filter.
-type AddLayer<const N: usize> = fn(&mut Builder, Value, Value, Window<N>) -> Result<Value>;
+pub type AddLayer<const N: usize> = fn(&mut Builder, Value, Value, Window<N>) -> Result<Value>;
 
 fn convolve<const N: usize>(
     b: &mut Builder,
@@ -47,7 +47,7 @@ fn any_rank(b: &mut Builder, args: &Args) -> Result<Value> {
     b.reshape_to(y, &[batch, &b.shape(y)[1..]].concat())
 }
 
-fn conv_2d(b: &mut Builder, x: Value, filter: Value, window: Window<2>) -> Result<Value> {
+pub fn conv_2d(b: &mut Builder, x: Value, filter: Value, window: Window<2>) -> Result<Value> {
     let [_, _, depth, channels] = b.shape_of_rank(filter, "the filter")?;
     if groups(b.fact(x), depth, channels)?.is_some_and(|groups| groups > 1) && depth.is(1) {
         let filter = b.transpose(filter, &[2, 0, 1, 3])?;
@@ -70,6 +70,6 @@ fn depthwise(b: &mut Builder, x: Value, filter: Value, window: Window<2>) -> Res
     b.push(DepthwiseConv2d(window, Activation::None), &[x, filter])
 }
 
-fn conv_3d(b: &mut Builder, x: Value, filter: Value, window: Window<3>) -> Result<Value> {
+pub fn conv_3d(b: &mut Builder, x: Value, filter: Value, window: Window<3>) -> Result<Value> {
     b.push(Conv3d(window, Activation::None), &[x, filter])
 }

@@ -2,16 +2,20 @@
 
 mod color;
 mod conv;
+mod conv_gradient;
 mod conv_transpose;
+mod ctc;
 mod einsum;
 mod matmul;
 mod normalize;
 mod omitted;
 mod patches;
 mod pool;
+mod pool_gradient;
 mod resample;
 mod resize;
 mod sample;
+mod track;
 mod window;
 
 use super::SourceOp;
@@ -19,13 +23,16 @@ use super::SourceOp;
 pub const FAMILIES: &[&[SourceOp]] = &[
     color::ENTRIES,
     conv::ENTRIES,
+    conv_gradient::ENTRIES,
     conv_transpose::ENTRIES,
+    ctc::ENTRIES,
     einsum::ENTRIES,
     matmul::ENTRIES,
     normalize::ENTRIES,
     omitted::ENTRIES,
     patches::ENTRIES,
     pool::ENTRIES,
+    pool_gradient::ENTRIES,
     resample::ENTRIES,
     resize::ENTRIES,
     sample::ENTRIES,

@@ -1,23 +1,26 @@
 //! Batch normalization and local response normalization.
 
 use super::window::Layout;
-use crate::compose::{Arithmetic, Casts, Reductions, Reshapes, Sizes};
-use crate::diagnostic::{Result, ensure};
-use crate::ir::{Builder, Value};
+use crate::compose::{Arithmetic, Casts, Formulas, Reductions, Reshapes, Sizes};
+use crate::diagnostic::{Result, bail, ensure};
+use crate::ir::{Builder, Value, may_equal};
 use crate::lower::tensorflow::{Args, SourceOp, multi, op};
 use crate::operators::{Binary, Fill, Normalize, Reduction, Unary};
 
 const OUTPUTS: &[&str] =
     &["y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3"];
-const NOTE: &str = "Without the reserve spaces, which only gradients use.";
+const GRADIENTS: &[&str] = &["x_backprop", "scale_backprop", "offset_backprop"];
 
 /// The kernel allocates and sums a row that is padded by this much on both sides.
 const MAX_RADIUS: i64 = 1 << 16;
 
 pub const ENTRIES: &[SourceOp] = &[
-    multi("FusedBatchNorm", fused).outputs(OUTPUTS.split_at(5).0).note(NOTE),
-    multi("FusedBatchNormV2", fused).outputs(OUTPUTS.split_at(5).0).note(NOTE),
-    multi("FusedBatchNormV3", fused).outputs(OUTPUTS).note(NOTE),
+    multi("FusedBatchNorm", fused).outputs(OUTPUTS.split_at(5).0),
+    multi("FusedBatchNormV2", fused).outputs(OUTPUTS.split_at(5).0),
+    multi("FusedBatchNormV3", fused).outputs(OUTPUTS),
+    multi("FusedBatchNormGrad", fused_gradient).outputs(GRADIENTS),
+    multi("FusedBatchNormGradV2", fused_gradient).outputs(GRADIENTS),
+    multi("FusedBatchNormGradV3", fused_gradient).outputs(GRADIENTS),
     op("BatchNormWithGlobalNormalization", global),
     op("LRN", local_response),
 ];
@@ -56,7 +59,14 @@ fn fused(b: &mut Builder, args: &Args) -> Result<Vec<Value>> {
         let (centre, spread) = (per_channel(b, mean)?, per_channel(b, variance)?);
         let factor = factor(b, scale, spread, epsilon)?;
         let y = with_known_moments(b, x, centre, factor, offset)?;
-        return Ok(vec![b.cast(y, dtype)?, mean, variance]);
+        return Ok(vec![
+            b.cast(y, dtype)?,
+            mean,
+            variance,
+            mean,
+            variance,
+            b.scalar_like(mean, 0.0)?,
+        ]);
     }
 
     let others: Vec<usize> = (0..rank).filter(|&other| other != axis).collect();
@@ -75,7 +85,53 @@ fn fused(b: &mut Builder, args: &Args) -> Result<Vec<Value>> {
         let new = b.squeeze(new, &others)?;
         results.push(if weight == 1.0 { new } else { blend(b, old, new, weight.into())? });
     }
+    // The gradient reads the moments from the reserve spaces. The last is only for cuDNN.
+    results.extend([
+        b.squeeze(centre, &others)?,
+        b.squeeze(spread, &others)?,
+        b.scalar_like(spread, 0.0)?,
+    ]);
     Ok(results)
+}
+
+fn fused_gradient(b: &mut Builder, args: &Args) -> Result<Vec<Value>> {
+    let &[gradient, input, scale, mean, variance, ..] = args.inputs else {
+        bail!(InvalidModel, "takes at least 5 operands");
+    };
+    let (rank, dtype) = (b.rank(input), b.dtype(scale));
+    let fits = matches!(rank, 4 | 5) && may_equal(&b.shape(gradient), &b.shape(input));
+    ensure!(fits, InvalidModel, "the input and its gradient must have one shape, of rank 4 or 5");
+    let axis = if Layout::of(args.attrs)?.channels_first { 1 } else { rank - 1 };
+    let others = Vec::from_iter((0..rank).filter(|&other| other != axis));
+    let (x, gradient) = (b.cast(input, dtype)?, b.cast(gradient, dtype)?);
+    let gradient = b.reshape_like(gradient, x)?;
+    let [scale, mean, variance] = [scale, mean, variance].map(|p| b.vector_on_axis(p, axis, rank));
+    let (scale, one) = (scale?, b.scalar(dtype, 1.0)?);
+    let inverse = factor(b, one, variance?, args.attrs.get_or("epsilon", 1e-4)?)?;
+    let normal = b.formula([x, mean?, inverse], |[x, mean, inverse]| (x - mean) * inverse)?;
+    let products = b.mul(gradient, normal)?;
+    let by_scale = b.reduce(Reduction::Sum, products, &others, true)?;
+    let by_offset = b.reduce(Reduction::Sum, gradient, &others, true)?;
+
+    let mut by_normal = gradient;
+    if args.attrs.get_or("is_training", true)? {
+        let operands = [gradient, normal, by_scale, by_offset, count_along(b, x, &others)?];
+        by_normal = b.formula(operands, |[gradient, normal, by_scale, by_offset, count]| {
+            gradient - by_offset / count - normal * (by_scale / count)
+        })?;
+    }
+    let by_input =
+        b.formula([by_normal, scale, inverse], |[x, scale, inverse]| x * (scale * inverse))?;
+    let by_input = b.reshape_like(by_input, x)?;
+    Ok(vec![b.cast(by_input, b.dtype(input))?, b.flatten(by_scale)?, b.flatten(by_offset)?])
+}
+
+/// The number of elements of `x` along `axes`, in its type.
+fn count_along(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    let shape = b.shape(x);
+    let sizes = b.dims_vector(&Vec::from_iter(axes.iter().map(|&axis| shape[axis])))?;
+    let sizes = b.cast(sizes, b.dtype(x))?;
+    b.reduce(Reduction::Prod, sizes, &[0], false)
 }
 
 /// `scale / sqrt(variance + epsilon)`
@@ -101,10 +157,7 @@ fn with_known_moments(
 
 /// `variance * n / max(n - 1, 1)`, where `n` counts the elements of `x` along `axes`.
 fn bessel_correction(b: &mut Builder, x: Value, axes: &[usize], variance: Value) -> Result<Value> {
-    let shape = b.shape(x);
-    let sizes = b.dims_vector(&Vec::from_iter(axes.iter().map(|&axis| shape[axis])))?;
-    let sizes = b.cast(sizes, b.dtype(variance))?;
-    let count = b.reduce(Reduction::Prod, sizes, &[0], false)?;
+    let count = count_along(b, x, axes)?;
     let one = b.scalar_like(count, 1.0)?;
     let freedom = b.sub(count, one)?;
     let freedom = b.binary(Binary::Maximum, freedom, one)?;

@@ -82,7 +82,7 @@ fn pool_3d(b: &mut Builder, args: &Args, kind: Pooling) -> Result<Value> {
     })
 }
 
-fn pool(
+pub fn pool(
     b: &mut Builder,
     x: Value,
     kind: Pooling,

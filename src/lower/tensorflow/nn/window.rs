@@ -1,6 +1,6 @@
 //! The attributes and the geometry that convolutions, pools and patches share.
 
-use crate::compose::{Pads, Transposes};
+use crate::compose::{Gathers, Pads, Sizes, Transposes};
 use crate::diagnostic::{Result, bail, ensure, error};
 use crate::ir::source::Attrs;
 use crate::ir::{Builder, Value};
@@ -44,6 +44,24 @@ impl Layout {
         spatial.ok_or_else(|| error!(UnsupportedUse, "`{name}` must skip the batch and channels"))
     }
 
+    pub fn channels_last(self, b: &mut Builder, x: Value) -> Result<Value> {
+        b.transpose(x, &self.arrange((0..b.rank(x)).collect()))
+    }
+
+    /// A vector with the sizes of `rank` axes, as int32.
+    pub fn sizes_with_channels_last(
+        self,
+        b: &mut Builder,
+        sizes: Value,
+        rank: usize,
+    ) -> Result<Value> {
+        let fits = b.vector_elements(sizes, "the sizes")?.len() == rank;
+        ensure!(fits, InvalidModel, "there must be {rank} sizes, not {}", b.fact(sizes));
+        let (sizes, order) =
+            (b.int32_vector(sizes)?, b.int_vector(&self.arrange((0..rank as i64).collect())));
+        if self.channels_first { b.gather(sizes, order, 0, 0) } else { Ok(sizes) }
+    }
+
     /// Runs `layer`, which wants the channels last, on `x`.
     pub fn apply(
         self,
@@ -55,7 +73,7 @@ impl Layout {
             return layer(b, x);
         }
         let rank = b.rank(x);
-        let x = b.transpose(x, &self.arrange((0..rank).collect()))?;
+        let x = self.channels_last(b, x)?;
         let y = layer(b, x)?;
         b.transpose(y, &Vec::from_iter([0, rank - 1].into_iter().chain(1..rank - 1)))
     }
