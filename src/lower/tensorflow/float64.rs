@@ -15,6 +15,7 @@ const OWN_RESULT_TYPE: &[&str] = &[
     "ResizeBicubic",
     "ResizeBilinear",
     "ScaleAndTranslate",
+    "stablehlo.convert",
 ];
 
 const NARROWED: [(DType, DType); 2] = [(F64, F32), (C128, C64)];
@@ -26,7 +27,8 @@ pub fn in_float32(
 ) -> Result<Vec<Value>> {
     let has = |b: &Builder, dtype| args.inputs.iter().any(|&x| b.dtype(x) == dtype);
     // A list keeps the type that it declares.
-    let needs_its_type = args.op == "Bitcast" || args.op.starts_with("TensorList");
+    let needs_its_type = matches!(args.op, "Bitcast" | "stablehlo.bitcast_convert")
+        || args.op.starts_with("TensorList");
     if !has(b, F64) && !has(b, C128) || needs_its_type {
         return lower(b, args);
     }
