@@ -108,8 +108,8 @@ fn every_live_node_that_fails_is_reported_and_no_dead_one() {
     let graph = lowered(
         r#"
         func.func @main(%x: tensor<2x2xf32>) -> tensor<2x2xf32> {
-          %dead = "tf.MatrixInverse"(%x) : (tensor<2x2xf32>) -> tensor<2x2xf32>
-          %a = "tf.Cholesky"(%x) : (tensor<2x2xf32>) -> tensor<2x2xf32>
+          %dead = "tf.Digamma"(%x) : (tensor<2x2xf32>) -> tensor<2x2xf32>
+          %a = "tf.MatrixLogarithm"(%x) : (tensor<2x2xf32>) -> tensor<2x2xf32>
           %b = "tf.MatrixSquareRoot"(%a) : (tensor<2x2xf32>) -> tensor<2x2xf32>
           return %b : tensor<2x2xf32>
         }"#,
@@ -117,5 +117,5 @@ fn every_live_node_that_fails_is_reported_and_no_dead_one() {
     let reasons = Refused::reasons([&graph]);
     let messages = Vec::from_iter(reasons.iter().map(|reason| reason.message()));
     assert_eq!(messages.len(), 2, "{messages:?}");
-    assert!(messages[0].contains("Cholesky") && messages[1].contains("MatrixSquareRoot"));
+    assert!(messages[0].contains("MatrixLogarithm") && messages[1].contains("MatrixSquareRoot"));
 }
