@@ -105,6 +105,12 @@ impl Converter {
         self
     }
 
+    /// How many weights share a scale in [`Quantization::DynamicInt4`]: 32, the default, 64, 128 or 256.
+    pub fn block_size(mut self, size: impl Into<Option<u32>>) -> Self {
+        self.options.block_size = size.into();
+        self
+    }
+
     /// Calibrates an integer model on these samples. They are read once, in order, by the next conversion.
     pub fn calibration(
         mut self,

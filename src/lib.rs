@@ -65,8 +65,8 @@ pub use error::Error;
 pub use known_ops::{KnownOp, known_ops};
 pub use options::{IoType, Quantization, RangeMethod, RnnForm, Target};
 pub use report::{
-    Check, CpuOperator, CustomKernel, FloatOperator, Fusion, Inspection, IntegerModel, LayerLoss,
-    OutputQuality, Report, Signature, TensorSpec,
+    Check, CpuOperator, CustomKernel, FloatOperator, FloatWeights, Fusion, Inspection,
+    IntegerModel, LayerLoss, OutputQuality, Report, Signature, TensorSpec,
 };
 pub use samples::{Element, Sample};
 

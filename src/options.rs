@@ -53,6 +53,8 @@ pub enum Quantization {
     Int8,
     /// Weights are int8 and activations int16. It needs samples, or ranges from training.
     Int16x8,
+    /// Dense layers and embeddings are stored as int4 in blocks, at a seventh of the size.
+    DynamicInt4,
 }
 
 /// The type in which an integer model takes or gives real numbers.
@@ -103,6 +105,8 @@ pub(crate) struct Options {
     /// `None` leaves the choice to the target.
     pub rnn: Option<RnnForm>,
     pub quantize: Option<Quantization>,
+    /// How many int4 weights share a scale.
+    pub block_size: Option<u32>,
     pub calibration: Option<Calibration>,
     pub on_sample: Option<Progress>,
     pub input_type: IoType,

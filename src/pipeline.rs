@@ -14,12 +14,12 @@ use crate::lower::{self, Lowered};
 use crate::operators::Refused;
 use crate::optimize::optimize;
 use crate::options::{IoType, Options, Quantization, RangeMethod, RnnForm, Target};
-use crate::quantize::{Storage, narrow_weights};
-use crate::report::{Fusion, Inspection, IntegerModel, Report};
+
+use crate::report::{FloatWeights, Fusion, Inspection, IntegerModel, Report};
 use crate::samples::Calibration;
 use crate::target::Fit;
 use crate::tflite::Plan;
-use crate::{describe, fuse, import, recurrent, target};
+use crate::{describe, fuse, import, quantize, recurrent, target};
 
 pub struct Built {
     pub program: Program,
@@ -46,12 +46,18 @@ pub struct Translated {
 struct Finished {
     fit: Fit,
     quantization: Option<IntegerModel>,
+    float_weights: Vec<FloatWeights>,
     warnings: Vec<String>,
 }
 
 impl Built {
     pub fn report(&self, plan: &Plan) -> Report {
-        let Self { program, target, finished: Finished { fit, quantization, warnings }, .. } = self;
+        let Self {
+            program,
+            target,
+            finished: Finished { fit, quantization, float_weights, warnings },
+            ..
+        } = self;
         let advice = [describe::variable_tensors(program), describe::faster_form(program)];
         let advice = advice.into_iter().flatten().filter(|_| *target == Target::Interpreter);
         let is_micro = *target == Target::Micro;
@@ -72,6 +78,7 @@ impl Built {
             ]
             .concat(),
             quantization: quantization.clone(),
+            float_weights: float_weights.clone(),
             could_be_int8: self.could_be_int8,
             cpu_operators: target::cpu_operators(program, *target),
             arena_bytes: is_micro.then(|| target::arena_bytes(program)),
@@ -144,6 +151,10 @@ fn translate(module: &Module, options: &Options) -> Result<Translated> {
         target::integer::finish_preparing(program, &is_quantized);
     } else {
         lowered.notes.extend(could_be_int8.then(|| describe::TRAINED_RANGES.into()));
+        if matches!(options.quantize, Some(Quantization::DynamicInt8 | Quantization::DynamicInt4)) {
+            kept = kept.with_filterbanks(program);
+        }
+        quantize::prepare(program, options, &kept);
         target::legalize(program, options.target, false);
     }
     check(program, "legalization");
@@ -225,9 +236,14 @@ fn check_options(options: &Options) -> Result<()> {
         "--min-snr must be a number of decibels"
     );
     ensure!(
-        options.keep_float.is_empty() || options.quantize.is_some(),
+        options.block_size.is_none() || options.quantize == Some(Quantization::DynamicInt4),
         InvalidOption,
-        "--keep-float needs --quantize"
+        "--block-size is only for --quantize dynamic-int4"
+    );
+    ensure!(
+        options.block_size.is_none_or(|size| quantize::BLOCK_SIZES.contains(&size.into())),
+        InvalidOption,
+        "--block-size must be 32, 64, 128 or 256"
     );
     match options.target {
         Target::Npu if !is_integer => Err(error!(UnsupportedByTarget, "an NPU runs only integer models, and this one would be float").with_help(help)),
@@ -249,16 +265,20 @@ fn finish(
         let quantized = integer::quantize(program, source, options, bits, kept, steps)?;
         (*program, quantization, warnings) =
             (quantized.program, Some(quantized.report), quantized.warnings);
-    } else if let Some(mode) = options.quantize {
-        let storage = if mode == Quantization::Fp16 { Storage::Fp16 } else { Storage::DynamicInt8 };
-        narrow_weights(program, storage, options.target, kept).map_err(|error| vec![error])?;
+    } else {
+        warnings
+            .extend(quantize::narrow_weights(program, options, kept).map_err(|error| vec![error])?);
     }
-    if options.quantize.is_some() {
-        check(program, "quantization");
-    }
+    check(program, "quantization");
+    let float_weights = quantize::float_weights(program, options, kept);
     program.graphs_mut().for_each(|graph| target::guard_memory(graph, options.target));
     check(program, "guarding memory");
-    Ok(Finished { fit: target::check(program, options.target)?, quantization, warnings })
+    Ok(Finished {
+        fit: target::check(program, options.target)?,
+        quantization,
+        float_weights,
+        warnings,
+    })
 }
 
 fn check(program: &Program, stage: &str) {

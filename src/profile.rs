@@ -149,7 +149,7 @@ impl Options {
         match self.quantize? {
             Quantization::Int8 => Some(Bits::Eight),
             Quantization::Int16x8 => Some(Bits::Sixteen),
-            Quantization::Fp16 | Quantization::DynamicInt8 => None,
+            Quantization::Fp16 | Quantization::DynamicInt8 | Quantization::DynamicInt4 => None,
         }
     }
 

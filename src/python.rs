@@ -30,6 +30,7 @@ struct Settings {
     target: String,
     rnn: Option<String>,
     quantize: Option<String>,
+    block_size: Option<u32>,
     calibration: Option<PathBuf>,
     input_type: String,
     output_type: String,
@@ -61,6 +62,7 @@ impl Settings {
             .output_type(choice("io_type", &self.output_type)?)
             .ranges(choice("ranges", &self.ranges)?)
             .min_snr(self.min_snr)
+            .block_size(self.block_size)
             .keep_float(self.keep_float)
             .require_fusion(self.require_fusion)
             .portable(self.portable)

@@ -43,9 +43,27 @@ pub struct Report {
     /// For an integer model, how well it follows the source.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quantization: Option<IntegerModel>,
+    /// The constants of more than 4,096 elements that stay float32, the largest first. Without
+    /// quantization, only those that the source stores as integers.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub float_weights: Vec<FloatWeights>,
     /// Whether a float file leaves ranges from quantization-aware training unused.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub could_be_int8: bool,
+}
+
+/// A large constant that stays float32.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct FloatWeights {
+    /// The source node that reads it.
+    pub origin: Origin,
+    /// Its shape in the file.
+    pub shape: Vec<i64>,
+    /// Its size.
+    pub bytes: u64,
+    /// Why it is not quantized.
+    pub reason: String,
 }
 
 /// What quantizing weights and activations did.

@@ -8,7 +8,9 @@ use serde::Serialize;
 
 use crate::diagnostic::{Diagnostic, Printable};
 use crate::options::Target;
-use crate::report::{Check, CpuOperator, FloatOperator, Fusion, Inspection, Report, TensorSpec};
+use crate::report::{
+    Check, CpuOperator, FloatOperator, FloatWeights, Fusion, Inspection, Report, TensorSpec,
+};
 
 /// A summary shows this many of one kind, and counts the rest.
 const SHOWN: usize = 8;
@@ -22,6 +24,7 @@ impl Display for Report {
         write_targets(f, &self.runs_on)?;
         write_needs(f, self)?;
         write_integers(f, self)?;
+        write_float_weights(f, &self.float_weights)?;
         write_fusions(f, &self.fusions, SHOWN)?;
         for kernel in &self.custom_kernels {
             let (name, source) = (Printable(&kernel.name), Printable(&kernel.source));
@@ -93,6 +96,17 @@ fn write_needs(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
     match left.len().saturating_sub(SHOWN) {
         0 => Ok(()),
         rest => writeln!(f, "  and {rest} more kinds, which the report lists"),
+    }
+}
+
+fn write_float_weights(f: &mut Formatter<'_>, all: &[FloatWeights]) -> fmt::Result {
+    for FloatWeights { origin, bytes, reason, .. } in all.iter().take(WORST_SHOWN) {
+        let (node, reason) = (Printable(origin.node()), Printable(reason));
+        writeln!(f, "float weights: {bytes} bytes at `{node}`: {reason}")?;
+    }
+    match all.len().saturating_sub(WORST_SHOWN) {
+        0 => Ok(()),
+        rest => writeln!(f, "  and {rest} more, which the report lists"),
     }
 }
 

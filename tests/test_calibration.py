@@ -156,7 +156,7 @@ def test_signatures_that_share_a_variable():
         (["--quantize", "fp16", "--calibration", "x.npz"], "--calibration is only for"),
         (["--min-snr", "20"], "--min-snr is only for"),
         (["--quantize", "int8", "--min-snr", "nan"], "must be a number"),
-        (["--keep-float", "Tanh"], "needs --quantize"),
+        (["--block-size", "64"], "only for --quantize dynamic-int4"),
         (["--quantize", "int8", "--keep-float", "absent"], "`absent` names no node"),
         (["--quantize", "int8", "--target", "gpu"], "use --quantize fp16"),
     ],

@@ -13,7 +13,7 @@ from ._samples import as_file
 from ._source import StrPath, names, on_disk
 from ._verification import printable
 
-Quantization = Literal["fp16", "dynamic-int8", "int8", "int16x8"]
+Quantization = Literal["fp16", "dynamic-int8", "dynamic-int4", "int8", "int16x8"]
 IoType = Literal["float32", "int8", "uint8", "int16"]
 
 
@@ -43,6 +43,7 @@ def convert(
     target: Target = "interpreter",
     rnn: Literal["fused", "fused-keep-state", "loop", "unrolled"] | None = None,
     quantize: Quantization | None = None,
+    block_size: int | None = None,
     calibration: object = None,
     io_type: IoType | tuple[IoType, IoType] = "float32",
     ranges: Literal["auto", "min-max", "robust"] = "auto",
@@ -94,6 +95,7 @@ def convert(
             target=target,
             rnn=rnn,
             quantize=quantize,
+            block_size=block_size,
             calibration=samples,
             input_type=input_type,
             output_type=output_type,

@@ -110,7 +110,15 @@ class _AnyReport(TypedDict):
     warnings: list[str]
 
 
+class FloatWeights(TypedDict):
+    origin: Origin
+    shape: list[int]
+    bytes: int
+    reason: str
+
+
 class Report(_AnyReport, total=False):
+    float_weights: list[FloatWeights]
     cpu_operators: list[CpuOperator]
     arena_bytes: int
     register: list[str]

@@ -73,6 +73,9 @@ pub struct Source {
     /// Store weights, or weights and activations, in a smaller type
     #[arg(long, value_name = "TYPE", ignore_case = true)]
     quantize: Option<Quantization>,
+    /// How many weights share a scale in dynamic-int4: 32, 64, 128 or 256 [default: 32]
+    #[arg(long, value_name = "N")]
+    block_size: Option<u32>,
     /// Typical inputs for int8 and int16x8: an array for each input, stacked along the first axis
     #[arg(long, value_name = "FILE.npz")]
     calibration: Option<PathBuf>,
@@ -126,6 +129,7 @@ impl Source {
             .outputs(self.outputs)
             .target(self.target)
             .quantize(self.quantize)
+            .block_size(self.block_size)
             .io_type(self.io_type)
             .ranges(self.ranges)
             .min_snr(self.min_snr)

@@ -2,6 +2,7 @@
 
 use easy_ext::ext;
 
+use super::weights::ComputedWeights;
 use crate::compose::{Broadcasts, Casts, ComplexNumbers, Term};
 use crate::diagnostic::Result;
 
@@ -40,6 +41,7 @@ pub impl Builder {
     }
 
     fn binary(&mut self, kind: Binary, x: Value, y: Value) -> Result<Value> {
+        let [x, y] = self.with_weights_merged(x, y)?;
         let dtype = self.common_dtype(&[x, y])?;
         if dtype.is_complex() {
             return self.complex_binary(kind, x, y);

@@ -24,6 +24,7 @@ mod reshape;
 mod sizes;
 mod slice;
 mod transpose;
+mod weights;
 
 pub use any_axis::*;
 pub use arithmetic::*;

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::values::activations;
 use crate::diagnostic::{Origin, Result, error};
 use crate::ir::{Effect, Graph, Node, Program, Scaling, Value};
-use crate::operators::{Cast, Quantize, While};
+use crate::operators::{BatchMatMul, Binary, Cast, Pairwise, Quantize, RealFunction, Unary, While};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Reason {
@@ -13,6 +13,7 @@ pub enum Reason {
     Counts,
     Complex,
     Enclosed,
+    Filterbank,
     NoKernel,
 }
 
@@ -23,6 +24,9 @@ impl Reason {
             Self::Counts => "its result becomes an index, a size or a count of steps",
             Self::Complex => "it computes with complex numbers",
             Self::Enclosed => "it lies between operators on complex numbers",
+            Self::Filterbank => {
+                "a logarithm follows, which would magnify the error of small results"
+            }
             Self::NoKernel => "it has no integer kernel",
         }
     }
@@ -68,6 +72,29 @@ impl Kept {
     pub fn with_complex(mut self, program: &Program) -> Self {
         program.graphs().for_each(|graph| self.enclose(graph));
         self
+    }
+
+    /// Adds the layers whose results go into a logarithm, as a mel filterbank's do. A hybrid kernel
+    /// would round the quiet part of a spectrum to zero.
+    pub fn with_filterbanks(mut self, program: &Program) -> Self {
+        program.graphs().for_each(|graph| self.lead_to_logarithms(graph));
+        self
+    }
+
+    fn lead_to_logarithms(&mut self, graph: &Graph) {
+        let mut magnified = HashSet::new();
+        for node in graph.nodes.iter().rev() {
+            node.op.subgraphs().for_each(|inner| self.lead_to_logarithms(inner));
+            let leads_there = node.outputs.iter().any(|y| magnified.contains(y));
+            if node.op == Unary::Log
+                || node.op == RealFunction::Log1p
+                || leads_there && keeps_small_values(node)
+            {
+                magnified.extend(node.operands());
+            } else if leads_there && (node.op.weights().is_some() || node.op.is::<BatchMatMul>()) {
+                self.0.entry(node.origin.clone()).or_insert(Reason::Filterbank);
+            }
+        }
     }
 
     fn enclose(&mut self, graph: &Graph) {
@@ -147,6 +174,15 @@ impl Kept {
 /// Whether it is elementwise, or only moves elements.
 fn is_arithmetic(node: &Node) -> bool {
     node.op.effect() == Effect::ELEMENTWISE && !node.op.is::<Quantize>()
+        || node.op.integers().scaling == Scaling::Moves
+}
+
+/// Whether a result's relative error is about that of the operands.
+fn keeps_small_values(node: &Node) -> bool {
+    use Binary::{Add, Div, Maximum, Minimum, Mul, Pow};
+    use Unary::{Abs, Relu, Sqrt, Square};
+    matches!(node.op.get(), Some(Pairwise(Add | Div | Maximum | Minimum | Mul | Pow, _)))
+        || matches!(node.op.get(), Some(Abs | Relu | Sqrt | Square))
         || node.op.integers().scaling == Scaling::Moves
 }
 

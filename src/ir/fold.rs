@@ -9,6 +9,11 @@ const MAX_STEPS: i64 = 1 << 28;
 
 /// The constant that `result` is, unless it would be much larger than the operands, or costly.
 pub fn fold(op: &Op, x: Operands<Fact>, result: &Fact) -> Result<Option<Tensor>> {
+    fold_up_to(MAX_FOLD_GROWTH, op, x, result)
+}
+
+/// Like [`fold`], where a result of `room` elements is never too large.
+pub fn fold_up_to(room: i64, op: &Op, x: Operands<Fact>, result: &Fact) -> Result<Option<Tensor>> {
     if !op.is_pure() || x.iter().any(|fact| fact.tensor().is_none()) {
         return Ok(None);
     }
@@ -17,7 +22,7 @@ pub fn fold(op: &Op, x: Operands<Fact>, result: &Fact) -> Result<Option<Tensor>>
     };
     let tensors: Vec<Tensor> = x.iter().filter_map(Fact::tensor).cloned().collect();
     let count = shape.iter().fold(1, |count: i64, &size| count.saturating_mul(size));
-    let grows = count > MAX_FOLD_GROWTH.max(tensors.iter().map(Tensor::distinct_len).sum());
+    let grows = count > room.max(tensors.iter().map(Tensor::distinct_len).sum());
     let steps = op.steps_per_element(x);
     let present: Vec<bool> = (0..x.len()).map(|slot| x.get(slot).is_some()).collect();
     let op = op.clone();

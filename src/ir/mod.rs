@@ -27,7 +27,7 @@ pub use copier::{Copier, Renaming};
 pub(crate) use encoding::options;
 pub use encoding::{Builtin, Encoding, FIRST_RELEASE, Sink, Table, Union, Version, tensor_type};
 pub use fact::{Fact, Known, List};
-pub use fold::fold;
+pub use fold::{fold, fold_up_to};
 pub use graph::{EntryPoint, Graph, Node, Program, Subgraph, Value};
 pub use grid::{Bits, Grid, LEAST_SCALE, ROUNDING, Range};
 pub use integers::{Integers, Scaling};

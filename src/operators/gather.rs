@@ -3,6 +3,7 @@
 use super::broadcast::volume;
 use super::cast::has_channel_scales;
 use super::layout::rearranged;
+use super::matmul::{BLOCKS_RELEASE, is_in_blocks};
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::DType::{Bool, I8, I16};
 use crate::ir::{
@@ -132,8 +133,11 @@ impl Operator for EmbeddingLookup {
     }
 
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
-        let version =
-            if has_channel_scales(&x[Self::TABLE]) { (4, "2.18.0") } else { (1, "1.13.0") };
+        let version = match &x[Self::TABLE] {
+            table if is_in_blocks(table) => (4, BLOCKS_RELEASE),
+            table if has_channel_scales(table) => (4, "2.18.0"),
+            _ => (1, "1.13.0"),
+        };
         Encoding::builtin(B::EMBEDDING_LOOKUP, version, None)
     }
 

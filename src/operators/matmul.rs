@@ -73,6 +73,7 @@ impl Operator for FullyConnected {
         let [_, weights] = x.first();
         let asymmetric_quantize_inputs = is_quantized(weights);
         let version = match () {
+            () if is_in_blocks(weights) => (10, BLOCKS_RELEASE),
             () if has_channel_scales(weights) => (12, "2.17.0"),
             () if asymmetric_quantize_inputs => (9, "2.3.0"),
             () if x.len() == 2 => (6, "2.1.0"),
@@ -190,9 +191,16 @@ pub fn fits_float32(dtype: DType) -> bool {
     matches!(dtype, F32 | F16 | BF16)
 }
 
-/// Whether a layer is given int8 weights, and so quantizes its input as it runs.
+/// Whether a layer is given integer weights, and so quantizes its input as it runs.
 pub(super) fn is_quantized(weights: &Fact) -> bool {
-    weights.dtype != weights.computed_type()
+    weights.dtype != weights.computed_type() || is_in_blocks(weights)
+}
+
+/// Blocks have no operator version of their own. This is the oldest release that runs them.
+pub(super) const BLOCKS_RELEASE: &str = "2.20.0";
+
+pub fn is_in_blocks(weights: &Fact) -> bool {
+    weights.tensor().is_some_and(|tensor| tensor.blocks().is_some())
 }
 
 pub(super) fn check_bias(bias: Option<&Fact>, channels: Dim) -> Result<()> {

@@ -6,6 +6,7 @@
 mod activations;
 mod arithmetic;
 mod dilation;
+mod integer_products;
 mod layers;
 mod layout;
 mod normalization;
@@ -30,6 +31,7 @@ const RECOGNIZE: &[Rule] = &[
     normalization::softmax,
     normalization::centre_first,
     dilation::dilated_convolution,
+    integer_products::as_float,
 ];
 
 const MERGE: &[Rule] = &[

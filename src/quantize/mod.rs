@@ -1,8 +1,13 @@
-//! Stores weights as float16 or int8. Inputs, outputs, biases and state stay float32.
+//! Stores weights as float16, int8 or int4. Inputs, outputs, biases and state stay float32.
 //!
 //! A kernel that can multiply by int8 weights is given them directly. For any other, an operator in
 //! front of it expands the weights to float32.
 
+mod blocks;
+mod findings;
+mod layers;
+mod levels;
+mod prepare;
 mod weights;
 
 use std::collections::HashMap;
@@ -10,134 +15,95 @@ use std::collections::HashMap;
 use crate::diagnostic::{Origin, Result};
 use crate::integer::Kept;
 use crate::ir::tensor::Scales;
-use crate::ir::{DType, Dim, Fact, Graph, Node, Op, Program, Role, Tensor, Value, shape_of};
+use crate::ir::{DType, Dim, Fact, Graph, Node, Op, Program, Tensor, Value, shape_of};
 use crate::operators::{
-    BatchMatMul, Binary, Cast, Conv2d, DepthwiseConv2d, Dequantize, EmbeddingLookup,
-    FullyConnected, Gather, Lstm,
+    Activation, Binary, Cast, Conv2d, Dequantize, EmbeddingLookup, FullyConnected,
 };
-use crate::options::Target;
+use crate::options::{Options, Quantization, Target};
+use crate::target;
+pub use blocks::BLOCK_SIZES;
+use blocks::LEAST_BLOCK;
+pub use findings::float_weights;
+use layers::{Int8Use, Layer, layer, layer_on_gpu};
+use levels::may_have_levels;
 use weights::{Form, Weights};
 
 /// A layer with fewer weights than this is not worth the loss of precision.
 const MIN_ELEMENTS: i64 = 1024;
 
-/// A table with shorter rows is more likely to hold coordinates or labels than embeddings.
-const MIN_EMBEDDING_WIDTH: i64 = 8;
-
-/// The highest rank at which every runtime broadcasts a MUL.
-const MAX_MUL_RANK: usize = 4;
-
-/// How the weights are stored.
-#[derive(Clone, Copy)]
-pub enum Storage {
+/// How the weights are stored that the source has in float32.
+#[derive(Clone, Copy, PartialEq)]
+enum Storage {
+    Float32,
     Fp16,
-    DynamicInt8,
+    Int8,
+    /// In blocks of up to this size. Layers that have no such kernel get int8.
+    Int4(i64),
 }
 
+impl Storage {
+    fn of(options: &Options) -> Self {
+        match options.quantize {
+            Some(Quantization::Fp16) => Self::Fp16,
+            Some(Quantization::DynamicInt8) => Self::Int8,
+            Some(Quantization::DynamicInt4) => {
+                Self::Int4(options.block_size.map_or(LEAST_BLOCK, i64::from))
+            }
+            _ => Self::Float32,
+        }
+    }
+}
+
+/// Comes before legalization.
+pub fn prepare(program: &mut Program, options: &Options, kept: &Kept) {
+    let rewrites = match Storage::of(options) {
+        _ if options.target == Target::Micro => return,
+        Storage::Int4(_) => prepare::OF_ALL,
+        _ => prepare::OF_SOURCE,
+    };
+    let is_offered = |node: &Node| kept.reason(node).is_none();
+    program.graphs_mut().for_each(|graph| target::rewrite(graph, rewrites, &is_offered));
+}
+
+/// Gives a warning if results differ from the source's although no option asked for that.
 pub fn narrow_weights(
     program: &mut Program,
-    mode: Storage,
+    options: &Options,
+    kept: &Kept,
+) -> Result<Option<String>> {
+    let (storage, target) = (Storage::of(options), options.target);
+    let mut job = Job { storage, target, kept, weights: Weights::default(), inexact: 0 };
+    program.graphs_mut().try_for_each(|graph| job.narrow(graph))?;
+    Ok((job.inexact > 0 && matches!(storage, Storage::Float32 | Storage::Fp16)).then(|| {
+        format!(
+            "layers that keep the source's integer weights: {}. Their kernels round each input to 8 \
+             bits, which moves a layer's result by about 1%. --keep-float gives a layer float32 weights.",
+            job.inexact
+        )
+    }))
+}
+
+struct Job<'a> {
+    storage: Storage,
     target: Target,
-    kept: &Kept,
-) -> Result<()> {
-    let mut weights = Weights::default();
-    program
-        .graphs_mut()
-        .try_for_each(|graph| quantize_graph(graph, (mode, target), kept, &mut weights))
+    kept: &'a Kept,
+    weights: Weights,
+    /// How many layers have the source's integer weights and a hybrid kernel.
+    inexact: usize,
 }
 
-fn quantize_graph(
-    graph: &mut Graph,
-    mode: (Storage, Target),
-    kept: &Kept,
-    weights: &mut Weights,
-) -> Result<()> {
-    let nodes = std::mem::take(&mut graph.nodes);
-    let mut rewriter = Narrowing { graph, weights, values: HashMap::new() };
-    for mut node in nodes {
-        for inner in node.op.subgraphs_mut() {
-            quantize_graph(inner, mode, kept, rewriter.weights)?;
+impl Job<'_> {
+    fn narrow(&mut self, graph: &mut Graph) -> Result<()> {
+        let (nodes, mut values) = (std::mem::take(&mut graph.nodes), HashMap::new());
+        graph.nodes.reserve(nodes.len());
+        for mut node in nodes {
+            node.op.subgraphs_mut().try_for_each(|inner| self.narrow(inner))?;
+            if self.kept.reason(&node).is_none() {
+                node = Narrowing { graph, job: self, values: &mut values }.node(node)?;
+            }
+            graph.nodes.push(node);
         }
-        match kept.reason(&node) {
-            Some(_) => rewriter.graph.nodes.push(node),
-            None => rewriter.add(node, mode)?,
-        }
-    }
-    Ok(())
-}
-
-/// How an op can use int8 weights.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Int8Use {
-    /// It takes them, and quantizes its input as it runs.
-    Hybrid,
-    /// It picks rows, which can be expanded afterwards.
-    Gather,
-    Float,
-}
-
-/// The operands of a node that are weights, and the axis along which their scales may differ.
-struct Layer {
-    slots: Vec<usize>,
-    axis: Option<usize>,
-    kernel: Int8Use,
-}
-
-fn layer(graph: &Graph, node: &Node) -> Option<Layer> {
-    let (op, x) = (&node.op, graph.facts(&node.inputs));
-    let single = |slot, axis, kernel| Layer { slots: vec![slot], axis: Some(axis), kernel };
-    if let Some(&BatchMatMul { adj_x, adj_y }) = op.get() {
-        let [left, right] = x.first().map(|operand| operand.dims().len());
-        return Some(match x[BatchMatMul::RIGHT].tensor() {
-            Some(_) => single(BatchMatMul::RIGHT, right - 1 - usize::from(adj_y), Int8Use::Float),
-            None => single(BatchMatMul::LEFT, left - 2 + usize::from(adj_x), Int8Use::Float),
-        });
-    }
-    if *op == Gather::ROWS {
-        let table = x[Gather::INPUT].tensor()?;
-        let shallow = graph.fact(node.outputs[0]).dims().len() <= MAX_MUL_RANK;
-        let layer =
-            single(Gather::INPUT, 0, if shallow { Int8Use::Gather } else { Int8Use::Float });
-        return (table.len() >= table.shape()[0] * MIN_EMBEDDING_WIDTH).then_some(layer);
-    }
-    let (slot, axis) = op.weights()?;
-    if op.slot(Role::State).is_some() {
-        // Diagonal recurrent weights stay float.
-        let diagonal = op.is::<Lstm>() && Lstm::is_diagonal(x);
-        let is_weights =
-            |&slot: &usize| matches!(op.role(slot), Role::Weights(_)) && x.get(slot).is_some();
-        let slots = (0..x.len())
-            .filter(is_weights)
-            .filter(|slot| !(diagonal && Lstm::RECURRENT_WEIGHTS.contains(slot)));
-        return Some(Layer { slots: slots.collect(), axis: None, kernel: Int8Use::Hybrid });
-    }
-    // The hybrid kernels of the other convolutions are slower than the float ones, and less exact.
-    let ungrouped = op.is::<Conv2d>() && x[Conv2d::INPUT].dims().last() == x[slot].dims().last();
-    let is_hybrid = ungrouped || op.is::<FullyConnected>() || *op == EmbeddingLookup;
-    Some(single(slot, axis, if is_hybrid { Int8Use::Hybrid } else { Int8Use::Float }))
-}
-
-/// The GPU reads int8 only in hybrid kernels, so a gather of rows becomes a lookup.
-fn layer_on_gpu(graph: &Graph, node: &mut Node, mode: Storage) -> Option<Layer> {
-    let (found, x) = (layer(graph, node)?, graph.facts(&node.inputs));
-    match (mode, found.kernel) {
-        // It would take the expanded filter for a computed one, which it cannot multiply out.
-        (Storage::Fp16, _)
-            if node.op.is::<DepthwiseConv2d>() && x[0].dims()[3] != x[1].dims()[3] =>
-        {
-            None
-        }
-        // It reads no float16 table.
-        (Storage::Fp16, _) if node.op.is::<Gather>() || node.op == EmbeddingLookup => None,
-        (Storage::Fp16, _) | (_, Int8Use::Hybrid) => Some(found),
-        (_, Int8Use::Gather)
-            if x[0].rank() == Some(2) && x[1].rank() == Some(1) && x[1].dtype == DType::I32 =>
-        {
-            node.op = EmbeddingLookup.into();
-            node.inputs.swap(0, 1);
-            layer(graph, node)
-        }
-        _ => None,
+        Ok(())
     }
 }
 
@@ -151,26 +117,41 @@ fn with_equal_scales_merged(weights: Tensor) -> Tensor {
     }
 }
 
-struct Narrowing<'a> {
+struct Narrowing<'a, 'b> {
     graph: &'a mut Graph,
-    weights: &'a mut Weights,
+    job: &'a mut Job<'b>,
     /// For each of the narrowed weights that this graph has expanded, the float32 value.
-    values: HashMap<usize, Value>,
+    values: &'a mut HashMap<usize, Value>,
 }
 
-impl Narrowing<'_> {
-    fn add(&mut self, mut node: Node, (mode, target): (Storage, Target)) -> Result<()> {
+impl Narrowing<'_, '_> {
+    fn node(&mut self, mut node: Node) -> Result<Node> {
+        let Job { storage, target, .. } = *self.job;
+        let from_bytes = target != Target::Micro
+            && self.graph.facts(&node.inputs).iter().filter_map(Fact::tensor).any(may_have_levels);
         let layer = match target {
-            Target::Gpu => layer_on_gpu(self.graph, &mut node, mode),
+            _ if storage == Storage::Float32 && !from_bytes => None,
+            Target::Gpu => layer_on_gpu(self.graph, &mut node, storage),
             _ => layer(self.graph, &node),
         };
-        if let Some(layer) = layer {
-            let (form, kernel) = match mode {
-                Storage::Fp16 => (Form::F16, Int8Use::Float),
-                Storage::DynamicInt8 => (Form::I8 { axis: layer.axis }, layer.kernel),
-            };
-            for (slot, id) in self.narrowed(&node, &layer.slots, form)?.unwrap_or_default() {
-                let tensor = self.weights.get(id).clone();
+        let Some(layer) = layer else { return Ok(node) };
+        for form in self.forms(&node, &layer, from_bytes) {
+            let Some(narrowed) = self.narrowed(&node, &layer.slots, form)? else { continue };
+            for (slot, id) in narrowed {
+                let tensor = self.job.weights.get(id).clone();
+                let is_whole =
+                    || tensor.scales().is_some_and(|s| s.values.iter().all(|&s| s == 1.0));
+                let kernel = match form {
+                    Form::F16 => Int8Use::Float,
+                    // Expanding is exact. Whole weights mean that the source multiplies integers too.
+                    Form::StoredI8 if layer.kernel == Int8Use::Hybrid && target != Target::Gpu => {
+                        let is_exact = matches!(storage, Storage::Float32 | Storage::Fp16);
+                        if is_exact && !is_whole() { Int8Use::Float } else { Int8Use::Hybrid }
+                    }
+                    _ => layer.kernel,
+                };
+                let is_stored = matches!(form, Form::StoredI8 | Form::StoredI4);
+                self.job.inexact += usize::from(is_stored && kernel == Int8Use::Hybrid);
                 match kernel {
                     Int8Use::Hybrid if node.op.is::<Conv2d>() => {
                         node.inputs[slot] = self.constant(with_equal_scales_merged(tensor))
@@ -180,9 +161,34 @@ impl Narrowing<'_> {
                     Int8Use::Gather => node = self.gather(node, &tensor)?,
                 }
             }
+            break;
         }
-        self.graph.nodes.push(node);
-        Ok(())
+        Ok(node)
+    }
+
+    /// The forms to try, the best first. Integers that the source has are not rounded again.
+    fn forms(
+        &self,
+        node: &Node,
+        layer: &Layer,
+        from_bytes: bool,
+    ) -> impl Iterator<Item = Form> + use<> {
+        let is_plain = |dense: &FullyConnected| dense.activation == Activation::None;
+        let takes_blocks = (node.op.get().is_some_and(is_plain) || node.op == EmbeddingLookup)
+            && prepare::matrix(self.graph.fact(node.inputs[layer.slots[0]]).tensor()).is_some();
+        let (storage, int8) = (self.job.storage, Form::I8 { axis: layer.axis });
+        let rounded = match storage {
+            Storage::Int4(size) if takes_blocks => Some(Form::I4 { size }),
+            _ => None,
+        };
+        let last = match storage {
+            Storage::Float32 => None,
+            Storage::Fp16 => Some(Form::F16),
+            Storage::Int8 | Storage::Int4(_) => Some(int8),
+        };
+        let stored_int4 = (from_bytes && takes_blocks).then_some(Form::StoredI4);
+        let stored_int8 = (from_bytes && layer.axis == Some(0)).then_some(Form::StoredI8);
+        [stored_int4, rounded, stored_int8, last].into_iter().flatten()
     }
 
     /// The narrowed weights for all `slots` or for none, since a kernel wants them of one type.
@@ -197,7 +203,8 @@ impl Narrowing<'_> {
         if tensors.iter().map(|tensor| tensor.len()).sum::<i64>() < MIN_ELEMENTS {
             return Ok(None);
         }
-        let narrow = |(&slot, tensor)| Ok(self.weights.narrow(tensor, form)?.map(|id| (slot, id)));
+        let narrow =
+            |(&slot, tensor)| Ok(self.job.weights.narrow(tensor, form)?.map(|id| (slot, id)));
         slots.iter().zip(tensors).map(narrow).collect()
     }
 
@@ -205,7 +212,7 @@ impl Narrowing<'_> {
         if let Some(&value) = self.values.get(&id) {
             return Ok(value);
         }
-        let tensor = self.weights.get(id).clone();
+        let tensor = self.job.weights.get(id).clone();
         let fact = Fact::new(DType::F32, shape_of(tensor.shape()));
         let narrow = self.constant(tensor);
         let value = self.append(Dequantize.into(), vec![narrow], fact, origin);

@@ -4,10 +4,13 @@ use std::collections::HashMap;
 
 use half::f16;
 
+use super::blocks::{BLOCK_SIZES, best_scale, has_range_for, in_blocks};
+use super::levels::{Nibbles, byte_scales, nibble_scale, nibbles};
 use crate::diagnostic::Result;
 use crate::ir::tensor::Scales;
 use crate::ir::{DType, ROUNDING, Tensor};
 use crate::limits::MAX_FOLD_GROWTH;
+use crate::rule::{need, require};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Form {
@@ -16,6 +19,14 @@ pub enum Form {
     I8 {
         axis: Option<usize>,
     },
+    /// In blocks of this size, or of the largest smaller one that divides a row.
+    I4 {
+        size: i64,
+    },
+    /// The levels that the weights already lie on, with a scale for each index of the first axis.
+    StoredI8,
+    /// The same in blocks.
+    StoredI4,
 }
 
 /// The fingerprint and shape of a tensor, and what it was narrowed to.
@@ -70,9 +81,25 @@ fn narrow(tensor: &Tensor, form: Form) -> Result<Option<Tensor>> {
             }
             // XNNPACK refuses a scale that is zero or subnormal.
             let values = Vec::from_iter(largest.iter().map(|x| (x / 127.0).max(f32::MIN_POSITIVE)));
-            let round = |x: f32, scale: f32| [(x / scale + ROUNDING).to_bits() as u8];
-            let integers = tensor.map_f32(DType::I8, axis, &values, round)?;
-            Ok(integers.map(|integers| integers.with_scales(Scales { values, axis, zero: 0 })))
+            in_bytes(tensor, axis, values)
+        }
+        Form::I4 { size } => {
+            let fits = |block: &i64| *block <= size && tensor.shape()[1] % block == 0;
+            let size = need!(BLOCK_SIZES.into_iter().find(fits));
+            require!(has_range_for(tensor.magnitudes(None)?[0]));
+            in_blocks(tensor, size, best_scale).map(Some)
+        }
+        Form::StoredI8 => in_bytes(tensor, Some(0), need!(byte_scales(tensor)?)),
+        Form::StoredI4 => {
+            let Nibbles { size, has_offsets } = need!(nibbles(tensor)?);
+            require!(!has_offsets && tensor.shape()[1] % size == 0);
+            in_blocks(tensor, size, |block| nibble_scale(block).unwrap_or(0.0)).map(Some)
         }
     }
+}
+
+fn in_bytes(tensor: &Tensor, axis: Option<usize>, values: Vec<f32>) -> Result<Option<Tensor>> {
+    let round = |x: f32, scale: f32| [(x / scale + ROUNDING).to_bits() as u8];
+    let integers = tensor.map_f32(DType::I8, axis, &values, round)?;
+    Ok(integers.map(|integers| integers.with_scales(Scales { values, axis, zero: 0 })))
 }

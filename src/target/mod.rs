@@ -104,7 +104,8 @@ fn merge_reshapes(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>>
 
 type Filter<'a> = &'a dyn Fn(&Node) -> bool;
 
-fn rewrite(graph: &mut Graph, rewrites: &'static [Rewrite], is_offered: Filter) {
+/// Offers each node that passes the filter to `rewrites`, also in loops and branches.
+pub fn rewrite(graph: &mut Graph, rewrites: &'static [Rewrite], is_offered: Filter) {
     if rewrite_nested(graph, rewrites, is_offered) {
         prune(graph);
     }

@@ -28,6 +28,10 @@ enum Job<'a> {
         stream: Arc<Stream>,
         tile: Tile,
     },
+    Rows {
+        offset: u64,
+        tensor: &'a Tensor,
+    },
 }
 
 pub fn write_in_order(
@@ -99,6 +103,9 @@ fn jobs(layout: &Layout, order: Order) -> impl Iterator<Item = Result<Job<'_>>> 
     let mut tiles = None;
     std::iter::from_fn(move || {
         if let Some((offset, tensor)) = large.take() {
+            if tensor.is_made_by_rows() {
+                return Some(Ok(Job::Rows { offset: *offset, tensor }));
+            }
             match Stream::new(tensor) {
                 Ok(stream) => tiles = Some((*offset, stream.tiles(order), Arc::new(stream))),
                 Err(error) => return Some(Err(error)),
@@ -136,6 +143,11 @@ fn work<'a>(
                     write(offset + at, run).map_err(failed)?;
                 }
             }
+            Job::Rows { mut offset, tensor } => tensor.write_rows(&mut |piece| {
+                write(offset, piece).map_err(failed)?;
+                offset += piece.len() as u64;
+                Ok(())
+            })?,
             Job::Batch { start, end, buffers } => {
                 let length = (end - start) as usize;
                 bytes.resize(bytes.len().max(length), 0);

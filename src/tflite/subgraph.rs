@@ -7,8 +7,10 @@ use flatbuffers::WIPOffset;
 use super::model::{Model, table};
 use super::operator;
 use crate::diagnostic::Result;
-use crate::ir::tensor::Scales;
-use crate::ir::{DType, Dim, Encoding, EntryPoint, Fact, Graph, Node, Sink, Value, tensor_type};
+use crate::ir::tensor::{Blocks, Scales};
+use crate::ir::{
+    DType, Dim, Encoding, EntryPoint, Fact, Graph, Node, Sink, Tensor, Value, tensor_type,
+};
 use crate::schema;
 use crate::target::LargestSizes;
 
@@ -135,13 +137,34 @@ impl Tensors<'_> {
         values.iter().map(index).collect()
     }
 
+    /// The scales of blocks are a tensor of their own, which no operator lists.
+    fn write_scales(
+        &mut self,
+        model: &mut Model,
+        blocks: &Blocks,
+        name: &str,
+    ) -> Result<WIPOffset<schema::QuantizationParameters<'static>>> {
+        let name = model.names.unique(&format!("{name}/scales"));
+        let scales =
+            self.write(model, &Fact::constant(blocks.scales.clone()), Value::ABSENT, &name)?;
+        let fbb = &mut model.fbb;
+        let details = table!(fbb, BlockwiseQuantization BlockwiseQuantizationArgs { scales, zero_points: -1, block_size: blocks.size as i32 });
+        Ok(table!(fbb, QuantizationParameters QuantizationParametersArgs {
+            details_type: schema::QuantizationDetails::BlockwiseQuantization,
+            details: Some(details.as_union_value()),
+        }))
+    }
+
     fn write(&mut self, model: &mut Model, fact: &Fact, value: Value, name: &str) -> Result<i32> {
         let is_variable = self.variables.contains(&value);
         let of_grid =
             fact.grid.map(|grid| Scales { values: vec![grid.scale], axis: None, zero: grid.zero });
         let scales = fact.tensor().and_then(|tensor| tensor.scales()).or(of_grid.as_ref());
         model.reserve(name.len() + scales.map_or(0, |scales| 12 * scales.values.len()))?;
-        let buffer = fact.tensor().map_or(Ok(0), |tensor| model.buffers.add(tensor))?;
+        let blocks = fact.tensor().and_then(Tensor::blocks);
+        let data = blocks.map(|blocks| &blocks.levels).or(fact.tensor());
+        let buffer = data.map_or(Ok(0), |tensor| model.buffers.add(tensor))?;
+        let in_blocks = blocks.map(|blocks| self.write_scales(model, blocks, name)).transpose()?;
         let sizes = |free| -> Vec<i32> {
             fact.dims().iter().map(|dim| dim.fixed().map_or(free, |size| size as i32)).collect()
         };
@@ -166,12 +189,12 @@ impl Tensors<'_> {
             shape: Some(fbb.create_vector(&shape)),
             shape_signature: (shape != signature).then(|| fbb.create_vector(&signature)),
             has_rank: fact.shape.is_some(),
-            type_: tensor_type(fact.stored_type())?,
+            type_: if blocks.is_some() { schema::TensorType::INT4 } else { tensor_type(fact.stored_type())? },
             name: Some(fbb.create_string(name)),
             buffer,
             is_variable,
-            quantization,
-        }));
+ quantization: in_blocks.or(quantization),
+ }));
         Ok(self.tables.len() as i32 - 1)
     }
 }

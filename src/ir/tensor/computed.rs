@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::copy::copy;
+use super::rows::RowMap;
 use super::stream::{Stream, extend_to};
 use super::view::View;
 use super::window::{Axis, Window};
@@ -22,6 +23,8 @@ pub(super) struct Step {
     pub compute: Arc<Compute>,
     /// Whether `compute` may be given any part of the broadcast inputs.
     pub elementwise: bool,
+    /// The same function for one row of the only input.
+    pub by_rows: Option<Arc<RowMap>>,
 }
 
 impl Step {
@@ -56,7 +59,10 @@ impl Tensor {
             return Ok(None);
         }
         let compute = Arc::new(compute);
-        Self::from_step(dtype, Step { inputs, shape: shape.to_vec(), compute, elementwise: false })
+        Self::from_step(
+            dtype,
+            Step { inputs, shape: shape.to_vec(), compute, elementwise: false, by_rows: None },
+        )
     }
 
     /// Like [`Self::computed`], in flat memory, for a function that treats all positions alike. It
@@ -72,7 +78,10 @@ impl Tensor {
         }
         inputs.iter().try_for_each(|input| input.check_broadcast(shape))?;
         let compute = Arc::new(compute);
-        Self::from_step(dtype, Step { inputs, shape: shape.to_vec(), compute, elementwise: true })
+        Self::from_step(
+            dtype,
+            Step { inputs, shape: shape.to_vec(), compute, elementwise: true, by_rows: None },
+        )
     }
 
     fn from_step(dtype: DType, step: Step) -> Result<Option<Self>> {

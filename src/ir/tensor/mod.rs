@@ -6,7 +6,9 @@ mod copy;
 mod elements;
 mod identity;
 mod magnitude;
+mod product;
 mod recipe;
+mod rows;
 mod stored;
 mod stream;
 #[cfg(test)]
@@ -53,6 +55,7 @@ pub struct Tensor {
     shared: Arc<Shared>,
     steps: u32,
     scales: Option<Arc<Scales>>,
+    blocks: Option<Arc<Blocks>>,
 }
 
 /// What the elements of a quantized tensor stand for: `zero` is taken off each, and the rest is
@@ -62,6 +65,16 @@ pub struct Scales {
     pub values: Vec<f32>,
     pub axis: Option<usize>,
     pub zero: i32,
+}
+
+/// How a float32 matrix is stored in 4 bits.
+pub struct Blocks {
+    /// How many neighbours in a row share a scale.
+    pub size: i64,
+    /// Two signed levels in each byte, the first in the low half.
+    pub levels: Tensor,
+    /// In float16, one for each block.
+    pub scales: Tensor,
 }
 
 struct Shared {
@@ -95,7 +108,7 @@ impl Tensor {
             _ => 0,
         };
         let shared = Arc::new(Shared { data, kept: OnceLock::new(), fingerprint: OnceLock::new() });
-        Self { dtype, shape: shape.to_vec(), shared, steps, scales: None }
+        Self { dtype, shape: shape.to_vec(), shared, steps, scales: None, blocks: None }
     }
 
     fn data(&self) -> &Data {
@@ -207,6 +220,24 @@ impl Tensor {
 
     pub fn scales(&self) -> Option<&Scales> {
         self.scales.as_deref()
+    }
+
+    /// Like [`Self::with_scales`]. Its own elements stay those that were rounded.
+    pub fn with_blocks(self, blocks: Blocks) -> Self {
+        Self { blocks: Some(Arc::new(blocks)), ..self }
+    }
+
+    pub fn blocks(&self) -> Option<&Blocks> {
+        self.blocks.as_deref()
+    }
+
+    /// Whether it is computed from 8-bit integers that are too many to be shapes or flags.
+    pub fn has_byte_source(&self) -> bool {
+        match self.data() {
+            Data::View(view) => view.base.has_byte_source(),
+            Data::Computed(step) => step.inputs.iter().any(Self::has_byte_source),
+            _ => matches!(self.dtype, DType::I8 | DType::U8) && self.len() > MAX_TINY,
+        }
     }
 
     /// A symmetrically quantized tensor as plain integers, and the float32 scales that broadcast to them.

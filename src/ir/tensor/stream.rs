@@ -75,13 +75,22 @@ impl Stream {
     }
 
     pub fn tiles(&self, order: Order) -> impl Iterator<Item = Tile> + use<> {
+        self.tiles_of(order, TILE_BYTES)
+    }
+
+    /// Sequential tiles that take fewer reads of a transposed source, for more memory.
+    pub(super) fn long_tiles(&self) -> impl Iterator<Item = Tile> + use<> {
+        self.tiles_of(Order::Sequential, MAX_TILE_BYTES / 2)
+    }
+
+    fn tiles_of(&self, order: Order, bytes: i64) -> impl Iterator<Item = Tile> + use<> {
         let run = if order == Order::Any { READ_RUN } else { ORDERED_READ_RUN };
         let mut tile = self.source_run(&self.sizes, run);
         let outermost = tile.iter().position(|&size| size > 1);
         let contiguous = outermost.map_or(1, |at| tile[at] * count(&self.sizes[at + 1..]));
         let elements = |bytes: i64| bytes / self.element_size.max(4) as i64;
         let most = if order == Order::Any { elements(MAX_TILE_BYTES) } else { i64::MAX };
-        let budget = contiguous.clamp(elements(TILE_BYTES), most);
+        let budget = contiguous.clamp(elements(bytes), most);
         grow(&mut tile, &self.sizes, 0..self.sizes.len(), budget);
         self.whole().divide(tile)
     }

@@ -201,7 +201,8 @@ pub fn obstacle(site: &Site) -> Option<Obstacle> {
     let lacks = |what: &dyn std::fmt::Display, help| {
         Obstacle::new(format!("has no {} for {what}", site.name()), help)
     };
-    let is_narrowed = |operand: &Fact| operand.computed_type() != operand.dtype;
+    let is_narrowed =
+        |operand: &Fact| operand.computed_type() != operand.dtype || is_in_blocks(operand);
     if x.iter().any(is_narrowed) || *op == Dequantize && x[Dequantize::INPUT].grid.is_none() {
         return lacks(&"float32 with smaller weights", "use --quantize int8, or leave it out");
     }

@@ -1,0 +1,65 @@
+//! Tells which large weights stay float32, and why.
+
+use std::collections::HashSet;
+
+use super::layers::layer;
+use crate::integer::Kept;
+use crate::ir::{DType, Graph, Node, Program, Tensor};
+use crate::options::{Options, Quantization, Target};
+use crate::report::FloatWeights;
+use crate::target::Site;
+
+use super::levels::may_have_levels;
+
+/// Smaller constants are not worth a line in the report.
+const LARGE: i64 = 1 << 12;
+
+/// The largest first. Without `--quantize`, only those that the source stores as integers.
+pub fn float_weights(program: &Program, options: &Options, kept: &Kept) -> Vec<FloatWeights> {
+    let (mut found, mut seen) = (Vec::new(), HashSet::new());
+    let is_listed = |tensor: &Tensor| {
+        tensor.distinct_len() > LARGE
+            && tensor.blocks().is_none()
+            && (options.quantize.is_some() || may_have_levels(tensor))
+    };
+    for graph in program.graphs() {
+        graph.walk(&mut |graph, node| {
+            let floats = graph.facts(&node.inputs).iter().filter(|x| x.stored_type() == DType::F32);
+            for tensor in floats.filter_map(|x| x.tensor()).filter(|tensor| is_listed(tensor)) {
+                if seen.insert((tensor.fingerprint(), &node.origin)) {
+                    found.push(FloatWeights {
+                        origin: node.origin.clone(),
+                        shape: tensor.shape().to_vec(),
+                        bytes: tensor.byte_len(),
+                        reason: reason(graph, node, options, kept),
+                    });
+                }
+            }
+        });
+    }
+    found.sort_by_key(|weights| std::cmp::Reverse(weights.bytes));
+    found
+}
+
+fn reason(graph: &Graph, node: &Node, options: &Options, kept: &Kept) -> String {
+    let name = Site::of(graph, node).name();
+    match (kept.reason(node), options.quantize) {
+        (Some(reason), _) => reason.text().into(),
+        (_, Some(Quantization::Int8 | Quantization::Int16x8)) => {
+            format!("its {name} has no integer kernel")
+        }
+        _ if layer(graph, node).is_none() => {
+            format!("{name} reads it, and not as a layer's weights or an embedding table")
+        }
+        _ if options.target == Target::Micro => {
+            "TFLite Micro has no float kernel with smaller weights".into()
+        }
+        (_, None) => "it has no exact form in int8 or int4 that the target takes".into(),
+        _ if options.target == Target::Gpu => {
+            format!(
+                "the GPU takes no smaller weights for this {name}, or they cannot hold its values"
+            )
+        }
+        _ => "the smaller type cannot hold its values".into(),
+    }
+}
