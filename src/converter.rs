@@ -5,16 +5,18 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use crate::destination::Destination;
 use crate::diagnostic::{Result, ensure, error};
 use crate::error::Error;
-use crate::ir::{Program, Value};
 use crate::limits::{MAX_DIM, MAX_RANK};
+use crate::location::Location;
 use crate::options::{IoType, Options, Quantization, RangeMethod, RnnForm, Target};
 use crate::report::{Inspection, Report};
 use crate::samples::{Calibration, Progress, Sample};
 use crate::tflite::Plan;
-use crate::{pipeline, summary};
+use crate::{order, pipeline, summary};
 
 /// A source model and the choices for converting it.
 ///
@@ -24,7 +26,9 @@ use crate::{pipeline, summary};
 #[derive(Clone)]
 #[must_use]
 pub struct Converter {
-    model: PathBuf,
+    model: Location,
+    /// What must not be overwritten.
+    original: PathBuf,
     options: Options,
     report_path: Option<PathBuf>,
     progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
@@ -40,8 +44,34 @@ impl fmt::Debug for Converter {
 impl Converter {
     /// A converter for all signatures of the model at this path.
     pub fn new(model: impl Into<PathBuf>) -> Self {
-        let progress = Arc::new(|_, _| {});
-        Self { model: model.into(), options: Options::default(), report_path: None, progress }
+        let (original, progress) = (model.into(), Arc::new(|_, _| {}));
+        let model = Location::from(&original);
+        Self { model, original, options: Options::default(), report_path: None, progress }
+    }
+
+    /// A converter for a model whose files are in memory. Their bytes are shared, not copied.
+    ///
+    /// The names are those in a SavedModel's folder, such as `saved_model.pb` and
+    /// `variables/variables.index`, or that of a single file with its extension.
+    ///
+    /// ```
+    /// let names = ["saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"];
+    /// let files = names.map(|name| (name, std::fs::read(format!("fixtures/keras_lstm/{name}")).unwrap()));
+    /// let (bytes, _) = tflite_fuse::Converter::from_memory(files).convert_to_bytes()?;
+    /// assert_eq!(&bytes[4..8], b"TFL3");
+    /// # Ok::<(), tflite_fuse::Error>(())
+    /// ```
+    pub fn from_memory(
+        files: impl IntoIterator<Item = (impl Into<String>, impl AsRef<[u8]> + Send + 'static)>,
+    ) -> Self {
+        let files = files.into_iter().map(|(name, bytes)| (name.into(), Bytes::from_owner(bytes)));
+        Self { model: Location::of_buffers(files), ..Self::new("") }
+    }
+
+    /// Reads an export in place of the model, which is still not overwritten.
+    #[cfg(feature = "cli")]
+    pub(crate) fn exported_to(self, path: PathBuf) -> Self {
+        Self { model: path.into(), ..self }
     }
 
     /// Converts only the signatures with these keys.
@@ -56,13 +86,13 @@ impl Converter {
         self
     }
 
-    /// Names the input tensors of a GraphDef, or gives names to the inputs of a StableHLO module.
+    /// Cuts a SavedModel or a GraphDef at these tensors, which become inputs. Or gives names to the inputs of a StableHLO module.
     pub fn inputs(mut self, tensors: impl IntoIterator<Item: Into<String>>) -> Self {
         self.options.inputs = strings(tensors);
         self
     }
 
-    /// Names the output tensors of a GraphDef, or gives names to the outputs of a StableHLO module.
+    /// Cuts a SavedModel or a GraphDef at these tensors, which become the outputs. Or gives names to the outputs of a StableHLO module.
     pub fn outputs(mut self, tensors: impl IntoIterator<Item: Into<String>>) -> Self {
         self.options.outputs = strings(tensors);
         self
@@ -229,7 +259,7 @@ impl Converter {
     /// Converts to a file, which appears whole or not at all. Weights are streamed.
     pub fn convert_to_path(&self, path: impl AsRef<Path>) -> Result<Report, Error> {
         let path = path.as_ref();
-        let output = Destination::open(path, &self.model)?;
+        let output = Destination::open(path, &self.original)?;
         ensure!(!output.is_terminal(), InvalidOption, "cannot write a binary model to a terminal");
         self.convert(Some(&output), |plan, progress| match output.is_seekable() {
             true => plan.write_to_file(output.file(), progress),
@@ -262,7 +292,7 @@ impl Converter {
 
     /// The program that would be written, or with `meaning` the one that legalization would get.
     #[cfg(feature = "cli")]
-    pub(crate) fn program(&self, meaning: bool) -> Result<Program, Error> {
+    pub(crate) fn program(&self, meaning: bool) -> Result<crate::ir::Program, Error> {
         if !meaning {
             return Ok(pipeline::build(&self.model, &self.options).map_err(Error::new)?.program);
         }
@@ -277,15 +307,16 @@ impl Converter {
         write: impl FnOnce(&Plan, &(dyn Fn(u64) + Sync)) -> Result<()>,
     ) -> Result<Report, Error> {
         self.check_shapes()?;
-        let open = |path| Destination::open(path, &self.model);
+        let open = |path| Destination::open(path, &self.original);
         let report_file = self.report_path.as_deref().map(open).transpose()?;
         let collide = output.zip(report_file.as_ref()).is_some_and(|(a, b)| a.collides_with(b));
         ensure!(!collide, InvalidOption, "the report and the converted model need different paths");
 
         let mut built = pipeline::build(&self.model, &self.options).map_err(Error::new)?;
-        reorder(&mut built.program, &self.options)?;
+        order::reorder(&mut built.program, &self.options)?;
         let plan = Plan::new(&built.program)?;
-        let report = built.report(&plan);
+        let mut report = built.report(&plan);
+        report.notes.extend(order::hints(&built.program, &self.options));
         write(&plan, &|written| (self.progress)(written, report.size))?;
         if let Some(file) = &report_file {
             file.write(&summary::json(&report))?;
@@ -309,32 +340,4 @@ impl Converter {
 
 fn strings(items: impl IntoIterator<Item: Into<String>>) -> Vec<String> {
     items.into_iter().map(Into::into).collect()
-}
-
-fn reorder(program: &mut Program, options: &Options) -> Result<()> {
-    let entries = program.entries.iter_mut();
-    let inputs = entries.map(|entry| (&mut entry.inputs, &mut entry.graph.inputs));
-    move_to_front("input", &options.input_order, inputs.collect())?;
-    let entries = program.entries.iter_mut();
-    let outputs = entries.map(|entry| (&mut entry.outputs, &mut entry.graph.outputs));
-    move_to_front("output", &options.output_order, outputs.collect())
-}
-
-/// `lists` holds the names and the values of each signature.
-fn move_to_front(
-    kind: &str,
-    order: &[String],
-    lists: Vec<(&mut Vec<String>, &mut Vec<Value>)>,
-) -> Result<()> {
-    for name in order {
-        let exists = lists.iter().any(|(names, _)| names.contains(name));
-        ensure!(exists, InvalidOption, "no signature has an {kind} `{name}` to put in order");
-    }
-    for (names, values) in lists {
-        let mut pairs: Vec<_> = names.drain(..).zip(values.drain(..)).collect();
-        let place = |name: &String| order.iter().position(|n| n == name).unwrap_or(order.len());
-        pairs.sort_by_cached_key(|(name, _)| place(name));
-        (*names, *values) = pairs.into_iter().unzip();
-    }
-    Ok(())
 }

@@ -66,11 +66,54 @@ pub struct Origin {
     function: Arc<str>,
     node: Arc<str>,
     op: Arc<str>,
+    #[serde(skip)]
+    context: Context,
+}
+
+/// What helps to name a node, and does not tell it from another.
+#[derive(Clone, Debug, Default)]
+struct Context {
+    /// The name scope of the calls that lead to its function, with a final slash.
+    scope: Option<Arc<str>>,
+    /// The layer that the node was merged into.
+    layer: Option<Arc<Origin>>,
+}
+
+impl PartialEq for Context {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Context {}
+
+impl std::hash::Hash for Context {
+    fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
 }
 
 impl Origin {
     pub(crate) fn new(function: Arc<str>, node: Arc<str>, op: Arc<str>) -> Self {
-        Self { function, node, op }
+        Self { function, node, op, context: Context::default() }
+    }
+
+    pub(crate) fn in_scope(mut self, scope: Option<Arc<str>>) -> Self {
+        self.context.scope = scope;
+        self
+    }
+
+    pub(crate) fn merged_into(mut self, earlier: &Self) -> Self {
+        self.context.layer = earlier.context.layer.clone().or_else(|| Some(earlier.clone().into()));
+        self
+    }
+
+    /// The first of the nodes that were merged into one with this one.
+    pub(crate) fn layer(&self) -> &Self {
+        self.context.layer.as_deref().unwrap_or(self)
+    }
+
+    /// The node's name, behind the scopes of the calls that lead to it.
+    pub(crate) fn path(&self) -> String {
+        [self.context.scope.as_deref().unwrap_or_default(), &self.node].concat()
     }
 
     /// The function that holds the node.

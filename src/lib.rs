@@ -21,6 +21,7 @@
 pub mod cli;
 mod compose;
 mod converter;
+mod cut;
 mod decision;
 mod describe;
 mod destination;
@@ -34,16 +35,19 @@ mod interpret;
 mod ir;
 mod known_ops;
 mod limits;
+mod location;
 mod lower;
 mod operators;
 mod optimize;
 mod options;
+mod order;
 mod profile;
 mod prune;
 mod quantize;
 mod rule;
 mod samples;
 mod schema;
+mod scope;
 mod seeded;
 mod target;
 

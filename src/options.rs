@@ -93,9 +93,11 @@ pub(crate) struct Options {
     pub signatures: Vec<String>,
     /// Tags of the meta graph to read. Empty means the only one, or else `serve`.
     pub tags: Vec<String>,
-    /// Input and output tensors of a GraphDef. Empty means inferred.
+    /// The tensors at which the model is cut. Empty means its own ends.
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
+    /// Reads the type of every tensor, so that a cut can be proposed.
+    pub declares_all_results: bool,
     /// Shapes by input name. `None` leaves a dimension free.
     pub input_shapes: IndexMap<String, Vec<Option<i64>>>,
     /// Inputs and outputs that come first, in this order. The rest follow, sorted by name.

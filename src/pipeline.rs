@@ -1,7 +1,6 @@
 //! The stages of a conversion.
 
 use std::collections::HashSet;
-use std::path::Path;
 
 use indexmap::IndexSet;
 
@@ -10,6 +9,7 @@ use crate::diagnostic::{Code, Diagnostic, Origin, Result, ensure, error};
 use crate::integer::{self, Kept};
 use crate::ir::source::Module;
 use crate::ir::{Bits, Node, Program, verify};
+use crate::location::Location;
 use crate::lower::{self, Lowered};
 use crate::operators::Refused;
 use crate::optimize::optimize;
@@ -19,7 +19,7 @@ use crate::report::{FloatWeights, Fusion, Inspection, IntegerModel, Report};
 use crate::samples::Calibration;
 use crate::target::Fit;
 use crate::tflite::Plan;
-use crate::{describe, fuse, import, quantize, recurrent, target};
+use crate::{cut, describe, fuse, import, quantize, recurrent, target};
 
 pub struct Built {
     pub program: Program,
@@ -87,7 +87,7 @@ impl Built {
     }
 }
 
-pub fn build(path: &Path, options: &Options) -> Result<Built, Vec<Diagnostic>> {
+pub fn build(path: &Location, options: &Options) -> Result<Built, Vec<Diagnostic>> {
     let module = import::read(path, options).map_err(|error| vec![error])?;
     let built = build_from(&module, options);
     // A fused LSTM cannot be lifted to 16 bits, but its loop can. Only a file can be read again.
@@ -102,7 +102,26 @@ pub fn build(path: &Path, options: &Options) -> Result<Built, Vec<Diagnostic>> {
         }
         built => built,
     }
-    .map_err(|failure| failure.problems)
+    .map_err(|failure| with_cut(failure.problems, path, options))
+}
+
+/// Adds the flags that leave out the refused nodes, if those lie at an end and the rest converts.
+fn with_cut(mut problems: Vec<Diagnostic>, path: &Location, options: &Options) -> Vec<Diagnostic> {
+    let is_refusal =
+        |d: &&Diagnostic| matches!(d.code(), Code::UnsupportedOp | Code::UnsupportedUse);
+    let refused =
+        HashSet::from_iter(problems.iter().filter(is_refusal).filter_map(Diagnostic::origin));
+    let advice = || {
+        let declaring = Options { declares_all_results: true, ..options.clone() };
+        let proposal = cut::propose(&import::read(path, &declaring).ok()?, &refused)?;
+        let options = proposal.applied_to(options);
+        let trial = translate(&import::read(path, &options).ok()?, &options).ok()?;
+        let signature = describe::signatures(&trial.lowered.program).into_iter().next()?;
+        proposal.advice(&signature, &trial.problems)
+    };
+    let advice = if refused.is_empty() || cut::is_asked(options) { None } else { advice() };
+    problems.extend(advice);
+    problems
 }
 
 struct Failure {
@@ -286,7 +305,7 @@ fn check(program: &Program, stage: &str) {
 }
 
 /// Fails only if the model cannot be read.
-pub fn inspect(path: &Path, options: &Options) -> Result<Inspection> {
+pub fn inspect(path: &Location, options: &Options) -> Result<Inspection> {
     let module = import::read(path, options)?;
     let Translated { lowered, mut problems, steps, kept, source, .. } = translate(&module, options)
         .unwrap_or_else(|problem| {
@@ -310,5 +329,6 @@ pub fn inspect(path: &Path, options: &Options) -> Result<Inspection> {
         }));
     }
     let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
+    let problems = with_cut(problems, path, options);
     Ok(Inspection { signatures: describe::signatures(&program), runs_on, fusions, problems, notes })
 }

@@ -120,8 +120,14 @@ fn signatures(py: Python<'_>, model: PathBuf) -> PyResult<String> {
 }
 
 #[pyfunction]
-fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| cli::run(arguments))
+#[pyo3(signature = (arguments, export = None))]
+fn run_command(py: Python<'_>, arguments: Vec<OsString>, export: Option<cli::Export>) -> u8 {
+    py.detach(|| cli::run_on(arguments, export))
+}
+
+#[pyfunction]
+fn model_of(arguments: Vec<OsString>) -> Option<PathBuf> {
+    cli::model_of(arguments)
 }
 
 #[pymodule]
@@ -129,5 +135,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(convert, module)?)?;
     module.add_function(wrap_pyfunction!(signatures, module)?)?;
+    module.add_function(wrap_pyfunction!(model_of, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)
 }

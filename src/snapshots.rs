@@ -1,7 +1,5 @@
 //! Snapshots of printed IR, reports and diagnostics. They show change, not truth.
 
-use std::path::Path;
-
 use crate::options::Options;
 use crate::{Converter, RnnForm, pipeline, summary};
 
@@ -21,7 +19,7 @@ fn snapshot(name: &str, text: impl ToString) {
 fn ir_of_each_recurrent_form() {
     for (name, rnn) in [("ir_lstm_fused", RnnForm::Fused), ("ir_lstm_loop", RnnForm::Loop)] {
         let built =
-            pipeline::build(Path::new(LSTM), &Options { rnn: Some(rnn), ..Options::default() });
+            pipeline::build(&LSTM.into(), &Options { rnn: Some(rnn), ..Options::default() });
         snapshot(name, built.unwrap().program);
     }
 }

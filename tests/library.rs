@@ -88,3 +88,36 @@ fn a_sample_whose_elements_do_not_fill_its_shape_is_named() {
     let error = converter.convert_to_bytes().unwrap_err().to_string();
     assert!(error.contains("sample 12: `frames` has 39 elements, but its shape has 40"), "{error}");
 }
+
+fn lstm_files(prefix: &str) -> Vec<(String, Vec<u8>)> {
+    let names =
+        ["saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"];
+    let read = |name| std::fs::read(format!("fixtures/keras_lstm/{name}")).unwrap();
+    names.map(|name| (format!("{prefix}{name}"), read(name))).into()
+}
+
+#[test]
+fn buffers_give_the_same_file_as_a_folder() {
+    let expected = lstm().convert_to_bytes().unwrap();
+    for prefix in ["", "./", "export/1/", "export\\"] {
+        assert!(Converter::from_memory(lstm_files(prefix)).convert_to_bytes().unwrap() == expected);
+    }
+    let path = "fixtures/unsupported.mlir";
+    let in_memory = Converter::from_memory([("Model.MLIR", std::fs::read(path).unwrap())]);
+    assert_eq!(in_memory.inspect().unwrap(), Converter::new(path).inspect().unwrap());
+}
+
+#[test]
+fn missing_and_damaged_buffers_are_named() {
+    let error =
+        |files: Vec<_>| Converter::from_memory(files).convert_to_bytes().unwrap_err().to_string();
+    // The disk has this file, and must not be asked.
+    let mut files = lstm_files("fixtures/keras_lstm/");
+    files.remove(1);
+    assert!(error(files).contains("variables.index: no buffer has this name"));
+    let mut files = lstm_files("");
+    files[2].1.truncate(100);
+    assert!(error(files).contains("is truncated"));
+    assert!(error(Vec::new()).contains("the 0 buffers are not one model"));
+    assert!(error([lstm_files("a/"), lstm_files("b/")].concat()).contains("are not one model"));
+}

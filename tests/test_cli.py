@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import pty
+import re
 import resource
 import select
 import shutil
@@ -16,6 +17,7 @@ import pytest
 import tensorflow as tf
 
 import harness
+import runtime
 from harness import BINARY, LSTM, ROOT, cli, export, spec
 
 OLD = b"the old output"
@@ -294,3 +296,39 @@ def test_the_table_of_ops_is_current():
     names = [line.split()[0] for line in cli("ops").stdout.splitlines()]
     assert "Conv2D" in names
     assert all(f"| `{name}` |" in page for name in names)
+
+
+def test_the_order_of_inputs_and_outputs():
+    model = export(lambda a, b: {f"output_{n}": a * n + b for n in range(12)}, spec(2), spec(2))
+    numbered = [f"output_{n}" for n in range(12)]
+
+    def order(converted):
+        lite = runtime.interpreter(converted.path)
+        ends = lite.get_input_details(), lite.get_output_details()
+        return [[end["name"] for end in side] for side in ends]
+
+    default = harness.convert(model)
+    assert order(default) == [["x0", "x1"], sorted(numbered)]
+    assert "`output_11` comes before `output_2`" in default.summary
+    assert "--output-order" in default.summary and "--input-order" not in default.summary
+    flags = ["--input-order", "x1", "--output-order", ",".join(numbered)]
+    ordered = harness.check(model, [(harness.floats(2), harness.floats(2))], *flags)
+    assert order(ordered) == [["x1", "x0"], numbered] and "-order" not in ordered.summary
+    harness.refused(model, "no signature has an output `y`", "--output-order", "y")
+
+
+def test_bash_completes_flags_and_their_values():
+    def offered(*words):
+        script = cli("completions", "bash").stdout
+        function = re.search(r"complete -F (\S+)", script)[1]
+        script += f"""
+        COMP_WORDS=(tflite-fuse {" ".join(words)}) COMP_CWORD={len(words)}
+        {function} tflite-fuse {words[-1]} {words[-2]}
+        echo "${{COMPREPLY[@]}}"
+        """
+        done = subprocess.run(["bash"], input=script, capture_output=True, text=True, check=True)
+        return done.stdout.split()
+
+    assert offered("convert", "--quant") == ["--quantize"]
+    assert offered("convert", "--target", "m") == ["micro"]
+    assert all("quantize" in cli("completions", shell).stdout for shell in ["zsh", "fish"])

@@ -298,3 +298,26 @@ def test_a_body_that_changes_shape_and_never_runs_need_not_fit_the_input():
         return tf.while_loop(lambda x: tf.size(x) % 2 == 0, halve, [x], [tf.TensorShape([None])])
 
     check(export(serve, spec(None)), [floats(n) for n in (4, 3, 1, 12)])
+
+
+def test_a_loop_that_is_no_layer_is_not_reported():
+    table, weights = floats(7, 4), floats(4, 7)
+
+    def decode(cache):
+        def step(index, token, cache):
+            row = tf.gather(table, token)
+            cache = tf.tensor_scatter_nd_update(cache, [[index]], row)
+            attended = tf.nn.softmax(tf.matmul(row, cache, transpose_b=True)) @ cache
+            return index + 1, tf.argmax(attended @ weights, 1, tf.int32), cache
+
+        return tf.while_loop(lambda i, *_: i < 5, step, (0, tf.zeros([1], tf.int32), cache))[1:]
+
+    def iterate(x):
+        def step(index, x):
+            return index + 1, tf.tanh(x @ weights) @ table
+
+        return tf.while_loop(lambda index, _: index < 5, step, (0, x))[1]
+
+    for function in (decode, iterate):
+        converted = check(export(function, spec(5, 4)), [floats(5, 4)], "--require-fusion")
+        assert converted.report["fusions"] == []

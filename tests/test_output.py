@@ -1,14 +1,16 @@
 """The container: names, shapes, versions, shared weights, and weights that are streamed."""
 
 import os
+import re
 import subprocess
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import runtime
-from harness import BINARY, call, check, convert, export, floats, refused, save, spec, trace
+from harness import BINARY, call, check, convert, export, floats, refused, save, shake, spec, trace
 
 
 def variable(*shape):
@@ -127,3 +129,35 @@ def test_a_dynamic_output_declares_its_largest_size():
         for at in graph.outputs
     ]
     assert sizes == [([7], [-1]), ([20, 1], [-1, 1]), *[([5], [-1])] * 2, ([20, 4], [-1, 4])]
+
+
+def test_tensors_are_named_after_the_source_s_layers():
+    L = keras.layers
+    layers = [L.Conv2D(40, 3, name="conv"), L.BatchNormalization(), L.ReLU(name="act")]
+    layers += [L.Reshape((9, 40)), L.LSTM(4, name="memory"), L.Dense(2, name="head"), L.Softmax()]
+    model = export(shake(keras.Sequential([keras.Input((5, 5, 3)), *layers], name="net")))
+    (graph,) = runtime.read_model(convert(model).path).subgraphs
+    names = [tensor.name.decode() for tensor in graph.tensors]
+    assert len(set(names)) == len(names)
+    for wanted in [
+        "conv/.*/weights",
+        "conv/.*/bias",
+        "act/Relu",
+        "memory/.*/weights",
+        "head/BiasAdd",
+    ]:
+        assert any(re.fullmatch(f"net/{wanted}", name) for name in names), wanted
+    # A layer is found by its own name, although it was merged with those behind it.
+    kept = convert(model, "--quantize", "dynamic-int8", "--keep-float", "conv/")
+    assert kept.report["size"] > convert(model, "--quantize", "dynamic-int8").report["size"] + 2000
+
+
+def test_a_tensor_in_a_function_is_named_after_its_call():
+    block = tf.function(lambda x: tf.tanh(x, name="act"), autograph=False)
+
+    def serve(x):
+        with tf.name_scope("encoder"):
+            return tf.exp(block(x))
+
+    (graph,) = runtime.read_model(convert(export(serve, spec(2))).path).subgraphs
+    assert [tensor.name for tensor in graph.tensors] == [b"x0", b"encoder/act", b"y0"]

@@ -75,7 +75,8 @@ def test_a_path_gives_what_the_command_gives(tmp_path):
     assert set(in_memory.report) == tflite_fuse.Report.__required_keys__
     pinned = {"input_shapes": {"frames": (1, 3, 8)}}
     reports = [tflite_fuse.convert(LSTM, target=t, **pinned).report for t in ("gpu", "micro")]
-    assert set().union(*reports) == set(tflite_fuse.Report.__annotations__)
+    of_quantizing = {"quantization", "could_be_int8", "float_weights"}
+    assert of_quantizing.union(*reports) == set(tflite_fuse.Report.__annotations__)
 
 
 def test_every_flag_is_a_keyword():
@@ -373,3 +374,37 @@ def test_notes_that_affect_results_are_warnings():
         "quantization",
         "could_be_int8",
     }
+
+
+@pytest.mark.parametrize(("k", "name"), [(keras, "model.keras"), (tf_keras, "Model.H5")])
+def test_the_command_converts_keras_files(k, name, tmp_path):
+    path, out = tmp_path / name, tmp_path / "out.tflite"
+    two_headed(k).save(tmp_path / name.lower())
+    (tmp_path / name.lower()).rename(path)
+    done = python("-m", "tflite_fuse", "convert", path, "-o", out)
+    assert done.returncode == 0, done.stderr
+    lite, (signature,) = runtime.interpreter(out), tflite_fuse.convert(path).report["signatures"]
+    ends = {"inputs": lite.get_input_details(), "outputs": lite.get_output_details()}
+    for side, details in ends.items():
+        assert [x["name"] for x in details] == [x["name"] for x in signature[side]]
+    assert tflite_fuse.verify(path, out)
+    assert "python -m tflite_fuse convert" in harness.cli("convert", path, "-o", out).stderr
+
+
+def test_the_command_spares_a_keras_file_and_names_a_damaged_one(tmp_path):
+    two_headed(keras).save(path := tmp_path / "model.keras")
+    done = python("-m", "tflite_fuse", "convert", path, "-o", path)
+    assert done.returncode == 1 and "overwrite the source model" in done.stderr
+    path.write_bytes(b"not a model")
+    done = python("-m", "tflite_fuse", "inspect", path)
+    assert done.returncode == 1 and "is not a whole Keras model" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_an_order_wins_over_that_of_keras():
+    def outputs(**options):
+        (signature,) = tflite_fuse.convert(two_headed(keras), **options).report["signatures"]
+        return [y["name"] for y in signature["outputs"]]
+
+    first, second = outputs()
+    assert outputs(output_order=[second]) == [second, first]

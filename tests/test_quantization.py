@@ -7,26 +7,13 @@ import tensorflow as tf
 import tf_keras
 
 import runtime
-from harness import check, convert, export, floats, ints, shake, spec, tensorflow_outputs
+from harness import check, convert, export, floats, ints, spec, tensorflow_outputs
+from quantized import constants, relative_error, stack, worst_error
 
 L = keras.layers
 TYPES = {"fp16": runtime.schema.TensorType.FLOAT16, "dynamic-int8": runtime.schema.TensorType.INT8}
 ERRORS = {"fp16": 0.002, "dynamic-int8": 0.04}
 modes = pytest.mark.parametrize("mode", TYPES)
-
-
-def stack(shape, *layers, api=keras, dtype="float32", batch=None):
-    x = y = api.Input(shape, batch, dtype=dtype)
-    for layer in layers:
-        y = layer(y)
-    return export(shake(api.Model(x, y), 0.05))
-
-
-def constants(converted):
-    """Each constant tensor with the size of its data."""
-    model = runtime.read_model(converted.path)
-    tensors = [tensor for graph in model.subgraphs for tensor in graph.tensors]
-    return [(t, len(model.buffers[t.buffer].data)) for t in tensors if t.buffer]
 
 
 def assert_near(converted, model, calls, error):
@@ -168,3 +155,38 @@ def test_equal_channel_scales_are_right_on_every_runtime():
         tolerance=0.5,
         interpreted=False,
     )
+
+
+def test_the_report_names_large_weights_that_stay_float():
+    added, kept, other = floats(80, 70), floats(70, 90), floats(90, 60)
+    model = export(
+        lambda x: tf.matmul(tf.add(x, added, name="shift"), kept, name="front") @ other,
+        spec(80, 70),
+    )
+    converted = convert(model, "--quantize", "dynamic-int8", "--keep-float", "front")
+    first, second = converted.report["float_weights"]
+    assert (first["origin"]["node"], first["bytes"]) == ("front", kept.nbytes)
+    assert "--keep-float" in first["reason"]
+    assert (second["origin"]["node"], second["shape"][-2:]) == ("shift", [80, 70])
+    assert "ADD reads it" in second["reason"]
+    assert f"float weights: {kept.nbytes} bytes at `front`" in converted.summary
+    assert "float_weights" not in convert(model).report
+
+
+@pytest.mark.parametrize("mode", ["dynamic-int8", "dynamic-int4"])
+def test_a_filterbank_in_front_of_a_logarithm_stays_float(mode):
+    bank = tf.signal.linear_to_mel_weight_matrix(40, 257, 16000).numpy()
+    head = floats(40, 64)
+
+    def log_mel(x):
+        mel = tf.math.log(tf.matmul(tf.abs(tf.signal.stft(x, 400, 160)) ** 2, bank) + 1e-6)
+        return mel, mel @ head
+
+    model = export(log_mel, spec(1, 4000))
+    tone = np.sin(np.arange(4000, dtype=np.float32) / 3)[None] + floats(1, 4000, scale=0.01)
+    converted = convert(model, "--quantize", mode)
+    (actual,), (expected,) = converted.run([tone]), tensorflow_outputs(model, [tone])
+    assert relative_error(actual["y0"], expected["y0"].numpy()) < 1e-3
+    assert ["logarithm" in x["reason"] for x in converted.report["float_weights"]] == [True]
+    assert converted.report["size"] < bank.nbytes + head.nbytes
+    assert worst_error(converted, model, [tone]) < 0.15

@@ -7,7 +7,7 @@ from ._convert import Conversion, convert
 from ._lite import OpsSet, Optimize, TargetSpec, TFLiteConverter, UnsupportedSettingError
 from ._native import __version__
 from ._report import ConversionError, ConversionWarning, Diagnostic, Fusion, Report
-from ._verification import OutputError, Verification, VerificationError
+from ._verification import LayerError, Layers, OutputError, Verification, VerificationError
 from ._verify import verify
 
 __all__ = [
@@ -16,6 +16,8 @@ __all__ = [
     "ConversionWarning",
     "Diagnostic",
     "Fusion",
+    "LayerError",
+    "Layers",
     "OpsSet",
     "Optimize",
     "OutputError",

@@ -1,15 +1,19 @@
-"""The `tflite-fuse` command. `verify` runs here, and every other command in the Rust library."""
+"""The `tflite-fuse` command. `verify` and the export of Keras files run here, and the rest in Rust."""
 
 import argparse
+import contextlib
 import math
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import get_args
 
 from . import _native
 from ._report import Target
-from ._verification import VerificationError, printable
+from ._saved import Source
+from ._source import is_keras_file, on_disk
+from ._verification import VerificationError, first_line, printable
 from ._verify import GPU_TOLERANCE, MIN_SNR, TOLERANCE, verify
 
 
@@ -40,6 +44,11 @@ def _verify(arguments: list[str]) -> int:
         metavar="DB",
         help=f"the decibels that each output needs (default: {MIN_SNR:g} for an integer model)",
     )
+    parser.add_argument(
+        "--layers",
+        action="store_true",
+        help="compare inner tensors too, and name the layer that goes wrong or those that lose most",
+    )
     parser.add_argument("--seed", type=int, default=0, help="for the inputs (default: 0)")
     parser.add_argument("--tags", type=lambda text: text.split(","), default=[], metavar="TAG,TAG")
     options = parser.parse_args(arguments)
@@ -56,13 +65,31 @@ def _verify(arguments: list[str]) -> int:
     return 0 if result.ok else 1
 
 
-def main() -> int:
-    if sys.argv[1:2] == ["verify"]:
-        return _verify(sys.argv[2:])
+def _run_natively(export: Source | None = None) -> int:
     # Python's handler would hold Ctrl-C back until the Rust code returns.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    return _native.run_command(sys.argv)
+    return _native.run_command(sys.argv, export)
+
+
+def _run_on_keras(model: Path) -> int:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with contextlib.ExitStack() as stack:
+        try:
+            # Standard output may be for the converted model.
+            with contextlib.redirect_stdout(sys.stderr):
+                export = stack.enter_context(on_disk(model))
+        except (ImportError, OSError, TypeError, ValueError) as error:
+            print(f"error: {printable(first_line(error))}", file=sys.stderr)
+            return 1
+        return _run_natively(export)
+
+
+def main() -> int:
+    if sys.argv[1:2] == ["verify"]:
+        return _verify(sys.argv[2:])
+    model = _native.model_of(sys.argv)
+    return _run_on_keras(model) if model and is_keras_file(model) else _run_natively()
 
 
 if __name__ == "__main__":

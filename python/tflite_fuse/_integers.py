@@ -31,7 +31,7 @@ class Grid:
         return np.asarray((levels.astype(np.float32) - self.zero) * self.scale, np.float32)
 
 
-def _grid(tensor: Any) -> Grid | None:
+def grid_of(tensor: Any) -> Grid | None:
     scales = tensor.Quantization()
     if not scales or scales.ScaleLength() != 1 or tensor.Type() not in _TYPES:
         return None
@@ -39,7 +39,7 @@ def _grid(tensor: Any) -> Grid | None:
     return Grid(_TYPES[tensor.Type()], scales.Scale(0), zero)
 
 
-def _all(table: Any, field: str) -> list[Any]:
+def entries(table: Any, field: str) -> list[Any]:
     return [getattr(table, field)(at) for at in range(getattr(table, f"{field}Length")())]
 
 
@@ -53,27 +53,29 @@ class Ends:
         self._outputs: dict[tuple[str, str], Grid | None] = {}
         # For a float32 input, the grid that the model brings it to.
         self._first_grids: dict[tuple[str, str], Grid | None] = {}
-        for signature in _all(model, "SignatureDefs"):
+        for signature in entries(model, "SignatureDefs"):
             key, graph = (
                 signature.SignatureKey().decode(),
                 model.Subgraphs(signature.SubgraphIndex()),
             )
             made = {}
-            for operator in _all(graph, "Operators"):
+            for operator in entries(graph, "Operators"):
                 grid = (
-                    _grid(graph.Tensors(operator.Outputs(0))) if operator.OutputsLength() else None
+                    grid_of(graph.Tensors(operator.Outputs(0)))
+                    if operator.OutputsLength()
+                    else None
                 )
                 self.is_integer_model |= grid is not None
                 code = model.OperatorCodes(operator.OpcodeIndex()).BuiltinCode()
                 if code == schema.BuiltinOperator.QUANTIZE:
                     made[operator.Inputs(0)] = grid
-            for end in _all(signature, "Inputs"):
-                place, grid = (key, end.Name().decode()), _grid(graph.Tensors(end.TensorIndex()))
+            for end in entries(signature, "Inputs"):
+                place, grid = (key, end.Name().decode()), grid_of(graph.Tensors(end.TensorIndex()))
                 self._inputs[place] = grid
                 self._first_grids[place] = grid or made.get(end.TensorIndex())
                 self.is_integer_model |= grid is not None
-            for end in _all(signature, "Outputs"):
-                self._outputs[key, end.Name().decode()] = _grid(graph.Tensors(end.TensorIndex()))
+            for end in entries(signature, "Outputs"):
+                self._outputs[key, end.Name().decode()] = grid_of(graph.Tensors(end.TensorIndex()))
 
     def whole_inputs(self) -> list[tuple[str, str]]:
         """Those whose levels stand for themselves. The source may take them as uint8 too."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -10,7 +9,7 @@ import numpy as np
 from ai_edge_litert.interpreter import InterpreterWithCustomOps, OpResolverType
 
 from ._source import StrPath
-from ._verification import VerificationError
+from ._verification import VerificationError, first_line
 
 Arrays = dict[str, np.ndarray]
 Call = tuple[str, Arrays]
@@ -31,13 +30,6 @@ class Input:
     """A free size is -1."""
 
 
-def first_line(error: Exception) -> str:
-    """TensorFlow puts a stack trace before the cause, and marks the cause with the node."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    causes = [a for a, b in pairwise(lines) if b.startswith("[[")]
-    return (causes or lines or [type(error).__name__])[0]
-
-
 class LiteModel:
     def __init__(self, converted: StrPath | bytes, registerers: Sequence[object]) -> None:
         self._arguments: dict[str, Any] = {"custom_op_registerers": list(registerers)}
@@ -49,12 +41,16 @@ class LiteModel:
         if not self.signatures:
             raise VerificationError("the converted model has no signature to match with its source")
 
-    def _load(self, xnnpack: bool) -> Any:
+    def keeping_tensors(self) -> Any:
+        """An interpreter whose inner tensors can be read after a call."""
+        return self._load(False, experimental_preserve_all_tensors=True)
+
+    def _load(self, xnnpack: bool, **options: bool) -> Any:
         plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         resolver = OpResolverType.AUTO if xnnpack else plain
         try:
             return InterpreterWithCustomOps(
-                **self._arguments, experimental_op_resolver_type=resolver
+                **self._arguments, **options, experimental_op_resolver_type=resolver
             )
         except (RuntimeError, ValueError) as error:
             raise VerificationError(f"LiteRT cannot load the converted model: {error}") from error

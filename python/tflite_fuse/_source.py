@@ -19,6 +19,10 @@ def names(given: Iterable[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
+def is_keras_file(path: Path) -> bool:
+    return path.suffix.lower() in KERAS_SUFFIXES and path.is_file()
+
+
 @contextmanager
 def on_disk(
     model: object,
@@ -29,7 +33,7 @@ def on_disk(
     """The model's own path, or that of a temporary export. `written` must not be the model."""
     if isinstance(model, str | os.PathLike):
         model = Path(model)
-        if model.suffix.lower() not in KERAS_SUFFIXES or not model.is_file():
+        if not is_keras_file(model):
             if input_signature is not None or trackable is not None:
                 raise ValueError(
                     "input_signature and trackable are for models that are not yet exported; "

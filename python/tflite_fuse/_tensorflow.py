@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf import message, text_format
 
-from ._runners import Arrays, first_line
-from ._verification import Rejected, VerificationError
+from ._runners import Arrays
+from ._verification import Rejected, VerificationError, first_line
 
 
 class TensorFlowModel:
@@ -64,6 +64,12 @@ class TensorFlowModel:
         return {name: np.asarray(value.numpy()) for name, value in outputs.items()}
 
 
+def read_message(path: Path, empty: Any) -> Any:
+    if path.suffix.lower() == ".pbtxt":
+        return text_format.Parse(path.read_text(encoding="utf-8-sig"), empty)
+    return empty.FromString(path.read_bytes())
+
+
 def _numpy_type(tensor: Any) -> np.dtype[Any]:
     dtype = tensor.dtype
     return np.dtype(dtype.as_numpy_dtype if dtype.is_numpy_compatible else object)
@@ -73,11 +79,7 @@ def _graph_function(
     path: Path, inputs: list[str], outputs: list[str]
 ) -> tuple[Callable[..., Any], dict[str, np.dtype[Any]]]:
     """A frozen GraphDef and its input types. Its converted signature is named after its tensors."""
-    graph_def = tf.compat.v1.GraphDef()
-    if path.suffix.lower() == ".pbtxt":
-        text_format.Parse(path.read_text(encoding="utf-8-sig"), graph_def)
-    else:
-        graph_def.ParseFromString(path.read_bytes())
+    graph_def = read_message(path, tf.compat.v1.GraphDef())
     whole = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph_def, name=""), [])
 
     def tensor(name: str) -> Any:

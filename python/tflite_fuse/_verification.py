@@ -1,11 +1,20 @@
 """The result of a verification, and its error."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 
 class VerificationError(Exception):
     """The comparison could not be made, so nothing is known about the converted model."""
+
+
+def first_line(error: Exception) -> str:
+    """TensorFlow puts a stack trace before the cause, and marks the cause with the node."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    causes = [a for a, b in pairwise(lines) if b.startswith("[[")]
+    return (causes or lines or [type(error).__name__])[0]
 
 
 def printable(text: object) -> str:
@@ -37,6 +46,45 @@ class OutputError:
 
 
 @dataclass(frozen=True)
+class LayerError:
+    """How far one inner tensor is from the source's, over all calls."""
+
+    signature: str
+    name: str
+    operator: str
+    error: float
+    """As for an output."""
+    decibels: float
+    input_decibels: float
+    """Those of the worst tensor that was compared on the way into it."""
+
+
+@dataclass(frozen=True)
+class Layers:
+    """What the comparison of inner tensors found."""
+
+    compared: list[LayerError]
+    """In the order in which they are computed."""
+    first_wrong: LayerError | None = None
+    """In a float model, the first that is past the tolerance and leads to a wrong output."""
+    lossiest: Sequence[LayerError] = ()
+    """In a quantized model, those that add the most noise."""
+
+    def __str__(self) -> str:
+        lines = [f"compared {len(self.compared)} tensors on LiteRT's own kernels"]
+        if x := self.first_wrong:
+            place = f"{x.signature}/{x.name} ({x.operator})"
+            lines.append(f"first wrong layer: {place}, error {x.error:.2g}")
+        elif not self.lossiest:
+            lines.append("no layer goes wrong there")
+        for x in self.lossiest:
+            before = f"{x.input_decibels:.1f} dB" if math.isfinite(x.input_decibels) else "exact"
+            place = f"{x.signature}/{x.name} ({x.operator})"
+            lines.append(f"loses most: {place}, from {before} to {x.decibels:.1f} dB")
+        return "\n".join(map(printable, lines))
+
+
+@dataclass(frozen=True)
 class Verification:
     """True if every output matched."""
 
@@ -45,6 +93,7 @@ class Verification:
     tolerance: float
     min_snr: float | None = None
     """The decibels that each output needed, if those decided and not the tolerance."""
+    layers: Layers | None = None
 
     @property
     def ok(self) -> bool:
@@ -57,7 +106,9 @@ class Verification:
         verdict = "matches" if self.ok else "does not match"
         bar = f"within {self.tolerance:g}" if self.min_snr is None else f"to {self.min_snr:g} dB"
         last = f"the model {verdict} its source {bar}, over {self.calls} calls"
-        return "\n".join([*map(str, self.outputs), last])
+        return "\n".join(
+            [*map(str, self.outputs), *([str(self.layers)] if self.layers else []), last]
+        )
 
 
 class Rejected(VerificationError):

@@ -41,6 +41,7 @@ def verify(
     data: StrPath | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     tolerance: float | None = None,
     min_snr: float | None = None,
+    layers: bool = False,
     seed: int = 0,
     tags: Iterable[str] = (),
     input_signature: Sequence[object] | None = None,
@@ -55,6 +56,8 @@ def verify(
 
     An integer model is given and gives real numbers here, whatever the types of its ends. Unless
     `tolerance` is given, each output needs a signal-to-noise ratio of `min_snr` decibels.
+
+    `layers` compares inner tensors too, for a source that TensorFlow runs.
 
     A mismatch is a result. `VerificationError` means that the comparison could not be made.
     """
@@ -71,9 +74,8 @@ def verify(
         raise ImportError(f"verify needs the extra `tflite-fuse[verify]`: {error}") from error
 
     lite = _runners.LiteModel(converted, custom_op_registerers)
-    ends = _integers.Ends(
-        converted if isinstance(converted, bytes) else Path(converted).read_bytes()
-    )
+    content = converted if isinstance(converted, bytes) else Path(converted).read_bytes()
+    ends = _integers.Ends(content)
     if target == "npu" and not ends.is_integer_model:
         raise VerificationError("an NPU runs only integer models, so use the target micro")
     if min_snr is None and ends.is_integer_model and not has_tolerance:
@@ -99,7 +101,20 @@ def verify(
         else:
             calls = _feeds.given(inputs, data)
         expected = [reference.run(key, feed) for key, feed in calls]
-    fed = list(map(ends.quantized, calls))
+        fed, found = list(map(ends.quantized, calls)), None
+        if layers:
+            if source.exported:
+                raise VerificationError("layers can be compared only with a TensorFlow model")
+            from . import _inner, _layers
+
+            with _inner.opened(source.path, names(tags)) as inner:
+                found = _layers.compare(
+                    content,
+                    lite.keeping_tensors(),
+                    inner,
+                    zip(calls, fed, expected, strict=True),
+                    tolerance,
+                )
     # No NPU is at hand, so the file that Vela would be given runs on the Interpreter's own kernels.
     if target == "npu":
         runs = {"without XNNPACK": lite.run(fed, False)}
@@ -109,4 +124,4 @@ def verify(
         runs = {f"on {target}": _targets.run(target, converted, fed)}
     runs = {runtime: ends.real(calls, results) for runtime, results in runs.items()}
     outputs = _compare.worst_errors(runs, calls, expected, tolerance, min_snr)
-    return Verification(outputs, len(calls), tolerance, min_snr)
+    return Verification(outputs, len(calls), tolerance, min_snr, found)

@@ -44,6 +44,8 @@ pub enum Command {
         #[arg(long, conflicts_with = "json")]
         markdown: bool,
     },
+    /// Print a script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     Interpret(super::interpret::Interpret),
     /// Compare a converted model with its source (needs the Python package)
@@ -57,7 +59,9 @@ pub enum Command {
 #[derive(Args)]
 pub struct Source {
     /// A SavedModel folder, a frozen GraphDef (.pb, .pbtxt), StableHLO bytecode or an .mlir file
-    model: PathBuf,
+    pub model: PathBuf,
+    #[arg(skip)]
+    export: Option<PathBuf>,
     /// Take only this signature; may be repeated [default: all]
     #[arg(long, value_name = "KEY")]
     signature: Vec<String>,
@@ -109,24 +113,64 @@ pub struct Source {
     /// Do not merge or replace operators to make the model faster
     #[arg(long)]
     no_optimize: bool,
-    /// The input tensors of a GraphDef, or names for a StableHLO module's [default: inferred]
+    /// Cut the model at these tensors, which become inputs; for StableHLO, names for its inputs
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     inputs: Vec<String>,
-    /// The output tensors of a GraphDef, or names for a StableHLO module's [default: inferred]
+    /// Cut the model at these tensors, which become the outputs; for StableHLO, names for its outputs
     #[arg(long, value_name = "C,D", value_delimiter = ',')]
     outputs: Vec<String>,
+    /// Put these inputs first, in this order [default: sorted by name]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    input_order: Vec<String>,
+    /// Put these outputs first, in this order [default: sorted by name]
+    #[arg(long, value_name = "C,D", value_delimiter = ',')]
+    output_order: Vec<String>,
     /// The tags of the meta graph to read [default: the only one, or serve]
     #[arg(long, value_name = "TAG,TAG", value_delimiter = ',')]
     tags: Vec<String>,
 }
 
+/// A Keras file that the Python package has exported, with the names and the order that it declares.
+#[cfg_attr(feature = "python", derive(pyo3::FromPyObject))]
+pub struct Export {
+    path: PathBuf,
+    inputs: Vec<String>,
+    outputs: Vec<String>,
+    input_order: Vec<String>,
+    output_order: Vec<String>,
+}
+
+impl Command {
+    pub fn source(&mut self) -> Option<&mut Source> {
+        match self {
+            Self::Convert { source, .. } | Self::Inspect { source, .. } => Some(source),
+            _ => None,
+        }
+    }
+}
+
 impl Source {
+    /// Flags win over what the export declares.
+    pub fn read_from(&mut self, export: Export) {
+        self.export = Some(export.path);
+        if self.inputs.is_empty() {
+            self.inputs = export.inputs;
+            self.input_order.extend(export.input_order);
+        }
+        if self.outputs.is_empty() {
+            self.outputs = export.outputs;
+            self.output_order.extend(export.output_order);
+        }
+    }
+
     pub fn converter(self) -> Result<Converter, clap::Error> {
         let mut converter = Converter::new(self.model)
             .signatures(self.signature)
             .tags(self.tags)
             .inputs(self.inputs)
             .outputs(self.outputs)
+            .input_order(self.input_order)
+            .output_order(self.output_order)
             .target(self.target)
             .quantize(self.quantize)
             .block_size(self.block_size)
@@ -140,6 +184,9 @@ impl Source {
             .float64_as_float32(self.float64_as_float32)
             .optimize(!self.no_optimize)
             .allow_custom_ops(self.allow_custom_ops);
+        if let Some(path) = self.export {
+            converter = converter.exported_to(path);
+        }
         if let Some(path) = self.calibration {
             converter = converter.calibration_file(path);
         }

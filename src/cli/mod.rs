@@ -11,9 +11,10 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::Path;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use self::arguments::Command;
+pub(crate) use self::arguments::Export;
 use crate::diagnostic::Printable;
 use crate::{Converter, Error, known_ops, summary};
 
@@ -36,8 +37,23 @@ pub(crate) enum Failure {
 
 /// Runs a command line, whose first item is the program's name, and returns the exit code.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    run_on(arguments, None)
+}
+
+/// The model that a command line converts or inspects.
+#[cfg(feature = "python")]
+pub(crate) fn model_of(arguments: Vec<OsString>) -> Option<std::path::PathBuf> {
+    Some(Command::try_parse_from(arguments).ok()?.source()?.model.clone())
+}
+
+pub(crate) fn run_on(arguments: impl IntoIterator<Item = OsString>, export: Option<Export>) -> u8 {
     let outcome = match Command::try_parse_from(arguments) {
-        Ok(command) => execute(command),
+        Ok(mut command) => {
+            if let Some((source, export)) = command.source().zip(export) {
+                source.read_from(export);
+            }
+            execute(command)
+        }
         Err(help) if !help.use_stderr() => print(io::stdout(), &help.to_string()),
         Err(error) => Err(error.into()),
     };
@@ -63,6 +79,12 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Ops { json: true, .. } => summary::json(&Vec::from_iter(known_ops())),
         Command::Ops { markdown: true, .. } => op_table::markdown(),
         Command::Ops { .. } => op_table::text(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "tflite-fuse", &mut script);
+            // For bash, clap spells a name with a hyphen in two ways, which then do not match.
+            String::from_utf8_lossy(&script).replace("tflite__subcmd__fuse", "tflite__fuse")
+        }
         Command::Interpret(command) => command.run()?,
         Command::Verify { .. } => return Err(Failure::NeedsPython),
     };

@@ -165,6 +165,10 @@ impl Plan {
     }
 }
 
+pub fn is_annotated(function: &Function) -> bool {
+    Annotation::of(function).is_some()
+}
+
 /// The verdict on a call with these arguments, or `None` if the function has no annotation.
 pub fn consider(function: &Function, args: &[Fact], options: &Options) -> Option<Verdict> {
     let annotation = Annotation::of(function)?;

@@ -1,13 +1,13 @@
 //! Opening the files of a model.
 
-use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
 use bytes::Bytes;
 
-use crate::diagnostic::{Diagnostic, Result, ensure, error};
+use crate::diagnostic::{Diagnostic, Result, bail, ensure, error};
 use crate::ir::source::Asset;
+use crate::location::Location;
 
 /// Twice what a protobuf can hold, which leaves room for one as text.
 pub const MAX_READ: u64 = 4 << 30;
@@ -15,49 +15,49 @@ pub const MAX_READ: u64 = 4 << 30;
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
 /// The length of a regular file that is not a Git LFS pointer.
-pub fn checked_length(path: &Path) -> Result<u64> {
-    let failed = |error| Diagnostic::io("read", path, &error);
-    // Opening a named pipe would wait for ever, so the kind of file is checked first.
-    let metadata = path.metadata().map_err(failed)?;
-    ensure!(metadata.is_file(), Io, "cannot read {}: it is not a regular file", path.display());
+pub fn checked_length(path: &Location) -> Result<u64> {
+    let failed = |error| Diagnostic::io("read", path.path(), &error);
+    let Some(length) = path.length().map_err(failed)? else {
+        bail!(Io, "cannot read {}: it is not a regular file", path.display())
+    };
     let mut start = Vec::new();
-    let file = File::open(path).map_err(failed)?;
+    let file = path.open().map_err(failed)?;
     file.take(LFS_POINTER.len() as u64).read_to_end(&mut start).map_err(failed)?;
     if start == LFS_POINTER {
         let error = error!(Corrupt, "{} is a Git LFS pointer, not the file itself", path.display());
         return Err(error.with_help("run `git lfs pull` in its repository"));
     }
-    Ok(metadata.len())
+    Ok(length)
 }
 
 /// A whole file. It is read, since a mapped file that shrinks would end the process with SIGBUS.
-pub fn read(path: &Path) -> Result<Bytes> {
+pub fn read(path: &Location) -> Result<Bytes> {
     let length = checked_length(path)?;
     ensure!(length > 0, Corrupt, "{} is empty", path.display());
     read_range(path, 0, length)
 }
 
-pub fn read_range(path: &Path, offset: u64, length: u64) -> Result<Bytes> {
+pub fn read_range(path: &Location, offset: u64, length: u64) -> Result<Bytes> {
     ensure!(length <= MAX_READ, Limit, "{} is larger than {} GiB", path.display(), MAX_READ >> 30);
     let mut bytes = Vec::new();
     let mut fill = || {
-        let mut file = File::open(path)?;
+        let mut file = path.open()?;
         file.seek(SeekFrom::Start(offset))?;
         bytes.try_reserve_exact(length as usize)?;
         file.take(length).read_to_end(&mut bytes)
     };
-    let count = fill().map_err(|error| Diagnostic::io("read", path, &error))?;
+    let count = fill().map_err(|error| Diagnostic::io("read", path.path(), &error))?;
     ensure!(count as u64 == length, Io, "{} shrank while it was being read", path.display());
     Ok(bytes.into())
 }
 
-pub fn asset(path: PathBuf) -> Asset {
+pub fn asset(path: Location) -> Asset {
     Asset { path, read }
 }
 
 /// The file that a model calls `name`. The check is on the name alone, because model caches make
 /// folders of symbolic links.
-pub fn inside(folder: &Path, name: &str) -> Result<PathBuf> {
+pub fn inside(folder: &Location, name: &str) -> Result<Location> {
     let plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
     ensure!(
         !name.is_empty() && Path::new(name).components().all(plain),
@@ -69,6 +69,6 @@ pub fn inside(folder: &Path, name: &str) -> Result<PathBuf> {
 }
 
 /// Names the file in an error about its contents.
-pub fn in_file(path: &Path) -> impl Fn(Diagnostic) -> Diagnostic {
+pub fn in_file(path: &Location) -> impl Fn(Diagnostic) -> Diagnostic {
     move |error| error.within(path.display())
 }

@@ -31,6 +31,8 @@ struct OpHead {
 
 pub struct Library {
     pub budget: Budget,
+    /// Whether the nodes of known ops get their declared results too, which a cut needs.
+    pub declares_all_results: bool,
     ops: HashMap<String, OpDef>,
     /// The serialized signature, and the whole serialized function.
     functions: HashMap<String, (Bytes, Bytes)>,
@@ -44,7 +46,7 @@ impl Library {
             functions.insert(decode::<OpHead>(&signature)?.name, (signature, function));
         }
         let ops = op_defs::built_in().chain(ops).map(|op| (op.name.clone(), op)).collect();
-        Ok(Self { budget: Budget::default(), ops, functions })
+        Ok(Self { budget: Budget::default(), declares_all_results: false, ops, functions })
     }
 
     pub fn op(&self, name: &str) -> Option<&OpDef> {

@@ -112,6 +112,20 @@ impl<'a> Nodes<'a> {
         proto::attrs(self.defs[index].attr.iter().filter(|entry| !HINTS.contains(&&*entry.key)))
     }
 
+    /// Adds the op's defaults to `attrs`, since they may hold a type.
+    fn declared_results(&self, def: &NodeDef, attrs: &mut Attrs) -> Result<Vec<Fact>> {
+        let types: Vec<DType> = match self.library.op(&def.op) {
+            Some(op) => {
+                op_defs::add_defaults(op, attrs)?;
+                op_defs::result_types(op, attrs)?.concat()
+            }
+            None => attrs.get_or("_output_types", Vec::new())?,
+        };
+        let mut shapes = shape_hints(&def.attr, "_output_shapes")?.into_iter();
+        let fact = |dtype| Fact { shape: shapes.next().flatten(), ..Fact::unranked(dtype) };
+        Ok(types.into_iter().map(fact).collect())
+    }
+
     /// A node without its edges.
     pub fn node(&self, index: usize) -> Result<Node> {
         let def = &self.defs[index];
@@ -123,16 +137,9 @@ impl<'a> Nodes<'a> {
             let callee = std::mem::replace(&mut node.op, "PartitionedCall".into());
             node.attrs = [("f", Attr::Func(callee, Attrs::default()))].into_iter().collect();
         } else if entry.is_none_or(|entry| matches!(entry.rule, Rule::LeftOut)) {
-            let types: Vec<DType> = match self.library.op(&def.op) {
-                Some(op) => {
-                    op_defs::add_defaults(op, &mut node.attrs)?;
-                    op_defs::result_types(op, &node.attrs)?.concat()
-                }
-                None => node.attrs.get_or("_output_types", Vec::new())?,
-            };
-            let mut shapes = shape_hints(&def.attr, "_output_shapes")?.into_iter();
-            let fact = |dtype| Fact { shape: shapes.next().flatten(), ..Fact::unranked(dtype) };
-            node.results = types.into_iter().map(fact).collect();
+            node.results = self.declared_results(def, &mut node.attrs)?;
+        } else if self.library.declares_all_results {
+            node.results = self.declared_results(def, &mut node.attrs.clone())?;
         }
         self.library.budget.spend_on(&node, def)?;
         Ok(node)

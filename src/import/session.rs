@@ -1,7 +1,6 @@
 //! Functions cut out of a top-level graph, as `Session.run` cuts them: by feeds and fetches.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
 
 use bytes::Bytes;
 
@@ -10,6 +9,7 @@ use super::nodes::{Nodes, Port, name_resource};
 use crate::diagnostic::{Result, ensure};
 use crate::ir::source::{Attrs, Body, Function, Module, Name, Signature};
 use crate::ir::{DType, Fact, Tensor};
+use crate::location::Location;
 
 /// An input or output of a signature.
 pub struct Endpoint {
@@ -32,7 +32,7 @@ impl<'a> Session<'a> {
         Self { nodes, module: Module::default(), assets: HashMap::new(), shares_resources: true }
     }
 
-    pub fn add_asset(&mut self, tensor: &str, name: &str, path: PathBuf) -> Result<()> {
+    pub fn add_asset(&mut self, tensor: &str, name: &str, path: Location) -> Result<()> {
         let key = Bytes::from(format!("assets/{name}"));
         let node = &self.nodes.defs[self.nodes.port(tensor)?.0];
         self.assets.insert((*node.name).into(), Tensor::from_strings(&[], vec![key.clone()])?);

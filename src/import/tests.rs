@@ -19,7 +19,7 @@ fn node(name: &str, op: &str, inputs: &[&str]) -> String {
 /// The graph from the placeholder `x` to the node `y`.
 fn graph(nodes: &str) -> Result<Module> {
     let options = Options { outputs: vec!["y".into()], ..Options::default() };
-    parse(&format!("{INPUT} {nodes}").into(), Path::new("graph.pbtxt"), &options)
+    parse(&format!("{INPUT} {nodes}").into(), &"graph.pbtxt".into(), &options)
 }
 
 fn main_body(module: &Module) -> &Body {

@@ -38,16 +38,16 @@ pub struct Kept(HashMap<Origin, Reason>);
 impl Kept {
     /// Those that one of the `patterns` names. Each must name a node.
     pub fn asked(program: &Program, patterns: &[String]) -> Result<Self> {
-        let mut origins = HashSet::new();
-        program
-            .graphs()
-            .for_each(|graph| graph.walk(&mut |_, node| _ = origins.insert(&node.origin)));
+        let mut origins = Vec::new();
+        program.graphs().for_each(|graph| graph.walk(&mut |_, node| origins.push(&node.origin)));
         let mut kept = Self::default();
         for pattern in patterns {
             let is_named = |origin: &&&Origin| {
-                [origin.node(), origin.op(), origin.function()]
-                    .iter()
-                    .any(|name| matches(pattern, name))
+                [origin, origin.layer()].iter().any(|origin| {
+                    [&origin.path(), origin.op(), origin.function()]
+                        .iter()
+                        .any(|name| matches(pattern, name))
+                })
             };
             let named = Vec::from_iter(origins.iter().filter(is_named));
             if named.is_empty() {

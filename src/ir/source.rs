@@ -10,7 +10,6 @@
 //! - Attributes that have their default value may be absent.
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -18,6 +17,7 @@ use indexmap::IndexMap;
 
 use super::{DType, Fact, Shape, Tensor};
 use crate::diagnostic::{Diagnostic, Origin, Result, error};
+use crate::location::Location;
 
 pub type Name = Arc<str>;
 
@@ -60,9 +60,9 @@ impl Module {
 
 #[derive(Clone, Debug)]
 pub struct Asset {
-    pub path: PathBuf,
+    pub path: Location,
     /// The file is read only if a table needs it.
-    pub read: fn(&Path) -> Result<Bytes>,
+    pub read: fn(&Location) -> Result<Bytes>,
 }
 
 /// An entry point: names for the parameters and results of a function, in their order.
@@ -103,13 +103,13 @@ pub enum Edge {
     },
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Node {
     pub name: Name,
     pub op: Name,
     pub inputs: Vec<Edge>,
     pub attrs: Attrs,
-    /// The result types that the file declares, or none. Only custom ops rely on them.
+    /// The result types that the file declares, or none. Only custom ops and cuts rely on them.
     pub results: Vec<Fact>,
     /// Whether a control edge or the function's end waits for this node.
     pub awaited: bool,

@@ -29,10 +29,11 @@ use crate::limits::MAX_NODES;
 use crate::lower::tensorflow::{Resources, SourceOp};
 use crate::options::Options;
 use crate::prune::prune;
+pub use budget::check as check_calls;
 use unread_state::drop_unread_state;
 
 /// The entry for an op of TensorFlow or of StableHLO.
-fn entry(op: &str) -> Option<&'static SourceOp> {
+pub fn entry(op: &str) -> Option<&'static SourceOp> {
     tensorflow::entry(op).or_else(|| stablehlo::entry(op))
 }
 

@@ -13,7 +13,7 @@ fn lowered(functions: &str) -> Graph {
     let (folder, options) = (tempfile::tempdir().unwrap(), Options::default());
     let path = folder.path().join("model.mlir");
     std::fs::write(&path, format!("module {{{functions}}}")).unwrap();
-    let module = import::read(&path, &options).unwrap();
+    let module = import::read(&path.into(), &options).unwrap();
     let graph = lower(&module, &options).unwrap().program.entries.remove(0).graph;
     verify(&graph).unwrap();
     graph

@@ -6,7 +6,7 @@ use super::{Lowering, budget};
 use crate::decision::{Decision, Decline, Declined, Finding};
 use crate::diagnostic::{Result, bail, ensure, error};
 use crate::fuse;
-use crate::ir::source::{Body, Edge, Function, Node};
+use crate::ir::source::{Body, Edge, Function, Name, Node};
 use crate::ir::{Builder, DType, Fact, Graph, Value};
 use crate::limits::MAX_CONTROL_DEPTH;
 use crate::lower::stablehlo::REGION;
@@ -14,12 +14,14 @@ use crate::lower::tensorflow::{Args, Control, Rule, SourceOp, check_data, in_flo
 use crate::operators::Refused;
 use crate::prune::prune;
 use crate::recurrent::check_form;
+use crate::scope;
 
 /// A function that is being inlined.
 struct Frame<'a> {
     function: &'a Function,
     body: &'a Body,
     args: Vec<Value>,
+    scope: Option<Name>,
     /// The results of the nodes lowered so far.
     results: Vec<Results>,
 }
@@ -42,7 +44,13 @@ impl<'a> Frame<'a> {
         let (name, wanted, given) = (&function.name, function.params.len(), args.len());
         ensure!(wanted == given, InvalidModel, "`{name}` takes {wanted} arguments, not {given}");
         let Some(body) = &function.body else { bail!(UnsupportedUse, "`{name}` has no body") };
-        Ok(Self { function, body, args, results: Vec::with_capacity(body.nodes.len()) })
+        Ok(Self {
+            function,
+            body,
+            args,
+            scope: None,
+            results: Vec::with_capacity(body.nodes.len()),
+        })
     }
 
     fn values(&self, b: &mut Builder, edges: &[Edge]) -> Result<Vec<Value>> {
@@ -72,7 +80,8 @@ impl<'a> Lowering<'a> {
         args: Vec<Value>,
     ) -> Result<Vec<Value>> {
         let caller = b.origin.clone();
-        let mut frame = Frame::new(function, args)?;
+        let mut frame =
+            Frame { scope: scope::of_callee(&caller.path()), ..Frame::new(function, args)? };
         let mut callers: Vec<Frame> = Vec::new();
         loop {
             let Some(node) = frame.body.nodes.get(frame.results.len()) else {
@@ -85,7 +94,7 @@ impl<'a> Lowering<'a> {
                 frame.results.push(Results::Each(returned));
                 continue;
             };
-            let origin = node.origin(frame.function);
+            let origin = node.origin(frame.function).in_scope(frame.scope.clone());
             b.origin = origin.clone();
             let inputs = frame.values(b, &node.inputs)?;
             let entry = super::entry(&node.op).filter(|entry| !matches!(entry.rule, Rule::LeftOut));
@@ -105,6 +114,7 @@ impl<'a> Lowering<'a> {
                     continue;
                 }
                 Ok(Step::Inline(callee)) => {
+                    let callee = Frame { scope: scope::of_callee(&origin.path()), ..callee };
                     callers.push(std::mem::replace(&mut frame, callee));
                     continue;
                 }

@@ -134,7 +134,7 @@ impl Operator for EmbeddingLookup {
 
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
         let version = match &x[Self::TABLE] {
-            table if is_in_blocks(table) => (4, BLOCKS_RELEASE),
+            table if is_in_blocks(table) => (5, BLOCKS_RELEASE),
             table if has_channel_scales(table) => (4, "2.18.0"),
             _ => (1, "1.13.0"),
         };

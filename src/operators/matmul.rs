@@ -73,7 +73,7 @@ impl Operator for FullyConnected {
         let [_, weights] = x.first();
         let asymmetric_quantize_inputs = is_quantized(weights);
         let version = match () {
-            () if is_in_blocks(weights) => (10, BLOCKS_RELEASE),
+            () if is_in_blocks(weights) => (14, BLOCKS_RELEASE),
             () if has_channel_scales(weights) => (12, "2.17.0"),
             () if asymmetric_quantize_inputs => (9, "2.3.0"),
             () if x.len() == 2 => (6, "2.1.0"),
@@ -196,8 +196,9 @@ pub(super) fn is_quantized(weights: &Fact) -> bool {
     weights.dtype != weights.computed_type() || is_in_blocks(weights)
 }
 
-/// Blocks have no operator version of their own. This is the oldest release that runs them.
-pub(super) const BLOCKS_RELEASE: &str = "2.20.0";
+/// Blocks have no operator version of their own, and LiteRT 1.3 and older misread them without an
+/// error. So they get the versions of this release, which those refuse.
+pub(super) const BLOCKS_RELEASE: &str = "2.21.0";
 
 pub fn is_in_blocks(weights: &Fact) -> bool {
     weights.tensor().is_some_and(|tensor| tensor.blocks().is_some())

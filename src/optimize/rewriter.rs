@@ -131,7 +131,13 @@ impl Rewriter {
 
     /// Adds a twin of the node that computes `value`. Its operands are the same, twins, or constants.
     pub fn amend(&mut self, value: Value, op: Op, inputs: &[Value]) -> Result<Value> {
-        let twin = self.b.copy(op, inputs, vec![self.b.fact(value).without_value()])?[0];
+        let own = self.b.origin.clone();
+        if let Some(layer) = self.b.producer(value) {
+            self.b.origin = own.clone().merged_into(&layer.origin);
+        }
+        let twin = self.b.copy(op, inputs, vec![self.b.fact(value).without_value()]);
+        self.b.origin = own;
+        let twin = twin?[0];
         self.amended.push([value, twin]);
         Ok(twin)
     }

@@ -174,7 +174,9 @@ impl Narrowing<'_, '_> {
         from_bytes: bool,
     ) -> impl Iterator<Item = Form> + use<> {
         let is_plain = |dense: &FullyConnected| dense.activation == Activation::None;
-        let takes_blocks = (node.op.get().is_some_and(is_plain) || node.op == EmbeddingLookup)
+        // The GPU accelerator crashes on a table in blocks.
+        let is_lookup = node.op == EmbeddingLookup && self.job.target != Target::Gpu;
+        let takes_blocks = (node.op.get().is_some_and(is_plain) || is_lookup)
             && prepare::matrix(self.graph.fact(node.inputs[layer.slots[0]]).tensor()).is_some();
         let (storage, int8) = (self.job.storage, Form::I8 { axis: layer.axis });
         let rounded = match storage {

@@ -12,16 +12,14 @@ use std::collections::HashMap;
 
 use super::affine::{self, Affine};
 use super::counter::Counter;
+use super::kind::is_convolution;
 use super::layer::{Gate, Layer, check_form};
 use super::scan::{Collection, Role, Scan};
 use crate::compose::{Fills, Lists, Reshapes, Sizes, Slices, Transposes};
 use crate::decision::Checked;
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::{Builder, DType, Dim, Known, Node, Op, Value, shape_of};
-use crate::operators::{
-    Activation, BatchMatMul, Binary, Conv2d, Conv3d, FullyConnected, ReadVariable, Reshape, Select,
-    Unary,
-};
+use crate::operators::{Activation, Binary, ReadVariable, Reshape, Select, Unary};
 use crate::options::RnnForm;
 use crate::profile::Recurrence;
 
@@ -46,28 +44,6 @@ enum Final {
         number: usize,
         leading: usize,
     },
-}
-
-/// Whether a carried variable passes through a matrix product or a convolution. Other loops are
-/// not layers, and the report leaves them out.
-pub fn is_recurrent(scan: &Scan) -> bool {
-    let mut from_state = vec![false; scan.step.value_count()];
-    for (input, &role) in scan.step.inputs.iter().zip(&scan.roles) {
-        from_state[input.index()] =
-            role == Role::Carried && scan.step.fact(*input).dtype.is_float();
-    }
-    scan.step.nodes.iter().any(|node| {
-        let reached = node.operands().any(|operand| from_state[operand.index()]);
-        node.outputs.iter().for_each(|output| from_state[output.index()] = reached);
-        reached
-            && (node.op.is::<FullyConnected>()
-                || node.op.is::<BatchMatMul>()
-                || is_convolution(&node.op))
-    })
-}
-
-fn is_convolution(op: &Op) -> bool {
-    op.is::<Conv2d>() || op.is::<Conv3d>()
 }
 
 pub fn recognise(b: &mut Builder, scan: &Scan, form: Recurrence) -> Checked<Cell> {

@@ -7,7 +7,7 @@
 mod affine;
 mod cell;
 mod counter;
-
+mod kind;
 mod layer;
 mod plain;
 mod reads;
@@ -75,11 +75,13 @@ fn rewrite(
     form: Recurrence,
     findings: &mut Findings,
 ) -> Result<Vec<Value>> {
-    if cell::is_recurrent(&scan) {
+    if kind::is_recurrent(&scan) {
         let recognised = cell::recognise(b, &scan, form)
             .and_then(|cell| Ok((cell.layer.summary(b, form)?, cell)));
         let outcome = recognised.as_ref().map(|(fused, _)| fused.clone()).map_err(Clone::clone);
-        findings.decisions.push(Decision::on_layer(&node.origin, "", outcome));
+        if outcome.is_ok() || kind::is_layer(&scan) {
+            findings.decisions.push(Decision::on_layer(&node.origin, "", outcome));
+        }
         if let Ok((_, cell)) = recognised {
             return cell.emit(b, &scan, form);
         }

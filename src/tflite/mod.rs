@@ -5,6 +5,7 @@
 
 mod buffers;
 mod model;
+mod names;
 mod operator;
 
 mod output;

@@ -42,7 +42,7 @@ pub struct OperatorCode<'a> {
 pub struct Model<'a> {
     pub fbb: FlatBufferBuilder<'static>,
     pub buffers: Buffers,
-    pub names: subgraph::Names,
+    pub names: super::names::Names,
     /// The subgraphs in the order of their indices. Writing one may append others.
     graphs: Vec<(&'a Graph, &'static str)>,
     codes: IndexSet<OperatorCode<'a>>,

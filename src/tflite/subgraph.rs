@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use flatbuffers::WIPOffset;
 
 use super::model::{Model, table};
-use super::operator;
+use super::{names, operator};
 use crate::diagnostic::Result;
 use crate::ir::tensor::{Blocks, Scales};
 use crate::ir::{
@@ -13,31 +13,6 @@ use crate::ir::{
 };
 use crate::schema;
 use crate::target::LargestSizes;
-
-/// A tensor is named after at most this many bytes from the end of its node's name.
-const MAX_STEM: usize = 64;
-
-/// The tensor names in use, each with the last suffix that was tried on it. It spans all subgraphs,
-/// because quantization tools want names that are unique in the model.
-#[derive(Default)]
-pub struct Names(HashMap<String, usize>);
-
-impl Names {
-    pub fn reserve<'a>(&mut self, names: impl Iterator<Item = &'a String>) {
-        self.0.extend(names.map(|name| (name.clone(), 0)));
-    }
-
-    fn unique(&mut self, stem: &str) -> String {
-        let mut name = stem.to_owned();
-        while self.0.contains_key(&name) {
-            let suffix = self.0.entry(stem.to_owned()).or_default();
-            *suffix += 1;
-            name = format!("{stem}_{suffix}");
-        }
-        self.0.insert(name.clone(), 0);
-        name
-    }
-}
 
 pub struct Written {
     pub table: WIPOffset<schema::SubGraph<'static>>,
@@ -74,12 +49,14 @@ pub fn write<'a>(
         indices: vec![None; graph.value_count()],
         tables: Vec::new(),
     };
-    let inputs = tensors.add(model, &graph.inputs, &format!("{}/input", stem(name)))?;
+    let inputs = tensors.add(model, &graph.inputs, &format!("{}/input", names::shortened(name)))?;
     let mut operators = Vec::from_iter(initializer.map(|index| operator::call_once(model, index)));
-    for node in &graph.nodes {
-        operators.extend(write_node(model, &mut tensors, node).map_err(|e| e.at(&node.origin))?);
+    for (node, is_last) in graph.nodes.iter().zip(names::last_of_their_source(&graph.nodes)) {
+        let written = write_node(model, &mut tensors, node, is_last);
+        operators.extend(written.map_err(|e| e.at(&node.origin))?);
     }
-    let outputs = tensors.add(model, &graph.outputs, &format!("{}/output", stem(name)))?;
+    let outputs =
+        tensors.add(model, &graph.outputs, &format!("{}/output", names::shortened(name)))?;
 
     let fbb = &mut model.fbb;
     let table = table!(fbb, SubGraph SubGraphArgs {
@@ -96,11 +73,17 @@ fn write_node<'a>(
     model: &mut Model<'a>,
     tensors: &mut Tensors<'a>,
     node: &'a Node,
+    is_last: bool,
 ) -> Result<Option<WIPOffset<schema::Operator<'static>>>> {
-    let stem = stem(node.origin.node());
-    let inputs = tensors.add(model, &node.inputs, &format!("{stem}/const"))?;
-    let outputs = tensors.add(model, &node.outputs, stem)?;
     let encoding = node.op.encode(tensors.graph.facts(&node.inputs))?;
+    let (stem, layer) = (names::stem(&node.origin), names::stem(node.origin.layer()));
+    let mut inputs = Vec::new();
+    for (slot, &value) in node.inputs.iter().enumerate() {
+        inputs
+            .push(tensors.index(model, value, &|| names::of_operand(&layer, node.op.role(slot)))?);
+    }
+    let result = if is_last { stem.clone() } else { names::of_step(&stem, &encoding) };
+    let outputs = tensors.add(model, &node.outputs, &result)?;
     let mut intermediates = Vec::new();
     if let Encoding::Builtin(builtin) = &encoding {
         for &grid in &builtin.intermediates {
@@ -112,29 +95,25 @@ fn write_node<'a>(
     operator::write(model, &node.op, encoding, [&inputs, &outputs, &intermediates])
 }
 
-fn stem(name: &str) -> &str {
-    let tail = &name[name.ceil_char_boundary(name.len().saturating_sub(MAX_STEM))..];
-    if tail.is_empty() { "tensor" } else { tail }
-}
-
 impl Tensors<'_> {
     /// The tensor indices of `values`. Those that are new are written, named after `stem`.
     fn add(&mut self, model: &mut Model, values: &[Value], stem: &str) -> Result<Vec<i32>> {
-        let index = |&value: &Value| {
-            if value == Value::ABSENT {
-                return Ok(-1);
-            }
-            if let Some(index) = self.indices[value.index()] {
-                return Ok(index);
-            }
-            let name = match self.signature_names.get(&value) {
-                Some(&name) => name.to_owned(),
-                None => model.names.unique(stem),
-            };
-            let index = self.write(model, self.graph.fact(value), value, &name)?;
-            Ok(*self.indices[value.index()].insert(index))
+        values.iter().map(|&value| self.index(model, value, &|| stem.into())).collect()
+    }
+
+    fn index(&mut self, model: &mut Model, value: Value, stem: &dyn Fn() -> String) -> Result<i32> {
+        if value == Value::ABSENT {
+            return Ok(-1);
+        }
+        if let Some(index) = self.indices[value.index()] {
+            return Ok(index);
+        }
+        let name = match self.signature_names.get(&value) {
+            Some(&name) => name.to_owned(),
+            None => model.names.unique(&stem()),
         };
-        values.iter().map(index).collect()
+        let index = self.write(model, self.graph.fact(value), value, &name)?;
+        Ok(*self.indices[value.index()].insert(index))
     }
 
     /// The scales of blocks are a tensor of their own, which no operator lists.
@@ -193,8 +172,8 @@ impl Tensors<'_> {
             name: Some(fbb.create_string(name)),
             buffer,
             is_variable,
- quantization: in_blocks.or(quantization),
- }));
+            quantization: in_blocks.or(quantization),
+        }));
         Ok(self.tables.len() as i32 - 1)
     }
 }

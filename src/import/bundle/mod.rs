@@ -5,7 +5,6 @@ mod table;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -13,30 +12,31 @@ use bytes::Bytes;
 use super::files::{self, in_file};
 use super::proto::{self, BundleEntryProto, BundleHeaderProto, decode};
 use crate::diagnostic::{Diagnostic, Result, ensure, error};
-use crate::ir::tensor::{DataFile, Stored};
+use crate::ir::tensor::Stored;
 use crate::ir::{DType, Tensor};
+use crate::location::Location;
 
 pub struct Bundle {
-    index: PathBuf,
+    index: Location,
     entries: HashMap<Vec<u8>, Bytes>,
     shard_count: i32,
     /// The shards that have been needed, with their lengths.
-    shards: HashMap<i32, (Arc<DataFile>, u64)>,
+    shards: HashMap<i32, (Arc<Location>, u64)>,
 }
 
 impl Bundle {
     /// The shards lie beside `index`.
-    pub fn open(index: &Path) -> Result<Self> {
+    pub fn open(index: &Location) -> Result<Self> {
         Self::parse(&files::read(index)?, index).map_err(in_file(index))
     }
 
-    pub fn parse(bytes: &Bytes, index: &Path) -> Result<Self> {
+    pub fn parse(bytes: &Bytes, index: &Location) -> Result<Self> {
         let entries = table::parse(bytes)?;
         let header = entries.get(&b""[..]).ok_or_else(|| error!(Corrupt, "it has no header"))?;
         let header: BundleHeaderProto = decode(header)?;
         ensure!(header.endianness == 0, UnsupportedFormat, "it was saved on a big-endian machine");
         let shard_count = header.num_shards;
-        Ok(Self { index: index.into(), entries, shard_count, shards: HashMap::new() })
+        Ok(Self { index: index.clone(), entries, shard_count, shards: HashMap::new() })
     }
 
     /// The part of the tensor `key` that `slice` names, in the notation of RestoreV2.
@@ -79,7 +79,7 @@ impl Bundle {
             offset.checked_add(size).is_some_and(|end| end <= length),
             Corrupt,
             "{} is truncated: it ends before tensor `{key}` does",
-            file.path.display()
+            file.display()
         );
         let shape = proto::fixed_shape(entry.shape.as_ref()).map_err(self.at(key))?;
         let crc32c = Some(table::unmask(entry.crc32c));
@@ -90,15 +90,17 @@ impl Bundle {
         }
     }
 
-    fn shard(&mut self, id: i32) -> Result<(Arc<DataFile>, u64)> {
+    fn shard(&mut self, id: i32) -> Result<(Arc<Location>, u64)> {
         let count = self.shard_count;
         ensure!((0..count).contains(&id), Corrupt, "{} has no shard {id}", self.index.display());
         Ok(match self.shards.entry(id) {
             Entry::Occupied(shard) => shard.get().clone(),
             Entry::Vacant(shard) => {
-                let path = self.index.with_extension(format!("data-{id:05}-of-{count:05}"));
+                let path = self
+                    .index
+                    .at(self.index.path().with_extension(format!("data-{id:05}-of-{count:05}")));
                 let length = files::checked_length(&path)?;
-                shard.insert((Arc::new(DataFile { path }), length)).clone()
+                shard.insert((Arc::new(path), length)).clone()
             }
         })
     }
@@ -108,7 +110,7 @@ impl Bundle {
 /// length as four bytes.
 fn strings(stored: &Stored, shape: &[i64]) -> Result<Tensor> {
     const LENGTHS_CHECKSUM_LEN: usize = 4;
-    let path = &stored.file.path;
+    let path = &*stored.file;
     let damaged = |cause: &str| {
         error!(Corrupt, "{} is damaged at tensor `{}`: {cause}", path.display(), stored.key)
     };

@@ -1,11 +1,10 @@
 //! An error at a place in the text, and how it is shown.
 
-use std::path::Path;
-
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use nom::Offset;
 
 use crate::diagnostic::{Diagnostic, Printable};
+use crate::location::Location;
 
 /// Bytes shown on each side of the place. A line of weights can be megabytes long.
 const CONTEXT: usize = 48;
@@ -22,7 +21,7 @@ impl<'a> Fault<'a> {
     }
 
     /// The error with its file, line and column, and the line with a caret under the place.
-    pub fn render(self, text: &str, path: &Path) -> Diagnostic {
+    pub fn render(self, text: &str, path: &Location) -> Diagnostic {
         // What is missing at the end is missing after the last token.
         let start = text.offset(self.span).min(text.trim_end().len());
         let (above, before) =

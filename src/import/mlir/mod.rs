@@ -13,11 +13,10 @@ pub mod syntax;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
-
 use super::{files, stablehlo};
 use crate::diagnostic::{Result, ensure, error};
 use crate::ir::source::Module;
+use crate::location::Location;
 use crate::options::Options;
 pub use constants::{decode as decode_constant, from_raw};
 use entries::Export;
@@ -38,7 +37,7 @@ struct Translation {
     captures: usize,
 }
 
-pub fn read(path: &Path, options: &Options) -> Result<Module> {
+pub fn read(path: &Location, options: &Options) -> Result<Module> {
     let bytes = files::read(path)?;
     let text = str::from_utf8(&bytes).map_err(|cause| {
         error!(UnsupportedFormat, "{} is not UTF-8 text: {cause}", path.display())
@@ -48,7 +47,7 @@ pub fn read(path: &Path, options: &Options) -> Result<Module> {
 }
 
 /// `path` names the text in errors, and its folder holds the assets.
-pub fn from_text(text: &str, path: &Path, options: &Options) -> Result<Module> {
+pub fn from_text(text: &str, path: &Location, options: &Options) -> Result<Module> {
     ensure!(options.tags.is_empty(), InvalidOption, "--tags is for a SavedModel, not for MLIR");
     let text = text.trim_start_matches('\u{feff}');
     let render = |fault: Fault| fault.render(text, path);
@@ -68,7 +67,7 @@ pub fn from_text(text: &str, path: &Path, options: &Options) -> Result<Module> {
 
 fn translate<'a>(
     chunks: &[syntax::Chunk<'a>],
-    path: &Path,
+    path: &Location,
     options: &Options,
 ) -> Result<Translation, Fault<'a>> {
     let (mut translation, mut modules) = (Translation::default(), Vec::new());
@@ -76,7 +75,7 @@ fn translate<'a>(
         Symbols::collect(chunk, &chunk.ops, &mut translation.names, &mut modules)?;
     }
     for symbols in &modules {
-        translation.add_module(symbols, path.parent().unwrap_or(path), options)?;
+        translation.add_module(symbols, &path.folder(), options)?;
     }
     if modules.len() > 1 {
         let note = format!("the file holds {} modules, which are read as one model", modules.len());
@@ -89,7 +88,7 @@ impl Translation {
     fn add_module<'a>(
         &mut self,
         symbols: &Symbols<'_, 'a>,
-        folder: &Path,
+        folder: &Location,
         options: &Options,
     ) -> Result<(), Fault<'a>> {
         let globals = Globals::new(symbols, folder, &mut self.module)?;

@@ -1,7 +1,6 @@
 //! The `tf_saved_model` dialect: global tensors, assets and initializers.
 
 use std::collections::HashMap;
-use std::path::Path;
 
 use bytes::Bytes;
 
@@ -15,6 +14,7 @@ use crate::import::files;
 use crate::import::graph::{Graph, new_node};
 use crate::ir::source::{Attr, Attrs, Edge, Function, Module, Name, Node};
 use crate::ir::{DType, Tensor};
+use crate::location::Location;
 
 const BOUND_INPUT: &str = "tf_saved_model.bound_input";
 
@@ -56,7 +56,7 @@ impl<'c, 'a> Globals<'c, 'a> {
     /// Also adds the variables and assets to `module`.
     pub fn new(
         symbols: &'c Symbols<'c, 'a>,
-        folder: &Path,
+        folder: &Location,
         module: &mut Module,
     ) -> Result<Self, Fault<'a>> {
         let mut values = HashMap::new();

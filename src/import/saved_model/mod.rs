@@ -5,7 +5,6 @@ mod objects;
 mod restore;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::Path;
 
 use bytes::Bytes;
 use indexmap::IndexMap;
@@ -20,9 +19,11 @@ use super::proto::{
     TensorInfo, TensorInfoEntry, decode,
 };
 use super::session::{Endpoint, Session};
+use crate::cut;
 use crate::diagnostic::{Result, ensure, error};
 use crate::ir::source::{Module, Name};
 use crate::ir::{DType, Fact};
+use crate::location::Location;
 use crate::options::Options;
 use objects::Objects;
 
@@ -31,8 +32,8 @@ const INIT_OP: &str = "__saved_model_init_op";
 const TRAIN_OP: &str = "__saved_model_train_op";
 
 /// `bytes` are the binary form of the file at `path`, beside which the variables and assets lie.
-pub fn parse(bytes: &Bytes, path: &Path, options: &Options) -> Result<Module> {
-    let folder = path.parent().unwrap_or(path);
+pub fn parse(bytes: &Bytes, path: &Location, options: &Options) -> Result<Module> {
+    let folder = &path.folder();
     let (mut module, places) = graph(bytes, folder, options).map_err(in_file(path))?;
     let nodes = module.functions.values().flat_map(|f| &f.body).flat_map(|body| &body.nodes);
     let handles = nodes.filter(|node| &*node.op == "VarHandleOp");
@@ -67,13 +68,14 @@ enum Place {
 
 fn graph(
     bytes: &Bytes,
-    folder: &Path,
+    folder: &Location,
     options: &Options,
 ) -> Result<(Module, HashMap<Name, Place>)> {
     let meta = choose(decode(bytes)?, &options.tags)?;
     let graph: GraphDef = decode(&meta.graph_def)?;
     let ops = meta.meta_info_def.clone().and_then(|info| info.stripped_op_list);
-    let library = Library::new(graph.library, ops.unwrap_or_default().op)?;
+    let mut library = Library::new(graph.library, ops.unwrap_or_default().op)?;
+    library.declares_all_results = options.declares_all_results || cut::is_asked(options);
     let nodes = Nodes::new(&"main".into(), &graph.node, &library)?;
     let mut session = Session::new(&nodes);
     let objects = meta.object_graph_def.as_ref().map(|objects| Objects::new(objects, &nodes));

@@ -11,17 +11,16 @@ mod tests;
 pub mod text;
 mod tree;
 
-use std::path::Path;
-
 use super::mlir::Names;
 use crate::diagnostic::{Result, ensure, error};
 use crate::ir::source::{Attr, Attrs, Module, Name};
+use crate::location::Location;
 use crate::options::Options;
 pub use bytecode::Extent;
 use entry::Main;
 use tree::Operation;
 
-pub fn is_bytecode(path: &Path) -> Result<bool> {
+pub fn is_bytecode(path: &Location) -> Result<bool> {
     let start = Extent::of_file(path)?.part(0, bytecode::MAGIC.len() as u64);
     Ok(start.and_then(|start| start.read()).is_ok_and(|start| start.0 == bytecode::MAGIC))
 }
@@ -48,7 +47,7 @@ fn standalone(ops: Vec<Operation>, options: &Options) -> Result<Module> {
 }
 
 /// Gives each `XlaCallModule` node the function `f` that it calls. `path` is the file that holds the nodes.
-pub fn expand_calls(module: &mut Module, path: &Path) -> Result<()> {
+pub fn expand_calls(module: &mut Module, path: &Location) -> Result<()> {
     let mut calls = Vec::new();
     for (index, function) in module.functions.values().enumerate() {
         let nodes = function.body.iter().flat_map(|body| &body.nodes).enumerate();
@@ -69,7 +68,12 @@ pub fn expand_calls(module: &mut Module, path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn add_called(attrs: &Attrs, path: &Path, module: &mut Module, names: &mut Names) -> Result<Name> {
+fn add_called(
+    attrs: &Attrs,
+    path: &Location,
+    module: &mut Module,
+    names: &mut Names,
+) -> Result<Name> {
     let Some(Attr::Bytes(bytes)) = attrs.raw("module") else {
         return Err(error!(InvalidModel, "attribute `module` is missing"));
     };

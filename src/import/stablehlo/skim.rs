@@ -2,14 +2,13 @@
 //!
 //! The protobuf is copied field by field, and each such module is replaced by a note of where it lies.
 
-use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
-use std::path::Path;
 
 use bytes::{Buf, Bytes};
 
 use super::bytecode::{Extent, MAGIC};
 use crate::diagnostic::Result;
+use crate::location::{Location, Opened};
 
 /// A smaller field is copied whole.
 const LEAST_SKIPPED: u64 = 1 << 18;
@@ -25,17 +24,17 @@ const GRAPH_IN_SAVED_MODEL: [u64; 2] = [2, 2];
 const LENGTH_BYTES: usize = 5;
 
 /// `None` if the file is no sound protobuf, which decoding it whole will then explain.
-pub fn read(path: &Path, len: u64, is_saved_model: bool) -> Option<Bytes> {
+pub fn read(path: &Location, len: u64, is_saved_model: bool) -> Option<Bytes> {
     let prefix = if is_saved_model { &GRAPH_IN_SAVED_MODEL[..] } else { &[] };
     let paths = IN_GRAPH.map(|path| [prefix, path].concat());
     let mut skimmer =
-        Skimmer { file: BufReader::new(File::open(path).ok()?), position: 0, copy: Vec::new() };
+        Skimmer { file: BufReader::new(path.open().ok()?), position: 0, copy: Vec::new() };
     skimmer.message(len, &Vec::from_iter(paths.iter().map(Vec::as_slice))).ok()?;
     Some(skimmer.copy.into())
 }
 
 /// The module that an attribute holds or stands for.
-pub fn resolve(attribute: &Bytes, path: &Path) -> Result<Extent> {
+pub fn resolve(attribute: &Bytes, path: &Location) -> Result<Extent> {
     match attribute.strip_prefix(NOTE) {
         Some(mut place) if place.len() == 16 => {
             Extent::of_file(path)?.part(place.get_u64(), place.get_u64())
@@ -45,7 +44,7 @@ pub fn resolve(attribute: &Bytes, path: &Path) -> Result<Extent> {
 }
 
 struct Skimmer {
-    file: BufReader<File>,
+    file: BufReader<Opened>,
     position: u64,
     copy: Vec<u8>,
 }

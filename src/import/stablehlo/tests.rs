@@ -1,5 +1,3 @@
-use std::path::Path;
-
 use super::{Extent, from_bytecode};
 use crate::diagnostic::{Code, Result};
 use crate::import::mlir::from_text;
@@ -16,7 +14,7 @@ fn run(result: &str, body: &str) -> Result<Vec<f64>> {
     );
     let options = Options::default();
     let program =
-        meaning(&from_text(&text, Path::new("m.mlir"), &options)?, &options)?.lowered.program;
+        meaning(&from_text(&text, &"m.mlir".into(), &options)?, &options)?.lowered.program;
     Refused::reasons(program.graphs()).into_iter().try_for_each(Err)?;
     let x = Tensor::from_floats(DType::F32, &[4], [3.0, 1.0, 2.0, 1.0])?;
     let mut interpreter = Interpreter::reproducible(Budget { steps: 1 << 20, elements: 1 << 10 });

@@ -24,7 +24,7 @@ use bytes::Bytes;
 use computed::Step;
 pub use elements::Floats;
 use stored::Range;
-pub use stored::{DataFile, Reader, Stored};
+pub use stored::{Reader, Stored};
 pub use stream::{Order, Stream, Tile};
 pub use view::Stride;
 use view::View;

@@ -2,28 +2,22 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::fs::File;
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::checksum::Tally;
 use crate::diagnostic::error;
 use crate::diagnostic::{Diagnostic, Result, ensure};
+use crate::location::{Location, Opened};
 
 /// Bytes per read where a range is read only for its checksum.
 const VERIFY_CHUNK: u64 = 1 << 17;
 
-/// A file that is open only while it is read, so that a checkpoint may have any number of shards.
-#[derive(Debug)]
-pub struct DataFile {
-    pub path: PathBuf,
-}
-
 #[derive(Clone, Debug)]
 pub struct Stored {
-    pub file: Arc<DataFile>,
+    /// It is open only while it is read, so that a checkpoint may have any number of shards.
+    pub file: Arc<Location>,
     pub offset: u64,
     /// The reader has checked that the range lies inside the file.
     pub size: u64,
@@ -49,7 +43,7 @@ impl Range {
             Some(crc32c) == self.stored.crc32c,
             Corrupt,
             "{} is damaged: the checksum of `{key}` does not match",
-            file.path.display()
+            file.display()
         );
         self.verified.store(true, Ordering::Relaxed);
         Ok(())
@@ -59,7 +53,7 @@ impl Range {
 /// Reads parts of stored tensors. What it has read may be damaged until [`Self::finish`] succeeds.
 #[derive(Default)]
 pub struct Reader {
-    open: Option<(Arc<DataFile>, File)>,
+    open: Option<(Arc<Location>, Opened)>,
     /// By the address of the range, which the entry keeps alive.
     tallies: HashMap<usize, (Arc<Range>, Tally)>,
 }
@@ -110,7 +104,7 @@ impl Reader {
     }
 
     fn read_unchecked(&mut self, stored: &Stored, start: u64, piece: &mut [u8]) -> Result<()> {
-        let path = &stored.file.path;
+        let path = stored.file.path();
         let failed = |error: io::Error| match error.kind() {
             io::ErrorKind::UnexpectedEof => {
                 error!(Io, "{} shrank while it was being read", path.display())
@@ -119,19 +113,8 @@ impl Reader {
         };
         let (_, file) = match &mut self.open {
             Some(open) if Arc::ptr_eq(&open.0, &stored.file) => open,
-            open => open.insert((stored.file.clone(), File::open(path).map_err(failed)?)),
+            open => open.insert((stored.file.clone(), stored.file.open().map_err(failed)?)),
         };
-        read_at(file, stored.offset + start, piece).map_err(failed)
+        file.read_exact_at(piece, stored.offset + start).map_err(failed)
     }
-}
-
-#[cfg(unix)]
-fn read_at(file: &mut File, offset: u64, piece: &mut [u8]) -> io::Result<()> {
-    std::os::unix::fs::FileExt::read_exact_at(file, piece, offset)
-}
-
-#[cfg(not(unix))]
-fn read_at(file: &mut File, offset: u64, piece: &mut [u8]) -> io::Result<()> {
-    io::Seek::seek(file, io::SeekFrom::Start(offset))?;
-    io::Read::read_exact(file, piece)
 }

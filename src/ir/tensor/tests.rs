@@ -18,7 +18,7 @@ fn stored(dtype: DType, shape: &[i64], damaged: Option<usize>) -> (Tensor, Named
     damaged.into_iter().for_each(|at| bytes[at] ^= 1);
     let mut temporary = NamedTempFile::new().unwrap();
     temporary.write_all(&[b"odd", &bytes[..]].concat()).unwrap();
-    let file = Arc::new(DataFile { path: temporary.path().into() });
+    let file = Arc::new(temporary.path().into());
     let stored = Stored { file, offset: 3, size, crc32c, key: "weights".into() };
     (Tensor::from_file(dtype, shape, stored).unwrap(), temporary)
 }

@@ -269,6 +269,7 @@ fn fault(site: &Site, y: &Fact) -> Option<&'static str> {
         B::GATHER => {
             (op.get().is_some_and(|op: &Gather| op.batch_dims > 0), "with batch dimensions")
         }
+        B::EMBEDDING_LOOKUP if x.iter().any(is_in_blocks) => (true, "on a table in 4 bits"),
         B::EMBEDDING_LOOKUP => (y.dims().len() > 2, "on a table that is no matrix"),
         B::PAD | B::PADV2 if !is_plain_border(x) => {
             (true, "in integers, or with an infinite border")

@@ -3,7 +3,6 @@ mod errors;
 mod structure;
 
 use std::fmt::Write;
-use std::path::Path;
 
 use crate::diagnostic::Result;
 use crate::ir::Dims;
@@ -11,7 +10,7 @@ use crate::ir::source::{Attr, Edge, Module};
 use crate::options::Options;
 
 fn read(text: &str) -> Result<Module> {
-    super::from_text(text, Path::new("folder/model.mlir"), &Options::default())
+    super::from_text(text, &"folder/model.mlir".into(), &Options::default())
 }
 
 fn assert_snapshot(name: &str, text: &str) {

@@ -2,19 +2,19 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
-use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 use crate::diagnostic::{Diagnostic, Result, ensure, error};
-use crate::ir::tensor::{DataFile, Stored};
+use crate::ir::tensor::Stored;
+use crate::location::Location;
 
 /// A stretch of bytecode, which need not have been read.
 #[derive(Clone)]
 pub enum Extent {
     Memory(Bytes),
-    File { file: Arc<File>, name: Arc<DataFile>, offset: u64, len: u64 },
+    File { file: Arc<File>, name: Arc<Location>, offset: u64, len: u64 },
 }
 
 pub fn damaged(what: impl std::fmt::Display) -> Diagnostic {
@@ -22,12 +22,15 @@ pub fn damaged(what: impl std::fmt::Display) -> Diagnostic {
 }
 
 impl Extent {
-    pub fn of_file(path: &Path) -> Result<Self> {
+    pub fn of_file(path: &Location) -> Result<Self> {
         let len = crate::import::files::checked_length(path)?;
-        let file = File::open(path).map_err(|error| Diagnostic::io("read", path, &error))?;
+        let failed = |error| Diagnostic::io("read", path.path(), &error);
+        if let Some(bytes) = path.buffer().map_err(failed)? {
+            return Ok(Self::Memory(bytes.clone()));
+        }
         Ok(Self::File {
-            file: file.into(),
-            name: DataFile { path: path.into() }.into(),
+            file: File::open(path.path()).map_err(failed)?.into(),
+            name: path.clone().into(),
             offset: 0,
             len,
         })
@@ -61,12 +64,12 @@ impl Extent {
                     file.seek(SeekFrom::Start(*offset))?;
                     file.take(*len).read_to_end(&mut bytes)
                 };
-                let count = fill().map_err(|error| Diagnostic::io("read", &name.path, &error))?;
+                let count = fill().map_err(|error| Diagnostic::io("read", name.path(), &error))?;
                 ensure!(
                     count as u64 == *len,
                     Io,
                     "{} shrank while it was being read",
-                    name.path.display()
+                    name.display()
                 );
                 Ok(Cursor(bytes.into()))
             }
