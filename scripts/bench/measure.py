@@ -1,5 +1,6 @@
 """Times commands and `.tflite` files."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -55,11 +56,31 @@ def theirs(model: Path, quantize: str = "", samples: str = "") -> Run:
 
 
 def copy(model: Path) -> Run:
-    """The pipe keeps the file system from sharing the blocks."""
-    output, shards = model.with_name("copy"), model.glob("variables/*.data-*")
-    done = run(output, "sh", "-c", 'cat "$@" | cat > "$0"', output, *shards)
+    (shard,), output = model.glob("variables/*.data-*"), model.with_name("copy")
+    done = run(output, "dd", f"if={shard}", f"of={output}", "bs=1M", "status=none")
     output.unlink()
     return done
+
+
+def by_quantizer(file: Path, block_size: int | None) -> Path:
+    """The file with `ai-edge-quantizer`'s weights: int4 in blocks, or else int8."""
+    from ai_edge_quantizer import quantizer, recipe
+
+    rules = recipe.dynamic_wi4b32_afp32() if block_size else recipe.dynamic_wi8_afp32()
+    for rule in rules if block_size else []:
+        rule["op_config"]["weight_tensor_config"]["granularity"] = f"BLOCKWISE_{block_size}"
+    output = file.with_name(f"quantizer{block_size}.tflite")
+    with contextlib.redirect_stdout(sys.stderr):
+        quantizer.Quantizer(str(file), rules).quantize().export_model(str(output))
+    return output
+
+
+def error(file: Path, exact: Path) -> float:
+    """The length of the difference as a share of the output's, over 16 normally distributed inputs."""
+    models = runner(file), runner(exact)
+    inputs = np.random.default_rng(0).standard_normal((16, *example(models[0]).shape), np.float32)
+    y, wanted = (np.array([list(model(x=x).values()) for x in inputs]) for model in models)
+    return float(np.linalg.norm(y - wanted) / np.linalg.norm(wanted))
 
 
 def runner(file: Path, threads: int = 1) -> Any:

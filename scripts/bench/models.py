@@ -59,6 +59,10 @@ def recurrent(kind: str, units: int, steps: int, features: int, depth: int = 1) 
     return chain(tf_keras, (steps, features), layers)
 
 
+def dense(depth: int, activation: str | None) -> Any:
+    return chain(keras, (4096,), [keras.layers.Dense(4096, activation) for _ in range(depth)])
+
+
 SPEECH = "4 LSTMs of 512 units"
 ENCODER = "Encoder of BERT-base's size"
 FULL_SIZE: dict[str, Callable[[], Any]] = {
@@ -67,7 +71,5 @@ FULL_SIZE: dict[str, Callable[[], Any]] = {
     SPEECH: lambda: recurrent("LSTM", 512, steps=200, features=80, depth=4),
     "ResNet-50": lambda: image_model(keras.applications.ResNet50),
     ENCODER: encoder,
-    "40 dense layers of 4,096": lambda: chain(
-        keras, (4096,), [keras.layers.Dense(4096, "relu") for _ in range(40)]
-    ),
+    "40 dense layers of 4,096": lambda: dense(40, "relu"),
 }

@@ -16,10 +16,11 @@ import tensorflow as tf
 import graphs
 
 Rows = Iterator[list[str]]
+PEAKS = ["Peak MB", "TF peak MB"]
 
 
 def conversion(model: Path) -> Rows:
-    yield ["Model", "MB", "Seconds", "TF", "Copy", "Peak MB", "TF", "Inference / TF"]
+    yield ["Model", "MB", "Seconds", "TF seconds", "Copy seconds", *PEAKS, "Inference / TF"]
     for name, build in models.FULL_SIZE.items():
         models.export(build(), model)
         keras.backend.clear_session()
@@ -58,7 +59,7 @@ def recurrent(model: Path) -> Rows:
 
 
 def quantization(model: Path) -> Rows:
-    yield ["Mode", "Size", "TF", "Error", "TF"]
+    yield ["Mode", "Size", "TF size", "Error", "TF error"]
     models.export(models.FULL_SIZE[models.SPEECH](), model)
     whole = measure.ours(model).output
     x = measure.example(measure.runner(whole))
@@ -71,6 +72,34 @@ def quantization(model: Path) -> Rows:
             f"`{mode}`",
             *(f"{file.stat().st_size / whole.stat().st_size:.2f}" for file in files),
             *(f"{error / np.abs(exact).max():.2g}" for error in errors),
+        ]
+
+
+def int4(model: Path) -> Rows:
+    yield [
+        "Mode",
+        "Bytes for each weight",
+        "Error",
+        "Quantizer's error",
+        "Seconds",
+        "Peak MB",
+        "Inference milliseconds",
+    ]
+    layer = models.export(models.dense(1, None), model.with_name("layer") / "model")
+    models.export(models.dense(60, "relu"), model)
+    keras.backend.clear_session()
+    whole = measure.ours(layer, times=1).output
+    for size in (None, 32, 128):
+        flags = ["dynamic-int4", "--block-size", str(size)] if size else ["dynamic-int8"]
+        run = measure.ours(model, "--quantize", *flags, times=3)
+        small = measure.ours(layer, "--quantize", *flags, times=1).output
+        yield [
+            f"`{flags[0]}`" + (f", blocks of {size}" if size else ""),
+            f"{run.output.stat().st_size / (60 * 4096**2):.3f}",
+            *(f"{measure.error(x, whole):.2%}" for x in (small, measure.by_quantizer(whole, size))),
+            f"{run.seconds:.3g}",
+            f"{run.megabytes:.0f}",
+            f"{measure.milliseconds(run.output)[0]:.3g}",
         ]
 
 
@@ -87,7 +116,7 @@ def interpreter(model: Path) -> Rows:
 
 
 def calibration(model: Path) -> Rows:
-    yield ["Samples", "Seconds", "TF", "XNNPACK", "Peak MB", "TF", "Inference / TF"]
+    yield ["Samples", "Seconds", "TF seconds", "XNNPACK seconds", *PEAKS, "Inference / TF"]
     models.export(models.FULL_SIZE["ResNet-50"](), model)
     whole, samples = measure.ours(model, times=1).output, str(model.with_name("samples.npy"))
     for count in (64, 256):
@@ -109,11 +138,10 @@ def jax(model: Path) -> Rows:
         "Model",
         "MB",
         "Seconds",
-        "TensorFlow's",
-        "Peak MB",
-        "TensorFlow's",
+        "TF seconds",
+        *PEAKS,
         "Operators",
-        "Twin's",
+        "Twin's operators",
         "Inference / twin's",
     ]
     for name in flax_models.MODELS:
@@ -136,7 +164,7 @@ def jax(model: Path) -> Rows:
 
 
 def attention(model: Path) -> Rows:
-    yield ["Model", "Milliseconds", "As a composite", "Peak MB", "As a composite"]
+    yield ["Model", "Milliseconds", "Composite's milliseconds", "Peak MB", "Composite's peak MB"]
     for name in (flax_models.ENCODER, flax_models.DECODER):
         flax_models.export(name, model, is_composite=True)
         files = [measure.ours(model, *flags, times=1).output for flags in (["--portable"], [])]
@@ -164,6 +192,7 @@ TABLES: dict[str, Callable[[Path], Rows]] = {
         scaling,
         recurrent,
         quantization,
+        int4,
         interpreter,
         calibration,
         jax,

@@ -8,9 +8,9 @@ use crate::location::Location;
 pub const SAVED_MODEL_FILES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
 const EXPORT_KERAS: &str =
     "export it as a SavedModel: keras.models.load_model(FILE).export(FOLDER)";
-const CONVERT_KERAS: &str = "the command of the Python package converts it, since it can load Keras: \
-    `pip install tflite-fuse tensorflow`, and then `python -m tflite_fuse convert FILE -o OUT`. Or \
-    export a SavedModel: keras.models.load_model(FILE).export(FOLDER)";
+const CONVERT_KERAS: &str = "install the Python package and TensorFlow, and run \
+    `python -m tflite_fuse convert FILE -o OUT`, or export a SavedModel: \
+    keras.models.load_model(FILE).export(FOLDER)";
 
 pub fn model_file(given: &Location) -> Result<Location> {
     if let Some(names) = given.buffers() {
