@@ -247,7 +247,7 @@ def test_time_is_linear_in_the_length(reverse):
 @pytest.mark.parametrize("place", ["loop", "inner loop", "branch"])
 def test_a_refused_loop_variable_keeps_its_reason(place):
     def wave(x):
-        return tf.sin(x) * x
+        return tf.sin(x) * tf.exp(x)
 
     def step(i, x):
         if place == "branch":
@@ -256,7 +256,7 @@ def test_a_refused_loop_variable_keeps_its_reason(place):
 
     model = export(lambda n, x: counted(n, step, x), COUNT, spec(2, dtype=tf.float64))
     refused(model, "Sin: ")
-    assert [p["origin"]["op"] for p in inspect(model)["problems"]] == ["Sin", "Mul"]
+    assert [p["origin"]["op"] for p in inspect(model)["problems"]] == ["Sin", "Exp"]
 
 
 def between_cached_weights(function):

@@ -176,6 +176,7 @@ def saved(function, *specs, **options):
     return harness.export(jax2tf.convert(function, with_gradient=False, **options), *specs)
 
 
+@harness.covers("XlaCallModule")
 def test_modules_among_tensorflow_ops_and_variables():
     weights = tf.Variable(floats(3, 4))
     first, second = (
@@ -323,8 +324,8 @@ def function(x, unused, *, gain):
 specs = [jax.ShapeDtypeStruct(shape, "float32") for shape in [(b, 3), (2,), ()]]
 exported = jax.export.export(jax.jit(function))(*specs[:2], gain=specs[2])
 conversion, names = both(exported)
-assert names == [["x", "gain"], ["y"]], names
-other = jax.export.export(jax.jit(lambda x, gain: {"y": x * gain}))(specs[0], specs[2])
+assert names == [["x", "unused", "gain"], ["y"]], names
+other = jax.export.export(jax.jit(lambda x, unused, gain: {"y": x * gain}))(*specs)
 assert not tflite_fuse.verify(other, conversion.model).ok
 
 words, extra = keras.Input((7,), dtype="int32", name="words"), keras.Input((4, 4, 2), name="extra")

@@ -1,9 +1,10 @@
 """Layers that the sweep cannot reach, since TensorFlow does not run them on a CPU, or at all."""
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
-from harness import check, covers, export, floats, refused, scratch, spec, uniform
+from harness import check, convert, covers, export, floats, refused, scratch, spec, uniform
 
 nn, raw = tf.nn, tf.raw_ops
 
@@ -118,10 +119,14 @@ def test_dilation_attributes(dilations, padding):
     )
 
 
-def test_a_transposed_convolution_with_groups_is_refused():
+def test_a_transposed_convolution_with_groups():
     weights = floats(2, 2, 2, 4)
     model = export(lambda x: nn.conv2d_transpose(x, weights, [1, 3, 3, 4], 1), spec(1, 3, 3, 4))
-    refused(model, "groups are not supported")
+    # TensorFlow cannot run it on a CPU, so each group is computed on its own.
+    x = floats(1, 3, 3, 4)
+    groups = zip(np.split(x, 2, 3), np.split(weights, 2, 3), strict=True)
+    expected = [nn.conv2d_transpose(part, own, [1, 3, 3, 2], 1) for part, own in groups]
+    convert(model).matches([x], [{"y0": tf.concat(expected, 3)}])
 
 
 @covers("BatchNormWithGlobalNormalization")

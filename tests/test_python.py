@@ -373,6 +373,7 @@ def test_notes_that_affect_results_are_warnings():
         "cpu_operators",
         "quantization",
         "could_be_int8",
+        "float_weights",
     }
 
 

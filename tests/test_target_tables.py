@@ -266,6 +266,7 @@ ELSEWHERE = {
         *("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"),
     },
     "test_composites.py": {"STABLEHLO_COMPOSITE"},
+    "test_integer_sweep.py": {"QUANTIZE"},
     "test_target_sweep.py": {"SPARSE_TO_DENSE"},
 }
 

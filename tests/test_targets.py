@@ -365,7 +365,7 @@ def test_smaller_weights_are_right_or_refused(target, mode):
     )
     flags = "--quantize", mode, "--target", target
     if target == "micro":
-        refused(model, "leave out --quantize", *flags)
+        refused(model, "use --quantize int8, or leave it out", *flags)
     else:
         check(model, [ints(1, 4, 4, low=0, high=50)], *flags, tolerance=0.05, interpreted=False)
 

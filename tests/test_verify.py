@@ -129,7 +129,7 @@ def test_given_data_and_tolerance(command, tmp_path):
     assert command(source, clipped)[0] == 0
     np.savez(data, **{"0/x0": [1.0], "1/x0": [100.0, 2.0]})
     code, text = command(source, clipped, "--data", data)
-    assert (code, "error 0.01 in call 2" in text) == (1, True)
+    assert (code, "error 0.01, 40.0 dB in call 2" in text) == (1, True)
     assert command(source, clipped, "--data", data, "--tolerance", 0.02)[0] == 0
     np.savez(data, wrong=[1.0])
     code, text = command(source, clipped, "--data", data)

@@ -42,6 +42,8 @@ enum Width {
     Float,
 }
 
+const WIDE: Width = Width::Integer(Bits::Sixteen);
+
 pub struct Plan<'a> {
     pub model: &'a Model<'a>,
     pub found: &'a Measurements,
@@ -147,6 +149,7 @@ impl<'a> Plan<'a> {
                 }
             }
         }
+        let mut inner = [has.clone(), wants.clone()];
         for graph in model.program.entries.iter().map(|entry| &entry.graph) {
             let width = |end: IoType| io_bits(end).map_or(Width::Any, Width::Integer);
             reals(graph, &graph.inputs).for_each(|x| {
@@ -169,18 +172,23 @@ impl<'a> Plan<'a> {
         );
         // The second round takes a loop's next values to its first step.
         for _ in 0..2 {
-            links.iter().for_each(|&[from, to]| has[to] = has[to].max(has[from]));
-            links.iter().rev().for_each(|&[from, to]| wants[from] = wants[from].max(wants[to]));
+            for [has, wants] in [[&mut has, &mut wants], inner.each_mut()] {
+                links.iter().for_each(|&[from, to]| has[to] = has[to].max(has[from]));
+                links.iter().rev().for_each(|&[from, to]| wants[from] = wants[from].max(wants[to]));
+            }
         }
-        let bits = |(has, wants): (Option<Width>, Option<Width>)| {
+        let inner = inner[0].iter().copied().zip(inner[1].iter().copied());
+        let bits = |((has, wants), inner): ((Option<Width>, Option<Width>), _)| {
             let (has, wants) = (has.unwrap_or(Width::Any), wants.unwrap_or(Width::Any));
             match (has.min(wants), has.max(wants)) {
                 (Width::Integer(bits), _) => Some(bits),
                 (_, Width::Float) => None,
+                // A state that is given and returned in float32 is still computed with in between.
+                _ if inner == (Some(WIDE), Some(WIDE)) => Some(Bits::Sixteen),
                 _ => Some(model.bits),
             }
         };
-        has.into_iter().zip(wants).map(bits).collect()
+        has.into_iter().zip(wants).zip(inner).map(bits).collect()
     }
 
     fn coarsen_results(&mut self) -> Result<()> {

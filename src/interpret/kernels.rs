@@ -1,7 +1,5 @@
 //! What the integer kernels of LiteRT and Micro lose, beside the rounding of an exact result.
 
-use std::f32::consts::FRAC_1_SQRT_2;
-
 use rayon::prelude::*;
 
 use crate::diagnostic::Result;
@@ -11,6 +9,9 @@ use crate::operators::{Binary, Normalize, Pairwise, Quantize, Reduce, Reduction}
 /// The least power in the table of the 16-bit SOFTMAX, beside 1 for the row's peak. It is about
 /// exp(-10), and stands for every lower score too.
 pub const SOFTMAX_FLOOR: f32 = 2.0 / 32768.0;
+
+/// Of the bias of Micro's SUM, the share that gives about the mean of its decibels and LiteRT's.
+const SUM_SHARE: f32 = 0.6;
 
 /// With a longer shift between them, two roundings are as good as one.
 const MAX_SHIFT: i32 = 6;
@@ -52,9 +53,9 @@ pub fn stored(
     // away from 0, and a long sum of such results adds that bias up.
     let bias =
         if (1..=MAX_SHIFT).contains(&shift) { grid.scale / (2 << shift) as f32 } else { 0.0 };
-    // Only Micro's SUM does so. One file runs on both, so the estimate has half of that power.
+    // Only Micro's SUM does so. One file runs on both, so the estimate lies between them.
     let is_sum = matches!(node.op.get(), Some(Reduce { kind: Reduction::Sum, .. }));
-    rounded(exact, grid, if is_sum { bias * FRAC_1_SQRT_2 } else { bias })
+    rounded(exact, grid, if is_sum { bias * SUM_SHARE } else { bias })
 }
 
 /// Moves each element away from 0 by `bias`, and then to the nearest real of the grid.

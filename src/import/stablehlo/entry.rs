@@ -1,9 +1,11 @@
 //! A module's `main`, by JAX's calling convention: it takes the index of a platform if there are several,
 //! then tokens, then data. It gives tokens, then data.
 
+use std::collections::HashMap;
+
 use super::functions::{Translation, call_of};
 use super::functions_in;
-use super::tree::{Operation, Param, TOKEN};
+use super::tree::{Id, Operation, Param, TOKEN};
 use crate::diagnostic::{Result, ensure, error};
 use crate::import::graph::new_node;
 use crate::import::mlir::Names;
@@ -11,8 +13,11 @@ use crate::ir::source::{Attr, Attrs, Body, Edge, Function, Module, Name, Signatu
 use crate::ir::{DType, Tensor};
 use crate::options::Options;
 
+const WRAPPED: &str = "_wrapped_jax_export_main";
+
 pub struct Main<'t> {
     function: &'t Operation,
+    inner_names: HashMap<Id, &'t str>,
     pub takes_platform: bool,
 }
 
@@ -24,8 +29,17 @@ impl<'t> Main<'t> {
         let function =
             function.ok_or_else(|| error!(InvalidModel, "the module has no function `main`"))?;
         let first = function.slot_text("arg_attrs", 0, "jax.global_constant");
+        let calls_wrapped = |op: &&Operation| op.attrs.get("callee") == Ok(WRAPPED);
+        let call = function.regions[0].ops.iter().find(calls_wrapped);
+        let wrapped = functions_in(holder).find(|op| op.attrs.get("sym_name") == Ok(WRAPPED));
+        let pairs = call
+            .zip(wrapped)
+            .into_iter()
+            .flat_map(|(call, wrapped)| call.operands.iter().zip(&wrapped.regions[0].params));
+        let inner_names = pairs.filter_map(|(&id, param)| Some((id, param.name.as_deref()?)));
         Ok(Self {
             function,
+            inner_names: inner_names.collect(),
             takes_platform: has_several_platforms || first == Some("_platform_index"),
         })
     }
@@ -35,6 +49,11 @@ impl<'t> Main<'t> {
             (param, param.fact.dtype != TOKEN && !(at == 0 && self.takes_platform))
         };
         self.function.regions[0].params.iter().enumerate().map(is_data)
+    }
+
+    /// With symbolic sizes, JAX wraps its function, and only the inner one's parameters have names.
+    fn name_of(&self, param: &'t Param) -> Option<&'t str> {
+        param.name.as_deref().or_else(|| self.inner_names.get(&param.id).copied())
     }
 
     /// Adds the module's functions, and one that takes and gives only data, whose name it gives.
@@ -97,7 +116,7 @@ impl<'t> Main<'t> {
         let inputs = self
             .params()
             .filter(|(_, is_data)| *is_data)
-            .map(|(param, _)| param.name.as_deref().map(identifier));
+            .map(|(param, _)| self.name_of(param).map(identifier));
         let all = self.function.regions[0].ops.last().map_or(0, |last| last.operands.len());
         let output = |at| {
             let path = self.function.slot_text("res_attrs", at, "jax.result_info")?;

@@ -52,7 +52,7 @@ pub fn part_border_from_pool(b: &mut Builder, node: &Pending) -> Result<Option<V
     require!(b.dtype(x) == DType::F32 && !(kind == Pooling::Max && is_rectified));
     let one = b.scalar_like(x, 1.0)?;
     let parted = b.push(Binary::Mul.plain(), &[padded, one])?;
-    b.push_many_as(node.op.clone(), &[parted], node.results.to_vec()).map(Some)
+    node.pass_on(b, node.op.clone(), &[parted], node.results.to_vec()).map(Some)
 }
 
 /// Gets a node onto the GPU if there is a way, and else makes sure that the CPU runs it.

@@ -9,7 +9,10 @@ use crate::operators::{Binary, Fill, Normalize, Reduction, Unary};
 
 const OUTPUTS: &[&str] =
     &["y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3"];
-const GRADIENTS: &[&str] = &["x_backprop", "scale_backprop", "offset_backprop"];
+const GRADIENTS: &[&str] =
+    &["x_backprop", "scale_backprop", "offset_backprop", "reserve_space_3", "reserve_space_4"];
+const GRADIENTS_V3: &[&str] =
+    &["x_backprop", "scale_backprop", "offset_backprop", "reserve_space_4", "reserve_space_5"];
 
 /// The kernel allocates and sums a row that is padded by this much on both sides.
 const MAX_RADIUS: i64 = 1 << 16;
@@ -20,7 +23,7 @@ pub const ENTRIES: &[SourceOp] = &[
     multi("FusedBatchNormV3", fused).outputs(OUTPUTS),
     multi("FusedBatchNormGrad", fused_gradient).outputs(GRADIENTS),
     multi("FusedBatchNormGradV2", fused_gradient).outputs(GRADIENTS),
-    multi("FusedBatchNormGradV3", fused_gradient).outputs(GRADIENTS),
+    multi("FusedBatchNormGradV3", fused_gradient).outputs(GRADIENTS_V3),
     op("BatchNormWithGlobalNormalization", global),
     op("LRN", local_response),
 ];
