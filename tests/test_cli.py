@@ -293,7 +293,7 @@ def test_progress_shows_only_on_a_terminal(out):
 def test_the_table_of_ops_is_current():
     page = (ROOT / "docs/ops.md").read_text()
     assert page == cli("ops", "--markdown").stdout, "run: tflite-fuse ops --markdown > docs/ops.md"
-    names = [line.split()[0] for line in cli("ops").stdout.splitlines()]
+    names = [line.split("  ")[0] for line in cli("ops").stdout.splitlines()]
     assert "Conv2D" in names
     assert all(f"| `{name}` |" in page for name in names)
 

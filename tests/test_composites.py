@@ -66,7 +66,7 @@ def test_attention_is_one_operator_for_xnnpack(sizes, mask, attributes, target):
         converted.matches_on(other, calls, jax_harness.results(function, calls))
 
 
-def test_an_annotation_of_tensorflow_fuses_on_request_at_a_free_batch_size():
+def test_an_annotation_of_tensorflow_fuses_on_request():
     @tf.function(experimental_implements=ATTENTION)
     def annotated(query, key, value):
         weights = tf.nn.softmax(tf.einsum("btnh,bsnh->bnts", query, key) * 8**-0.5)
@@ -75,7 +75,10 @@ def test_an_annotation_of_tensorflow_fuses_on_request_at_a_free_batch_size():
     model = harness.export(annotated, *[harness.spec(None, size, 3, 8) for size in (5, 7, 7)])
     calls = [heads(2, 3, 3), heads(1, 3, 3)]
     assert "--target compiled" in only_fusion(harness.check(model, calls))["reason"]
-    assert only_fusion(harness.check(model, calls, "--target", "compiled"))["check"] == "agrees"
+    compiled = "--target", "compiled"
+    assert "free sizes" in only_fusion(harness.check(model, calls, *compiled))["reason"]
+    pins = [f"--input-shape=x{n}=1,{size},3,8" for n, size in enumerate((5, 7, 7))]
+    assert only_fusion(harness.check(model, calls[1:], *compiled, *pins))["check"] == "agrees"
 
 
 @pytest.mark.parametrize(

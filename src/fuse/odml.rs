@@ -75,6 +75,11 @@ pub fn check_attention(call: &Call) -> Checked<Plan> {
         is_fixed || heads == shared && shared > 1,
         "XNNPACK shares heads of keys only at fixed sizes"
     );
+    if call.options.target == Target::Compiled && !is_fixed {
+        let reason =
+            "at free sizes its result is dynamic, and CompiledModel has no buffer for that";
+        return Err(Declined::new(Decline::ByOption, reason));
+    }
     require!(
         call.args[..3].iter().all(|arg| arg.tensor().is_none()),
         "the query, key and value must be computed"

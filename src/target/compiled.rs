@@ -7,7 +7,7 @@ use super::kernels::Kernel;
 use super::site::{Site, computed_early};
 use crate::ir::DType::{Bool, F16, F32, I8, I32, I64, U8};
 use crate::ir::{DType, EntryPoint, Fact, Program, Role, Value, fixed_dims};
-use crate::operators::{Attention, While};
+use crate::operators::While;
 use crate::schema::BuiltinOperator as B;
 use crate::target::Graph;
 
@@ -104,7 +104,7 @@ fn has_dynamic_tensor(graph: &Graph) -> bool {
     graph.nodes.iter().any(|node| {
         let (site, results) = (Site::of(graph, node), graph.facts(&node.outputs));
         let is_early = |value| early.contains(&value) || graph.fact(value).tensor().is_some();
-        let is_dynamic = if node.op.is::<While>() || node.op.is::<Attention>() {
+        let is_dynamic = if node.op.is::<While>() {
             node.op.subgraphs().any(has_dynamic_tensor)
         } else {
             let has_sizes = site.computed_sizes().next().is_some();
