@@ -1,4 +1,4 @@
-//! What the fuzz targets share. Each lays out a model and converts it through the public API.
+//! What the fuzz targets share. Each lays out a model and reads it through the public API.
 
 use std::fs;
 use std::path::PathBuf;
@@ -58,6 +58,10 @@ pub fn convert_fixed(target: &str) {
     let model = fs::read(format!("{}/corpus/{target}.pb", env!("CARGO_MANIFEST_DIR")));
     write("saved_model.pb", &model.expect("run seeds.py first"));
     run(Converter::new(&*FOLDER));
+}
+
+pub fn inspect_tflite(contents: &[u8]) {
+    tflite_fuse::inspect_tflite_bytes(contents.to_vec()).map_or_else(show, show);
 }
 
 fn run(converter: Converter) {

@@ -93,7 +93,12 @@ def main() -> None:
     add_checkpoint()
     add_vocabulary()
     folder = Path(sys.argv[1])
-    patterns = {"mlir": "*.mlir", "stablehlo": "*.mlirbc", "text_proto": "*.pbtxt"}
+    patterns = {
+        "mlir": "*.mlir",
+        "stablehlo": "*.mlirbc",
+        "text_proto": "*.pbtxt",
+        "tflite": "*.tflite",
+    }
     for target, pattern in patterns.items():
         for file in filter(Path.is_file, folder.rglob(pattern)):
             add(target, file.read_bytes())

@@ -12,11 +12,13 @@ use crate::diagnostic::{Result, ensure, error};
 use crate::error::Error;
 use crate::limits::{MAX_DIM, MAX_RANK};
 use crate::location::Location;
-use crate::options::{IoType, Options, Quantization, RangeMethod, RnnForm, Target};
+use crate::options::{
+    Given, IoType, Normalization, Options, Quantization, RangeMethod, RnnForm, Target,
+};
 use crate::report::{Inspection, Report};
 use crate::samples::{Calibration, Progress, Sample};
 use crate::tflite::Plan;
-use crate::{order, pipeline, summary};
+use crate::{c, metadata, order, pipeline, summary};
 
 /// A source model and the choices for converting it.
 ///
@@ -235,6 +237,42 @@ impl Converter {
         self
     }
 
+    /// Packs the names of an output's classes into TFLite metadata.
+    pub fn labels(
+        mut self,
+        output: impl Into<String>,
+        labels: impl IntoIterator<Item: Into<String>>,
+    ) -> Self {
+        self.options.metadata.labels.insert(output.into(), Given::Value(strings(labels)));
+        self
+    }
+
+    /// Like [`Self::labels`], from a text file with one label on each line.
+    pub fn labels_file(mut self, output: impl Into<String>, path: impl Into<PathBuf>) -> Self {
+        self.options.metadata.labels.insert(output.into(), Given::File(path.into()));
+        self
+    }
+
+    /// Says in TFLite metadata that an input is an image, and takes `(pixel - mean) / std` for pixels
+    /// from 0 to 255. Give one number of each, or one for each channel.
+    pub fn normalize(mut self, input: impl Into<String>, mean: &[f32], std: &[f32]) -> Self {
+        let normalization = Normalization { mean: mean.into(), std: std.into() };
+        self.options.metadata.normalizations.insert(input.into(), normalization);
+        self
+    }
+
+    /// Gives the rest of TFLite metadata, as the JSON text that `docs/metadata.md` describes.
+    pub fn metadata(mut self, json: impl Into<String>) -> Self {
+        self.options.metadata.json = Some(Given::Value(json.into()));
+        self
+    }
+
+    /// Like [`Self::metadata`], from a file.
+    pub fn metadata_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.options.metadata.json = Some(Given::File(path.into()));
+        self
+    }
+
     /// Also saves the report as JSON, if the conversion succeeds.
     pub fn save_report(mut self, path: impl Into<PathBuf>) -> Self {
         self.report_path = Some(path.into());
@@ -261,21 +299,34 @@ impl Converter {
         let path = path.as_ref();
         let output = Destination::open(path, &self.original)?;
         ensure!(!output.is_terminal(), InvalidOption, "cannot write a binary model to a terminal");
-        self.convert(Some(&output), |plan, progress| match output.is_seekable() {
+        self.convert(&[&output], |plan, _, progress| match output.is_seekable() {
             true => plan.write_to_file(output.file(), progress),
             false => plan.write_to(&mut output.file(), progress),
         })
     }
 
+    /// Converts to an array in a `.c` or `.cc` file, with a header beside it. Both appear, or neither.
+    pub fn convert_to_c(&self, path: impl AsRef<Path>) -> Result<Report, Error> {
+        let sources = c::Sources::new(path.as_ref())?;
+        let source = Destination::open(path.as_ref(), &self.original)?;
+        let header = Destination::open(&sources.header, &self.original)?;
+        let collide = source.collides_with(&header);
+        ensure!(!collide, InvalidOption, "the source file and its header need different paths");
+        self.convert(&[&source, &header], |plan, report, progress| {
+            sources.write_source(plan, source.file(), progress)?;
+            header.write(&sources.header_text(report))
+        })
+    }
+
     /// Converts to a writer. After an error, the writer may hold a part of the file.
     pub fn convert_to_writer(&self, mut writer: impl Write) -> Result<Report, Error> {
-        self.convert(None, |plan, progress| plan.write_to(&mut writer, progress))
+        self.convert(&[], |plan, _, progress| plan.write_to(&mut writer, progress))
     }
 
     /// Converts to memory.
     pub fn convert_to_bytes(&self) -> Result<(Vec<u8>, Report), Error> {
         let mut bytes = Vec::new();
-        let report = self.convert(None, |plan, progress| {
+        let report = self.convert(&[], |plan, _, progress| {
             let size = plan.size();
             let reserved = bytes.try_reserve_exact(size.try_into().unwrap_or(usize::MAX));
             reserved.map_err(|_| error!(Limit, "the model's {size} bytes do not fit in memory"))?;
@@ -303,25 +354,29 @@ impl Converter {
     /// Nothing is put in place until both the model and the report have been written.
     fn convert(
         &self,
-        output: Option<&Destination>,
-        write: impl FnOnce(&Plan, &(dyn Fn(u64) + Sync)) -> Result<()>,
+        outputs: &[&Destination],
+        write: impl FnOnce(&Plan, &Report, &(dyn Fn(u64) + Sync)) -> Result<()>,
     ) -> Result<Report, Error> {
         self.check_shapes()?;
         let open = |path| Destination::open(path, &self.original);
         let report_file = self.report_path.as_deref().map(open).transpose()?;
-        let collide = output.zip(report_file.as_ref()).is_some_and(|(a, b)| a.collides_with(b));
+        let collide = report_file.iter().any(|a| outputs.iter().any(|b| a.collides_with(b)));
         ensure!(!collide, InvalidOption, "the report and the converted model need different paths");
+        let request = metadata::Request::read(&self.options.metadata)?;
 
         let mut built = pipeline::build(&self.model, &self.options).map_err(Error::new)?;
         order::reorder(&mut built.program, &self.options)?;
-        let plan = Plan::new(&built.program)?;
+        let metadata = request.describe(&built.program)?;
+        let plan = Plan::new(&built.program, metadata.attachment.as_ref())?;
         let mut report = built.report(&plan);
         report.notes.extend(order::hints(&built.program, &self.options));
-        write(&plan, &|written| (self.progress)(written, report.size))?;
+        report.notes.extend(metadata.notes);
+        report.warnings.extend(metadata.warnings);
+        write(&plan, &report, &|written| (self.progress)(written, report.size))?;
         if let Some(file) = &report_file {
             file.write(&summary::json(&report))?;
         }
-        Destination::commit(&Vec::from_iter(report_file.iter().chain(output)))?;
+        Destination::commit(&Vec::from_iter(report_file.iter().chain(outputs.iter().copied())))?;
         Ok(report)
     }
 

@@ -16,6 +16,7 @@
 //!
 //! The default feature `cli` builds the `tflite-fuse` command. The library does not need it.
 
+mod c;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -30,6 +31,7 @@ mod error;
 mod flexbuffer;
 mod fuse;
 mod import;
+mod inspect;
 mod integer;
 mod interpret;
 mod ir;
@@ -37,6 +39,7 @@ mod known_ops;
 mod limits;
 mod location;
 mod lower;
+mod metadata;
 mod operators;
 mod optimize;
 mod options;
@@ -66,6 +69,10 @@ mod tflite;
 pub use converter::Converter;
 pub use diagnostic::{Code, Diagnostic, Origin};
 pub use error::Error;
+pub use inspect::{
+    AppMetadata, EndMetadata, TargetVerdict, TfliteFile, Verdict, Weight, inspect_tflite,
+    inspect_tflite_bytes,
+};
 pub use known_ops::{KnownOp, known_ops};
 pub use options::{IoType, Quantization, RangeMethod, RnnForm, Target};
 pub use report::{

@@ -1,5 +1,7 @@
 //! The choices that a user can make, as the stages read them.
 
+use std::path::PathBuf;
+
 use indexmap::IndexMap;
 use serde::Serialize;
 
@@ -126,4 +128,28 @@ pub(crate) struct Options {
     /// The annotations that become custom operators.
     pub custom_ops: Vec<String>,
     pub float64_as_float32: bool,
+    pub metadata: MetadataOptions,
+}
+
+/// What goes into TFLite metadata. A file gets none unless one of these is given.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct MetadataOptions {
+    /// By output name.
+    pub labels: IndexMap<String, Given<Vec<String>>>,
+    /// By input name.
+    pub normalizations: IndexMap<String, Normalization>,
+    pub json: Option<Given<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Given<T> {
+    File(PathBuf),
+    Value(T),
+}
+
+/// An image input takes `(pixel - mean) / std`. Each has one number, or one for each channel.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Normalization {
+    pub mean: Vec<f32>,
+    pub std: Vec<f32>,
 }

@@ -19,7 +19,7 @@ use crate::report::{FloatWeights, Fusion, Inspection, IntegerModel, Report};
 use crate::samples::Calibration;
 use crate::target::Fit;
 use crate::tflite::Plan;
-use crate::{cut, describe, fuse, import, quantize, recurrent, target};
+use crate::{cut, describe, fuse, import, metadata, quantize, recurrent, target};
 
 pub struct Built {
     pub program: Program,
@@ -307,6 +307,7 @@ fn check(program: &Program, stage: &str) {
 /// Fails only if the model cannot be read.
 pub fn inspect(path: &Location, options: &Options) -> Result<Inspection> {
     let module = import::read(path, options)?;
+    let request = metadata::Request::read(&options.metadata)?;
     let Translated { lowered, mut problems, steps, kept, source, .. } = translate(&module, options)
         .unwrap_or_else(|problem| {
             let lowered = Lowered { notes: module.notes.clone(), ..Lowered::default() };
@@ -316,7 +317,10 @@ pub fn inspect(path: &Location, options: &Options) -> Result<Inspection> {
     let mut runs_on = Vec::new();
     if problems.is_empty() {
         match finish(&mut program, source.as_ref(), options, &kept, &steps) {
-            Ok(finished) => runs_on = finished.fit.runs_on,
+            Ok(finished) => match request.describe(&program) {
+                Ok(_) => runs_on = finished.fit.runs_on,
+                Err(problem) => problems.push(problem),
+            },
             Err(obstacles) => problems = obstacles,
         }
     }

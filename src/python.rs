@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 
 use crate::{Converter, Error, cli, summary};
 
@@ -44,7 +45,33 @@ struct Settings {
     float64_as_float32: bool,
     optimize: bool,
     allow_custom_ops: bool,
+    metadata: Metadata,
     report: Option<PathBuf>,
+}
+
+#[derive(FromPyObject)]
+struct Metadata {
+    labels: BTreeMap<String, Vec<String>>,
+    label_files: BTreeMap<String, PathBuf>,
+    normalize: BTreeMap<String, (Vec<f32>, Vec<f32>)>,
+    json: Option<String>,
+    file: Option<PathBuf>,
+}
+
+impl Metadata {
+    fn apply(self, mut converter: Converter) -> Converter {
+        for (output, labels) in self.labels {
+            converter = converter.labels(output, labels);
+        }
+        for (output, path) in self.label_files {
+            converter = converter.labels_file(output, path);
+        }
+        for (input, (mean, std)) in self.normalize {
+            converter = converter.normalize(input, &mean, &std);
+        }
+        converter = self.json.into_iter().fold(converter, Converter::metadata);
+        self.file.into_iter().fold(converter, Converter::metadata_file)
+    }
 }
 
 impl Settings {
@@ -81,6 +108,7 @@ impl Settings {
             let sizes: Vec<i64> = shape.iter().map(|size| size.unwrap_or(-1)).collect();
             converter = converter.input_shape(name, &sizes);
         }
+        converter = self.metadata.apply(converter);
         Ok(match self.report {
             Some(path) => converter.save_report(path),
             None => converter,
@@ -103,10 +131,12 @@ fn convert(
     py: Python<'_>,
     model: PathBuf,
     output: Option<PathBuf>,
+    as_c: bool,
     settings: Settings,
 ) -> PyResult<(Option<Vec<u8>>, String, String)> {
     let converter = settings.converter(model)?;
     let (bytes, report) = py.detach(|| match output {
+        Some(path) if as_c => converter.convert_to_c(path).map(|report| (None, report)),
         Some(path) => converter.convert_to_path(path).map(|report| (None, report)),
         None => converter.convert_to_bytes().map(|(bytes, report)| (Some(bytes), report)),
     })?;
@@ -117,6 +147,22 @@ fn convert(
 #[pyfunction]
 fn signatures(py: Python<'_>, model: PathBuf) -> PyResult<String> {
     Ok(summary::json(&py.detach(|| Converter::new(model).inspect())?.signatures))
+}
+
+#[derive(FromPyObject)]
+enum Converted {
+    Bytes(PyBackedBytes),
+    Path(PathBuf),
+}
+
+/// What a `.tflite` file holds, as JSON.
+#[pyfunction]
+fn inspect_tflite(py: Python<'_>, model: Converted) -> PyResult<String> {
+    let file = py.detach(|| match model {
+        Converted::Bytes(bytes) => crate::inspect_tflite_bytes(bytes),
+        Converted::Path(path) => crate::inspect_tflite(path),
+    })?;
+    Ok(summary::json(&file))
 }
 
 #[pyfunction]
@@ -136,5 +182,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(convert, module)?)?;
     module.add_function(wrap_pyfunction!(signatures, module)?)?;
     module.add_function(wrap_pyfunction!(model_of, module)?)?;
+    module.add_function(wrap_pyfunction!(inspect_tflite, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)
 }

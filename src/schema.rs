@@ -1,4 +1,4 @@
-//! The generated bindings of `schema/tflite.fbs`.
+//! The generated bindings of `schema/tflite.fbs` and `schema/metadata.fbs`.
 
 #[allow(warnings, clippy::all)]
 #[rustfmt::skip]
@@ -6,3 +6,8 @@
 mod generated;
 
 pub use generated::*;
+
+#[allow(warnings, clippy::all)]
+#[rustfmt::skip]
+#[path = "../schema/metadata_generated.rs"]
+pub mod metadata;

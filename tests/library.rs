@@ -121,3 +121,20 @@ fn missing_and_damaged_buffers_are_named() {
     assert!(error(Vec::new()).contains("the 0 buffers are not one model"));
     assert!(error([lstm_files("a/"), lstm_files("b/")].concat()).contains("are not one model"));
 }
+
+#[test]
+fn metadata_reaches_every_kind_of_output_and_can_be_inspected() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("out.tflite");
+    let converter = lstm().labels("scores", ["a", "b", "c", "d"]).metadata(r#"{"name": "Words"}"#);
+    let report = converter.convert_to_path(&path).unwrap();
+    assert_eq!(converter.convert_to_bytes().unwrap().0, std::fs::read(&path).unwrap());
+    assert_eq!(converter.convert_to_c(path.with_extension("c")).unwrap(), report);
+
+    let file = tflite_fuse::inspect_tflite(&path).unwrap();
+    assert_eq!(tflite_fuse::inspect_tflite_bytes(std::fs::read(&path).unwrap()).unwrap(), file);
+    assert_eq!((file.size, file.signatures), (report.size, report.signatures));
+    let metadata = file.metadata.unwrap();
+    assert_eq!(metadata.about["name"], "Words");
+    assert_eq!(metadata.outputs[0].files, ["labels.txt"]);
+}

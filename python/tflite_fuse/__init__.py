@@ -4,6 +4,7 @@ TensorFlow is imported only to export a model that is not yet saved, and to veri
 """
 
 from ._convert import Conversion, convert
+from ._inspect import TfliteFile, inspect
 from ._lite import OpsSet, Optimize, TargetSpec, TFLiteConverter, UnsupportedSettingError
 from ._native import __version__
 from ._report import ConversionError, ConversionWarning, Diagnostic, Fusion, Report
@@ -24,10 +25,12 @@ __all__ = [
     "Report",
     "TFLiteConverter",
     "TargetSpec",
+    "TfliteFile",
     "UnsupportedSettingError",
     "Verification",
     "VerificationError",
     "__version__",
     "convert",
+    "inspect",
     "verify",
 ]

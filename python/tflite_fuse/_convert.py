@@ -1,13 +1,14 @@
 """`convert`: from any kind of model to a `.tflite` file."""
 
 import json
+import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Literal
 
-from . import _native
+from . import _metadata, _native
 from ._report import ConversionWarning, Report, Target
 from ._samples import as_file
 from ._source import StrPath, names, on_disk
@@ -20,15 +21,21 @@ IoType = Literal["float32", "int8", "uint8", "int16"]
 class Conversion:
     """A converted model, with the `report` on it and a `summary` of that for people."""
 
-    def __init__(self, model: bytes | Path, report: Report, summary: str) -> None:
+    def __init__(
+        self, model: bytes | Path, report: Report, summary: str, *, is_c: bool = False
+    ) -> None:
         self._model = model
+        self._is_c = is_c
         self.report = report
         self.summary = summary
 
     @property
     def model(self) -> bytes:
         """The `.tflite` file. If it was streamed to `output`, this reads it from there."""
-        return self._model.read_bytes() if isinstance(self._model, Path) else self._model
+        content = self._model.read_bytes() if isinstance(self._model, Path) else self._model
+        if self._is_c:
+            return bytes.fromhex(b"".join(re.findall(rb" 0x(\w\w),", content)).decode())
+        return content
 
     def __repr__(self) -> str:
         return f"<Conversion: {self.summary.splitlines()[0]}>"
@@ -61,6 +68,10 @@ def convert(
     input_order: Iterable[str] = (),
     output_order: Iterable[str] = (),
     tags: Iterable[str] = (),
+    labels: _metadata.Labels | None = None,
+    normalize: _metadata.Normalizations | None = None,
+    metadata: StrPath | Mapping[str, object] | None = None,
+    format: Literal["tflite", "c"] = "tflite",
     report: StrPath | None = None,
     input_signature: Sequence[object] | None = None,
     trackable: object = None,
@@ -77,9 +88,16 @@ def convert(
     them by input name; or an iterable of single samples, or a function that returns one. `io_type`
     may be a pair, for the inputs and for the outputs.
 
+    `labels` has a file or a list for each output's name, and `normalize` a mean and a deviation for
+    each input's. `metadata` is a JSON file, or a dict of the same form.
+
     Raises `ConversionError` if the model cannot be converted. Each note that says where
     results differ from the source's is issued as a `ConversionWarning`.
     """
+    if format not in ("tflite", "c"):
+        raise ValueError(f"format must be tflite or c, not {format!r}")
+    if (is_c := format == "c") and output is None:
+        raise ValueError('format="c" needs an output, such as "my_model.cc"')
     path = None if output is None else Path(output).absolute()
     input_type, output_type = (io_type, io_type) if isinstance(io_type, str) else io_type
     with (
@@ -111,10 +129,11 @@ def convert(
             float64_as_float32=bool(float64_as_float32),
             optimize=bool(optimize),
             allow_custom_ops=bool(allow_custom_ops),
+            metadata=_metadata.settings(labels, normalize, metadata),
             report=report,
         )
-        content, report_json, summary = _native.convert(source.path, path, settings)
-    conversion = Conversion(path or content or b"", json.loads(report_json), summary)
+        content, report_json, summary = _native.convert(source.path, path, is_c, settings)
+    conversion = Conversion(path or content or b"", json.loads(report_json), summary, is_c=is_c)
     for note in conversion.report["warnings"]:
         warnings.warn(printable(note), ConversionWarning, stacklevel=2)
     return conversion

@@ -18,6 +18,9 @@ pub enum Command {
         /// The .tflite file to write, or - for standard output
         #[arg(short, long, value_name = "OUT.tflite", value_parser = destination())]
         output: PathBuf,
+        /// What to write
+        #[arg(long, default_value = "tflite", ignore_case = true)]
+        format: Format,
         /// Also write the full report as JSON, to a file or to -
         #[arg(long, value_name = "FILE.json", value_parser = destination())]
         report: Option<PathBuf>,
@@ -27,11 +30,17 @@ pub enum Command {
         #[command(flatten)]
         source: Source,
     },
-    /// Show a model's signatures, its fusions and the ops that cannot be converted
+    /// Show a model's signatures, fusions and unconvertible ops, or what a .tflite file holds
     Inspect {
         /// Print JSON, with an entry for each node at fault
         #[arg(long)]
         json: bool,
+        /// Exit 1 if the model would not convert, or if a .tflite file may not run on the target
+        #[arg(long)]
+        check: bool,
+        /// With --check, also exit 1 if an annotated function cannot be fused
+        #[arg(long, requires = "check")]
+        require_fusion: bool,
         #[command(flatten)]
         source: Source,
     },
@@ -56,6 +65,14 @@ pub enum Command {
     },
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    /// A .tflite file
+    Tflite,
+    /// An array in a .c or .cc file, and a header beside it
+    C,
+}
+
 #[derive(Args)]
 pub struct Source {
     /// A SavedModel folder, a frozen GraphDef (.pb, .pbtxt), StableHLO bytecode or an .mlir file
@@ -70,7 +87,7 @@ pub struct Source {
     input_shape: Vec<(String, Vec<i64>)>,
     /// The runtime that will run the file
     #[arg(long, value_name = "RUNTIME", default_value = "interpreter", ignore_case = true)]
-    target: Target,
+    pub target: Target,
     /// How to write recurrent layers [default: the best form that the target runs]
     #[arg(long, value_name = "FORM")]
     rnn: Option<RnnForm>,
@@ -128,6 +145,8 @@ pub struct Source {
     /// The tags of the meta graph to read [default: the only one, or serve]
     #[arg(long, value_name = "TAG,TAG", value_delimiter = ',')]
     tags: Vec<String>,
+    #[command(flatten)]
+    metadata: super::metadata::Flags,
 }
 
 /// A Keras file that the Python package has exported, with the names and the order that it declares.
@@ -200,7 +219,7 @@ impl Source {
             }
             converter = converter.input_shape(name, sizes);
         }
-        Ok(converter)
+        self.metadata.apply(converter)
     }
 }
 

@@ -1,7 +1,9 @@
 //! The `tflite-fuse` command. The binary and the Python package both run it.
 
 mod arguments;
+mod inspect;
 mod interpret;
+mod metadata;
 mod op_table;
 mod progress;
 #[cfg(unix)]
@@ -11,12 +13,14 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::Path;
 
-use clap::{CommandFactory, Parser};
+use clap::error::ErrorKind;
+use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
-use self::arguments::Command;
 pub(crate) use self::arguments::Export;
+use self::arguments::{Command, Format};
 use crate::diagnostic::Printable;
-use crate::{Converter, Error, known_ops, summary};
+use crate::inspect::is_tflite;
+use crate::{Converter, Error, c, known_ops, summary};
 
 const HOW_TO_VERIFY: &str = "\
 error: `verify` runs TensorFlow and LiteRT, so it is part of the Python package
@@ -31,6 +35,8 @@ pub(crate) enum Failure {
     NeedsPython,
     #[error(transparent)]
     Conversion(#[from] Error),
+    #[error("error: --check: {0}")]
+    Check(String),
     #[error("error[io]: {0}")]
     Io(#[from] io::Error),
 }
@@ -43,17 +49,12 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 /// The model that a command line converts or inspects.
 #[cfg(feature = "python")]
 pub(crate) fn model_of(arguments: Vec<OsString>) -> Option<std::path::PathBuf> {
-    Some(Command::try_parse_from(arguments).ok()?.source()?.model.clone())
+    Some(<Command as clap::Parser>::try_parse_from(arguments).ok()?.source()?.model.clone())
 }
 
 pub(crate) fn run_on(arguments: impl IntoIterator<Item = OsString>, export: Option<Export>) -> u8 {
-    let outcome = match Command::try_parse_from(arguments) {
-        Ok(mut command) => {
-            if let Some((source, export)) = command.source().zip(export) {
-                source.read_from(export);
-            }
-            execute(command)
-        }
+    let outcome = match Command::command().try_get_matches_from(arguments) {
+        Ok(given) => execute(&given, export),
         Err(help) if !help.use_stderr() => print(io::stdout(), &help.to_string()),
         Err(error) => Err(error.into()),
     };
@@ -61,20 +62,30 @@ pub(crate) fn run_on(arguments: impl IntoIterator<Item = OsString>, export: Opti
     // If standard error cannot be written, the exit code is all that is left.
     let _ = print(io::stderr(), &format!("{failure}\n"));
     match failure {
-        Failure::Conversion(_) | Failure::Io(_) => 1,
+        Failure::Conversion(_) | Failure::Check(_) | Failure::Io(_) => 1,
         Failure::Usage(_) | Failure::NeedsPython => 2,
     }
 }
 
-fn execute(command: Command) -> Result<(), Failure> {
+fn execute(given: &ArgMatches, export: Option<Export>) -> Result<(), Failure> {
+    let mut command = Command::from_arg_matches(given)?;
+    if let Some((source, export)) = command.source().zip(export) {
+        source.read_from(export);
+    }
     let text = match command {
-        Command::Convert { output, report, require_fusion, source } => {
+        Command::Convert { output, format, report, require_fusion, source } => {
             let converter = source.converter()?.require_fusion(require_fusion);
-            return convert(converter, &output, report.as_deref());
+            return convert(converter, &output, format, report.as_deref());
         }
-        Command::Inspect { json, source } => {
-            let inspection = progress::with_bar(source.converter()?, |c| c.inspect())?;
-            if json { summary::json(&inspection) } else { inspection.to_string() }
+        Command::Inspect { json, check, source, .. } if is_tflite(&source.model) => {
+            return inspect::tflite(&source, json, check, given);
+        }
+        Command::Inspect { json, check, require_fusion, source } => {
+            return inspect::source(
+                source.converter()?.require_fusion(require_fusion),
+                json,
+                check,
+            );
         }
         Command::Ops { json: true, .. } => summary::json(&Vec::from_iter(known_ops())),
         Command::Ops { markdown: true, .. } => op_table::markdown(),
@@ -91,7 +102,18 @@ fn execute(command: Command) -> Result<(), Failure> {
     print(io::stdout(), &text)
 }
 
-fn convert(mut converter: Converter, output: &Path, report: Option<&Path>) -> Result<(), Failure> {
+fn convert(
+    mut converter: Converter,
+    output: &Path,
+    format: Format,
+    report: Option<&Path>,
+) -> Result<(), Failure> {
+    let mut written = output.to_string_lossy().into_owned();
+    if format == Format::C {
+        let sources = c::Sources::new(output)
+            .map_err(|error| clap::Error::raw(ErrorKind::InvalidValue, error.message()))?;
+        written += &format!(" and {}", sources.header.display());
+    }
     #[cfg(unix)]
     unix::clean_up_on_signals()?;
     #[cfg(unix)]
@@ -102,8 +124,11 @@ fn convert(mut converter: Converter, output: &Path, report: Option<&Path>) -> Re
     if let Some(path) = report {
         converter = converter.save_report(path);
     }
-    let report = progress::with_bar(converter, |converter| converter.convert_to_path(output))?;
-    let text = format!("wrote {}: {report}", Printable(&output.to_string_lossy()));
+    let report = progress::with_bar(converter, |converter| match format {
+        Format::Tflite => converter.convert_to_path(output),
+        Format::C => converter.convert_to_c(output),
+    })?;
+    let text = format!("wrote {}: {report}", Printable(&written));
     if stdout_is_taken { print(io::stderr(), &text) } else { print(io::stdout(), &text) }
 }
 

@@ -50,7 +50,10 @@ pub fn extension(path: &Path) -> String {
 pub fn refuse_other_formats(path: &Path) -> Result<()> {
     let (kind, help) = match &*extension(path) {
         "keras" | "h5" | "hdf5" => ("a Keras file, which holds no TensorFlow graph", CONVERT_KERAS),
-        "tflite" | "lite" => ("already a TFLite model", "pass the model that it was made from"),
+        "tflite" | "lite" => (
+            "already a TFLite model",
+            "pass the model that it was made from, or look at it with `tflite-fuse inspect`",
+        ),
         "ckpt" | "index" | "meta" => ("part of a checkpoint", "restore it and export a SavedModel"),
         "zip" | "tar" | "gz" | "tgz" => ("an archive", "unpack it and pass the model inside"),
         "onnx" | "pt" | "pth" | "safetensors" => {

@@ -11,10 +11,10 @@ use crate::operators::While;
 use crate::schema::BuiltinOperator as B;
 use crate::target::Graph;
 
-const MAX_RANK: usize = 8;
+pub const MAX_RANK: usize = 8;
 
 /// The types that its buffers can be read and written in.
-const END_TYPES: &[DType] = &[F32, F16, I8, U8, I32, I64, Bool];
+pub const END_TYPES: &[DType] = &[F32, F16, I8, U8, I32, I64, Bool];
 
 /// The kernels that run while the graph is prepared, if their operands are known by then.
 const RUN_EARLY: &[B] = &[

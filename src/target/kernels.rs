@@ -74,7 +74,7 @@ impl Kernel {
         }
     }
 
-    fn row(code: B, x: Operands<Fact>) -> Self {
+    pub(super) fn row(code: B, x: Operands<Fact>) -> Self {
         // TensorFlow Lite 2.14 broadcasts over few axes, and aborts past them.
         let broadcasting =
             |most| if x.iter().all(|other| other.dims() == x[0].dims()) { 8 } else { most };

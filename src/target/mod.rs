@@ -8,8 +8,9 @@
 //!   `substitute` the rewrites that they share.
 //! - `npu` has what Vela puts on an Ethos-U.
 //! - `integer` says how each target computes on quantized reals.
-//! - `check` holds the finished program against each target.
+//! - `check` holds the finished program against each target, and `by_code` lends the tables to `inspect`.
 
+pub mod by_code;
 mod check;
 mod compiled;
 mod float64;

@@ -7,7 +7,7 @@ use flatbuffers::{FlatBufferBuilder, WIPOffset};
 use indexmap::IndexSet;
 
 use super::buffers::{Buffers, LENGTH_PREFIX};
-use super::{Plan, subgraph};
+use super::{Attachment, METADATA_ENTRY, Plan, subgraph};
 use crate::diagnostic::{Result, ensure};
 use crate::ir::{DType, EntryPoint, FIRST_RELEASE, Graph, Program, Sink, Tensor, Version};
 use crate::schema::{self, BuiltinOperator};
@@ -82,7 +82,11 @@ impl<'a> Model<'a> {
 }
 
 /// Buffers are found by their offsets if the file would otherwise reach `max_flatbuffer` bytes.
-pub fn plan(program: &Program, max_flatbuffer: u64) -> Result<Plan> {
+pub fn plan(
+    program: &Program,
+    attachment: Option<&Attachment>,
+    max_flatbuffer: u64,
+) -> Result<Plan> {
     let mut model = Model::default();
     for entry in &program.entries {
         model.add_subgraph(&entry.graph, "entry");
@@ -109,6 +113,9 @@ pub fn plan(program: &Program, max_flatbuffer: u64) -> Result<Plan> {
         subgraphs.push(written.table);
     }
 
+    let described =
+        attachment.map(|it| metadata(&mut model, METADATA_ENTRY, &it.metadata)).transpose()?;
+
     // The buffer tables and the root are yet to come, and this is more than they take.
     let unplaced = model.buffers.layout(0);
     let tables_size = 32 * unplaced.buffers.len() + 64 * model.codes.len() + 1024;
@@ -119,10 +126,14 @@ pub fn plan(program: &Program, max_flatbuffer: u64) -> Result<Plan> {
         model.codes.iter().map(|code| code.version.1).chain(external.then_some(EXTERNAL_BUFFERS));
     let min_runtime_version =
         releases.max_by_key(|release| release_order(release)).unwrap_or(FIRST_RELEASE.1);
-    let mut entries =
-        vec![metadata(&mut model, "min_runtime_version", &format!("{min_runtime_version:\0<16}"))?];
+    let mut entries = vec![metadata(
+        &mut model,
+        "min_runtime_version",
+        format!("{min_runtime_version:\0<16}").as_bytes(),
+    )?];
+    entries.extend(described);
     if external {
-        entries.push(metadata(&mut model, "buffer_location", "outside flatbuffers")?);
+        entries.push(metadata(&mut model, "buffer_location", b"outside flatbuffers")?);
     }
 
     let Model { mut fbb, buffers, codes, counts, .. } = model;
@@ -154,7 +165,13 @@ pub fn plan(program: &Program, max_flatbuffer: u64) -> Result<Plan> {
         point_at(&mut head, *table, *offset, external);
     }
     let operator_counts = counts.into_iter().map(|(name, count)| (name.into(), count)).collect();
-    Ok(Plan { head, layout, min_runtime_version, operator_counts })
+    let archive = attachment.map(|it| it.archive(layout.end)).transpose()?.unwrap_or_default();
+    ensure!(
+        attachment.is_none() || !external && layout.end + (archive.len() as u64) < max_flatbuffer,
+        Limit,
+        "the readers of TFLite metadata take no file of 2 GiB or more"
+    );
+    Ok(Plan { head, layout, archive, min_runtime_version, operator_counts })
 }
 
 /// Replaces the placeholder in a finished buffer table by the position of its data.
@@ -215,9 +232,9 @@ fn operator_code(
 fn metadata(
     model: &mut Model,
     name: &str,
-    text: &str,
+    data: &[u8],
 ) -> Result<WIPOffset<schema::Metadata<'static>>> {
-    let bytes = Tensor::from_bytes(DType::U8, &[text.len() as i64], text.to_owned().into())?;
+    let bytes = Tensor::from_bytes(DType::U8, &[data.len() as i64], data.to_vec().into())?;
     let (buffer, name) = (model.buffers.add(&bytes)?, Some(model.fbb.create_string(name)));
     Ok(table!(&mut model.fbb, Metadata MetadataArgs { name, buffer }))
 }

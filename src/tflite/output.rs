@@ -92,7 +92,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn failed(cause: io::Error) -> Diagnostic {
+pub fn failed(cause: io::Error) -> Diagnostic {
     error!(Io, "cannot write the output: {cause}")
 }
 

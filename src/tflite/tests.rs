@@ -34,7 +34,7 @@ fn written(plan: &Plan) -> Vec<u8> {
 fn buffers_hold_their_constants_inside_or_behind_the_flatbuffer() {
     let constants = constants();
     for max_flatbuffer in [buffers::MAX_FLATBUFFER, 0] {
-        let bytes = written(&model::plan(&program(&constants), max_flatbuffer).unwrap());
+        let bytes = written(&model::plan(&program(&constants), None, max_flatbuffer).unwrap());
         let model = schema::root_as_model(&bytes).unwrap();
         let mut entries = model.metadata().unwrap().iter();
         let location = entries.find(|entry| entry.name() == Some("buffer_location")).map(|entry| {
@@ -57,7 +57,7 @@ fn buffers_hold_their_constants_inside_or_behind_the_flatbuffer() {
 
 #[test]
 fn a_file_gets_the_same_bytes_as_a_stream() {
-    let plan = Plan::new(&program(&constants())).unwrap();
+    let plan = Plan::new(&program(&constants()), None).unwrap();
     let (mut file, mut bytes) = (tempfile::tempfile().unwrap(), Vec::new());
     let reported = std::sync::Mutex::new(Vec::new());
     plan.write_to_file(&file, &|done| reported.lock().unwrap().push(done)).unwrap();
@@ -69,7 +69,7 @@ fn a_file_gets_the_same_bytes_as_a_stream() {
 
 #[test]
 fn a_full_sink_is_an_io_error() {
-    let plan = Plan::new(&program(&constants())).unwrap();
+    let plan = Plan::new(&program(&constants()), None).unwrap();
     let mut sink = &mut [0; 4096][..];
     assert_eq!(plan.write_to(&mut sink, &|_| {}).unwrap_err().code(), Code::Io);
 }
@@ -77,7 +77,7 @@ fn a_full_sink_is_an_io_error() {
 #[test]
 fn splats_cannot_fill_the_disk() {
     let splat = |rows| Tensor::zeros(DType::F32, &[rows, 1 << 14]).unwrap();
-    assert!(Plan::new(&program(&[splat(1 << 14), splat(1 << 14)])).unwrap().size() < 5 << 28);
-    let refused = Plan::new(&program(&[splat(1 << 14), splat(3 << 13)]));
+    assert!(Plan::new(&program(&[splat(1 << 14), splat(1 << 14)]), None).unwrap().size() < 5 << 28);
+    let refused = Plan::new(&program(&[splat(1 << 14), splat(3 << 13)]), None);
     assert_eq!(refused.err().map(|error| error.code()), Some(Code::Limit));
 }

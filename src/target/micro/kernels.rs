@@ -179,7 +179,11 @@ pub fn holds(fact: &Fact) -> bool {
 }
 
 pub fn max_rank(site: &Site) -> Option<usize> {
-    match site.code {
+    max_rank_of(site.code)
+}
+
+pub fn max_rank_of(code: B) -> Option<usize> {
+    match code {
         B::RESHAPE | B::WHILE | B::IF | B::READ_VARIABLE | B::ASSIGN_VARIABLE | B::SHAPE => None,
         B::STRIDED_SLICE => Some(4),
         _ => Some(MAX_RANK),

@@ -19,7 +19,9 @@ use crate::operators::Concat;
 use crate::rule::{need, one, require};
 
 pub use arena::arena_bytes;
-pub use kernels::{has_integer_kernel, obstacle, overflows, resolver_methods};
+pub use kernels::{
+    has_integer_kernel, holds, kernel, max_rank_of, obstacle, overflows, resolver_methods,
+};
 
 /// Its memory planner takes time that grows with the square of this.
 const MAX_OPERATORS: usize = 1 << 15;

@@ -1,0 +1,4 @@
+//! A `.tflite` file with its metadata, as `inspect` reads it.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| tflite_fuse_fuzz::inspect_tflite(data));

@@ -1,0 +1,38 @@
+"""Brings the keywords for TFLite metadata into the form that the converter takes."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
+
+from ._source import StrPath
+
+Numbers = float | Iterable[float]
+Labels = Mapping[str, StrPath | Iterable[str]]
+Normalizations = Mapping[str, tuple[Numbers, Numbers]]
+
+
+def settings(
+    labels: Labels | None,
+    normalize: Normalizations | None,
+    metadata: StrPath | Mapping[str, object] | None,
+) -> SimpleNamespace:
+    if not all(isinstance(given, Mapping | None) for given in (labels, normalize)):
+        raise TypeError("labels must be a dict by output name, and normalize one by input name")
+    named = (labels or {}).items()
+    return SimpleNamespace(
+        labels={name: list(x) for name, x in named if not isinstance(x, str | os.PathLike)},
+        label_files={name: x for name, x in named if isinstance(x, str | os.PathLike)},
+        normalize={name: _channels(*pair) for name, pair in (normalize or {}).items()},
+        json=json.dumps(dict(metadata)) if isinstance(metadata, Mapping) else None,
+        file=None if isinstance(metadata, Mapping) else metadata,
+    )
+
+
+def _channels(mean: Numbers, std: Numbers) -> tuple[list[float], list[float]]:
+    """A single number stands for each channel of the other."""
+    means, stds = (list(x) if isinstance(x, Iterable) else [x] for x in (mean, std))
+    return (
+        means * len(stds) if len(means) == 1 else means,
+        stds * len(means) if len(stds) == 1 else stds,
+    )
