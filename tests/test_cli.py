@@ -13,6 +13,7 @@ import stat
 import subprocess
 import time
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -332,3 +333,16 @@ def test_bash_completes_flags_and_their_values():
     assert offered("convert", "--quant") == ["--quantize"]
     assert offered("convert", "--target", "m") == ["micro"]
     assert all("quantize" in cli("completions", shell).stdout for shell in ["zsh", "fish"])
+
+
+def test_help_groups_the_flags_and_its_examples_run(tmp_path):
+    text = cli("convert", "--help").stdout
+    ungrouped = re.search(r"^Options:\n(.*?)^\S", text, re.DOTALL | re.MULTILINE)[1]
+    assert re.findall(r"^ +(?:-\w, )?(--[\w-]+)", ungrouped, re.MULTILINE) == ["--help"]
+    examples = re.findall(r"^ +tflite-fuse (convert MODEL .*)", text, re.MULTILINE)
+    assert len(examples) == 3 and all(example in cli("--help").stdout for example in examples)
+    model = export(lambda x: x @ harness.floats(40, 40), spec(None, 40))
+    np.savez(tmp_path / "samples.npz", x0=harness.floats(20, 40))
+    for example in examples:
+        done = cli(*example.replace("MODEL", str(model)).split(), cwd=tmp_path)
+        assert done.returncode == 0, done.stderr

@@ -9,23 +9,40 @@ use clap::{Args, Parser};
 
 use crate::{Converter, IoType, Quantization, RangeMethod, RnnForm, Target};
 
+const WRITE: &str = "What to write";
+const READ: &str = "What to read";
+const RUNTIME: &str = "For the runtime";
+const SMALLER: &str = "To make it smaller";
+const FUSION: &str = "Fusion";
+pub const APP: &str = "For the app";
+
+const EXAMPLES: &str = "\
+Examples:
+  For a phone, at a quarter of the size:
+    tflite-fuse convert MODEL -o phone.tflite --quantize dynamic-int8
+  For a microcontroller, as C++ with integers only:
+    tflite-fuse convert MODEL -o model.cc --format c --target micro --quantize int8 --calibration samples.npz
+  For a GPU:
+    tflite-fuse convert MODEL -o gpu.tflite --target gpu --quantize fp16";
+
 /// Converts TensorFlow and JAX models to .tflite, with fused operators and without TensorFlow
 #[derive(Parser)]
-#[command(name = "tflite-fuse", bin_name = "tflite-fuse", version)]
+#[command(name = "tflite-fuse", bin_name = "tflite-fuse", version, after_help = EXAMPLES)]
 pub enum Command {
     /// Convert a model
+    #[command(after_help = EXAMPLES)]
     Convert {
         /// The .tflite file to write, or - for standard output
-        #[arg(short, long, value_name = "OUT.tflite", value_parser = destination())]
+        #[arg(short, long, value_name = "OUT.tflite", value_parser = destination(), help_heading = WRITE)]
         output: PathBuf,
         /// What to write
-        #[arg(long, default_value = "tflite", ignore_case = true)]
+        #[arg(long, default_value = "tflite", ignore_case = true, help_heading = WRITE)]
         format: Format,
         /// Also write the full report as JSON, to a file or to -
-        #[arg(long, value_name = "FILE.json", value_parser = destination())]
+        #[arg(long, value_name = "FILE.json", value_parser = destination(), help_heading = WRITE)]
         report: Option<PathBuf>,
         /// Fail if an annotated function cannot be fused
-        #[arg(long)]
+        #[arg(long, help_heading = FUSION)]
         require_fusion: bool,
         #[command(flatten)]
         source: Source,
@@ -39,7 +56,7 @@ pub enum Command {
         #[arg(long)]
         check: bool,
         /// With --check, also exit 1 if an annotated function cannot be fused
-        #[arg(long, requires = "check")]
+        #[arg(long, requires = "check", help_heading = FUSION)]
         require_fusion: bool,
         #[command(flatten)]
         source: Source,
@@ -80,70 +97,70 @@ pub struct Source {
     #[arg(skip)]
     export: Option<PathBuf>,
     /// Take only this signature; may be repeated [default: all]
-    #[arg(long, value_name = "KEY")]
+    #[arg(long, value_name = "KEY", help_heading = READ)]
     signature: Vec<String>,
     /// Pin an input's shape, as in image=1,224,224,3; -1 or ? leaves a size free; may be repeated
-    #[arg(long, value_name = "NAME=SIZES", value_parser = input_shape)]
+    #[arg(long, value_name = "NAME=SIZES", value_parser = input_shape, help_heading = READ)]
     input_shape: Vec<(String, Vec<i64>)>,
     /// The runtime that will run the file
-    #[arg(long, value_name = "RUNTIME", default_value = "interpreter", ignore_case = true)]
+    #[arg(long, value_name = "RUNTIME", default_value = "interpreter", ignore_case = true, help_heading = RUNTIME)]
     pub target: Target,
     /// How to write recurrent layers [default: the best form that the target runs]
-    #[arg(long, value_name = "FORM")]
+    #[arg(long, value_name = "FORM", help_heading = RUNTIME)]
     rnn: Option<RnnForm>,
     /// Store weights, or weights and activations, in a smaller type
-    #[arg(long, value_name = "TYPE", ignore_case = true)]
+    #[arg(long, value_name = "TYPE", ignore_case = true, help_heading = SMALLER)]
     quantize: Option<Quantization>,
     /// How many weights share a scale in dynamic-int4: 32, 64, 128 or 256 [default: 32]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", help_heading = SMALLER)]
     block_size: Option<u32>,
     /// Typical inputs for int8 and int16x8: an array for each input, stacked along the first axis
-    #[arg(long, value_name = "FILE.npz")]
+    #[arg(long, value_name = "FILE.npz", help_heading = SMALLER)]
     calibration: Option<PathBuf>,
     /// The type of an integer model's real inputs and outputs
-    #[arg(long, value_name = "TYPE", default_value = "float32", ignore_case = true)]
+    #[arg(long, value_name = "TYPE", default_value = "float32", ignore_case = true, help_heading = SMALLER)]
     io_type: IoType,
     /// How the samples decide the range of each tensor
-    #[arg(long, value_name = "METHOD", default_value = "auto", ignore_case = true)]
+    #[arg(long, value_name = "METHOD", default_value = "auto", ignore_case = true, help_heading = SMALLER)]
     ranges: RangeMethod,
     /// Give layers 16 bits until each output has this signal-to-noise ratio
-    #[arg(long, value_name = "DB", allow_negative_numbers = true)]
+    #[arg(long, value_name = "DB", allow_negative_numbers = true, help_heading = SMALLER)]
     min_snr: Option<f64>,
     /// Do not quantize nodes whose name, op or function holds this; * is any text; may be repeated
-    #[arg(long, value_name = "PATTERN")]
+    #[arg(long, value_name = "PATTERN", help_heading = SMALLER)]
     keep_float: Vec<String>,
     /// Fuse annotated functions without running their bodies against the fused operators
-    #[arg(long)]
+    #[arg(long, help_heading = FUSION)]
     trust_annotations: bool,
     /// Use only the kernels of stock LiteRT, by lowering the other annotated functions
-    #[arg(long)]
+    #[arg(long, help_heading = RUNTIME)]
     portable: bool,
     /// Compute float64 tensors in float32, since LiteRT has no float64 arithmetic
-    #[arg(long)]
+    #[arg(long, help_heading = RUNTIME)]
     float64_as_float32: bool,
     /// Write an op that cannot be lowered as a custom operator
-    #[arg(long)]
+    #[arg(long, help_heading = RUNTIME)]
     allow_custom_ops: bool,
     /// Write the composite or annotation of this name as a custom operator; may be repeated
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help_heading = FUSION)]
     custom_op: Vec<String>,
     /// Do not merge or replace operators to make the model faster
-    #[arg(long)]
+    #[arg(long, help_heading = RUNTIME)]
     no_optimize: bool,
     /// Cut the model at these tensors, which become inputs; for StableHLO, names for its inputs
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = READ)]
     inputs: Vec<String>,
     /// Cut the model at these tensors, which become the outputs; for StableHLO, names for its outputs
-    #[arg(long, value_name = "C,D", value_delimiter = ',')]
+    #[arg(long, value_name = "C,D", value_delimiter = ',', help_heading = READ)]
     outputs: Vec<String>,
     /// Put these inputs first, in this order [default: sorted by name]
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = APP)]
     input_order: Vec<String>,
     /// Put these outputs first, in this order [default: sorted by name]
-    #[arg(long, value_name = "C,D", value_delimiter = ',')]
+    #[arg(long, value_name = "C,D", value_delimiter = ',', help_heading = APP)]
     output_order: Vec<String>,
     /// The tags of the meta graph to read [default: the only one, or serve]
-    #[arg(long, value_name = "TAG,TAG", value_delimiter = ',')]
+    #[arg(long, value_name = "TAG,TAG", value_delimiter = ',', help_heading = READ)]
     tags: Vec<String>,
     #[command(flatten)]
     metadata: super::metadata::Flags,

@@ -9,6 +9,7 @@ use clap::error::ErrorKind;
 use crate::Converter;
 
 #[derive(Args)]
+#[command(next_help_heading = super::arguments::APP)]
 pub struct Flags {
     /// Pack the names of an output's classes, one on each line; may be repeated
     #[arg(long, value_name = "OUTPUT=FILE", value_parser = labels)]
