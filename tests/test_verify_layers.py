@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-import tflite_fuse
 
+import tflite_fuse
 from harness import ROOT, convert, export, floats, scratch, shake, spec
 
 

@@ -116,13 +116,14 @@ def _inline_calls(graph: Any, op_defs: Any) -> None:
 def _inlined(call: Any, function: Any, ops: Mapping[str, Any]) -> list[Any]:
     nodes = {node.name: node for node in function.node_def}
     waits = [name for name in call.input if name.startswith("^")]
-    arguments = dict(zip((x.name for x in function.signature.input_arg), call.input, strict=False))
+    parameters = (x.name for x in function.signature.input_arg)
+    arguments: dict[str, str] = dict(zip(parameters, call.input, strict=False))
 
     def outside(name: str) -> str:
         if name.startswith("^"):
             return "^" + arguments.get(name[1:], f"{call.name}/{name[1:]}").partition(":")[0]
         if name in arguments:
-            return str(arguments[name])
+            return arguments[name]
         node, result, index = name.split(":")
         first = _first_result(nodes[node], ops[nodes[node].op], result)
         return f"{call.name}/{node}:{first + int(index)}"

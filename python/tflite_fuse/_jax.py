@@ -79,7 +79,8 @@ class JaxModel:
         (own,) = json.loads(_native.signatures(source.path))
         self._inputs = source.inputs or [x["name"] for x in own["inputs"]]
         self._outputs = source.outputs or [y["name"] for y in own["outputs"]]
-        types = [self._exported.in_avals[at].dtype for at in self._exported.module_kept_var_idx]
+        exported: Any = source.exported
+        types = [exported.in_avals[at].dtype for at in exported.module_kept_var_idx]
         self.input_types = {own["key"]: dict(zip(self._inputs, types, strict=True))}
         for key, io in wanted.items():
             if key != own["key"] or sorted(io["inputs"]) != sorted(self._inputs):
