@@ -297,7 +297,7 @@ impl Converter {
     /// Converts to a file, which appears whole or not at all. Weights are streamed.
     pub fn convert_to_path(&self, path: impl AsRef<Path>) -> Result<Report, Error> {
         let path = path.as_ref();
-        let output = Destination::open(path, &self.original)?;
+        let output = self.destination(path)?;
         ensure!(!output.is_terminal(), InvalidOption, "cannot write a binary model to a terminal");
         self.convert(&[&output], |plan, _, progress| match output.is_seekable() {
             true => plan.write_to_file(output.file(), progress),
@@ -308,8 +308,8 @@ impl Converter {
     /// Converts to an array in a `.c` or `.cc` file, with a header beside it. Both appear, or neither.
     pub fn convert_to_c(&self, path: impl AsRef<Path>) -> Result<Report, Error> {
         let sources = c::Sources::new(path.as_ref())?;
-        let source = Destination::open(path.as_ref(), &self.original)?;
-        let header = Destination::open(&sources.header, &self.original)?;
+        let source = self.destination(path.as_ref())?;
+        let header = self.destination(&sources.header)?;
         let collide = source.collides_with(&header);
         ensure!(!collide, InvalidOption, "the source file and its header need different paths");
         self.convert(&[&source, &header], |plan, report, progress| {
@@ -358,7 +358,7 @@ impl Converter {
         write: impl FnOnce(&Plan, &Report, &(dyn Fn(u64) + Sync)) -> Result<()>,
     ) -> Result<Report, Error> {
         self.check_shapes()?;
-        let open = |path| Destination::open(path, &self.original);
+        let open = |path| self.destination(path);
         let report_file = self.report_path.as_deref().map(open).transpose()?;
         let collide = report_file.iter().any(|a| outputs.iter().any(|b| a.collides_with(b)));
         ensure!(!collide, InvalidOption, "the report and the converted model need different paths");
@@ -378,6 +378,14 @@ impl Converter {
         }
         Destination::commit(&Vec::from_iter(report_file.iter().chain(outputs.iter().copied())))?;
         Ok(report)
+    }
+
+    fn destination(&self, path: &Path) -> Result<Destination> {
+        let target = path.canonicalize().ok().filter(|target| target.is_file());
+        let is_read = |file: &Path| target.is_some() && file.canonicalize().ok() == target;
+        let (is_input, shown) = (self.options.files().any(is_read), path.display());
+        ensure!(!is_input, InvalidOption, "cannot write {shown}: that would overwrite an input");
+        Destination::open(path, &self.original)
     }
 
     fn check_shapes(&self) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The choices that a user can make, as the stages read them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -152,4 +152,26 @@ pub(crate) enum Given<T> {
 pub(crate) struct Normalization {
     pub mean: Vec<f32>,
     pub std: Vec<f32>,
+}
+
+impl Options {
+    /// The files that are read beside the model.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        let (labels, json) = (&self.metadata.labels, &self.metadata.json);
+        let samples = match &self.calibration {
+            Some(Calibration::File(path)) => Some(&**path),
+            _ => None,
+        };
+        labels
+            .values()
+            .filter_map(Given::file)
+            .chain(json.as_ref().and_then(Given::file))
+            .chain(samples)
+    }
+}
+
+impl<T> Given<T> {
+    fn file(&self) -> Option<&Path> {
+        if let Self::File(path) = self { Some(path) } else { None }
+    }
 }

@@ -346,3 +346,26 @@ def test_help_groups_the_flags_and_its_examples_run(tmp_path):
     for example in examples:
         done = cli(*example.replace("MODEL", str(model)).split(), cwd=tmp_path)
         assert done.returncode == 0, done.stderr
+
+
+def test_no_input_file_is_overwritten(tmp_path):
+    labels, samples = tmp_path / "labels.txt", tmp_path / "samples.npz"
+    labels.write_text("a\nb\nc\nd\n")
+    shutil.copy(LSTM.with_suffix(".npz"), samples)
+    for file, *flags in [
+        (labels, "-o", labels, "--labels", f"scores={labels}"),
+        (
+            samples,
+            "-o",
+            tmp_path / "out",
+            "--report",
+            samples,
+            "--quantize",
+            "int8",
+            "--calibration",
+            samples,
+        ),
+    ]:
+        before, done = file.read_bytes(), cli("convert", LSTM, *flags)
+        assert done.returncode == 1 and "overwrite an input" in done.stderr
+        assert file.read_bytes() == before

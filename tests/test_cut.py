@@ -61,6 +61,18 @@ def test_a_text_classifier(api, length):
     converted.matches([np.asarray(words(tf.constant(TEXTS)))], expected)
 
 
+@pytest.mark.parametrize("api", [keras, tf_keras], ids=["keras3", "keras2"])
+@pytest.mark.parametrize("mode", ["multi_hot", "count"])
+def test_a_bag_of_words_is_supplied_as_one_tensor(api, mode):
+    words = api.layers.TextVectorization(output_mode=mode, vocabulary=["a", "b", "hello"])
+    model = export(api.Sequential([api.Input((1,), dtype="string"), words, api.layers.Dense(2)]))
+    converted, error = follow_advice(model)
+    ((bag,),) = (signature["inputs"] for signature in converted.report["signatures"])
+    assert bag["shape"] == [None, 4] and attempt(model, "--target", "micro") == error
+    x = np.asarray(words(tf.constant(TEXTS))).astype(bag["dtype"])
+    converted.matches([x], tensorflow_outputs(model, [TEXTS]))
+
+
 def test_parsed_examples():
     weights, layer = dense(5, 3)
     features = {
@@ -74,7 +86,9 @@ def test_parsed_examples():
 
     model = export(serve, spec(None, dtype=tf.string), spec(3), track=weights)
     converted, error = follow_advice(model)
-    assert "float32[?,2]" in error and "float32[?,3]" in error
+    assert re.search(
+        r"`a` as `\S+ float32\[\?,2\]` and the feature `b` as `\S+ float32\[\?,3", error
+    )
     names = [x["name"] for x in converted.report["signatures"][0]["inputs"]]
     a, b, shift = floats(4, 2), floats(4, 3), floats(3)
     feed = dict(zip(sorted(names), (a, b, shift), strict=True))

@@ -409,3 +409,27 @@ def test_an_order_wins_over_that_of_keras():
 
     first, second = outputs()
     assert outputs(output_order=[second]) == [second, first]
+
+
+def test_keras_files_that_do_not_load_are_named(tmp_path):
+    class Doubling(keras.layers.Layer):
+        def call(self, x):
+            return x * 2
+
+    keras.Sequential([keras.Input((3,)), Doubling()]).save(custom := tmp_path / "custom.keras")
+    with pytest.raises(ValueError, match="locate class 'Doubling'.*pass the model"):
+        tflite_fuse.convert(custom)
+    keras.Sequential([keras.Input((64,)), keras.layers.Dense(64)]).save(
+        path := tmp_path / "a.keras"
+    )
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 255
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match="Keras cannot load .*a.keras"):
+        tflite_fuse.convert(path)
+
+
+def test_the_contents_of_a_keras_file_decide_its_format(tmp_path):
+    two_headed(keras).save(tmp_path / "old.h5")
+    conversion = tflite_fuse.convert((tmp_path / "old.h5").rename(tmp_path / "old.keras"))
+    assert names(conversion, "outputs") == ["wide", "narrow"]

@@ -52,3 +52,28 @@ def test_a_view_of_a_tensor_with_its_own_memory_needs_no_guard():
         return tf.cos(tf.reshape(own, [4, 3]) * np.float32([1, 2, 3])), tf.abs(own)
 
     assert check(export(serve, spec(2, 6)), [floats(2, 6)]).operators["RESHAPE"] == 1
+
+
+BY_DATA = {
+    "softmax": lambda x, n: tf.nn.softmax(tf.reshape(x, [n * 2 + 4, -1])),
+    "expand": lambda x, n: tf.expand_dims(x, n),
+    "concat": lambda x, n: tf.concat([x, x * 2], n),
+    "roll": lambda x, n: tf.roll(x, 1, n),
+    "split": lambda x, n: tf.split(x, 2, n),
+    "loop": lambda x, n: tf.while_loop(
+        lambda i, _: i < n + 3,
+        lambda i, total: (
+            i + 1,
+            total + tf.reduce_sum(tf.reduce_max(tf.reshape(x * 2, [i, -1]), 1)),
+        ),
+        (1, 0.0),
+    )[1],
+}
+
+
+@pytest.mark.parametrize("batch", [2, None])
+@pytest.mark.parametrize("name", BY_DATA)
+def test_a_shape_that_comes_from_data_changes_between_calls(name, batch):
+    function = BY_DATA[name]
+    model = export(lambda x, n: function(x + 1, n), spec(batch, 6, 4), spec(dtype=tf.int32))
+    check(model, [(floats(2, 6, 4), np.int32(n)) for n in (0, 2, 1, 0)])

@@ -179,3 +179,15 @@ def test_a_missing_gradient_does_not_blame_the_signature():
     assert "for inference" not in refused(
         harness.export(gradient, spec(1, 2, 2, 3)), "freeze the layers"
     )
+
+
+@pytest.mark.parametrize(("library", "batch"), [(keras, None), (tf_keras, 2)])
+def test_layers_in_front_of_recurrent_ones(library, batch):
+    layers = library.layers
+    x = library.Input((4,), dtype="int32")
+    y = layers.GRU(3, return_sequences=True)(layers.Embedding(6, 3, mask_zero=True)(x))
+    model = library.Model(x, layers.Dense(1)(layers.LSTM(2)(y)))
+    specs = spec(batch, 4, dtype=tf.int32), spec(batch, 1)
+    saved = trainer(model, library.optimizers.SGD(0.5), library.losses.MeanSquaredError(), *specs)
+    batches = [(ints(2, 4, low=0, high=6), floats(2, 1)) for _ in range(2)]
+    check(saved, steps(*batches), interpreted=False)

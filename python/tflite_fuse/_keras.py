@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 import shutil
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -21,7 +22,7 @@ def package_of(model: Any) -> Any:
 def load(path: Path, folder: Path) -> Any:
     """Loads a file with the Keras that wrote it, since Keras 3 reads only some of Keras 2's."""
     try:
-        if path.suffix.lower() == ".keras" and zipfile.is_zipfile(path):
+        if is_archive := zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 version = json.loads(archive.read("metadata.json"))["keras_version"]
         else:
@@ -35,10 +36,24 @@ def load(path: Path, folder: Path) -> Any:
             keras = importlib.import_module("tf_keras")
         except ModuleNotFoundError as error:
             raise ImportError(f"Keras 2 wrote {path}, so run `pip install tf-keras`") from error
-    if not path.suffix.islower():
+    source, suffix = path, ".keras" if is_archive else ".h5"
+    if path.suffix != suffix:
         # Keras picks the format by the exact extension.
-        path = Path(shutil.copy(path, folder / f"source{path.suffix.lower()}"))
-    return keras.models.load_model(str(path), compile=False)
+        source = Path(shutil.copy(path, folder / f"source{suffix}"))
+    try:
+        return keras.models.load_model(str(source), compile=False)
+    except Exception as error:  # Loading runs the layers' own code, which may raise anything.
+        raise ValueError(
+            f"Keras cannot load {path}: {_last_cause(error)}. If it has custom layers or a Lambda, "
+            "load it in Python and pass the model to tflite_fuse.convert"
+        ) from error
+
+
+def _last_cause(error: BaseException) -> str:
+    """Keras wraps the cause in a message for each layer around it, and then advises at length."""
+    cause = str(error).rpartition("Exception encountered: ")[2].strip()
+    sentence = re.split(r"\. |\n", cause)[0].rstrip(".")
+    return f"{type(error).__name__}: {sentence}"
 
 
 def graph_of(model: Any) -> Any:

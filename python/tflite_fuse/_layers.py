@@ -192,6 +192,9 @@ def compare(
                 wrong += [layer] if at == first else []
     compared = [layer for _, layer in losses]
     if not is_quantized:
-        return Layers(compared, first_wrong=next(iter(wrong), None))
+        # What is written to a variable may have another layout, and is wrong only if an output shows it.
+        outputs = (g.tensors[at] for g in graphs.values() for at in g.outputs if at in g.tensors)
+        is_wrong = any(y.error > tolerance or not y.is_compared for y in outputs)
+        return Layers(compared, first_wrong=next(iter(wrong), None) if is_wrong else None)
     worst = sorted((pair for pair in losses if pair[0] > 0), key=lambda pair: -pair[0])
     return Layers(compared, lossiest=[layer for _, layer in worst[:SHOWN]])

@@ -2,16 +2,19 @@
 
 use crate::diagnostic::{Diagnostic, error};
 use crate::options::Options;
-use crate::report::{Signature, TensorSpec};
+use crate::report::Signature;
 
 /// The arguments of `--signature`, `--inputs` and `--outputs`. Those that are not needed are empty.
 pub struct Proposal {
     pub signatures: Vec<String>,
     pub inputs: Vec<String>,
+    /// For each input, the feature of a `tf.Example` that it stands for.
+    pub features: Vec<Option<String>>,
     pub outputs: Vec<String>,
 }
 
 impl Proposal {
+    /// For the default target, so that sizes stay free and no samples are needed.
     pub fn applied_to(&self, options: &Options) -> Options {
         let signatures =
             if self.signatures.is_empty() { &options.signatures } else { &self.signatures };
@@ -19,9 +22,13 @@ impl Proposal {
             signatures: signatures.clone(),
             inputs: self.inputs.clone(),
             outputs: self.outputs.clone(),
-            input_order: Vec::new(),
-            output_order: Vec::new(),
-            ..options.clone()
+            tags: options.tags.clone(),
+            input_shapes: options.input_shapes.clone(),
+            custom_ops: options.custom_ops.clone(),
+            allow_custom_ops: options.allow_custom_ops,
+            float64_as_float32: options.float64_as_float32,
+            portable: options.portable,
+            ..Options::default()
         };
         options.input_shapes.retain(|name, _| self.inputs.is_empty() || self.inputs.contains(name));
         options
@@ -39,11 +46,14 @@ impl Proposal {
         ];
         let given = flags.iter().filter(|(_, names)| !names.is_empty());
         let flags = given.map(|(flag, names)| format!("{flag} {}", for_shell(&names.join(","))));
-        let list = |ends: &[TensorSpec]| {
-            Vec::from_iter(ends.iter().map(|end| format!("`{end}`"))).join(" and ")
-        };
-        let supplies = format!("supplies {}", list(&signature.inputs));
-        let gets = format!("goes on from {}", list(&signature.outputs));
+        let inputs =
+            signature.inputs.iter().enumerate().map(|(at, end)| match self.features.get(at) {
+                Some(Some(key)) => format!("the feature `{key}` as `{end}`"),
+                _ => format!("`{end}`"),
+            });
+        let supplies = format!("supplies {}", Vec::from_iter(inputs).join(" and "));
+        let outputs = Vec::from_iter(signature.outputs.iter().map(|end| format!("`{end}`")));
+        let gets = format!("goes on from {}", outputs.join(" and "));
         let (part, job) = match (self.inputs.is_empty(), self.outputs.is_empty()) {
             (false, true) => ("front", supplies),
             (true, false) => ("tail", gets),

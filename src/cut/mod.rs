@@ -1,6 +1,7 @@
 //! Cuts a SavedModel's signature at inner tensors, as `--inputs` and `--outputs` ask.
 
 mod advice;
+mod features;
 mod flat;
 mod proposal;
 

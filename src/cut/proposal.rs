@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use indexmap::IndexSet;
 
 use super::advice::Proposal;
+use super::features::feature;
 use super::flat::{Flat, Inlined};
 use super::only_signature;
 use crate::diagnostic::Origin;
@@ -46,7 +47,8 @@ pub fn propose(module: &Module, refused: &HashSet<&Origin>) -> Option<Proposal> 
     let outputs = tail.contains(&true).then(|| parts.outputs(&tail));
     (inputs.is_some() || outputs.is_some()).then(|| Proposal {
         signatures: Vec::from_iter(only.is_none().then(|| signature.key.clone())),
-        inputs: inputs.unwrap_or_default(),
+        inputs: inputs.iter().flatten().map(|&edge| flat.name(edge)).collect(),
+        features: inputs.iter().flatten().map(|&edge| feature(&flat, edge)).collect(),
         outputs: outputs.unwrap_or_default(),
     })
 }
@@ -120,7 +122,7 @@ impl<'a> Parts<'a> {
 
     /// The results that the rest of the model takes from `front`. The front first grows over the
     /// bookkeeping that follows it, as far as that leaves the app fewer and plainer tensors to supply.
-    fn inputs(&self, mut front: Vec<bool>, behind_layer: &[bool], tail: &[bool]) -> Vec<String> {
+    fn inputs(&self, mut front: Vec<bool>, behind_layer: &[bool], tail: &[bool]) -> Vec<Edge> {
         let flat = self.flat;
         let mut readers = HashMap::<Edge, usize>::new();
         let staying = (0..front.len()).filter(|&n| self.flows[n] && !front[n] && !tail[n]);
@@ -154,7 +156,11 @@ impl<'a> Parts<'a> {
             let is_ready = inputs.iter().all(|edge| producer(edge).is_some_and(|x| grown[x]));
             let is_real = |edge: Edge| flat.fact(edge).dtype.is_float();
             let is_forced = inputs.iter().any(|&&edge| cost(edge) > 1 << 20);
-            if !is_ready || !is_forced && results_of(node).any(is_real) {
+            // Arithmetic stays in the model, unless it makes a ragged tensor's parts dense.
+            let joins = inputs.len() > 1 && !inputs.iter().any(|&&edge| is_real(edge));
+            let computes = !joins && results_of(node).any(is_real);
+            let takes_feature = inputs.iter().any(|&&edge| feature(flat, edge).is_some());
+            if !is_ready || !is_forced && (computes || takes_feature) {
                 continue;
             }
             for edge in inputs {
@@ -173,7 +179,7 @@ impl<'a> Parts<'a> {
         // The model's own inputs are listed too, because a GraphDef keeps only those that are named.
         let is_end = |edge: &&Edge| producer(edge).is_none_or(|node| front[node]);
         let ends = IndexSet::<&Edge>::from_iter(taken.chain(&flat.returns).filter(is_end));
-        ends.into_iter().map(|&edge| flat.name(edge)).collect()
+        ends.into_iter().copied().collect()
     }
 
     /// The outputs that `tail` leaves, and what it takes from the rest of the model.

@@ -15,6 +15,10 @@ pub struct Annotation<'a> {
 
 impl<'a> Annotation<'a> {
     pub fn of(function: &'a Function) -> Option<Self> {
+        // A gradient function inherits the annotation of the one that it differentiates.
+        if function.attrs.raw("forward_function_name").is_some() {
+            return None;
+        }
         let is_composite = function.attrs.raw(COMPOSITE).is_some();
         let read = |key| match function.attrs.raw(key)? {
             Attr::Bytes(text) => Some(Self {

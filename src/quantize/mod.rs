@@ -77,7 +77,8 @@ pub fn narrow_weights(
     Ok((job.inexact > 0 && matches!(storage, Storage::Float32 | Storage::Fp16)).then(|| {
         format!(
             "layers that keep the source's integer weights: {}. Their kernels round each input to 8 \
-             bits, which moves a layer's result by about 1%. --keep-float gives a layer float32 weights.",
+             bits, which moves a layer's result by about 1%, and by far more if an input has outliers. \
+             --keep-float gives a layer float32 weights.",
             job.inexact
         )
     }))

@@ -58,6 +58,7 @@ ROWS = [
         folds=True,
     ),
     row("MatrixDeterminant", linalg.det, SINGULAR, folds=True),
+    row("MatrixDeterminant", linalg.det, np.diag(np.float32([1e12] * 4 + [1e-12] * 4))),
     row(
         "Cholesky MatrixTriangularSolve",
         triangles,

@@ -18,6 +18,7 @@ mod scalar_reshape;
 mod shared_memory;
 mod short_window;
 mod slice_bounds;
+mod stale_shape;
 mod transposed_square;
 mod unchecked_types;
 
@@ -59,5 +60,6 @@ pub fn guard_memory(graph: &mut Graph, target: Target) {
         unchecked_types::expose(graph);
     }
     scalar_reshape::drop_empty_shapes(graph);
+    stale_shape::make_operands_dynamic(graph);
     shared_memory::guard_shared_memory(graph);
 }

@@ -2,8 +2,9 @@
 
 use crate::compose::{Arithmetic, Casts, Fills, Reshapes, Sizes};
 use crate::diagnostic::Result;
-use crate::ir::{Builder, Tensor, Value, resolve_axis};
-use crate::lower::tensorflow::{Args, SourceOp, op};
+use crate::ir::{Builder, DType, Tensor, Value, resolve_axis};
+use crate::lower::tensorflow::flow::list::ListValues;
+use crate::lower::tensorflow::{Args, SourceOp, check_data, op};
 use crate::operators::{Binary, OneHot};
 
 pub const ENTRIES: &[SourceOp] = &[
@@ -13,8 +14,13 @@ pub const ENTRIES: &[SourceOp] = &[
     }),
     op("ZerosLike", |b, args| {
         let [x] = args.operands()?;
+        if b.dtype(x) == DType::Variant {
+            return b.zeroed_list(x);
+        }
+        check_data(b, x, "an operand")?;
         b.zeros(b.dtype(x), &b.shape(x))
-    }),
+    })
+    .taking_anything(),
     op("OnesLike", |b, args| {
         let [x] = args.operands()?;
         let one = b.scalar_like(x, 1.0)?;

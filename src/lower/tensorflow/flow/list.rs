@@ -2,10 +2,10 @@
 
 use easy_ext::ext;
 
-use crate::compose::{Joins, Lists, Slices};
+use crate::compose::{Arithmetic, Fills, Joins, Lists, Slices};
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::{Builder, DType, Dims, Fact, Known, List, Value};
-use crate::operators::WriteRows;
+use crate::operators::{Binary, WriteRows};
 
 /// A list that is not blank.
 #[derive(Clone, Copy)]
@@ -16,6 +16,33 @@ pub struct Stack {
 
 #[ext(ListValues)]
 pub impl Builder {
+    /// Gradients start from such a list.
+    fn zeroed_list(&mut self, list: Value) -> Result<Value> {
+        let List::Stacked { rows, sizes } = self.list(list)? else { return Ok(list) };
+        let rows = self.zeros(self.dtype(rows), &self.shape(rows))?;
+        Ok(self.stack_value(Stack { rows, sizes }))
+    }
+
+    /// Adds the elements of two lists of one length. An element that was not written counts as zeros.
+    fn add_lists(&mut self, x: Value, y: Value) -> Result<Value> {
+        let ([left, right], sizes) = match (self.list(x)?, self.list(y)?) {
+            (List::Blank { .. }, _) => return Ok(y),
+            (_, List::Blank { .. }) => return Ok(x),
+            (List::Stacked { rows: a, sizes: of_a }, List::Stacked { rows: b, sizes: of_b }) => {
+                ([a, b], [of_a, of_b])
+            }
+        };
+        let (rank, other) = (self.rank(left), self.rank(right));
+        ensure!(rank == other, InvalidModel, "lists of ranks {rank} and {other} cannot be added");
+        let wide = [self.widen_rows(left, right)?, self.widen_rows(right, left)?];
+        let rows = self.add(wide[0], wide[1])?;
+        let sizes = match sizes {
+            [Some(a), Some(b)] => Some(self.binary(Binary::Maximum, a, b)?),
+            _ => None,
+        };
+        Ok(self.stack_value(Stack { rows, sizes }))
+    }
+
     fn list_value(&mut self, list: List) -> Value {
         self.value(Fact::handle(DType::Variant, Known::List(Box::new(list))))
     }

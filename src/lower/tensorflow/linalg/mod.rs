@@ -24,17 +24,13 @@ pub const FAMILIES: &[&[SourceOp]] = &[&[
         batch.restore(b, lower)
     })
     .note(REAL),
-    multi("LogMatrixDeterminant", |b, args| {
-        let (batch, pivots) = pivots(b, args)?;
-        let signs = b.formula([pivots], |[pivots]| pivots.sign())?;
-        let logs = b.formula([pivots], |[pivots]| pivots.abs().log())?;
-        Ok(vec![over_pivots(b, &batch, Reduction::Prod, signs)?, over_pivots(b, &batch, Reduction::Sum, logs)?])
-    })
+    multi("LogMatrixDeterminant", |b, args| log_determinant(b, args).map(Vec::from))
     .outputs(&["sign", "log_abs_determinant"])
     .note(REAL),
     op("MatrixDeterminant", |b, args| {
-        let (batch, pivots) = pivots(b, args)?;
-        over_pivots(b, &batch, Reduction::Prod, pivots)
+        // As in TensorFlow, since a product of the pivots could overflow on its way.
+        let parts = log_determinant(b, args)?;
+        b.formula(parts, |[sign, log]| sign * log.exp())
     })
     .note(REAL),
     op("MatrixInverse", |b, args| {
@@ -58,6 +54,17 @@ pub const FAMILIES: &[&[SourceOp]] = &[&[
     ),
     op("MatrixTriangularSolve", solve_triangular).note(SINGULAR),
 ]];
+
+/// The sign, and the logarithm of the size.
+fn log_determinant(b: &mut Builder, args: &Args) -> Result<[Value; 2]> {
+    let (batch, pivots) = pivots(b, args)?;
+    let signs = b.formula([pivots], |[pivots]| pivots.sign())?;
+    let logs = b.formula([pivots], |[pivots]| pivots.abs().log())?;
+    Ok([
+        over_pivots(b, &batch, Reduction::Prod, signs)?,
+        over_pivots(b, &batch, Reduction::Sum, logs)?,
+    ])
+}
 
 /// Operands as `[batch, rows, columns]`, with as many rows each.
 struct Batch<const N: usize> {

@@ -4,13 +4,14 @@ use crate::compose::{
     Arithmetic, Casts, Formula, Formulas, Gathers, Reductions, Reshapes, Term, truncated_mod,
 };
 use crate::diagnostic::{Result, bail, ensure};
-use crate::ir::{Builder, Dim, Value};
-use crate::lower::tensorflow::{Args, SourceOp, op};
+use crate::ir::{Builder, DType, Dim, Value};
+use crate::lower::tensorflow::flow::list::ListValues;
+use crate::lower::tensorflow::{Args, SourceOp, check_data, op};
 use crate::operators::{Binary, Bucketize, RealFunction, Reduction};
 
 pub const ENTRIES: &[SourceOp] = &[
     op("AccumulateNV2", add_all),
-    op("AddN", add_all),
+    op("AddN", add_all).taking_anything(),
     op("ApproximateEqual", |b, args| {
         let tolerance = f64::from(args.attrs.get_or("tolerance", 1e-5f32)?);
         b.formula(args.operands()?, |[x, y]| (x - y).abs().lt(tolerance))
@@ -48,6 +49,12 @@ pub fn lower<const N: usize>(b: &mut Builder, args: &Args, body: Formula<N>) -> 
 }
 
 fn add_all(b: &mut Builder, args: &Args) -> Result<Value> {
+    if let [first, ref others @ ..] = *args.inputs
+        && b.dtype(first) == DType::Variant
+    {
+        return others.iter().try_fold(first, |sum, &list| b.add_lists(sum, list));
+    }
+    args.inputs.iter().try_for_each(|&x| check_data(b, x, "an operand"))?;
     b.common_dtype(args.inputs)?;
     args.inputs[1..].iter().try_fold(args.inputs[0], |sum, &x| b.add(sum, x))
 }
