@@ -151,3 +151,12 @@ def test_each_call_has_its_own_attributes():
 def test_a_composite_can_ask_to_be_a_custom_operator():
     marked = composite(lambda x, **_: x + 1, "my.step", tfl_fusable_op=True)
     assert convert(export(marked, floats(3))).operators == {"my.step": 1}
+
+
+def test_attention_that_clips_its_scores_is_not_fused():
+    def clipped(query, key, value):
+        scores = jnp.clip(jnp.einsum("bthd,bshd->bhts", query, key) * 8**-0.5, -50, 50)
+        return jnp.einsum("bhts,bshd->bthd", jax.nn.softmax(scores), value)
+
+    converted = check(composite(clipped, ATTENTION), [tuple(x * 10 for x in heads(1, 2, 2))])
+    assert only_fusion(converted)["check"] == "differs"

@@ -351,3 +351,51 @@ def test_python_needs_no_tensorflow():
     command = [sys.executable, "-c", WITHOUT_TENSORFLOW, harness.scratch() / "model.keras"]
     done = subprocess.run(command, cwd=package, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("pool", [nn.max_pool, nn.avg_pool])
+def test_a_strided_same_pool_at_free_sizes(pool):
+    calls = [floats(1, 8, 8, 3), floats(2, 7, 4, 3), floats(1, 1, 5, 3)]
+    check(lambda x: pool(x, (3, 3), (2, 2), "SAME"), calls, shapes=["b, h, w, 3"])
+
+
+@pytest.mark.parametrize(("old", "new"), [(14, 49), (32, 47), (224, 97), (98, 49), (7, 14)])
+def test_a_nearest_resize_takes_jax_s_pixels(old, new):
+    check(lambda x: jax.image.resize(x, (1, new, 2, 1), "nearest"), [floats(1, old, 2, 1)])
+
+
+@pytest.mark.parametrize("length", [64, 40])
+def test_the_phase_of_real_bins(length):
+    x = floats(16, length)
+    check(lambda x: jnp.angle(jnp.fft.rfft(x)), [x], tolerance=1e-3)
+    model = harness.export(lambda x: tf.math.angle(tf.signal.rfft(x)), x)
+    harness.check(model, [x], tolerance=1e-3)
+
+
+def test_one_row_of_a_cache_is_written_on_micro():
+    calls = [(floats(1, 6, 4), floats(1, 4), np.int32(at)) for at in (2, -1, 6, -9)]
+    check(lambda cache, x, at: cache.at[:, at].set(x), calls, "--target", "micro")
+
+
+def test_keys_as_arguments_and_as_names():
+    def step(key, logits):
+        return jax.random.categorical(key, logits), {"k": logits * 2}
+
+    exported = jax.export.export(jax.jit(step))(jax.random.key(0), floats(2, 3))
+    conversion = tflite_fuse.convert(exported)
+    outputs = conversion.report["signatures"][0]["outputs"]
+    assert [y["name"] for y in outputs] == ["output_0", "output_1_k"]
+    assert tflite_fuse.verify(exported, conversion.model).ok
+
+
+def test_a_scan_over_layers_says_how_to_quantize_it():
+    weights = floats(3, 48, 48)
+
+    def converted(unroll):
+        def layers(x):
+            return lax.scan(lambda h, w: (jnp.tanh(h @ w), None), x, weights, unroll=unroll)[0]
+
+        return jax_harness.convert(export(layers, floats(2, 48)), "--quantize", "dynamic-int8")
+
+    assert "Unroll" in converted(False).report["float_weights"][0]["reason"]
+    assert converted(True).report["size"] < weights.nbytes / 2

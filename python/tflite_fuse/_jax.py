@@ -71,6 +71,15 @@ def _abstract(spec: Any, number: int, scope: Any) -> Any:
     return jax.ShapeDtypeStruct(shape, getattr(spec.dtype, "name", spec.dtype))
 
 
+def _is_key(spec: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(spec.dtype, jax.dtypes.prng_key))
+
+
+def _unused(spec: Any) -> Any:
+    bits = jax.eval_shape(jax.random.key_data, spec) if _is_key(spec) else spec
+    return np.zeros(bits.shape, bits.dtype)
+
+
 class JaxModel:
     """The source's side of a verification."""
 
@@ -80,7 +89,8 @@ class JaxModel:
         self._inputs = source.inputs or [x["name"] for x in own["inputs"]]
         self._outputs = source.outputs or [y["name"] for y in own["outputs"]]
         exported: Any = source.exported
-        types = [exported.in_avals[at].dtype for at in exported.module_kept_var_idx]
+        specs = [exported.in_avals[at] for at in exported.module_kept_var_idx]
+        types = [np.dtype(np.uint32) if _is_key(spec) else spec.dtype for spec in specs]
         self.input_types = {own["key"]: dict(zip(self._inputs, types, strict=True))}
         for key, io in wanted.items():
             if key != own["key"] or sorted(io["inputs"]) != sorted(self._inputs):
@@ -93,8 +103,13 @@ class JaxModel:
         used = dict(zip(exported.module_kept_var_idx, self._inputs, strict=True))
         # The module lacks the arguments that the function ignores, but a call needs them.
         flat = [
-            feed[used[at]] if at in used else np.zeros(spec.shape, spec.dtype)
+            feed[used[at]] if at in used else _unused(spec)
             for at, spec in enumerate(exported.in_avals)
+        ]
+        # The module takes a random key as its bits.
+        flat = [
+            jax.random.wrap_key_data(x, dtype=spec.dtype) if _is_key(spec) else x
+            for x, spec in zip(flat, exported.in_avals, strict=True)
         ]
         arguments, keywords = exported.in_tree.unflatten(flat)
         try:

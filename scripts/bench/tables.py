@@ -42,7 +42,7 @@ def scaling(model: Path) -> Rows:
         cells = [build.__name__.capitalize()]
         for size in sizes:
             file.write_bytes(build(size).SerializeToString())
-            run = measure.ours(file)
+            run = measure.ours(file, times=1 if size == sizes[-1] else measure.CONVERSIONS)
             cells.append(f"{run.seconds:.2g} s, {run.megabytes:.0f} MB")
         yield cells
 

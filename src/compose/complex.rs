@@ -6,8 +6,28 @@ use easy_ext::ext;
 
 use crate::compose::{Arithmetic, Broadcasts, Casts, Formulas, Joins, Term};
 use crate::diagnostic::{Result, bail};
-use crate::ir::{Builder, DType, Value};
-use crate::operators::{Binary, Bitcast, Pack, Unary, check_type, no_kernel};
+use crate::ir::{Builder, DType, Node, Scaling, Value};
+use crate::operators::{Binary, Bitcast, Pack, Rfft2d, Unary, check_type, no_kernel};
+
+/// How many slices and reshapes may lie between a transform and its phase.
+const MAX_MOVES: usize = 8;
+
+/// `atan2(y, x)`. The first and last bin of a spectrum are real, but RFFT2D gives them an imaginary
+/// part of -0, which would turn a phase of π into -π.
+pub fn angle(b: &mut Builder, y: Value, x: Value) -> Result<Value> {
+    let moves =
+        |node: &&Node| node.op == Unary::Imag || node.op.integers().scaling == Scaling::Moves;
+    let steps = std::iter::successors(b.producer(y), |node| {
+        b.producer(*Some(*node).filter(moves)?.inputs.first()?)
+    });
+    if !steps.take(MAX_MOVES).any(|node| node.op.is::<Rfft2d>()) {
+        return b.binary(Binary::Atan2, y, x);
+    }
+    let zero = b.scalar_like(y, 0.0)?;
+    let is_zero = b.binary(Binary::Equal, y, zero)?;
+    let y = b.select(is_zero, zero, y)?;
+    b.binary(Binary::Atan2, y, x)
+}
 
 /// The two parts of a complex term.
 #[derive(Clone, Copy)]
@@ -17,6 +37,10 @@ pub struct Pair<'s> {
 }
 
 impl<'s> Pair<'s> {
+    pub fn phase(self) -> Term<'s> {
+        self.im.apply(|b, im| angle(b, im, self.re.value))
+    }
+
     pub fn of(z: Term<'s>) -> Self {
         Self { re: z.real(), im: z.imag() }
     }
@@ -118,7 +142,7 @@ pub impl Builder {
                 self.formula([z], |[z]| Pair::polar(z.real().exp(), z.imag()).join())
             }
             (Unary::Log | Unary::Sqrt | Unary::Sign, _) => self.formula([z], |[z]| {
-                let (size, angle) = (z.unary(Unary::ComplexAbs), z.imag().atan2(z.real()));
+                let (size, angle) = (z.unary(Unary::ComplexAbs), Pair::of(z).phase());
                 match kind {
                     Unary::Log => Pair { re: size.log(), im: angle },
                     Unary::Sqrt => Pair::polar(size.sqrt(), angle * 0.5),

@@ -127,7 +127,7 @@ fn probe(args: &[Fact]) -> Probe {
     );
     Probe::new(sizes, 1, move |mut sizes, draw| {
         let argument = |&rank: &usize| {
-            draw.reals(sizes.split_off(..rank).unwrap_or_default(), 4.0).map(Argument::Drawn)
+            draw.reals(sizes.split_off(..rank).unwrap_or_default(), 8.0).map(Argument::Drawn)
         };
         ranks.iter().map(argument).collect()
     })

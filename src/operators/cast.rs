@@ -148,6 +148,9 @@ pub fn no_kernel(dtype: DType) -> Diagnostic {
         DType::F64 | DType::C128 => error.with_help(
             "pass --float64-as-float32 to compute in float32, or cast the operands in the model",
         ),
+        DType::U64 => error.with_help(
+            "JAX uses it for random numbers of a free size, which --input-shape can pin",
+        ),
         _ => error,
     }
 }

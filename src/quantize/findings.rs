@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::layers::layer;
 use crate::integer::Kept;
 use crate::ir::{DType, Graph, Node, Program, Tensor};
+use crate::operators::While;
 use crate::options::{Options, Quantization, Target};
 use crate::report::FloatWeights;
 use crate::target::Site;
@@ -47,6 +48,9 @@ fn reason(graph: &Graph, node: &Node, options: &Options, kept: &Kept) -> String 
         (Some(reason), _) => reason.text().into(),
         (_, Some(Quantization::Int8 | Quantization::Int16x8)) => {
             format!("its {name} has no integer kernel")
+        }
+        _ if node.op.is::<While>() => {
+            "a loop picks from it, as in a scan over layers. Unroll that loop in the source".into()
         }
         _ if layer(graph, node).is_none() => {
             format!("{name} reads it, and not as a layer's weights or an embedding table")

@@ -154,8 +154,13 @@ fn names(side: &str, recorded: Vec<Option<String>>, given: &[String]) -> Result<
         return Ok(given.to_vec());
     }
     let name = |(at, name): (usize, Option<String>)| {
-        let name = name.filter(|name| name.starts_with(|first: char| !first.is_ascii_digit()));
-        taken.fresh(&name.unwrap_or_else(|| format!("{side}_{at}"))).to_string()
+        let name = match name.filter(|name| name.contains(char::is_alphabetic)) {
+            Some(key) if key.starts_with(|first: char| first.is_ascii_digit()) => {
+                format!("{side}_{key}")
+            }
+            name => name.unwrap_or_else(|| format!("{side}_{at}")),
+        };
+        taken.fresh(&name).to_string()
     };
     Ok(recorded.into_iter().enumerate().map(name).collect())
 }

@@ -2,7 +2,9 @@
 
 use super::compact::spread;
 use super::{Attributes, as_tensorflow, spelled};
-use crate::compose::{Arithmetic, Casts, ComplexNumbers, Formula, Formulas, Term, truncated_mod};
+use crate::compose::{
+    Arithmetic, Casts, ComplexNumbers, Formula, Formulas, Term, angle, truncated_mod,
+};
 use crate::diagnostic::{Result, bail, ensure};
 use crate::ir::{Builder, DType, Value};
 use crate::lower::tensorflow::{Args, SourceOp, op};
@@ -40,7 +42,7 @@ pub const ENTRIES: &[SourceOp] = &[
         // JAX writes atan(x) so.
         spread(b, args.operands()?, |b, [y, x]| match b.rank(x) == 0 && b.uniform(x) == Some(1.0) {
             true => b.push(RealFunction::Atan, &[y]),
-            false => b.binary(Binary::Atan2, y, x),
+            false => angle(b, y, x),
         })
     }),
     op("stablehlo.bitcast_convert", |b, args| {

@@ -283,12 +283,7 @@ fn scatter(b: &mut Builder, args: &Args, region: &Graph) -> Result<Value> {
         *start = clamped;
     }
     let never_skips = b.uniform(inside) == Some(1.0);
-    if replaces
-        && never_skips
-        && rank > 0
-        && geometry.paired.is_empty()
-        && element_count(&geometry.batch).is(1)
-    {
+    if replaces && rank > 0 && geometry.paired.is_empty() && element_count(&geometry.batch).is(1) {
         let zero = b.int(0);
         let corner = geometry
             .starts
@@ -299,7 +294,9 @@ fn scatter(b: &mut Builder, args: &Args, region: &Graph) -> Result<Value> {
             arranged(b, updates, &geometry.labels, &operand_labels(0..rank))?,
             b.pack(&corner, 0)?,
         );
-        return b.dynamic_update_slice(x, window, corner);
+        let written = b.dynamic_update_slice(x, window, corner)?;
+        let inside = b.reshape_to(inside, &[])?;
+        return if never_skips { Ok(written) } else { b.select(inside, written, x) };
     }
     let is_picked = |&axis: &usize| {
         geometry.starts[axis].is_some()

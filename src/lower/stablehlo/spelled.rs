@@ -9,6 +9,7 @@ use super::window;
 use crate::compose::{Arithmetic, Sizes};
 use crate::diagnostic::Result;
 use crate::ir::{Builder, Constants, DType, Dim, Effect, Folding, Tensor, Value, element_count};
+use crate::limits::MAX_FOLD_GROWTH;
 use crate::operators::{
     Binary, Cast, LeakyRelu, Normalize, Prelu, RealFunction, Reduce, Reduction, Select, Unary,
 };
@@ -28,6 +29,9 @@ fn beside(b: &Builder, [x, y]: [Value; 2], number: f64) -> Option<Value> {
 pub fn arithmetic(b: &mut Builder, kind: Binary, x: Value, y: Value) -> Result<Option<Value>> {
     require!(b.dtype(x) == DType::F32 && b.dtype(y) == DType::F32);
     match kind {
+        Binary::Div if b.tensor(x).is_some() && b.rank(x) == 1 && b.uniform(y).is_some() => {
+            pixel_centres(b, x, y)
+        }
         Binary::Div => match logistic(b, x, y) {
             Some(x) => b.unary(Unary::Logistic, x).map(Some),
             None => mean(b, x, y)?.map_or_else(|| window::average(b, x, y), |mean| Ok(Some(mean))),
@@ -44,6 +48,19 @@ pub fn arithmetic(b: &mut Builder, kind: Binary, x: Value, y: Value) -> Result<O
         }
         _ => Ok(None),
     }
+}
+
+/// `(arange(new) + 0.5) * old / new` as XLA computes it, with `old * (1 / new)` first. Where a centre
+/// lies on the border of two pixels, that last bit decides which one a nearest resize takes.
+fn pixel_centres(b: &mut Builder, scaled: Value, new: Value) -> Result<Option<Value>> {
+    let (scaled, new) = (need!(b.tensor(scaled)).clone(), need!(b.uniform(new)));
+    require!(scaled.len() as f64 == new && (1..=MAX_FOLD_GROWTH).contains(&scaled.len()));
+    let (numbers, centres) = (scaled.f32s()?, (0..scaled.len()).map(|at| at as f32 + 0.5));
+    let old = numbers[0] * 2.0;
+    require!(centres.clone().zip(numbers.iter()).all(|(centre, &x)| centre * old == x));
+    let step = old * (new as f32).recip();
+    let centres = centres.map(|centre| centre * step).collect();
+    Ok(Some(b.constant(Tensor::from_f32s(DType::F32, scaled.shape(), centres)?)))
 }
 
 /// The `x` of `1 / (1 + exp(-x))`.

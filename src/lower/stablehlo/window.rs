@@ -4,7 +4,9 @@ use super::reduce::inputs_and_firsts;
 use super::slices::{border, scalars, spaced};
 use super::spelled::is_number;
 use super::{Attributes, as_tensorflow, other_axes, region};
-use crate::compose::{Arithmetic, Fills, Pads, Reductions, Reshapes, Sizes, Slices, Transposes};
+use crate::compose::{
+    Arithmetic, Fills, Joins, Pads, Reductions, Reshapes, Sizes, Slices, Transposes,
+};
 use crate::diagnostic::{Result, bail, ensure, error};
 use crate::ir::source::Attr;
 use crate::ir::{Builder, DType, Dim, Graph, Tensor, Value, element_count, fixed_dims};
@@ -51,6 +53,21 @@ struct Axis {
     padding: [i64; 2],
 }
 
+impl Axis {
+    fn of(b: &Builder, numbers: [Value; 6]) -> Option<Self> {
+        let [size, stride, spacing, dilation, low, high] = numbers.map(|x| Some(b.ints(x)?[0]));
+        let [size, stride, spacing, dilation] =
+            [size, stride, spacing, dilation].map(|n| n.filter(|&n| n > 0));
+        Some(Self {
+            size: size?,
+            stride: stride?,
+            spacing: spacing?,
+            dilation: dilation?,
+            padding: [low?, high?],
+        })
+    }
+}
+
 const UNTOUCHED: Axis = Axis { size: 1, stride: 1, spacing: 1, dilation: 1, padding: [0; 2] };
 
 pub fn every(start: i64, end: i64, step: i64) -> Cut {
@@ -94,18 +111,7 @@ fn reduce_window(
             lists[4][2 * at + 1],
         ]
     };
-    let constant = |at| match numbers(at).map(|number| b.ints(number).map(|one| one[0])) {
-        [
-            Some(size @ 1..),
-            Some(stride @ 1..),
-            Some(spacing @ 1..),
-            Some(dilation @ 1..),
-            Some(low),
-            Some(high),
-        ] => Some(Axis { size, stride, spacing, dilation, padding: [low, high] }),
-        _ => None,
-    };
-    let axes = Vec::from_iter((0..rank).map(constant));
+    let axes = Vec::from_iter((0..rank).map(|at| Axis::of(b, numbers(at))));
     let touched = Vec::from_iter((0..rank).filter(|&axis| axes[axis] != Some(UNTOUCHED)));
     let kind = region::operator(region).filter(|&kind| {
         region::reduction(kind).is_some() && region::is_neutral(b, kind, firsts[0])
@@ -115,12 +121,28 @@ fn reduce_window(
     {
         return running(b, kind, [inputs, firsts], axis, reverse, region);
     }
+    // With a stride, SAME pads a free size by amounts that are computed. A PAD applies those first.
+    let (zero, mut borders, mut axes) = (b.int(0), Vec::new(), axes);
+    for (at, axis) in axes.iter_mut().enumerate() {
+        let [size, stride, spacing, dilation, low, high] = numbers(at);
+        let is_computed = axis.is_none() && is_number(b, spacing, 1.0);
+        if is_computed {
+            *axis = Axis::of(b, [size, stride, spacing, dilation, zero, zero]);
+        }
+        borders.push(b.pack(&if is_computed { [low, high] } else { [zero; 2] }, 0)?);
+    }
     let axes: Vec<Axis> = axes.into_iter().collect::<Option<_>>().ok_or_else(|| {
-        error!(
-            UnsupportedUse,
-            "the window's sizes, strides and padding must be constant and positive"
-        )
+        error!(UnsupportedUse, "the window's sizes and strides must be constant and positive")
+            .with_help("if they follow from a free size, pin it with --input-shape")
     })?;
+    let mut inputs = inputs.to_vec();
+    if rank > 0 {
+        let borders = b.pack(&borders, 0)?;
+        for (input, &first) in inputs.iter_mut().zip(firsts) {
+            *input = b.pad_by(*input, borders, Some(first))?;
+        }
+    }
+    let x = inputs[0];
     let fits_pool = |axis: &Axis| {
         axis.spacing == 1
             && axis.dilation == 1
@@ -133,9 +155,9 @@ fn reduce_window(
         // A window is a box, so its axes can be pooled two at a time.
         return Ok(vec![touched.rchunks(2).try_fold(x, |x, pair| pool(b, kind, x, pair, &axes))?]);
     }
-    let combined = touched.into_iter().try_fold(inputs.to_vec(), |inputs, axis| {
-        by_taps(b, [&inputs, firsts], axis, axes[axis], region)
-    })?;
+    let combined = touched
+        .into_iter()
+        .try_fold(inputs, |inputs, axis| by_taps(b, [&inputs, firsts], axis, axes[axis], region))?;
     if kind.is_some() { Ok(combined) } else { combine(b, region, firsts, &combined) }
 }
 

@@ -1,12 +1,12 @@
 //! Ops that make complex numbers and take them apart.
 
 use super::arithmetic::lower;
-use crate::compose::ComplexNumbers;
+use crate::compose::{ComplexNumbers, Pair};
 use crate::lower::tensorflow::{SourceOp, op};
 use crate::operators::Unary;
 
 pub const ENTRIES: &[SourceOp] = &[
-    op("Angle", |b, args| lower(b, args, |[z]| z.imag().atan2(z.real()))),
+    op("Angle", |b, args| lower(b, args, |[z]| Pair::of(z).phase())),
     op("Complex", |b, args| {
         let [re, im] = args.operands()?;
         b.complex(re, im)

@@ -178,7 +178,9 @@ fn bluestein<'s>(z: Pair<'s>, length: i64) -> Pair<'s> {
 
 /// A constant of unit numbers, in the formula of `any`.
 fn rotations<'s>(any: Term<'s>, shape: &[i64], angle: impl Elements + Copy) -> Pair<'s> {
-    let part = |f: fn(f64) -> f64| table(any, DType::F32, shape, move |at| f(angle(at)));
+    // sin(π) must be 0, or a real bin gets an imaginary part whose sign decides its phase.
+    let exact = |x: f64| if x.abs() < 1e-12 { 0.0 } else { x };
+    let part = |f: fn(f64) -> f64| table(any, DType::F32, shape, move |at| exact(f(angle(at))));
     Pair { re: part(libm::cos), im: part(libm::sin) }
 }
 
