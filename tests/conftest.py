@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import tempfile
@@ -9,6 +10,8 @@ import pytest
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
+# Tracing makes millions of objects, and at the default rate a fifth of the time goes to scanning them.
+gc.set_threshold(50_000, 20, 100)
 pytest.register_assert_rewrite("harness", "integers", "jax_harness", "sweep", "targets")
 
 
