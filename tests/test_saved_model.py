@@ -267,4 +267,4 @@ def test_tags_choose_the_meta_graph():
     for flags, y in [((), 6.0), (("--tags", "train"), 5.0), (("--tags", "tpu,serve"), 7.0)]:
         convert(model, *flags).matches([[5.0]], [{"y": [y]}])
     refused(model, "`train`, `serve`, `serve,tpu`", "--tags", "tpu")
-    refused(model, "are for a GraphDef", "--outputs", "add")
+    convert(model, "--tags", "train", "--outputs", "add").matches([[5.0]], [{"add": [5.0]}])
