@@ -72,7 +72,7 @@ def _abstract(spec: Any, number: int, scope: Any) -> Any:
 
 
 def _is_key(spec: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(spec.dtype, jax.dtypes.prng_key))
+    return bool(jax.numpy.issubdtype(spec.dtype, jax.dtypes.prng_key))
 
 
 def _unused(spec: Any) -> Any:
@@ -108,7 +108,7 @@ class JaxModel:
         ]
         # The module takes a random key as its bits.
         flat = [
-            jax.random.wrap_key_data(x, dtype=spec.dtype) if _is_key(spec) else x
+            jax.random.wrap_key_data(jax.numpy.asarray(x), dtype=spec.dtype) if _is_key(spec) else x
             for x, spec in zip(flat, exported.in_avals, strict=True)
         ]
         arguments, keywords = exported.in_tree.unflatten(flat)
