@@ -16,6 +16,14 @@ MAX_CHANGED = 0.1
 Place = tuple[str, str]
 
 
+def noise_ratio(signal: float, noise: float) -> float:
+    return noise and (noise / signal if signal else math.inf)
+
+
+def to_decibels(ratio: float) -> float:
+    return -10 * math.log10(ratio) if ratio else math.inf
+
+
 def worst_errors(
     runs: Mapping[str, Iterator[Arrays | str]],
     calls: Sequence[Call],
@@ -40,12 +48,12 @@ def worst_errors(
                 found = None if isinstance(actual, str) else actual.get(name)
                 powers[key, name] += _powers(found, wanted.get(name))
         for place, (signal, noise) in powers.items():
-            ratio = noise and (noise / signal if signal else math.inf)
+            ratio = noise_ratio(signal, noise)
             noise_ratios[place] = max(ratio, noise_ratios.get(place, 0.0))
 
     def judged(place: Place, output: OutputError) -> OutputError:
         ratio = noise_ratios[place]
-        decibels = -10 * math.log10(ratio) if ratio else math.inf
+        decibels = to_decibels(ratio)
         if min_snr is not None:
             ok = decibels >= min_snr if is_real[place] else bool(ratio <= MAX_CHANGED)
             output = replace(output, ok=ok)

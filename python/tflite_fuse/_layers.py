@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from ._compare import noise_ratio, to_decibels
 from ._inner import InnerModel
 from ._integers import entries, grid_of
 from ._runners import Arrays, Call
@@ -40,7 +41,7 @@ class _Tensor:
 
     @property
     def ratio(self) -> float:
-        return self.noise and (self.noise / self.signal if self.signal else math.inf)
+        return noise_ratio(self.signal, self.noise)
 
     def add(self, actual: np.ndarray, candidates: list[np.ndarray], is_quantized: bool) -> None:
         fitting = [np.reshape(x, actual.shape) for x in candidates if np.size(x) == actual.size]
@@ -147,10 +148,6 @@ def _is_narrow(tensor: Any) -> bool:
     return bool(is_scaled or tensor.Type() == schema.TensorType.FLOAT16 and tensor.Buffer())
 
 
-def _decibels(ratio: float) -> float:
-    return -10 * math.log10(ratio) if ratio else math.inf
-
-
 def compare(
     content: bytes,
     interpreter: Any,
@@ -186,7 +183,7 @@ def compare(
         before, first = graph.ratios_before(), graph.first_wrong(tolerance)
         for at, x in graph.tensors.items():
             if x.is_compared:
-                levels = _decibels(x.ratio), _decibels(before[at])
+                levels = to_decibels(x.ratio), to_decibels(before[at])
                 layer = LayerError(key, x.name, x.operator, x.error, *levels)
                 losses.append((x.ratio - before[at], layer))
                 wrong += [layer] if at == first else []

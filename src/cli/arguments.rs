@@ -1,5 +1,6 @@
 //! The commands and their flags. The comments here are the text of `--help`.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -229,15 +230,19 @@ impl Source {
         if let Some(form) = self.rnn {
             converter = converter.rnn(form);
         }
-        for (index, (name, sizes)) in self.input_shape.iter().enumerate() {
-            if self.input_shape[..index].iter().any(|(earlier, _)| earlier == name) {
-                let message = format!("--input-shape names `{name}` twice\n");
-                return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message));
-            }
+        check_once("--input-shape", &self.input_shape)?;
+        for (name, sizes) in &self.input_shape {
             converter = converter.input_shape(name, sizes);
         }
         self.metadata.apply(converter)
     }
+}
+
+pub fn check_once<T>(flag: &str, given: &[(String, T)]) -> Result<(), clap::Error> {
+    let mut seen = HashSet::new();
+    given.iter().find(|(name, _)| !seen.insert(name)).map_or(Ok(()), |(name, _)| {
+        Err(clap::Error::raw(ErrorKind::ArgumentConflict, format!("{flag} names `{name}` twice\n")))
+    })
 }
 
 fn destination() -> impl TypedValueParser<Value = PathBuf> {

@@ -1,11 +1,10 @@
 //! The flags for TFLite metadata. The comments here are the text of `--help`.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 use clap::Args;
-use clap::error::ErrorKind;
 
+use super::arguments::check_once;
 use crate::Converter;
 
 #[derive(Args)]
@@ -35,13 +34,6 @@ impl Flags {
         }
         Ok(self.metadata.into_iter().fold(converter, Converter::metadata_file))
     }
-}
-
-fn check_once<T>(flag: &str, given: &[(String, T)]) -> Result<(), clap::Error> {
-    let mut seen = HashSet::new();
-    given.iter().find(|(name, _)| !seen.insert(name)).map_or(Ok(()), |(name, _)| {
-        Err(clap::Error::raw(ErrorKind::ArgumentConflict, format!("{flag} names `{name}` twice\n")))
-    })
 }
 
 /// A path is more likely than a name to hold another `=`.

@@ -15,6 +15,9 @@ use crate::ir::{DType, Tensor};
 /// A float constant with more elements counts as weights.
 const MAX_PLAIN: i64 = 16;
 
+/// The cost of a string or a list as an input, which outweighs any number of plain tensors.
+const UNUSABLE: i64 = 1 << 20;
+
 /// The module must declare every node's results. Only a conversion shows that the cut is enough.
 pub fn propose(module: &Module, refused: &HashSet<&Origin>) -> Option<Proposal> {
     let at_fault = module.with_callers(refused.iter().map(|origin| origin.function()).collect());
@@ -143,19 +146,18 @@ impl<'a> Parts<'a> {
             let free =
                 fact.shape.as_ref().map_or(8, |s| s.iter().filter(|d| d.fixed().is_none()).count());
             let is_plain = fact.dtype.is_data() && fact.dtype != DType::String;
-            1 + free as i64 + if is_plain { 0 } else { 1 << 20 }
+            1 + free as i64 + if is_plain { 0 } else { UNUSABLE }
         };
         let in_front =
             |front: &[bool]| Vec::from_iter((0..front.len()).filter(|&node| front[node]));
         let mut total: i64 = in_front(&front).into_iter().flat_map(results_of).map(cost).sum();
         let (mut best, mut added, mut grown) = ((total, 0), Vec::new(), front.clone());
-        let mut left = readers.clone();
         for node in staying.iter().copied().filter(|&node| !behind_layer[node]) {
             let inputs =
                 Vec::from_iter(flat.nodes[node].inputs.iter().filter(|e| self.is_flowing(e)));
             let is_ready = inputs.iter().all(|edge| producer(edge).is_some_and(|x| grown[x]));
             let is_real = |edge: Edge| flat.fact(edge).dtype.is_float();
-            let is_forced = inputs.iter().any(|&&edge| cost(edge) > 1 << 20);
+            let is_forced = inputs.iter().any(|&&edge| cost(edge) > UNUSABLE);
             // Arithmetic stays in the model, unless it makes a ragged tensor's parts dense.
             let joins = inputs.len() > 1 && !inputs.iter().any(|&&edge| is_real(edge));
             let computes = !joins && results_of(node).any(is_real);
@@ -164,7 +166,7 @@ impl<'a> Parts<'a> {
                 continue;
             }
             for edge in inputs {
-                let count = left.entry(*edge).or_default();
+                let count = readers.entry(*edge).or_default();
                 *count -= 1;
                 total -= if *count == 0 { cost(*edge) } else { 0 };
             }
