@@ -234,8 +234,12 @@ def test_names_come_from_python():
     x = floats(2)
     exported = jax.export.export(jax.jit(function))(x, {"gains": [x]})
     text = "\ufeff" + exported.mlir_module().replace("\n", "\r\n")
-    for path in [write(exported.mlir_module_serialized, "M.BIN"), write(text, "M.MLIR")]:
-        (signature,) = harness.convert(path).report["signatures"]
+    whole, module = exported.serialize(), exported.mlir_module_serialized
+    files = {"M.BIN": module, "m.jax": whole, "M.MLIR": text, "m.txt": text}
+    expected = {"all_0": x, "all_1": -x, "scores": x * x}
+    refused(write(whole[: whole.index(module) + 40], "m.jax"), "StableHLO bytecode is truncated")
+    for path in (write(content, name) for name, content in files.items()):
+        (signature,) = harness.convert(path).matches([(x, x)], [expected]).report["signatures"]
         assert [x["name"] for x in signature["inputs"]] == ["image", "extra_gains_0"]
         assert [y["name"] for y in signature["outputs"]] == ["all_0", "all_1", "scores"]
         refused(path, "which has 2, not 1", "--inputs", "x")

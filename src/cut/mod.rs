@@ -8,15 +8,14 @@ mod proposal;
 use std::collections::{HashMap, HashSet};
 
 use crate::diagnostic::{Result, ensure, error};
-use crate::ir::source::{Attrs, Body, Edge, Function, Module, Name, Node, Signature};
+use crate::ir::source::{
+    Attrs, Body, Edge, Function, Module, Name, Node, Signature, are_keras_keys,
+};
 use crate::ir::{DType, Fact};
 use crate::lower;
 use crate::options::Options;
 use flat::{Flat, Inlined};
 pub use proposal::propose;
-
-/// Keras exports its one function under both keys.
-const KERAS_KEYS: [&str; 2] = ["serve", "serving_default"];
 
 pub fn is_asked(options: &Options) -> bool {
     !options.inputs.is_empty() || !options.outputs.is_empty()
@@ -25,7 +24,7 @@ pub fn is_asked(options: &Options) -> bool {
 /// The signature that a cut applies to without `--signature`.
 fn only_signature(module: &Module) -> Option<&Signature> {
     let all = &module.signatures;
-    let is_one = all.len() == 1 || all.iter().map(|signature| &*signature.key).eq(KERAS_KEYS);
+    let is_one = all.len() == 1 || are_keras_keys(all.iter().map(|signature| &signature.key));
     all.last().filter(|_| is_one)
 }
 

@@ -10,11 +10,9 @@ use super::nodes::{Nodes, Port};
 use super::proto::{GraphDef, decode};
 use super::session::{Endpoint, Session};
 use crate::diagnostic::{Code, Diagnostic, Result, ensure, error};
-use crate::ir::source::Module;
+use crate::ir::source::{DEFAULT_KEY, Module};
 use crate::ir::{DType, Fact};
 use crate::options::Options;
-
-const SIGNATURE: &str = "serving_default";
 
 /// Names in a note or a help text, beyond which the rest are counted.
 const MAX_LISTED: usize = 12;
@@ -23,7 +21,7 @@ pub fn parse(bytes: &Bytes, options: &Options) -> Result<Module> {
     let graph: GraphDef = decode(bytes)?;
     ensure!(!graph.node.is_empty(), Corrupt, "it holds no nodes, so it is not a GraphDef");
     let library = Library::new(graph.library, Vec::new())?;
-    let nodes = Nodes::new(&SIGNATURE.into(), &graph.node, &library)?;
+    let nodes = Nodes::new(&DEFAULT_KEY.into(), &graph.node, &library)?;
     let mut notes = Vec::new();
 
     let mut inputs = named(&nodes, &options.inputs, "--inputs")?;
@@ -50,7 +48,7 @@ pub fn parse(bytes: &Bytes, options: &Options) -> Result<Module> {
     let fed = inputs.iter().map(fed).collect::<Result<_>>()?;
     let fetched = outputs.iter().map(|&port| endpoint(port, Fact::unranked(DType::Unknown)));
     let mut session = Session::new(&nodes);
-    session.add_signature(SIGNATURE, fed, fetched.collect(), &[])?;
+    session.add_signature(DEFAULT_KEY, fed, fetched.collect(), &[])?;
     let needed = nodes.needed_by(&outputs, &inputs);
     session.add_initializer(&table_initializers(&nodes, &needed))?;
     let module = Module { notes, ..session.finish()? };

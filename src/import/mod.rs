@@ -31,12 +31,11 @@ use proto::{GraphDef, SavedModel};
 
 pub fn read(path: &Location, options: &Options) -> Result<Module> {
     let path = &finding::model_file(path)?;
-    if stablehlo::is_bytecode(path)? {
-        return stablehlo::from_bytecode(&stablehlo::Extent::of_file(path)?, options)
-            .map_err(in_file(path));
+    if let Some(bytecode) = stablehlo::bytecode_in(path)? {
+        return stablehlo::from_bytecode(&bytecode, options).map_err(in_file(path));
     }
     let mut module = match &*extension(path.path()) {
-        "mlir" => mlir::read(path, options)?,
+        "mlir" => mlir::parse(&files::read(path)?, path, options)?,
         _ => {
             finding::refuse_other_formats(path.path())?;
             parse(&read_protobuf(path)?, path, options)?
@@ -55,10 +54,11 @@ fn read_protobuf(path: &Location) -> Result<Bytes> {
     skimmed.flatten().map_or_else(|| files::read(path), Ok)
 }
 
-/// A SavedModel or a GraphDef, binary or text, given the contents of the file at `path`.
+/// A SavedModel, a GraphDef or MLIR text, given the contents of the file at `path`.
 pub fn parse(bytes: &Bytes, path: &Location, options: &Options) -> Result<Module> {
     // The contents decide, because graphs get saved under either name and in either encoding.
     let (is_saved_model, binary) = match proto::first_field(bytes) {
+        "module" | "func.func" => return mlir::parse(bytes, path, options),
         "saved_model_schema_version" | "meta_graphs" => {
             (true, proto::from_text::<SavedModel>(bytes))
         }

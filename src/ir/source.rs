@@ -9,7 +9,7 @@
 //!   that is the same for one resource and differs between two.
 //! - Attributes that have their default value may be absent.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -63,6 +63,14 @@ pub struct Asset {
     pub path: Location,
     /// The file is read only if a table needs it.
     pub read: fn(&Location) -> Result<Bytes>,
+}
+
+/// The signature that apps get if they name none.
+pub const DEFAULT_KEY: &str = "serving_default";
+
+/// Whether these are the two keys under which Keras exports its one function.
+pub fn are_keras_keys<'a>(keys: impl Iterator<Item = &'a String>) -> bool {
+    BTreeSet::from_iter(keys.map(String::as_str)) == ["serve", DEFAULT_KEY].into()
 }
 
 /// An entry point: names for the parameters and results of a function, in their order.

@@ -2,11 +2,9 @@
 
 use super::equal_signatures::compute_the_same;
 use crate::diagnostic::{Result, bail, ensure, error};
-use crate::ir::source::{Module, Signature};
+use crate::ir::source::{DEFAULT_KEY, Module, Signature, are_keras_keys};
 use crate::ir::{DType, Dim, Dims, Fact, Shape};
 use crate::options::Options;
-
-const DEFAULT_KEY: &str = "serving_default";
 
 /// Looking no further back for an equal one keeps the time linear in the number of signatures.
 const MAX_COMPARED: usize = 16;
@@ -45,10 +43,10 @@ pub fn select<'a>(module: &'a Module, options: &Options) -> Result<Vec<Chosen<'a
             }
         }
     }
-    // Keras exports its one function under both keys. Apps can leave out only a lone key.
+    // Apps can leave out only a lone key.
     if let [only] = &mut distinct[..]
         && options.signatures.is_empty()
-        && (&*only.signature.key, &only.aliases[..]) == (DEFAULT_KEY, &["serve".into()][..])
+        && are_keras_keys(only.aliases.iter().chain([&only.signature.key]))
     {
         only.aliases.clear();
     }

@@ -37,9 +37,8 @@ struct Translation {
     captures: usize,
 }
 
-pub fn read(path: &Location, options: &Options) -> Result<Module> {
-    let bytes = files::read(path)?;
-    let text = str::from_utf8(&bytes).map_err(|cause| {
+pub fn parse(bytes: &[u8], path: &Location, options: &Options) -> Result<Module> {
+    let text = str::from_utf8(bytes).map_err(|cause| {
         error!(UnsupportedFormat, "{} is not UTF-8 text: {cause}", path.display())
             .with_help("save it as UTF-8 text")
     })?;

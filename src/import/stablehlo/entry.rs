@@ -9,7 +9,7 @@ use super::tree::{Id, Operation, Param, TOKEN};
 use crate::diagnostic::{Result, ensure, error};
 use crate::import::graph::new_node;
 use crate::import::mlir::Names;
-use crate::ir::source::{Attr, Attrs, Body, Edge, Function, Module, Name, Signature};
+use crate::ir::source::{Attr, Attrs, Body, DEFAULT_KEY, Edge, Function, Module, Name, Signature};
 use crate::ir::{DType, Tensor};
 use crate::options::Options;
 
@@ -124,7 +124,7 @@ impl<'t> Main<'t> {
         };
         let outputs = (all - caller.results.len()..all).map(output);
         Ok(Signature {
-            key: "serving_default".into(),
+            key: DEFAULT_KEY.into(),
             function: caller.name.clone(),
             inputs: names("input", inputs.collect(), &options.inputs)?,
             outputs: names("output", outputs.collect(), &options.outputs)?,

@@ -4,6 +4,7 @@
 
 mod bytecode;
 mod entry;
+mod envelope;
 mod functions;
 pub mod skim;
 #[cfg(test)]
@@ -18,12 +19,8 @@ use crate::location::Location;
 use crate::options::Options;
 pub use bytecode::Extent;
 use entry::Main;
+pub use envelope::bytecode_in;
 use tree::Operation;
-
-pub fn is_bytecode(path: &Location) -> Result<bool> {
-    let start = Extent::of_file(path)?.part(0, bytecode::MAGIC.len() as u64);
-    Ok(start.and_then(|start| start.read()).is_ok_and(|start| start.0 == bytecode::MAGIC))
-}
 
 pub fn from_bytecode(file: &Extent, options: &Options) -> Result<Module> {
     standalone(bytecode::parse(file)?, options)
