@@ -91,6 +91,14 @@ def test_what_has_no_kernel_is_an_island_and_an_error_on_micro():
         assert measure(kept, model, floats(40, 8), slack=3) > 28
 
 
+@pytest.mark.parametrize("target", ["micro", "npu"])
+def test_keep_float_is_not_advised_where_the_float_kernel_is_missing_too(target):
+    flags = integers.flags_for({"x0": floats(40, 8)})
+    model = export(lambda x: tf.math.top_k(x, 3)[0], spec(1, 8))
+    error = refused(model, "has no kernel for TOPK_V2", *flags, "--target", target)
+    assert "--keep-float" not in error
+
+
 def test_a_detector_keeps_its_boxes_in_float():
     weights, corners = floats(8, 12), uniform(12, 2)
     boxes = np.concatenate([corners, corners + 0.3], 1)

@@ -1,6 +1,6 @@
 //! What the report says of an integer model.
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::blame::{losses, suspects};
 use super::kept::Reason;
@@ -9,11 +9,11 @@ use super::relations::Part;
 use super::score::{Score, decibels};
 use super::search::{Candidate, Search};
 use crate::diagnostic::{Diagnostic, Origin, Result, error};
-use crate::ir::Bits;
+use crate::ir::{Bits, Graph, Node};
 use crate::operators::{Lstm, Quantize};
 use crate::options::{RangeMethod, Target};
 use crate::report::{FloatOperator, IntegerModel, LayerLoss, OutputQuality};
-use crate::target::Site;
+use crate::target::{Site, micro_refusal};
 
 /// Below this, an output is more noise than most uses bear.
 const POOR_DECIBELS: f64 = 15.0;
@@ -32,53 +32,52 @@ const WORST_LAYERS: usize = 8;
 const BLAME_STEPS: i64 = 1 << 31;
 const BLAME_ROWS: usize = 8;
 
-/// The nodes that stay float, by their source node and operator.
-pub fn islands(model: &Model) -> Vec<(FloatOperator, Reason)> {
-    let mut islands = IndexMap::new();
-    for (&(graph, node), _) in model
-        .values
-        .nodes
-        .iter()
-        .zip(&model.relations.parts)
-        .filter(|&(&(_, node), &part)| part == Part::Island && !node.op.is::<Quantize>())
-    {
-        let (name, reason) =
-            (Site::of(graph, node).name(), model.kept.reason(node).unwrap_or(Reason::NoKernel));
-        let first = || {
-            (
-                FloatOperator {
-                    operator: name.into(),
-                    count: 0,
-                    reason: reason.text().into(),
-                    origin: node.origin.clone(),
-                },
-                reason,
-            )
+/// The nodes that stay float, and why.
+fn islands<'a>(model: &'a Model) -> impl Iterator<Item = (&'a Graph, &'a Node, Reason)> {
+    let nodes = model.values.nodes.iter().zip(&model.relations.parts);
+    nodes.filter(|&(&(_, node), &part)| part == Part::Island && !node.op.is::<Quantize>()).map(
+        |(&(graph, node), _)| (graph, node, model.kept.reason(node).unwrap_or(Reason::NoKernel)),
+    )
+}
+
+/// The islands, by their source node and operator.
+fn float_operators(model: &Model) -> Vec<FloatOperator> {
+    let mut operators = IndexMap::new();
+    for (graph, node, reason) in islands(model) {
+        let name = Site::of(graph, node).name();
+        let first = || FloatOperator {
+            operator: name.into(),
+            count: 0,
+            reason: reason.text().into(),
+            origin: node.origin.clone(),
         };
-        islands.entry((name, &node.origin)).or_insert_with(first).0.count += 1;
+        operators.entry((name, &node.origin)).or_insert_with(first).count += 1;
     }
-    islands.into_values().collect()
+    operators.into_values().collect()
 }
 
 /// An error for each island that the target was not meant to have.
 pub fn unwanted_islands(model: &Model) -> Vec<Diagnostic> {
     let target = model.options.target;
-    let unwanted = islands(model).into_iter().filter(|&(_, reason)| {
+    let unwanted = islands(model).filter(|(.., reason)| {
         !matches!(reason, Reason::Asked | Reason::Enclosed)
             && matches!(target, Target::Micro | Target::Npu)
     });
-    let error = |(FloatOperator { operator, reason, origin, .. }, _)| {
-        let help = format!("if float32 on the CPU will do, pass --keep-float {}", origin.op());
-        error!(
-            UnsupportedByTarget,
-            "{operator} would stay float on {}, because {reason}",
-            target.profile().runtime
-        )
-        .within(origin.op())
-        .at(&origin)
-        .with_help(help)
+    let error = |(graph, node, reason): (&Graph, &Node, Reason)| {
+        // `--keep-float` is no help where the float kernel is missing too.
+        micro_refusal(graph, node).unwrap_or_else(|| {
+            let (operator, op) = (Site::of(graph, node).name(), node.origin.op());
+            let (runtime, reason) = (target.profile().runtime, reason.text());
+            error!(
+                UnsupportedByTarget,
+                "{operator} would stay float on {runtime}, because {reason}"
+            )
+            .within(op)
+            .at(&node.origin)
+            .with_help(format!("if float32 on the CPU will do, pass --keep-float {op}"))
+        })
     };
-    unwanted.map(error).collect()
+    IndexSet::<_>::from_iter(unwanted.map(error)).into_iter().collect()
 }
 
 pub fn describe(
@@ -129,7 +128,7 @@ pub fn describe(
         samples: found.calls,
         outputs,
         worst_layers: worst.into_iter().take(WORST_LAYERS).map(layer).collect(),
-        float_operators: islands(model).into_iter().map(|(island, _)| island).collect(),
+        float_operators: float_operators(model),
         lifted,
         extreme_samples: found.extremes.iter().copied().collect(),
         refinements: refinements

@@ -18,6 +18,17 @@ impl Obstacle {
     pub fn new(reason: impl Into<String>, help: &'static str) -> Option<Self> {
         Some(Self { reason: reason.into(), help })
     }
+
+    fn on(self, target: Target) -> Diagnostic {
+        let runtime = target.profile().runtime;
+        error!(UnsupportedByTarget, "{runtime} {}", self.reason).with_help(self.help)
+    }
+}
+
+/// Why TFLite Micro cannot run a node as it is. It also runs what an NPU leaves.
+pub fn micro_refusal(graph: &Graph, node: &Node) -> Option<Diagnostic> {
+    let obstacle = micro::obstacle(&Site::of(graph, node))?;
+    Some(obstacle.on(Target::Micro).within(node.origin.op()).at(&node.origin))
 }
 
 /// Where a program runs.
@@ -95,10 +106,6 @@ impl<'a> Survey<'a> {
 
     /// If the target `was_asked` for, the app has agreed to register custom kernels there.
     fn obstacles(&self, target: Target, was_asked: bool) -> impl Iterator<Item = Diagnostic> {
-        let runtime = target.profile().runtime;
-        let diagnostic = move |Obstacle { reason, help }| {
-            error!(UnsupportedByTarget, "{runtime} {reason}").with_help(help)
-        };
         let of_program = match target {
             Target::Interpreter => Vec::new(),
             Target::Compiled | Target::Gpu => compiled::obstacles_at_ends(self.program),
@@ -115,9 +122,9 @@ impl<'a> Survey<'a> {
         let nodes = self.nodes.iter().take_while(move |_| target != Target::Interpreter);
         let of_nodes = nodes.filter_map(move |&(graph, node)| {
             let obstacle = self.obstacle(graph, node, target, was_asked)?;
-            Some(diagnostic(obstacle).within(node.origin.op()).at(&node.origin))
+            Some(obstacle.on(target).within(node.origin.op()).at(&node.origin))
         });
-        of_program.into_iter().chain(free).map(diagnostic).chain(of_nodes)
+        of_program.into_iter().chain(free).map(move |obstacle| obstacle.on(target)).chain(of_nodes)
     }
 
     fn obstacle(

@@ -38,7 +38,7 @@ use crate::prune::prune;
 use crate::report::CpuOperator;
 use crate::rule::{need, one, require};
 
-pub use check::{Fit, check};
+pub use check::{Fit, check, micro_refusal};
 pub use float64::replace_float64;
 pub use largest::LargestSizes;
 pub use micro::{arena_bytes, resolver_methods};
