@@ -381,11 +381,7 @@ impl Converter {
     }
 
     fn destination(&self, path: &Path) -> Result<Destination> {
-        let target = path.canonicalize().ok().filter(|target| target.is_file());
-        let is_read = |file: &Path| target.is_some() && file.canonicalize().ok() == target;
-        let (is_input, shown) = (self.options.files().any(is_read), path.display());
-        ensure!(!is_input, InvalidOption, "cannot write {shown}: that would overwrite an input");
-        Destination::open(path, &self.original)
+        Destination::open(path, &self.original, self.options.files())
     }
 
     fn check_shapes(&self) -> Result<()> {

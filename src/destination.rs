@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tempfile::TempPath;
 
-use crate::diagnostic::{Diagnostic, Result, ensure};
+use crate::diagnostic::{Diagnostic, Result, bail, ensure};
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -53,8 +53,12 @@ impl Drop for Rename {
 }
 
 impl Destination {
-    /// Fails if `path` cannot be written, or is a part of `model`.
-    pub fn open(path: &Path, model: &Path) -> Result<Self> {
+    /// Fails if `path` cannot be written, is a part of `model`, or is one of the other `inputs`.
+    pub fn open<'a>(
+        path: &Path,
+        model: &Path,
+        mut inputs: impl Iterator<Item = &'a Path>,
+    ) -> Result<Self> {
         let failed = |error| Diagnostic::io("write", path, &error);
         let existing = fs::metadata(path).ok();
         let shown = path.display();
@@ -63,15 +67,17 @@ impl Destination {
         ensure!(!is_folder, Io, "cannot write {shown}: it is a folder, so add a file name");
 
         let names = follow_links(path).map_err(failed)?;
-        ensure!(
-            existing.is_none() || !names.iter().any(|name| is_part_of(model, name)),
-            InvalidOption,
-            "cannot write {shown}: that would overwrite the source model"
-        );
+        let is_stream = existing.as_ref().is_some_and(|existing| !existing.is_file());
+        let overwrites = |read: &Path| {
+            existing.is_some() && !is_stream && names.iter().any(|name| is_part_of(read, name))
+        };
+        let lost = overwrites(model).then_some("the source model");
+        if let Some(lost) = lost.or_else(|| inputs.any(overwrites).then_some("an input")) {
+            bail!(InvalidOption, "cannot write {shown}: that would overwrite {lost}");
+        }
         // `/dev/stdout` may lead to a regular file, which its opener would lose in a rename.
         let is_descriptor =
             |name: &PathBuf| name.starts_with("/proc") || name.starts_with("/dev/fd");
-        let is_stream = existing.as_ref().is_some_and(|existing| !existing.is_file());
         let (file, rename) = match names.last() {
             Some(target) if !is_stream && !names.iter().any(is_descriptor) => {
                 let (file, rename) = temporary_for(target, existing).map_err(failed)?;

@@ -1,6 +1,6 @@
 //! Finds a cut that leaves out the refused nodes and no layer with weights.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
 
@@ -123,65 +123,71 @@ impl<'a> Parts<'a> {
         found
     }
 
-    /// The results that the rest of the model takes from `front`. The front first grows over the
-    /// bookkeeping that follows it, as far as that leaves the app fewer and plainer tensors to supply.
+    /// The results that the rest of the model takes from `front`, once that has grown.
     fn inputs(&self, mut front: Vec<bool>, behind_layer: &[bool], tail: &[bool]) -> Vec<Edge> {
         let flat = self.flat;
-        let mut readers = HashMap::<Edge, usize>::new();
         let staying = (0..front.len()).filter(|&n| self.flows[n] && !front[n] && !tail[n]);
-        for edge in staying.clone().flat_map(|node| &flat.nodes[node].inputs).chain(&flat.returns) {
-            *readers.entry(*edge).or_default() += 1;
-        }
         let staying = Vec::from_iter(staying);
-        let mut results = vec![BTreeSet::new(); front.len()];
-        for edge in readers.keys() {
-            if let Edge::Result { node, output } = *edge {
-                results[node].insert(output);
-            }
-        }
-        let results_of =
-            |node: usize| results[node].iter().map(move |&output| Edge::Result { node, output });
-        let cost = |edge: Edge| {
-            let fact = flat.fact(edge);
-            let free =
-                fact.shape.as_ref().map_or(8, |s| s.iter().filter(|d| d.fixed().is_none()).count());
-            let is_plain = fact.dtype.is_data() && fact.dtype != DType::String;
-            1 + free as i64 + if is_plain { 0 } else { UNUSABLE }
-        };
-        let in_front =
-            |front: &[bool]| Vec::from_iter((0..front.len()).filter(|&node| front[node]));
-        let mut total: i64 = in_front(&front).into_iter().flat_map(results_of).map(cost).sum();
-        let (mut best, mut added, mut grown) = ((total, 0), Vec::new(), front.clone());
-        for node in staying.iter().copied().filter(|&node| !behind_layer[node]) {
-            let inputs =
-                Vec::from_iter(flat.nodes[node].inputs.iter().filter(|e| self.is_flowing(e)));
-            let is_ready = inputs.iter().all(|edge| producer(edge).is_some_and(|x| grown[x]));
-            let is_real = |edge: Edge| flat.fact(edge).dtype.is_float();
-            let is_forced = inputs.iter().any(|&&edge| cost(edge) > UNUSABLE);
-            // Arithmetic stays in the model, unless it makes a ragged tensor's parts dense.
-            let joins = inputs.len() > 1 && !inputs.iter().any(|&&edge| is_real(edge));
-            let computes = !joins && results_of(node).any(is_real);
-            let takes_feature = inputs.iter().any(|&&edge| feature(flat, edge).is_some());
-            if !is_ready || !is_forced && (computes || takes_feature) {
-                continue;
-            }
-            for edge in inputs {
-                let count = readers.entry(*edge).or_default();
-                *count -= 1;
-                total -= if *count == 0 { cost(*edge) } else { 0 };
-            }
-            total += results_of(node).map(cost).sum::<i64>();
-            grown[node] = true;
-            added.push(node);
-            best = best.min((total, added.len()));
-        }
-        added[..best.1].iter().for_each(|&node| front[node] = true);
+        self.growth(&front, &staying, behind_layer).into_iter().for_each(|node| front[node] = true);
         let taken =
             staying.iter().filter(|&&node| !front[node]).flat_map(|&n| &flat.nodes[n].inputs);
         // The model's own inputs are listed too, because a GraphDef keeps only those that are named.
         let is_end = |edge: &&Edge| producer(edge).is_none_or(|node| front[node]);
         let ends = IndexSet::<&Edge>::from_iter(taken.chain(&flat.returns).filter(is_end));
         ends.into_iter().copied().collect()
+    }
+
+    /// The bookkeeping that follows `front`, as far as cutting it off too leaves the app fewer and
+    /// plainer tensors to supply.
+    fn growth(&self, front: &[bool], staying: &[usize], behind_layer: &[bool]) -> Vec<usize> {
+        let flat = self.flat;
+        let mut readers = HashMap::<Edge, usize>::new();
+        let mut results = vec![HashSet::new(); front.len()];
+        for edge in staying.iter().flat_map(|&node| &flat.nodes[node].inputs).chain(&flat.returns) {
+            *readers.entry(*edge).or_default() += 1;
+            producer(edge).into_iter().for_each(|node| _ = results[node].insert(*edge));
+        }
+        // The cost of the inputs, less that of those which `front` itself would give.
+        let (mut total, mut best) = (0, (0, 0));
+        let (mut added, mut grown) = (Vec::new(), front.to_vec());
+        for node in staying.iter().copied().filter(|&node| !behind_layer[node]) {
+            let inputs = flat.nodes[node].inputs.iter().copied();
+            let inputs = Vec::from_iter(inputs.filter(|edge| self.is_flowing(edge)));
+            let is_ready = inputs.iter().all(|edge| producer(edge).is_some_and(|x| grown[x]));
+            if !is_ready || !self.is_bookkeeping(&inputs, &results[node]) {
+                continue;
+            }
+            for edge in inputs {
+                let count = readers.entry(edge).or_default();
+                *count -= 1;
+                total -= if *count == 0 { self.cost(edge) } else { 0 };
+            }
+            total += results[node].iter().map(|&edge| self.cost(edge)).sum::<i64>();
+            grown[node] = true;
+            added.push(node);
+            best = best.min((total, added.len()));
+        }
+        added.truncate(best.1);
+        added
+    }
+
+    /// Arithmetic stays in the model, unless it makes a ragged tensor's parts dense.
+    fn is_bookkeeping(&self, inputs: &[Edge], results: &HashSet<Edge>) -> bool {
+        let is_real = |edge: &Edge| self.flat.fact(*edge).dtype.is_float();
+        let is_forced = inputs.iter().any(|&edge| self.cost(edge) > UNUSABLE);
+        let joins = inputs.len() > 1 && !inputs.iter().any(is_real);
+        let computes = !joins && results.iter().any(is_real);
+        let takes_feature = inputs.iter().any(|&edge| feature(self.flat, edge).is_some());
+        is_forced || !(computes || takes_feature)
+    }
+
+    /// How hard it is for an app to supply this tensor.
+    fn cost(&self, edge: Edge) -> i64 {
+        let fact = self.flat.fact(edge);
+        let free =
+            fact.shape.as_ref().map_or(8, |s| s.iter().filter(|d| d.fixed().is_none()).count());
+        let is_plain = fact.dtype.is_data() && fact.dtype != DType::String;
+        1 + free as i64 + if is_plain { 0 } else { UNUSABLE }
     }
 
     /// The outputs that `tail` leaves, and what it takes from the rest of the model.
