@@ -5,11 +5,12 @@
 venv=${TFLITE_FUSE_VENV:-$PWD/.venv}
 if [ -z "${TFLITE_FUSE_VENV:-}" ] && ! cat tests/requirements*.txt | cmp -s - "$venv/installed"; then
     "${PYTHON:-python3}" -m venv --clear "$venv"
-    "$venv/bin/python" -m pip install --disable-pip-version-check -r tests/requirements.txt
-    "$venv/bin/python" -m pip install --disable-pip-version-check --no-deps \
-        -r tests/requirements-no-deps.txt
-    "$venv/bin/python" -m pip install --disable-pip-version-check --no-deps \
-        --target "$venv/old-runtime" -r tests/requirements-old-runtime.txt
+    install=("$venv/bin/python" -m pip install --disable-pip-version-check --no-compile)
+    "${install[@]}" -r tests/requirements.txt
+    "${install[@]}" --no-deps -r tests/requirements-no-deps.txt
+    "${install[@]}" --no-deps --target "$venv/old-runtime" -r tests/requirements-old-runtime.txt
+    # This compiles only the modules that are used, which are a small part.
+    TF_CPP_MIN_LOG_LEVEL=3 "$venv/bin/python" -c 'import flax.linen, keras, tensorflow, tf_keras'
     cat tests/requirements*.txt >"$venv/installed"
 fi
 export PATH="$venv/bin:$PATH"

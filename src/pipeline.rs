@@ -8,7 +8,7 @@ use crate::decision::{self, Decision, Finding};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, ensure, error};
 use crate::integer::{self, Kept};
 use crate::ir::source::Module;
-use crate::ir::{Bits, Node, Program, verify};
+use crate::ir::{Bits, Node, Program, verify_after};
 use crate::location::Location;
 use crate::lower::{self, Lowered};
 use crate::operators::Refused;
@@ -301,7 +301,7 @@ fn finish(
 }
 
 fn check(program: &Program, stage: &str) {
-    debug_assert_eq!(program.graphs().try_for_each(verify), Ok(()), "after {stage}");
+    program.graphs().for_each(|graph| verify_after(stage, graph));
 }
 
 /// Fails only if the model cannot be read.

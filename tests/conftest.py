@@ -10,9 +10,20 @@ import pytest
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
+# The models are small and run a few times, so threads and a compiler's passes cost more than they save.
+os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 # Tracing makes millions of objects, and at the default rate a fifth of the time goes to scanning them.
 gc.set_threshold(50_000, 20, 100)
-pytest.register_assert_rewrite("harness", "integers", "jax_harness", "sweep", "targets")
+pytest.register_assert_rewrite(
+    "harness", "integers", "jax_harness", "sweep", "target_sweep", "targets"
+)
+
+
+def pytest_collection_finish():
+    # What the imports made stays for good, so no collection needs to scan it.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

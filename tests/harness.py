@@ -32,6 +32,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.python.util import tf_stack
 
 import interpreter
 import runtime
@@ -42,6 +43,10 @@ BINARY = Path(os.environ.get("TFLITE_FUSE_BINARY", ROOT / "target/debug/tflite-f
 LSTM = ROOT / "fixtures/keras_lstm"
 DEFAULT = "serving_default"
 TOLERANCE = 1e-4
+
+# TensorFlow records the Python stack of each op that it traces, which only its error messages use.
+tf_stack.extract_stack = functools.cache(tf_stack.extract_stack)
+tf.debugging.disable_traceback_filtering()
 
 rng = np.random.default_rng(0)
 covered_ops = set()
@@ -118,17 +123,25 @@ def trace(function, *specs):
             return outputs
         return {f"y{index}": y for index, y in enumerate(tf.nest.flatten(outputs))}
 
+    return tf.function(serve, autograph=False).get_concrete_function(*_named_specs(specs))
+
+
+def _named_specs(specs):
     specs = [s if isinstance(s, tf.TensorSpec) else spec_of(s) for s in specs]
-    named = [tf.TensorSpec.from_spec(s, s.name or f"x{index}") for index, s in enumerate(specs)]
-    return tf.function(serve, autograph=False).get_concrete_function(*named)
+    return [tf.TensorSpec.from_spec(s, s.name or f"x{index}") for index, s in enumerate(specs)]
 
 
-def save(signatures, track=None):
+def save(signatures, track=None, options=None):
     """Saves a concrete function, or a dict of them. `track` holds their variables and tables."""
     root, path = tf.Module(), scratch() / "model"
     root.tracked = track
-    tf.saved_model.save(root, str(path), signatures=signatures)
+    tf.saved_model.save(root, str(path), signatures, options)
     return path
+
+
+def save_stateless(signatures):
+    """Leaves out the functions that save and restore variables, which take half of the time."""
+    return save(signatures, options=tf.saved_model.SaveOptions(experimental_skip_saver=True))
 
 
 def export(source, *specs, track=None):
@@ -140,11 +153,11 @@ def export(source, *specs, track=None):
         return save(trace(source, *specs), source if isinstance(source, tf.Module) else track)
     path = scratch() / "model"
     specs = specs or [tf.TensorSpec(x.shape, x.dtype) for x in source.inputs]
-    serve = trace(lambda *xs: source(list(xs) if xs[1:] else xs[0], training=False), *specs)
     if "tf_keras" in keras:
+        serve = trace(lambda *xs: source(list(xs) if xs[1:] else xs[0], training=False), *specs)
         source.save(path, save_format="tf", signatures=serve, save_traces=source.stateful)
     else:
-        named = list(serve.structured_input_signature[0])
+        named = _named_specs(specs)
         source.export(str(path), input_signature=[named] if named[1:] else named, verbose=False)
     return path
 
@@ -236,14 +249,16 @@ class Converted:
         """A `Counter` of operator names, such as `CONV_2D`, over all subgraphs."""
         return runtime.operators(self.path)
 
-    def _input_names(self, key):
-        signatures = runtime.read_model(self.path).signatureDefs
-        (signature,) = (s for s in signatures if s.signatureKey.decode() == key)
-        return [tensor.name.decode() for tensor in signature.inputs or []]
+    @functools.cached_property
+    def _input_names(self):
+        return {
+            one.SignatureKey().decode(): [x.Name().decode() for x in runtime.items(one, "Inputs")]
+            for one in runtime.items(runtime.view(self.path), "SignatureDefs")
+        }
 
     def named(self, calls):
         """Each call as `(signature, arrays by name)`."""
-        return list(_named(calls, self._input_names))
+        return list(_named(calls, lambda key: self._input_names[key]))
 
     def run(self, calls, xnnpack=True, lite=runtime.CURRENT):
         """A dict of outputs for each call. All calls share one interpreter."""
@@ -287,7 +302,7 @@ class Converted:
         if target == "gpu" and "cpu_operators" in self.report:
             left = sum(alike["count"] for alike in self.report["cpu_operators"])
             # The log counts the first graph only, and says nothing if it has no operator.
-            if len(runtime.read_model(self.path).subgraphs) == 1 and self.operators:
+            if runtime.view(self.path).SubgraphsLength() == 1 and self.operators:
                 assert outcome.on_cpu == left and (left or outcome.wholly), outcome.log
         if target == "micro" and "arena_bytes" in self.report:
             self.check_arena(outcome.arena_used)
@@ -342,7 +357,12 @@ def tensorflow_outputs(model, calls):
     """A dict of outputs for each call. All calls share one load of the SavedModel."""
     loaded = tf.saved_model.load(str(model))
     named = _named(calls, lambda key: loaded.signatures[key].structured_input_signature[1])
-    return [loaded.signatures[key](**tf.nest.map_structure(tf.constant, x)) for key, x in named]
+    # For a few calls, the graph optimizer takes far longer than it saves.
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        return [loaded.signatures[key](**tf.nest.map_structure(tf.constant, x)) for key, x in named]
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
 
 
 def check(model, calls, *flags, tolerance=TOLERANCE, reference=None, interpreted=True):

@@ -41,17 +41,17 @@ def quantize(model, samples, *flags, mode="int8"):
 
 def float_tensors(converted):
     """The names of those that are not the model's own inputs or outputs."""
-    model = runtime.read_model(converted.path)
+    model = runtime.view(converted.path)
     ends = {
-        (signature.subgraphIndex, end.tensorIndex)
-        for signature in model.signatureDefs
-        for end in [*(signature.inputs or []), *(signature.outputs or [])]
+        (signature.SubgraphIndex(), end.TensorIndex())
+        for signature in runtime.items(model, "SignatureDefs")
+        for end in runtime.items(signature, "Inputs") + runtime.items(signature, "Outputs")
     }
     return [
-        tensor.name
-        for number, graph in enumerate(model.subgraphs)
-        for index, tensor in enumerate(graph.tensors or [])
-        if tensor.type == TYPES.FLOAT32 and (number, index) not in ends
+        tensor.Name()
+        for number, graph in enumerate(runtime.items(model, "Subgraphs"))
+        for index, tensor in enumerate(runtime.items(graph, "Tensors"))
+        if tensor.Type() == TYPES.FLOAT32 and (number, index) not in ends
     ]
 
 

@@ -40,14 +40,25 @@ def read_model(path):
     return schema.ModelT.InitFromPackedBuf(Path(path).read_bytes())
 
 
+def view(path):
+    """The file through that schema's accessors. They read only what is asked, so they are faster."""
+    return schema.Model.GetRootAs(Path(path).read_bytes())
+
+
+def items(table, field):
+    """The elements of a vector in a `view`."""
+    return list(map(getattr(table, field), range(getattr(table, f"{field}Length")())))
+
+
 def operators(path):
     """How often each operator occurs, in all subgraphs."""
-    model = read_model(path)
+    model = view(path)
     names = [
-        code.customCode.decode() if code.customCode else BUILTINS[code.builtinCode]
-        for code in model.operatorCodes or []
+        code.CustomCode().decode() if code.CustomCode() else BUILTINS[code.BuiltinCode()]
+        for code in items(model, "OperatorCodes")
     ]
-    return Counter(names[op.opcodeIndex] for sub in model.subgraphs for op in sub.operators or [])
+    graphs = items(model, "Subgraphs")
+    return Counter(names[op.OpcodeIndex()] for graph in graphs for op in items(graph, "Operators"))
 
 
 def one_operator():

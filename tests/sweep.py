@@ -12,9 +12,10 @@
         row("Exp", tf.exp, floats(3, dtype="float64"), refused="float64"),
     ]
 
-A row is exported once, with two signatures. The lowered one takes the inputs as arguments, and the
+A row is exported once. Its lowered signature takes the inputs as arguments, and its
 folded one holds them as constants. Both are held against TensorFlow on LiteRT, on TensorFlow Lite
 2.14 and on the converter's interpreter, and the lowered one also with `--no-optimize`.
+`target_sweep.py` then takes the row to the other targets.
 
 Test ids are `FILE-OP-N`, so `pytest tests/test_ops.py -k 'reduce-Sum-'` picks rows. To load only
 some files, name them: `SWEEP=reduce,unary pytest tests/test_ops.py`.
@@ -23,6 +24,7 @@ Every op that `tflite-fuse ops` lists needs a row that converts. One that a sing
 cannot reach, such as a TF1 or stateful op, gets a test marked with `harness.covers` instead.
 """
 
+import functools
 import os
 import runpy
 import zlib
@@ -81,38 +83,60 @@ def named_rows():
             yield f"{family}-{row.ops[0]}-{seen[row.ops[0]]}", row
 
 
-def run(row):
-    inputs = [harness.array(x) for x in row.inputs]
-    shapes = row.shapes or [None] * len(inputs)
-    specs = [harness.spec_of(x, shape) for x, shape in zip(inputs, shapes, strict=True)]
-    lowered = harness.trace(row.function, *specs)
-    folded = harness.trace(lambda: row.function(*map(tf.constant, inputs)))
-    held = harness.graph_ops(lowered.graph.as_graph_def())
-    assert held.issuperset(row.ops), f"the export holds only {sorted(held)}"
-    model = harness.save({harness.DEFAULT: lowered, "folded": folded})
+class Export:
+    """A row as a SavedModel. Tracing and saving take most of a row's time, so its checks share one."""
 
-    def expect(call):
-        return lowered(*(tf.constant(harness.array(x)) for x in call))
-
-    flags = [*row.flags, "--signature"]
-    if row.refused:
-        harness.refused(model, row.refused, *flags, harness.DEFAULT)
-        constant = harness.attempt(model, *flags, "folded")
-        if isinstance(constant, str):
-            return
-        first = expect(inputs)
-    else:
-        converted = harness.convert(model, *flags, harness.DEFAULT)
+    def __init__(self, row):
+        self.row, self.inputs = row, tuple(map(harness.array, row.inputs))
         more = [x if isinstance(x, tuple) else (x,) for x in row.more]
-        first, *others = map(expect, [inputs, *more])
-        # The first call comes again at the end, to show state or sizes that stick.
-        calls = [tuple(inputs), *more, tuple(inputs)]
-        expected = [first, *others, first]
-        converted.matches(calls, expected, row.tolerance)
-        plain = harness.convert(model, "--no-optimize", *flags, harness.DEFAULT)
-        if plain.path.read_bytes() != converted.path.read_bytes():
-            plain.matches(calls, expected, row.tolerance)
-        assert row.operators is None or converted.operators == row.operators, converted.operators
-        constant = harness.convert(model, *flags, "folded")
-    constant.matches([harness.call("folded")] * 2, [first] * 2, row.tolerance)
-    assert not row.folds or set(constant.operators) <= {"RESHAPE"}, constant.operators
+        self.calls = [self.inputs, *(tuple(map(harness.array, call)) for call in more)]
+        shapes = row.shapes or [None] * len(self.inputs)
+        specs = [harness.spec_of(x, shape) for x, shape in zip(self.inputs, shapes, strict=True)]
+        self.lowered = harness.trace(row.function, *specs)
+        folded = harness.trace(lambda: row.function(*map(tf.constant, self.inputs)))
+        signatures = {harness.DEFAULT: self.lowered, "folded": folded}
+        # The key of a signature whose sizes are all fixed.
+        self.fixed = "fixed" if row.shapes else harness.DEFAULT
+        if row.shapes and not row.refused:
+            signatures[self.fixed] = harness.trace(row.function, *self.inputs)
+        self.model = harness.save_stateless(signatures)
+
+    def flags(self, signature=harness.DEFAULT):
+        return *self.row.flags, "--signature", signature
+
+    def expect(self, call):
+        return self.lowered(*map(tf.constant, call))
+
+    @functools.cached_property
+    def expected(self):
+        """For each of `calls`."""
+        return list(map(self.expect, self.calls))
+
+    @functools.cached_property
+    def converted(self):
+        return harness.convert(self.model, *self.flags())
+
+
+def check_lowered(export):
+    row = export.row
+    held = harness.graph_ops(export.lowered.graph.as_graph_def())
+    assert held.issuperset(row.ops), f"the export holds only {sorted(held)}"
+    if row.refused:
+        harness.refused(export.model, row.refused, *export.flags())
+        return
+    # The first call comes again at the end, to show state or sizes that stick.
+    calls, expected = [*export.calls, export.inputs], [*export.expected, export.expected[0]]
+    converted = export.converted.matches(calls, expected, row.tolerance)
+    plain = harness.convert(export.model, "--no-optimize", *export.flags())
+    if plain.path.read_bytes() != converted.path.read_bytes():
+        plain.matches(calls, expected, row.tolerance)
+    assert row.operators is None or converted.operators == row.operators, converted.operators
+
+
+def check_folded(export):
+    row, folded = export.row, harness.attempt(export.model, *export.flags("folded"))
+    if isinstance(folded, str):
+        assert row.refused, folded
+        return
+    folded.matches([harness.call("folded")] * 2, [export.expect(export.inputs)] * 2, row.tolerance)
+    assert not row.folds or set(folded.operators) <= {"RESHAPE"}, folded.operators

@@ -6,10 +6,10 @@ import pickle
 import signal
 import sys
 import tempfile
-from pathlib import Path
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
+
+from runtime import items, view
 
 TIMEOUT_SECONDS = 110
 
@@ -53,18 +53,20 @@ def micro(path, answer):
 
     model = Interpreter.from_file(path, arena_size=answer["arena"])
     model.print_allocations()
-    file = schema.ModelT.InitFromPackedBuf(Path(path).read_bytes())
-    graph = file.subgraphs[0]
+    file = view(path)
+    graph, signature = file.Subgraphs(0), file.SignatureDefs(0)
+
+    def places(side):
+        tensors = items(graph, side)
+        return {x.Name().decode(): tensors.index(x.TensorIndex()) for x in items(signature, side)}
+
+    inputs, outputs = places("Inputs"), places("Outputs")
 
     def run(key, feed):
-        ends = file.signatureDefs[0]
-        for end in ends.inputs or []:
-            model.set_input(feed[end.name.decode()], list(graph.inputs).index(end.tensorIndex))
+        for name, place in inputs.items():
+            model.set_input(feed[name], place)
         model.invoke()
-        places = {
-            end.name.decode(): list(graph.outputs).index(end.tensorIndex) for end in ends.outputs
-        }
-        return {name: model.get_output(place) for name, place in places.items()}
+        return {name: model.get_output(place) for name, place in outputs.items()}
 
     return run
 

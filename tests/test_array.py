@@ -181,6 +181,7 @@ def keras_functions(x):
 
 @pytest.mark.parametrize("function", [tensorflow_functions, keras_functions])
 def test_functions_made_of_many_ops(function):
-    sweep.run(
-        sweep.row("StridedSlice", function, floats(3, 4), shapes=[[None, 4]], more=[floats(5, 4)])
-    )
+    row = sweep.row("StridedSlice", function, floats(3, 4), shapes=[[None, 4]], more=[floats(5, 4)])
+    export = sweep.Export(row)
+    sweep.check_lowered(export)
+    sweep.check_folded(export)

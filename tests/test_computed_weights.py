@@ -4,6 +4,7 @@ import keras
 import pytest
 import tensorflow as tf
 
+import targets
 from harness import check, convert, export, floats, ints, refused, shake, spec
 from quantized import worst_error
 
@@ -76,24 +77,24 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize("target", ["interpreter", "compiled", "gpu", "micro"])
 @pytest.mark.parametrize("mode", ["int8", "int4"])
 @pytest.mark.parametrize("kind", LAYERS)
-def test_layers_that_keras_quantized(kind, mode, target):
+def test_layers_that_keras_quantized(kind, mode):
     shape, layer, dtype = LAYERS[kind]
     source = keras_model(shape, layer(), dtype=dtype)
     count = source.count_params()
     model = quantized(source, mode)
-    if (kind, mode, target) == ("embedding", "int4", "micro"):
-        # Keras unpacks the rows that it has looked up with bitwise ops.
-        refused(model, "TFLite Micro has no kernel", "--target", target)
-        return
-    converted = convert(model, "--target", target)
-    batch = 2 if target == "interpreter" else 1
-    x = ints(batch, *shape, low=0, high=300) if dtype == "int32" else floats(batch, *shape)
-    assert worst_error(converted, model, [x]) < 0.03
-    is_small = converted.report["size"] < 1.5 * count
-    assert is_small or target == "micro" and converted.report["float_weights"]
+    for target in ["interpreter", *targets.present()]:
+        if (kind, mode, target) == ("embedding", "int4", "micro"):
+            # Keras unpacks the rows that it has looked up with bitwise ops.
+            refused(model, "TFLite Micro has no kernel", "--target", target)
+            continue
+        converted = convert(model, "--target", target)
+        batch = 2 if target == "interpreter" else 1
+        x = ints(batch, *shape, low=0, high=300) if dtype == "int32" else floats(batch, *shape)
+        assert worst_error(converted, model, [x]) < 0.03
+        is_small = converted.report["size"] < 1.5 * count
+        assert is_small or target == "micro" and converted.report["float_weights"]
 
 
 @pytest.mark.parametrize("mode", ["int8", "int4"])

@@ -111,7 +111,7 @@ def convert_free(row, inputs):
             function = harness.trace(row.function, *specs)
         except REJECTED:
             continue
-        converted = harness.attempt(harness.save({harness.DEFAULT: function}), *row.flags)
+        converted = harness.attempt(harness.save_stateless(function), *row.flags)
         if not isinstance(converted, str):
             return shapes, function, converted
     pytest.skip("it converts with no free size")

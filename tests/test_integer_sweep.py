@@ -142,7 +142,8 @@ def test_row(name):
     case = TABLE[name]
     calls = [tuple(x() if callable(x) else floats(*x) for x in case.inputs) for _ in range(CALLS)]
     function = harness.trace(case.function, *calls[0])
-    model, expected = harness.save(function), [function(*map(tf.constant, x)) for x in calls]
+    model = harness.save_stateless(function)
+    expected = [function(*map(tf.constant, x)) for x in calls]
     samples = integers.one_by_one(calls)
     for mode, least in LEAST_DECIBELS.items():
         for target in ("interpreter", "micro", "npu"):

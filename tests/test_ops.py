@@ -11,11 +11,20 @@ import tensorflow as tf
 
 import harness
 import sweep
+import target_sweep
 
 
-@pytest.mark.parametrize("row", [pytest.param(row, id=name) for name, row in sweep.named_rows()])
-def test_row(row):
-    sweep.run(row)
+@pytest.mark.parametrize(
+    ("name", "row"), [pytest.param(name, row, id=name) for name, row in sweep.named_rows()]
+)
+def test_row(name, row):
+    export = sweep.Export(row)
+    sweep.check_lowered(export)
+    sweep.check_folded(export)
+    if not row.refused:
+        target_sweep.check_fixed_sizes(export, name)
+        if row.shapes:
+            target_sweep.check_free_sizes(export)
 
 
 @pytest.mark.parametrize("op", [tf.math.log, tf.math.log1p, tf.math.acosh])

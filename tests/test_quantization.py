@@ -72,14 +72,15 @@ def test_each_output_channel_has_its_own_scale():
 
 
 @modes
-@pytest.mark.parametrize("form", ["fused", "loop", "unrolled"])
 @pytest.mark.parametrize("layer", ["LSTM", "SimpleRNN", "GRU"])
-def test_recurrent_layers(layer, form, mode):
+def test_recurrent_layers(layer, mode):
     recurrent = getattr(tf_keras.layers, layer)(40, return_sequences=True)
     model = stack((4, 36), recurrent, api=tf_keras, batch=2)
-    converted = check_quantized(model, [floats(2, 4, 36) for _ in range(3)], mode, "--rnn", form)
-    fused = any(name.startswith("UNIDIRECTIONAL") for name in converted.operators)
-    assert fused == (form == "fused" and layer != "GRU")
+    calls = [floats(2, 4, 36) for _ in range(3)]
+    for form in ("fused", "loop", "unrolled"):
+        converted = check_quantized(model, calls, mode, "--rnn", form)
+        fused = any(name.startswith("UNIDIRECTIONAL") for name in converted.operators)
+        assert fused == (form == "fused" and layer != "GRU")
 
 
 @modes

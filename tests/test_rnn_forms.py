@@ -25,24 +25,15 @@ def has_variable_tensor(converted):
     return any(tensor.isVariable for subgraph in subgraphs for tensor in subgraph.tensors)
 
 
-def assert_runs(run, model, calls):
+def assert_runs(run, calls, results):
     """`run` takes the inputs, and gives the outputs in the order of their names."""
-    for inputs, wanted in zip(calls, tensorflow_outputs(model, calls), strict=True):
+    for inputs, wanted in zip(calls, results, strict=True):
         wanted = [wanted[name].numpy() for name in sorted(wanted)]
         for actual, expected in zip(run(inputs, wanted), wanted, strict=True):
             assert_close(actual, expected)
 
 
-@each_api
-@pytest.mark.parametrize(
-    ("name", "form"),
-    [(name, "unrolled") for name in MODELS] + [(name, "fused") for name in list(MODELS)[:3]],
-)
-def test_tflite_micro(name, form, api):
-    model, calls = build(api, MODELS[name], (2, 12, 5))
-    converted = check(model, calls, "--rnn", form)
-    assert (LSTM in converted.operators) == (form == "fused")
-    assert not converted.operators.keys() & {"WHILE", "SHAPE"}
+def on_micro(converted):
     interpreter = micro.Interpreter.from_file(str(converted.path), arena_size=1 << 20)
 
     def run(inputs, wanted):
@@ -50,7 +41,19 @@ def test_tflite_micro(name, form, api):
         interpreter.invoke()
         return [interpreter.get_output(index) for index in range(len(wanted))]
 
-    assert_runs(run, model, calls)
+    return run
+
+
+@each_api
+@pytest.mark.parametrize("name", MODELS)
+def test_tflite_micro(name, api):
+    model, calls = build(api, MODELS[name], (2, 12, 5))
+    expected = tensorflow_outputs(model, calls)
+    for form in ["unrolled"] if name in ("gru", "simple") else ["unrolled", "fused"]:
+        converted = convert(model, "--rnn", form).matches(calls, expected)
+        assert (LSTM in converted.operators) == (form == "fused")
+        assert not converted.operators.keys() & {"WHILE", "SHAPE"}
+        assert_runs(on_micro(converted), calls, expected)
 
 
 @each_api
@@ -68,7 +71,7 @@ def test_the_loop_form_runs_as_a_compiled_model(name, steps, api):
         compiled.run_by_index(0, sources, results)
         return [r.read(w.size, np.float32).reshape(w.shape) for r, w in zip(results, wanted)]
 
-    assert_runs(run, model, calls)
+    assert_runs(run, calls, tensorflow_outputs(model, calls))
 
 
 @each_api

@@ -267,7 +267,7 @@ ELSEWHERE = {
     },
     "test_composites.py": {"STABLEHLO_COMPOSITE"},
     "test_integer_sweep.py": {"QUANTIZE"},
-    "test_target_sweep.py": {"SPARSE_TO_DENSE"},
+    "test_ops.py": {"SPARSE_TO_DENSE"},
 }
 
 

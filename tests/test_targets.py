@@ -1,5 +1,6 @@
 """`--target`: the file loads and is right on that runtime, or conversion says what stands in the way."""
 
+import itertools
 import json
 import re
 import subprocess
@@ -69,12 +70,13 @@ def test_a_target_picks_the_recurrent_form(name, api):
             plain.matches_on(target, calls, expected)
 
 
-@pytest.mark.parametrize("form", ["loop", "unrolled"])
-@pytest.mark.parametrize("optimize", [[], ["--no-optimize"]])
-def test_an_explicit_form_wins(target, form, optimize):
+def test_an_explicit_form_wins(target):
     model, calls = recurrent("bidirectional")
-    made = check(model, calls, "--target", target, "--rnn", form, *optimize)
-    assert ("WHILE" in made.operators, LSTM in made.operators) == (form == "loop", False)
+    expected = harness.tensorflow_outputs(model, calls)
+    for form, optimize in itertools.product(["loop", "unrolled"], [[], ["--no-optimize"]]):
+        made = convert(model, "--target", target, "--rnn", form, *optimize)
+        made.matches(calls, expected)
+        assert ("WHILE" in made.operators, LSTM in made.operators) == (form == "loop", False)
 
 
 @pytest.mark.parametrize(

@@ -39,4 +39,6 @@ pub use run::{Constants, Machine, PIECE, Run, zeros};
 pub use tensor::Tensor;
 pub use types::{DType, Dim, Dims, Shape, element_count, fixed_dims, shape_of};
 pub use types::{may_be_empty, may_equal, resolve_axis};
+#[cfg(test)]
 pub use verify::verify;
+pub use verify::verify_after;

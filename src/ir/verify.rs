@@ -1,7 +1,18 @@
-//! Checks the invariants of a graph and the types of its nodes. Debug builds run it after each pass.
+//! Checks the invariants of a graph and the types of its nodes.
+
+use std::sync::LazyLock;
 
 use super::{Fact, Graph, Node, Value};
 use crate::diagnostic::{Result, ensure};
+
+/// Panics if `pass` has left a broken graph. A build without debug assertions checks only on request.
+pub fn verify_after(pass: &str, graph: &Graph) {
+    static IS_ASKED: LazyLock<bool> =
+        LazyLock::new(|| std::env::var_os("TFLITE_FUSE_VERIFY_PASSES").is_some());
+    if cfg!(any(test, debug_assertions)) || *IS_ASKED {
+        assert_eq!(verify(graph), Ok(()), "after {pass}");
+    }
+}
 
 /// Fails at the first broken invariant.
 pub fn verify(graph: &Graph) -> Result<()> {

@@ -16,7 +16,7 @@ mod sink;
 mod tests;
 
 use crate::diagnostic::Result;
-use crate::ir::{Graph, verify};
+use crate::ir::{Graph, verify_after};
 use crate::prune::prune;
 use rewriter::{Rule, rewrite};
 
@@ -53,7 +53,7 @@ pub fn optimize(mut graph: Graph) -> Result<Graph> {
     for rules in [RECOGNIZE, MERGE] {
         prune(&mut graph);
         graph = rewrite(graph, rules)?;
-        debug_assert_eq!(verify(&graph), Ok(()), "after a round of rules");
+        verify_after("a round of rules", &graph);
     }
     prune(&mut graph);
     Ok(graph)

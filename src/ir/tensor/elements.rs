@@ -119,7 +119,7 @@ impl Tensor {
 
     /// An int32 tensor of saturated `values`, whose count the caller has matched to `shape`.
     pub fn from_i32s(shape: &[i64], values: &[i64]) -> Self {
-        debug_assert_eq!(shape.iter().product::<i64>(), values.len() as i64);
+        assert_eq!(shape.iter().product::<i64>(), values.len() as i64);
         let saturated = |&x: &i64| (x.clamp(i32::MIN.into(), i32::MAX.into()) as i32).to_le_bytes();
         Self::unchecked(DType::I32, shape, Data::Bytes(encode(values, saturated).into()))
     }

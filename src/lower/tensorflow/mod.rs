@@ -33,7 +33,7 @@ static ENTRIES: LazyLock<BTreeMap<&str, &SourceOp>> = LazyLock::new(|| {
     let mut entries = BTreeMap::new();
     for entry in groups.into_iter().flatten().copied().flatten() {
         let earlier = entries.insert(entry.name, entry);
-        debug_assert!(earlier.is_none(), "{} has two entries", entry.name);
+        assert!(earlier.is_none(), "{} has two entries", entry.name);
     }
     entries
 });
