@@ -99,6 +99,20 @@ def test_keep_float_is_not_advised_where_the_float_kernel_is_missing_too(target)
     assert "--keep-float" not in error
 
 
+def test_in_a_large_model_the_search_ends_at_the_layer_that_explains_a_poor_output():
+    weights = [floats(512, 512, scale=512**-0.5) for _ in range(20)]
+
+    def serve(x):
+        for matrix in weights:
+            x += tf.tanh(x @ matrix) / 8
+        # Each share is less than half a step of the 8-bit kernel's result.
+        return tf.nn.softmax(tf.tile(x, [1, 2]) / 64)
+
+    converted = integers.quantize(export(serve, spec(32, 512)), {"x0": floats(8, 32, 512)})
+    (layer,) = converted.report["quantization"]["worst_layers"]
+    assert (layer["origin"]["op"], layer["at_outputs"]) == ("Softmax", True) and layer["snr_db"] < 1
+
+
 def test_a_detector_keeps_its_boxes_in_float():
     weights, corners = floats(8, 12), uniform(12, 2)
     boxes = np.concatenate([corners, corners + 0.3], 1)

@@ -95,19 +95,20 @@ struct Probe<'a> {
 }
 
 /// For each suspect, the loss at the outputs on `rows` of the trials if it alone were quantized.
+/// Each is measured when it is asked for.
 pub fn losses<'a>(
     plan: &'a Plan,
     suspects: impl Iterator<Item = &'a Suspect>,
     with_weights: bool,
     rows: usize,
-) -> Result<Vec<f64>> {
+) -> impl Iterator<Item = Result<f64>> {
     let mut interpreter = Interpreter::watched(Probe {
         plan,
         suspect: None,
         weights: HashMap::new(),
         layers: Interpreter::fast(),
     });
-    let loss = |suspect: &'a Suspect| {
+    let loss = move |suspect: &'a Suspect| {
         let rounded = |&number: &usize| {
             let method = Method { is_trained: plan.model.is_trained, ..Method::default() };
             Ok(round(&plan.model.layers.matrices[number], method)?
@@ -129,7 +130,7 @@ pub fn losses<'a>(
             .score(plan.model.program, &mut interpreter, rows, Reference::Prepared)?
             .loss())
     };
-    suspects.map(loss).collect()
+    suspects.map(loss)
 }
 
 impl Probe<'_> {

@@ -5,6 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::blame::{losses, suspects};
 use super::kept::Reason;
 use super::model::Model;
+use super::plan::Plan;
 use super::relations::Part;
 use super::score::{Score, decibels};
 use super::search::{Candidate, Search};
@@ -31,6 +32,9 @@ const WORST_LAYERS: usize = 8;
 /// The work that naming the worst layers may take, and how many trials it needs at most.
 const BLAME_STEPS: i64 = 1 << 31;
 const BLAME_ROWS: usize = 8;
+
+/// Past that work, the search ends once the layers so far account for this share of the noise.
+const EXPLAINED: f64 = 0.9;
 
 /// The nodes that stay float, and why.
 fn islands<'a>(model: &'a Model) -> impl Iterator<Item = (&'a Graph, &'a Node, Reason)> {
@@ -80,6 +84,48 @@ pub fn unwanted_islands(model: &Model) -> Vec<Diagnostic> {
     IndexSet::<_>::from_iter(unwanted.map(error)).into_iter().collect()
 }
 
+/// The layers that lose most at the outputs. If measuring all of them takes too long, those that lose
+/// most of their own results stand in, unless a `poor` output's loss has to be explained.
+fn worst_layers(search: &mut Search, plan: &Plan, poor: Option<f64>) -> Result<Vec<LayerLoss>> {
+    let suspects = if search.found.calls == 0 { IndexMap::new() } else { suspects(plan) };
+    let rows = search.affordable_rows(suspects.len(), BLAME_STEPS).min(BLAME_ROWS);
+    let descending = |losses: Result<Vec<f64>>, suspects: Vec<_>| -> Result<Vec<(_, f64)>> {
+        let mut ranked = Vec::from_iter(suspects.into_iter().zip(losses?));
+        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+        Ok(ranked)
+    };
+    let found = match rows {
+        0 => suspects.values().map(|one| one.local_loss(plan, &mut search.roundings)).collect(),
+        _ => losses(plan, suspects.values(), true, rows).collect(),
+    };
+    let mut worst = descending(found, suspects.iter().collect())?;
+    if let (0, Some(whole)) = (rows, poor) {
+        let likeliest = Vec::from_iter(worst.into_iter().map(|(suspect, _)| suspect));
+        let found = losses(plan, likeliest.iter().map(|&(_, suspect)| suspect), true, 1);
+        worst = descending(enough_to_explain(whole, found), likeliest)?;
+    }
+    let layer = |((&origin, _), loss): ((&&Origin, _), f64)| LayerLoss {
+        origin: origin.clone(),
+        snr_db: rounded(decibels(loss), 10.0),
+        at_outputs: rows > 0 || poor.is_some(),
+    };
+    Ok(worst.into_iter().filter(|&(_, loss)| loss > 0.0).take(WORST_LAYERS).map(layer).collect())
+}
+
+/// The first of the `losses`, up to where they add up to nearly the `whole` one.
+fn enough_to_explain(whole: f64, losses: impl Iterator<Item = Result<f64>>) -> Result<Vec<f64>> {
+    let (mut taken, mut sum) = (Vec::new(), 0.0);
+    for loss in losses {
+        let loss = loss?;
+        taken.push(loss);
+        sum += loss;
+        if sum >= EXPLAINED * whole {
+            break;
+        }
+    }
+    Ok(taken)
+}
+
 pub fn describe(
     search: &mut Search,
     best: &Candidate,
@@ -97,27 +143,8 @@ pub fn describe(
         },
     ));
     let plan = search.plan(&best.choices)?;
-    let suspects = if found.calls == 0 { IndexMap::new() } else { suspects(&plan) };
-    let rows = search
-        .affordable_rows(suspects.len(), BLAME_STEPS)
-        .min(BLAME_ROWS)
-        .max(usize::from(outputs.iter().any(is_poor)));
-    let losses = match rows {
-        0 => suspects
-            .values()
-            .map(|suspect| suspect.local_loss(&plan, &mut search.roundings))
-            .collect(),
-        _ => losses(&plan, suspects.values(), true, rows),
-    };
-    let mut worst = Vec::from_iter(
-        suspects.keys().zip(losses.map_err(|error| vec![error])?).filter(|&(_, loss)| loss > 0.0),
-    );
-    worst.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let layer = |(&origin, loss): (&&Origin, f64)| LayerLoss {
-        origin: origin.clone(),
-        snr_db: rounded(decibels(loss), 10.0),
-        at_outputs: rows > 0,
-    };
+    let unexplained = outputs.iter().any(is_poor).then(|| best.score.loss());
+    let worst_layers = worst_layers(search, &plan, unexplained).map_err(|error| vec![error])?;
     let choices = &best.choices;
     let refinements = [
         (choices.clips, "clipped ranges"),
@@ -127,7 +154,7 @@ pub fn describe(
     Ok(IntegerModel {
         samples: found.calls,
         outputs,
-        worst_layers: worst.into_iter().take(WORST_LAYERS).map(layer).collect(),
+        worst_layers,
         float_operators: float_operators(model),
         lifted,
         extreme_samples: found.extremes.iter().copied().collect(),

@@ -161,7 +161,8 @@ impl<'a> Search<'a> {
         let mut suspects = suspects(&plan);
         suspects.retain(|_, suspect| !suspect.narrow_groups(&plan).is_empty());
         let rows = self.affordable_rows(suspects.len(), SEARCH_STEPS).max(1);
-        let losses = losses(&plan, suspects.values(), false, rows).map_err(|error| vec![error])?;
+        let losses = losses(&plan, suspects.values(), false, rows).collect::<Result<Vec<_>>>();
+        let losses = losses.map_err(|error| vec![error])?;
         let mut ranked = Vec::from_iter(suspects.iter().zip(losses));
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
         Ok(ranked
