@@ -79,6 +79,28 @@ def test_the_layer_that_loses_most_is_named(mode):
     assert worst.name == "layer1/product" and worst.decibels < worst.input_decibels - 6
 
 
+@pytest.mark.parametrize("factor", [1, 0.5, 2])
+def test_equalized_channels_are_no_fault_and_a_wrong_scale_is(factor):
+    filters = floats(3, 3, 2, 6) * np.float32([1, 0.3, 0.1, 0.05, 0.02, 0.01])
+    mix = floats(1, 1, 6, 4) / np.float32([1, 0.3, 0.1, 0.05, 0.02, 0.01])[:, None]
+
+    def source(factor):
+        def serve(x):
+            x = tf.nn.relu(tf.nn.conv2d(x, filters * factor, 1, "SAME"), name="first")
+            return tf.sin(tf.nn.conv2d(x, mix, 1, "SAME", name="second") * 0.1)
+
+        return export(serve, spec(1, 8, 8, 2))
+
+    np.savez(
+        data := scratch() / "samples.npz", **{f"{n}/x0": floats(1, 8, 8, 2) for n in range(32)}
+    )
+    converted = convert(source(factor), "--quantize", "int8", "--calibration", data)
+    assert "equalized channels" in converted.report["quantization"]["refinements"]
+    layers = tflite_fuse.verify(source(1), converted.path, data=data, layers=True).layers
+    (first,) = (layer for layer in layers.compared if layer.name == "first")
+    assert first.decibels > 25 if factor == 1 else layers.lossiest[0] is first
+
+
 def test_the_command_on_a_frozen_graph():
     def frozen(scale):
         with tf.Graph().as_default() as graph:

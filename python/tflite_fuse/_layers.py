@@ -25,6 +25,9 @@ EXACT = 1e-8
 
 # Quantization may move a factor for each channel into the next layer. This many rows show it.
 MIN_ROWS = 16
+GAIN_TOLERANCE = 0.1
+# A channel with less than this share of the mean power shows more rounding than gain.
+FAINT = 0.01
 
 
 @dataclass
@@ -61,11 +64,20 @@ def _distance(
         return math.inf, 1.0, math.inf
     noise = np.sum((x - y) ** 2)
     if fits_gains and x.ndim > 1 and x.size >= MIN_ROWS * x.shape[-1]:
-        axes = tuple(range(x.ndim - 1))
-        scaled = x * np.sum(x * y, axes) / np.maximum(np.sum(x * x, axes), np.finfo(float).tiny)
+        scaled = x * _equalizing_gains(x, y)
         if RECOVERY * np.sum((scaled - y) ** 2) < noise:
             x, noise = scaled, np.sum((scaled - y) ** 2)
     return float(noise), float(np.sum(y * y)), float(abs(x - y).max() / (abs(y).max() or 1))
+
+
+def _equalizing_gains(actual: np.ndarray, wanted: np.ndarray) -> np.ndarray | float:
+    """For each channel, the factor that undoes equalization. It is 1 if that cannot be the cause."""
+    axes = tuple(range(actual.ndim - 1))
+    powers = np.sum(actual * actual, axes)
+    gains: np.ndarray = np.sum(actual * wanted, axes) / np.maximum(powers, np.finfo(float).tiny)
+    # Equalization widens narrow channels and leaves the widest, where a wrong scale changes all.
+    largest = gains[powers >= FAINT * powers.mean()].max()
+    return gains if abs(largest - 1) < GAIN_TOLERANCE else 1.0
 
 
 @dataclass
