@@ -105,6 +105,29 @@ def test_the_task_library_refuses_it_without_metadata(classifier):
         read("classify", converted.path, photo())
 
 
+@pytest.mark.parametrize(
+    ("shape", "flags", "note", "failure"),
+    [
+        ((1, 8, 8, 3), [], "pass --normalize image=MEAN,STD", "Expected ImageProperties"),
+        ((1, 8, 8, 1), ["--normalize", "image=0,1"], "one image with 3 channels", "Only RGB"),
+        ((2, 8, 8, 3), ["--normalize", "image=0,1"], "one image with 3 channels", "1 x height"),
+    ],
+)
+def test_a_note_says_what_the_task_library_will_refuse(shape, flags, note, failure):
+    model = export(lambda x: tf.reduce_mean(x, [1, 3])[:1, :3], spec(*shape, name="image"))
+    converted = convert(model, *labels("y0"), *flags)
+    assert note in converted.summary
+    with pytest.raises(runtime.Failure, match=failure):
+        read("classify", converted.path, photo())
+
+
+def test_inspect_warns_if_the_labels_are_cut_off(classifier):
+    whole = convert(classifier, *labels("scores")).path
+    assert inspect(whole)["warnings"] == []
+    (warning,) = inspect(file(whole.read_bytes()[:-9]))["warnings"]
+    assert "names `labels.txt`, but the model is cut short" in warning
+
+
 def test_an_integer_classifier_takes_pixels(classifier):
     photos, samples = np.stack([photo() for _ in range(20)]), scratch() / "samples.npy"
     np.save(samples, photos / np.float32(255))
@@ -284,3 +307,6 @@ def test_python_takes_files_and_values(classifier):
         tflite_fuse.convert(classifier, labels={"scores": ["a", "b", "c\nd"]})
     with pytest.raises(TypeError, match="a dict by output name"):
         tflite_fuse.convert(classifier, labels=PETS)
+    for unordered in [{"cat": 2, "dog": 0, "bird": 1}, set(PETS), range(3)]:
+        with pytest.raises(TypeError, match="in the order of the classes"):
+            tflite_fuse.convert(classifier, labels={"scores": unordered})

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
+from collections.abc import Set as AbstractSet
 from types import SimpleNamespace
 
 from ._source import StrPath
@@ -21,12 +22,20 @@ def settings(
         raise TypeError("labels must be a dict by output name, and normalize one by input name")
     named = (labels or {}).items()
     return SimpleNamespace(
-        labels={name: list(x) for name, x in named if not isinstance(x, str | os.PathLike)},
+        labels={name: _listed(x) for name, x in named if not isinstance(x, str | os.PathLike)},
         label_files={name: x for name, x in named if isinstance(x, str | os.PathLike)},
         normalize={name: _channels(*pair) for name, pair in (normalize or {}).items()},
         json=json.dumps(dict(metadata)) if isinstance(metadata, Mapping) else None,
         file=None if isinstance(metadata, Mapping) else metadata,
     )
+
+
+def _listed(labels: Iterable[str]) -> list[str]:
+    """A dict such as Keras's `class_indices` need not be in the order of its classes."""
+    listed = list(labels)
+    if isinstance(labels, Mapping | AbstractSet) or not all(isinstance(x, str) for x in listed):
+        raise TypeError("labels must be a file, or a list of strings in the order of the classes")
+    return listed
 
 
 def _channels(mean: Numbers, std: Numbers) -> tuple[list[float], list[float]]:

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::flat::{Pages, Table};
 use super::model::Buffer;
 use super::report::{AppMetadata, EndMetadata};
-use crate::diagnostic::{Result, ensure};
+use crate::diagnostic::{Result, bail, ensure};
 use crate::schema::metadata::{
     AssociatedFile, MODEL_METADATA_IDENTIFIER, ModelMetadata as M, NormalizationOptions,
     ProcessUnit, ProcessUnitOptions, SubGraphMetadata as S, TensorMetadata as T,
@@ -35,7 +35,17 @@ pub fn read(pages: &Pages, buffer: Buffer) -> Result<AppMetadata> {
         metadata.outputs = first.each(S::VT_OUTPUT_TENSOR_METADATA, "output", end)?;
         metadata.files.extend(file_names(first, S::VT_ASSOCIATED_FILES)?);
     }
+    let ends = || metadata.inputs.iter().chain(&metadata.outputs);
+    let file = metadata.files.iter().chain(ends().flat_map(|end| &end.files)).next();
+    if let Some(file) = file.filter(|_| !ends_in_archive(pages)) {
+        bail!(Corrupt, "it names `{file}`, but the model is cut short or has no files packed");
+    }
     Ok(metadata)
+}
+
+/// A zip archive without a comment ends in a record of 22 bytes, which starts with a signature.
+fn ends_in_archive(pages: &Pages) -> bool {
+    pages.text(pages.length.saturating_sub(22), 4).is_ok_and(|start| start == "PK\x05\x06")
 }
 
 fn file_names(owner: Table, field: u16) -> Result<Vec<String>> {

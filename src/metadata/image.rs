@@ -30,14 +30,27 @@ pub fn check(input: &End, Normalization { mean, std }: &Normalization) -> Result
     Ok(())
 }
 
-pub fn note(input: &End) -> Option<String> {
+/// What keeps the Task Library from taking an input that is an image, or has the shape of one.
+pub fn notes(input: &End) -> Vec<String> {
     let (name, stored) = (input.name, input.fact.stored_type());
-    (input.image.is_some() && !matches!(stored, DType::F32 | DType::U8)).then(|| {
+    let &[batch, _, _, Dim::Fixed(channels @ (1 | 3))] = input.fact.dims() else {
+        return Vec::new();
+    };
+    if input.image.is_none() {
+        return vec![format!(
+            "If `{name}` is an image, pass --normalize {name}=MEAN,STD. The Task Library needs that."
+        )];
+    }
+    let of_type = (!matches!(stored, DType::F32 | DType::U8)).then(|| {
         format!(
             "The Task Library takes an image as float32 or uint8, and `{name}` is {stored}. \
              For an integer model, pass --io-type uint8."
         )
-    })
+    });
+    let of_shape = (channels != 3 || batch.fixed().is_some_and(|size| size != 1)).then(|| {
+        format!("The Task Library takes one image with 3 channels, and `{name}` is {}.", input.fact)
+    });
+    of_type.into_iter().chain(of_shape).collect()
 }
 
 pub fn warning(input: &End) -> Option<String> {

@@ -62,7 +62,7 @@ impl<'a> Request<'a> {
         let metadata = encode::model(&self.card, &inputs, &outputs);
         Ok(Metadata {
             attachment: Some(Attachment { metadata, files }),
-            notes: inputs.iter().filter_map(image::note).chain(detector::note(&outputs)).collect(),
+            notes: inputs.iter().flat_map(image::notes).chain(detector::note(&outputs)).collect(),
             warnings: inputs.iter().filter_map(image::warning).collect(),
         })
     }
@@ -87,6 +87,11 @@ impl<'a> Request<'a> {
             let (output, count) = (find(outputs, "output", name)?, labels.len() as i64);
             let (are_values, wanted) = label_count(output, classes)?;
             if let Some(wanted) = wanted.filter(|&wanted| wanted != count) {
+                ensure!(
+                    wanted != 1,
+                    InvalidOption,
+                    "`{name}` has one class, so it takes one label, not {count}"
+                );
                 bail!(InvalidOption, "`{name}` has {wanted} classes, but there are {count} labels");
             }
             let file = match self.labels.len() {
