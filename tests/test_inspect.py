@@ -1,5 +1,6 @@
 """`inspect` of `.tflite` files, against LiteRT's own reading of them, and `inspect --check`."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -199,6 +200,21 @@ def test_scales_for_an_axis_that_is_not_there():
     assert verdicts(inspect(path))["interpreter"] == "fails"
     with pytest.raises(ValueError, match="quantized_dimension"):
         runtime.interpreter(path)
+
+
+@pytest.mark.parametrize(
+    ("function", "runs"), [(tf.add, True), (tf.math.squared_difference, False)]
+)
+def test_a_kernel_for_int8_need_not_take_int16(function, runs):
+    np.savez(samples := scratch() / "samples.npz", x0=floats(9, 4), x1=floats(9, 4))
+    flags = "--quantize", "int8", "--calibration", samples, "--io-type", "int8"
+    model = runtime.read_model(convert(export(function, spec(1, 4), spec(1, 4)), *flags).path)
+    for tensor in model.subgraphs[0].tensors:
+        tensor.type, tensor.quantization.zeroPoint = schema.TensorType.INT16, [0]
+    path, x = saved(packed(model)), np.ones((1, 4), np.int16)
+    assert (verdicts(inspect(path))["interpreter"] == "runs") == runs
+    with contextlib.nullcontext() if runs else pytest.raises(runtime.Failure):
+        runtime.run(path, [(DEFAULT, {"x0": x, "x1": x})], xnnpack=False)
 
 
 def test_2_gib_take_under_a_tenth_of_a_second():

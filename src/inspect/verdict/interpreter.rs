@@ -4,8 +4,24 @@ use super::{Findings, is_flex, type_of};
 use crate::inspect::codes::{self, STOCK_CUSTOM};
 use crate::inspect::model::{Model, Tensor};
 use crate::inspect::node::Node;
+use crate::ir::DType;
 use crate::schema::BuiltinOperator as B;
 use crate::target::by_code;
+
+/// The kernels for quantized reals whose 16-bit form is missing from some releases, or from all.
+const ONLY_8_BITS: [&str; 11] = [
+    "ARG_MAX",
+    "ARG_MIN",
+    "DEPTH_TO_SPACE",
+    "ELU",
+    "HARD_SWISH",
+    "L2_NORMALIZATION",
+    "LOG_SOFTMAX",
+    "PRELU",
+    "RELU_N1_TO_1",
+    "SPACE_TO_DEPTH",
+    "SQUARED_DIFFERENCE",
+];
 
 pub fn judge(model: &Model) -> Findings {
     let mut found = Findings::default();
@@ -28,6 +44,9 @@ pub fn judge(model: &Model) -> Findings {
             _ if node.inputs().any(|input| input.is_in_blocks) => {
                 found.doubt(format!("{name} is not known to take weights in blocks"));
             }
+            builtin if ONLY_8_BITS.contains(&builtin) && node.data().is_some_and(is_wide) => {
+                found.doubt(format!("{name} is not known to take quantized int16"));
+            }
             _ if is_tabled_for_litert(node) => {}
             _ => {
                 let dtype = node.data().map(type_of).unwrap_or_default();
@@ -42,6 +61,10 @@ pub fn judge(model: &Model) -> Findings {
         found.doubt("some weights are sparse, compressed or in another file");
     }
     found
+}
+
+fn is_wide(tensor: &Tensor) -> bool {
+    tensor.is_quantized() && tensor.kind.dtype() == DType::I16
 }
 
 fn is_tabled_for_litert(node: Node) -> bool {
