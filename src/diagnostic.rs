@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use crate::scope;
+
 pub(crate) type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
 /// The kind of a failure. Its text form, such as `unsupported-op`, is stable.
@@ -113,7 +115,7 @@ impl Origin {
 
     /// The node's name, behind the scopes of the calls that lead to it.
     pub(crate) fn path(&self) -> String {
-        [self.context.scope.as_deref().unwrap_or_default(), &self.node].concat()
+        scope::joined(self.context.scope.as_deref().unwrap_or_default(), &self.node)
     }
 
     /// The function that holds the node.

@@ -19,6 +19,19 @@ pub fn of_callee(path: &str) -> Option<Arc<str>> {
     (!scope.is_empty()).then(|| format!("{scope}/").into())
 }
 
+/// The path of a node in a function with this `scope`. TensorFlow names the nodes of a loop or a
+/// branch after its own node, which is not repeated.
+pub fn joined(scope: &str, node: &str) -> String {
+    let last = scope.rsplit('/').nth(1).unwrap_or_default();
+    let is_nested = last.starts_with("while") || last.starts_with("cond");
+    let is_repeated = |own: &&str| {
+        scope.strip_suffix(own).is_some_and(|outer| outer.is_empty() || outer.ends_with('/'))
+    };
+    let mut starts = node.rmatch_indices('/').filter(|_| is_nested).map(|(at, _)| &node[..=at]);
+    let repeated = starts.find(is_repeated).unwrap_or_default();
+    [scope, &node[repeated.len()..]].concat()
+}
+
 /// At most `bytes` from the end of a name, in whole words if any fits.
 pub fn tail(name: &str, bytes: usize) -> &str {
     let start = name.ceil_char_boundary(name.len().saturating_sub(bytes));
@@ -37,6 +50,14 @@ mod tests {
         assert_eq!(of_callee("StatefulPartitionedCall_12"), None);
         assert_eq!(of_callee("net/lstm/PartitionedCall").as_deref(), Some("net/lstm/"));
         assert_eq!(of_callee("net/lstm/while").as_deref(), Some("net/lstm/while/"));
+    }
+
+    #[test]
+    fn a_loop_is_named_once() {
+        assert_eq!(joined("net/gru/while/", "net/gru/while/cell/add"), "net/gru/while/cell/add");
+        assert_eq!(joined("net/lstm/while_1/", "while_1/add"), "net/lstm/while_1/add");
+        assert_eq!(joined("net/while/", "inner/while/add"), "net/while/inner/while/add");
+        assert_eq!(joined("block/", "block/add"), "block/block/add");
     }
 
     #[test]

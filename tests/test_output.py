@@ -152,6 +152,14 @@ def test_tensors_are_named_after_the_source_s_layers():
     assert kept.report["size"] > convert(model, "--quantize", "dynamic-int8").report["size"] + 2000
 
 
+def test_a_projection_keeps_its_name_when_it_takes_over_the_scale_of_attention():
+    x = keras.Input((5, 8), 1)
+    model = keras.Model(x, keras.layers.MultiHeadAttention(2, 4, name="attention")(x, x))
+    (graph,) = runtime.read_model(convert(export(shake(model))).path).subgraphs
+    results = {graph.tensors[op.outputs[0]].name.decode() for op in graph.operators}
+    assert any(re.search("attention/query/.*fully_connected", name) for name in results), results
+
+
 def test_a_tensor_in_a_function_is_named_after_its_call():
     block = tf.function(lambda x: tf.tanh(x, name="act"), autograph=False)
 

@@ -82,7 +82,7 @@ fn write_node<'a>(
         inputs
             .push(tensors.index(model, value, &|| names::of_operand(&layer, node.op.role(slot)))?);
     }
-    let result = if is_last { stem.clone() } else { names::of_step(&stem, &encoding) };
+    let result = if is_last { stem.clone() } else { names::of_step(&layer, &encoding) };
     let outputs = tensors.add(model, &node.outputs, &result)?;
     let mut intermediates = Vec::new();
     if let Encoding::Builtin(builtin) = &encoding {
