@@ -1,6 +1,6 @@
 //! The order of a signature's inputs and outputs, by which most apps find them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::diagnostic::{Result, ensure};
 use crate::ir::{EntryPoint, Program, Value};
@@ -36,14 +36,17 @@ fn move_to_front(
 
 /// A note for each kind of end that is in the order of its letters, and so not in that of its numbers.
 pub fn hints(program: &Program, options: &Options) -> Vec<String> {
-    let all =
-        |names: fn(&EntryPoint) -> &[String]| program.entries.iter().map(names).find_map(misplaced);
+    let first = |names: fn(&EntryPoint) -> &[String], given: &[String]| {
+        let given = HashSet::<&String>::from_iter(given);
+        let sorted = |entry| misplaced(names(entry).iter().filter(|name| !given.contains(name)));
+        program.entries.iter().find_map(sorted)
+    };
     let kinds = [
-        ("input", &options.input_order, all(|entry| &entry.inputs)),
-        ("output", &options.output_order, all(|entry| &entry.outputs)),
+        ("input", first(|entry| &entry.inputs, &options.input_order)),
+        ("output", first(|entry| &entry.outputs, &options.output_order)),
     ];
-    let hint = |(kind, given, found): (&str, &Vec<String>, Option<[&str; 2]>)| {
-        let [earlier, later] = found.filter(|_| given.is_empty())?;
+    let hint = |(kind, found): (&str, Option<[&str; 2]>)| {
+        let [earlier, later] = found?;
         Some(format!(
             "The {kind}s are sorted by their letters, so `{earlier}` comes before `{later}`. \
              If the app goes by position, list them in --{kind}-order."
@@ -53,9 +56,9 @@ pub fn hints(program: &Program, options: &Options) -> Vec<String> {
 }
 
 /// Two names that differ only in a final number, of which the larger comes first.
-fn misplaced(names: &[String]) -> Option<[&str; 2]> {
+fn misplaced<'a>(mut names: impl Iterator<Item = &'a String>) -> Option<[&'a str; 2]> {
     let mut latest = HashMap::new();
-    names.iter().find_map(|name| {
+    names.find_map(|name| {
         let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
         let number: u64 = name[stem.len()..].parse().ok()?;
         let (before, earlier) = latest.insert(stem, (number, name.as_str()))?;

@@ -19,7 +19,7 @@ use crate::report::{FloatWeights, Fusion, Inspection, IntegerModel, Report};
 use crate::samples::Calibration;
 use crate::target::Fit;
 use crate::tflite::Plan;
-use crate::{cut, describe, fuse, import, metadata, quantize, recurrent, target};
+use crate::{cut, describe, fuse, import, metadata, order, quantize, recurrent, target};
 
 pub struct Built {
     pub program: Program,
@@ -317,12 +317,15 @@ pub fn inspect(path: &Location, options: &Options) -> Result<Inspection> {
     let mut runs_on = Vec::new();
     if problems.is_empty() {
         match finish(&mut program, source.as_ref(), options, &kept, &steps) {
-            Ok(finished) => match request.describe(&program) {
-                Ok(_) => runs_on = finished.fit.runs_on,
-                Err(problem) => problems.push(problem),
-            },
+            Ok(finished) => runs_on = finished.fit.runs_on,
             Err(obstacles) => problems = obstacles,
         }
+    }
+    let ordered = order::reorder(&mut program, options);
+    if problems.is_empty()
+        && let Err(problem) = ordered.and_then(|()| request.describe(&program))
+    {
+        (runs_on, problems) = (Vec::new(), vec![problem]);
     }
     // A function that no call reached is judged by its declared signature.
     let reached: IndexSet<String> = decisions.iter().map(|d| d.entry.function.clone()).collect();

@@ -316,6 +316,10 @@ def test_the_order_of_inputs_and_outputs():
     ordered = harness.check(model, [(harness.floats(2), harness.floats(2))], *flags)
     assert order(ordered) == [["x1", "x0"], numbered] and "-order" not in ordered.summary
     harness.refused(model, "no signature has an output `y`", "--output-order", "y")
+    assert "`output_11` comes" in harness.convert(model, "--output-order", "output_5").summary
+    assert harness.inspect(model, *flags)["signatures"] == ordered.report["signatures"]
+    (problem,) = harness.inspect(model, "--output-order", "y")["problems"]
+    assert "no signature has an output `y`" in problem["message"]
 
 
 def test_bash_completes_flags_and_their_values():
@@ -332,6 +336,7 @@ def test_bash_completes_flags_and_their_values():
 
     assert offered("convert", "--quant") == ["--quantize"]
     assert offered("convert", "--target", "m") == ["micro"]
+    assert offered("help", "in") == ["inspect"]
     assert all("quantize" in cli("completions", shell).stdout for shell in ["zsh", "fish"])
 
 

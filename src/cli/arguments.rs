@@ -76,7 +76,10 @@ pub enum Command {
     #[command(hide = true)]
     Interpret(super::interpret::Interpret),
     /// Compare a converted model with its source (needs the Python package)
-    #[command(disable_help_flag = true)]
+    #[command(
+        disable_help_flag = true,
+        after_help = "For its arguments, run `python -m tflite_fuse verify --help`."
+    )]
     Verify {
         #[arg(allow_hyphen_values = true, hide = true)]
         arguments: Vec<OsString>,
@@ -93,7 +96,7 @@ pub enum Format {
 
 #[derive(Args)]
 pub struct Source {
-    /// A SavedModel folder, a frozen GraphDef (.pb, .pbtxt), StableHLO bytecode or an .mlir file
+    /// A SavedModel folder, a frozen GraphDef (.pb, .pbtxt), StableHLO or an .mlir file; for `inspect` also a .tflite file
     pub model: PathBuf,
     #[arg(skip)]
     export: Option<PathBuf>,
