@@ -42,8 +42,7 @@ impl Sources {
         ensure!(
             EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)),
             InvalidOption,
-            "--format c writes a source file and a header, so {} must end in .c, .cc, .cpp or .cxx",
-            path.display()
+            "--format c writes a source file and a header, so the output's name must end in .c, .cc, .cpp or .cxx"
         );
         let array = text::array_name(&path.file_stem().unwrap_or_default().to_string_lossy());
         Ok(Self { header: path.with_extension("h"), source: path.into(), array })

@@ -12,18 +12,25 @@ const KEYWORDS: &str = "alignas alignof and and_eq asm auto bitand bitor bool br
     NULL offsetof main std tflite flatbuffers linux unix i386 setup loop";
 
 /// Functions of the C library that a model might be named after. The linker would confuse the two.
-const LIBRARY: &str = "abort abs assert atoi bcopy bzero calloc clock close div errno exit ffs \
-    free getchar index isalpha isdigit isinf isnan labs link malloc memchr memcmp memcpy memmove \
-    memset open pause pipe poll printf putc putchar puts qsort raise rand random read realloc \
-    remove rename rindex scanf select signal sleep snprintf sprintf stat stderr stdin stdout \
-    strcat strchr strcmp strcpy strlen strncmp sync system time tolower toupper wait write";
+const LIBRARY: &str = "abort abs alloca assert atoi bcmp bcopy bzero calloc clock close div errno \
+    execl execle execlp execv execve execvp exit ffs ffsl ffsll fork fprintf fputc fputs free \
+    fscanf fwrite getchar gettext imaxabs index isalnum isalpha isascii isblank iscntrl isdigit \
+    isgraph isinf islower isnan isprint ispunct isspace isupper isxdigit labs link llabs malloc \
+    memchr memcmp memcpy memmove mempcpy memset open pause pipe poll printf putc putchar puts \
+    qsort raise rand random read realloc remove rename rindex scanf select signal sleep snprintf \
+    sprintf sscanf stat stderr stdin stdout stpcpy stpncpy strcasecmp strcat strchr strcmp strcpy \
+    strcspn strdup strftime strlen strncasecmp strncat strncmp strncpy strndup strnlen strpbrk \
+    strrchr strspn strstr sync system time toascii tolower toupper vfprintf vprintf vsnprintf \
+    vsprintf wait write";
 
 /// Each of these also has a form that ends in `f`, and one that ends in `l`.
-const MATH: &str = "acos acosh asin asinh atan atan2 atanh cabs carg cbrt ceil cexp clog conj \
-    copysign cos cosh cpow drem erf erfc exp exp10 exp2 expm1 fabs fdim finite floor fma fmax fmin \
-    fmod frexp gamma hypot j0 j1 jn ldexp lgamma log log10 log1p log2 logb lrint lround modf nan \
-    pow pow10 remainder rint round scalb signbit sin sincos sinh sqrt tan tanh tgamma trunc \
-    y0 y1 yn";
+const MATH: &str = "acos acosh asin asinh atan atan2 atanh cabs cacos cacosh carg casin casinh \
+    catan catanh cbrt ccos ccosh ceil cexp cimag clog clog10 conj copysign cos cosh cpow cproj \
+    creal csin csinh csqrt ctan ctanh drem erf erfc exp exp10 exp2 expm1 fabs fdim finite floor \
+    fma fmax fmin fmod frexp gamma hypot ilogb j0 j1 jn ldexp lgamma llrint llround log log10 \
+    log1p log2 logb lrint lround modf nan nearbyint nextafter nexttoward pow pow10 remainder \
+    remquo rint round roundeven scalb scalbln scalbn signbit significand sin sincos sinh sqrt tan \
+    tanh tgamma trunc y0 y1 yn";
 
 /// The runs of ASCII letters and digits, joined by single underscores. Names with more are reserved.
 pub fn words(text: &str) -> String {
