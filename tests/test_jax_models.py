@@ -252,6 +252,13 @@ def test_an_error_names_the_layer():
     assert "eigh" in error and "help:" in error
 
 
+@pytest.mark.parametrize("dtype", [jnp.int4, jnp.float8_e4m3fn])
+def test_weights_of_a_narrow_type_are_refused(dtype):
+    weights = np.ones(4, dtype)
+    serve = lambda x: x * lax.convert_element_type(weights, x.dtype)
+    jax_harness.refused(serve, floats(4), "such as a 4-bit integer, an 8-bit float")
+
+
 def test_a_newer_version_of_an_op_is_named():
     module = export(jnp.matmul, (floats(2, 2), floats(2, 2))).mlir_module_serialized
     refused(write(module.replace(b"dot_general_v2", b"dot_general_v3")), "vhlo.dot_general_v3")

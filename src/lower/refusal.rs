@@ -8,6 +8,10 @@ use crate::ir::{Builder, DType, Graph, Value};
 use crate::operators::{If, Refused};
 use crate::prune::prune;
 
+/// What [`DType::Unknown`] stands for in a source model.
+pub const FOREIGN_TYPE: &str =
+    "a type that cannot be converted, such as a 4-bit integer, an 8-bit float or a quantized one";
+
 /// Appends a refused node. It keeps its operands alive, so that their faults are reported too.
 pub fn refuse(
     b: &mut Builder,

@@ -21,6 +21,7 @@ mod window;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use super::refusal::FOREIGN_TYPE;
 use easy_ext::ext;
 
 use super::tensorflow::{self, Args, Rule, SourceOp};
@@ -145,11 +146,7 @@ impl Args<'_> {
 
     fn result_type(&self) -> Result<DType> {
         let dtype: DType = self.attrs.get(RESULT_TYPE)?;
-        ensure!(
-            dtype.is_data(),
-            UnsupportedUse,
-            "its result has a type that .tflite lacks, such as a quantized, 4-bit or 8-bit float one"
-        );
+        ensure!(dtype.is_data(), UnsupportedUse, "its result has {FOREIGN_TYPE}");
         Ok(dtype)
     }
 

@@ -6,6 +6,7 @@ use crate::compose::{Arithmetic, Fills, Reshapes, Sizes};
 use crate::diagnostic::{Result, bail, ensure, error};
 use crate::ir::{Builder, DType, Dim, Dims, Fact, Known, Shape, Tensor, Value, element_count};
 use crate::limits::MAX_FOLD_GROWTH;
+use crate::lower::refusal::FOREIGN_TYPE;
 use crate::lower::tensorflow::{Args, SourceOp, check_data, multi, op};
 use crate::operators::Binary;
 
@@ -52,6 +53,7 @@ const fn dropped(name: &'static str) -> SourceOp {
 
 pub fn constant(b: &mut Builder, node: &Args) -> Result<Value> {
     let dtype = node.attrs.get_or("dtype", DType::F32)?;
+    ensure!(dtype != DType::Unknown, UnsupportedUse, "it has {FOREIGN_TYPE}");
     ensure!(dtype.is_data(), UnsupportedUse, "a constant of type {dtype} is not supported");
     let tensor: Option<&Tensor> = node.attrs.optional("value")?;
     let tensor =
