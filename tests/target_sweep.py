@@ -34,9 +34,8 @@ def check_fixed_sizes(export, name):
             holds(made, target)
             if differs:
                 harness.assert_outputs(made.run(calls), expected, row.tolerance, f"{target}'s file")
-        if differs and target in plain.report["runs_on"]:
-            holds(plain, target)
-        elif target == "gpu" and loads_unannounced(plain, call):
+        is_promised = differs and target in plain.report["runs_on"]
+        if is_promised or target == "gpu" and loads_unannounced(plain, call):
             holds(plain, target)
 
 
