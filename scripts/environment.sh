@@ -3,13 +3,16 @@
 # `old_runtime` is the folder for TensorFlow Lite 2.14, on the platforms that it has a wheel for.
 
 venv=${TFLITE_FUSE_VENV:-$PWD/.venv}
+# Only the modules that are used get compiled, which are a small part. Their bytecode must be kept.
+unset PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX=$venv/bytecode
 if [ -z "${TFLITE_FUSE_VENV:-}" ] && ! cat tests/requirements*.txt | cmp -s - "$venv/installed"; then
     "${PYTHON:-python3}" -m venv --clear "$venv"
     install=("$venv/bin/python" -m pip install --disable-pip-version-check --no-compile)
     "${install[@]}" -r tests/requirements.txt
     "${install[@]}" --no-deps -r tests/requirements-no-deps.txt
     "${install[@]}" --no-deps --target "$venv/old-runtime" -r tests/requirements-old-runtime.txt
-    # This compiles only the modules that are used, which are a small part.
+    # Otherwise each of the tests' processes would compile these at the same time.
     TF_CPP_MIN_LOG_LEVEL=3 "$venv/bin/python" -c 'import flax.linen, keras, tensorflow, tf_keras'
     cat tests/requirements*.txt >"$venv/installed"
 fi
