@@ -20,6 +20,7 @@ import tensorflow as tf
 import harness
 import runtime
 from harness import BINARY, LSTM, ROOT, cli, export, spec
+from tflite_fuse.__main__ import _verify
 
 OLD = b"the old output"
 
@@ -322,7 +323,7 @@ def test_the_order_of_inputs_and_outputs():
     assert "no signature has an output `y`" in problem["message"]
 
 
-def test_bash_completes_flags_and_their_values():
+def test_bash_completes_flags_and_their_values(capsys):
     def offered(*words):
         script = cli("completions", "bash").stdout
         function = re.search(r"complete -F (\S+)", script)[1]
@@ -337,6 +338,10 @@ def test_bash_completes_flags_and_their_values():
     assert offered("convert", "--quant") == ["--quantize"]
     assert offered("convert", "--target", "m") == ["micro"]
     assert offered("help", "in") == ["inspect"]
+    assert offered("verify", "--target", "g") == ["gpu"]
+    with pytest.raises(SystemExit):
+        _verify(["--help"])
+    assert {*offered("verify", "--")} == {*re.findall(r"--[\w-]+", capsys.readouterr().out)}
     assert all("quantize" in cli("completions", shell).stdout for shell in ["zsh", "fish"])
 
 

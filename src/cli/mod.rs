@@ -1,6 +1,7 @@
 //! The `tflite-fuse` command. The binary and the Python package both run it.
 
 mod arguments;
+mod completions;
 mod inspect;
 mod interpret;
 mod metadata;
@@ -90,7 +91,7 @@ fn execute(given: &ArgMatches, export: Option<Export>) -> Result<(), Failure> {
         Command::Ops { json: true, .. } => summary::json(&Vec::from_iter(known_ops())),
         Command::Ops { markdown: true, .. } => op_table::markdown(),
         Command::Ops { .. } => op_table::text(),
-        Command::Completions { shell } => completions(shell),
+        Command::Completions { shell } => completions::script(shell),
         Command::Interpret(command) => command.run()?,
         Command::Verify { .. } => return Err(Failure::NeedsPython),
     };
@@ -125,18 +126,6 @@ fn convert(
     })?;
     let text = format!("wrote {}: {report}", Printable(&written));
     if stdout_is_taken { print(io::stderr(), &text) } else { print(io::stdout(), &text) }
-}
-
-fn completions(shell: clap_complete::Shell) -> String {
-    // Clap would offer the hidden commands too.
-    let all = Command::command();
-    let shown = all.get_subcommands().filter(|command| !command.is_hide_set());
-    let mut command =
-        clap::Command::new("tflite-fuse").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut command, "tflite-fuse", &mut script);
-    // For bash, clap spells a name with a hyphen in two ways, which then do not match.
-    String::from_utf8_lossy(&script).replace("tflite__subcmd__fuse", "tflite__fuse")
 }
 
 /// A reader that has left, as `head` does, is no failure.
