@@ -6,7 +6,7 @@ import pytest
 import harness
 import integers
 from harness import export, floats, shake, tensorflow_outputs
-from layers import APIS, LSTM, SEQUENCES, reasons
+from layers import APIS, LSTM, SEQUENCES, define, reasons
 
 SHAPE, STATE = (1, 6, 5), (1, 8)
 
@@ -31,9 +31,7 @@ KINDS = {
 
 
 def build(api, function, shapes):
-    inputs = [api.Input(batch_shape=shape) for shape in shapes]
-    model = api.Model(inputs if inputs[1:] else inputs[0], function(api.layers, *inputs))
-    return export(shake(model, 0.1))
+    return export(shake(define(api, function, *shapes), 0.1))
 
 
 def draw(shapes, count):

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from harness import check, export, floats, ints, refused, shake, spec
-from layers import APIS, FIXED, FREE, LSTM, RNN, SEQUENCES, build, reasons
+from layers import APIS, FIXED, FREE, LSTM, RNN, SEQUENCES, build, define, reasons
 
 each_api = pytest.mark.parametrize("api", APIS.values(), ids=APIS)
 each_shape = pytest.mark.parametrize("shape", [FIXED, FREE], ids=["fixed", "free"])
@@ -212,8 +212,8 @@ def test_a_mask_is_never_dropped(name, shape, api):
         if both
         else getattr(L, name)(3, return_state=True, **SEQUENCES)
     )
-    tokens = api.Input(batch_shape=shape, dtype="int32")
-    model = export(shake(api.Model(tokens, layer(L.Embedding(4, 2, mask_zero=True)(tokens)))))
+    embed = L.Embedding(4, 2, mask_zero=True)
+    model = export(shake(define(api, lambda _, x: layer(embed(x)), shape, dtype="int32")))
     calls = [ints(*(fixed or n for fixed in shape), low=0, high=4) for n in (3, 40, 1)]
     assert "mask" in reasons(check(model, calls))
     refused(model, "mask", "--require-fusion")
