@@ -12,6 +12,7 @@ import tensorflow as tf
 import tf_keras
 from ai_edge_litert import schema_py_generated as schema
 
+import integers
 import runtime
 import targets
 import tflite_fuse
@@ -29,6 +30,7 @@ from harness import (
     spec,
     trace,
 )
+from layers import SEQUENCES, build
 
 DENSE = ROOT / "fixtures/dense.mlir"
 FIXED = "--input-shape", "frames=1,20,8"
@@ -164,6 +166,41 @@ def test_it_warns_of_state_that_carries_over():
         assert (not np.array_equal(first, second)) == carries
         warning = "warning: The state of UNIDIRECTIONAL_SEQUENCE_LSTM carries over"
         assert (warning in cli("inspect", path).stdout) == carries
+
+
+def test_tensorflows_int8_lstm_runs_on_micro():
+    frames = tf_keras.Input((12, 5), batch_size=1)
+    model = tf_keras.Model(frames, tf_keras.layers.LSTM(6)(frames))
+    samples = floats(8, 1, 12, 5)
+    path = by_tensorflow(
+        model,
+        spec(1, 12, 5),
+        optimizations=[tf.lite.Optimize.DEFAULT],
+        representative_dataset=lambda: ([x] for x in samples),
+    )
+    assert "UNIDIRECTIONAL_SEQUENCE_LSTM" in runtime.operators(path)
+    assert cli("inspect", path, "--check", "--target", "micro").returncode == 0
+    targets.need("micro")
+    (result,) = targets.run("micro", path, [(DEFAULT, {"x0": samples[0]})]).results()
+    assert_close(result["y0"], model(samples[0]), 0.1)
+
+
+@pytest.mark.parametrize("moved", ["outputs", "intermediates"])
+def test_it_warns_of_an_int8_lstm_whose_zero_points_differ(moved):
+    source, _ = build(tf_keras, lambda L, x: L.LSTM(6, **SEQUENCES)(x), (1, 12, 5))
+    converted = integers.quantize(source, {"x0": floats(20, 12, 5)})
+    assert inspect(converted.path)["warnings"] == []
+    model = runtime.read_model(converted.path)
+    (graph,) = model.subgraphs
+    (lstm,) = (op for op in graph.operators if len(op.inputs) == 24)
+    grid = graph.tensors[getattr(lstm, moved)[-1]].quantization
+    grid.zeroPoint = grid.zeroPoint + 20
+    path = saved(packed(model))
+    (warning,) = inspect(path)["warnings"]
+    assert "off by 20 steps" in warning
+    calls = converted.named([floats(1, 12, 5)])
+    right, wrong = (runtime.run(file, calls)[0]["y0"] for file in (converted.path, path))
+    assert np.abs(wrong - right)[0, 0].max() / grid.scale[0] == pytest.approx(20, abs=0.1)
 
 
 def test_every_builtin_has_its_name_and_its_versions():

@@ -2,6 +2,7 @@
 //!
 //! - `flat` reads flatbuffers, and `model` and `app` the two that a file can have.
 //! - `codes` and `node` say what the operators are, and `verdict` where they run.
+//! - `warnings` finds what runs, but not as an app would expect.
 //! - `report` is the result, and `text` displays it.
 
 mod app;
@@ -12,6 +13,7 @@ mod node;
 mod report;
 mod text;
 mod verdict;
+mod warnings;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -93,7 +95,7 @@ fn describe(pages: &Pages) -> Result<TfliteFile> {
     }
     let (flex_operators, custom_operators) = custom.into_iter().partition(|n| verdict::is_flex(n));
 
-    let mut warnings = carried_state(&model);
+    let mut warnings = warnings::of(&model);
     // The runtime never reads it, so the rest of the file is still of use.
     let metadata = entry(METADATA_ENTRY).and_then(|buffer| {
         let damaged =
@@ -169,27 +171,4 @@ fn weights(model: &Model) -> Result<(u64, Vec<Weight>)> {
     });
     let total = stored.iter().fold(0, |total: u64, tensor| total.saturating_add(size(tensor)));
     Ok((total, largest.collect::<Result<_>>()?))
-}
-
-/// A warning for each kind of operator that reads a variable tensor which nothing has set before.
-fn carried_state(model: &Model) -> Vec<String> {
-    let mut codes = BTreeSet::new();
-    for graph in &model.subgraphs {
-        let mut set = HashSet::new();
-        for node in model.nodes_of(graph) {
-            let mut inputs = node.operator.inputs.iter().flatten();
-            if inputs.any(|&input| graph.tensors[input].is_variable && set.insert(input)) {
-                codes.insert(node.operator.code);
-            }
-            set.extend(&node.operator.outputs);
-        }
-    }
-    let warning = |name| {
-        format!(
-            "The state of {name} carries over from one call to the next. Unless that is meant, \
-             the app must reset the variable tensors before each call."
-        )
-    };
-    let names = BTreeSet::from_iter(codes.into_iter().map(|code| &model.codes[code].name));
-    names.into_iter().map(warning).collect()
 }

@@ -90,6 +90,8 @@ pub struct Operator<'a> {
     /// With `None` for an operand that is left out.
     pub inputs: Vec<Option<usize>>,
     pub outputs: Vec<usize>,
+    /// They hold no data, only the scales for values inside the kernel.
+    pub intermediates: Vec<usize>,
     pub options: Option<Table<'a>>,
 }
 
@@ -225,6 +227,7 @@ fn subgraph<'a>(table: Table<'a>, tensors: Vec<Tensor<'a>>, codes: usize) -> Res
             code: checked(operator.get::<u32>(O::VT_OPCODE_INDEX)?.into(), codes, "operator code")?,
             inputs: optional(operator, O::VT_INPUTS)?,
             outputs: present(operator, O::VT_OUTPUTS)?,
+            intermediates: present(operator, O::VT_INTERMEDIATES)?,
             options: operator.table(O::VT_BUILTIN_OPTIONS)?,
         })
     })?;

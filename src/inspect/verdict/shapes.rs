@@ -12,7 +12,10 @@ pub fn need_fixed(model: &Model, found: &mut Findings) {
     if sizes.any(Option::is_none) || !model.nodes().all(|node| keeps_batch(model, node)) {
         found.doubt("it needs fixed shapes, and some sizes other than the batch are free");
     }
-    if model.tensors().any(|tensor| !tensor.is_constant && tensor.shape.contains(&Some(0))) {
+    // TensorFlow gives an LSTM's intermediates no elements, and those do not count.
+    let inputs = first.inputs.iter().map(|&input| &first.tensors[input]);
+    let mut used = model.nodes().flat_map(|node| node.inputs().chain(node.outputs())).chain(inputs);
+    if used.any(|tensor| !tensor.is_constant && tensor.shape.contains(&Some(0))) {
         found.doubt("it may not take an empty tensor");
     }
 }
