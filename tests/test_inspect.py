@@ -144,6 +144,35 @@ def test_only_a_free_size_that_is_the_batch_counts_as_one():
         assert inspect(path)["runs_on"] == ["interpreter", "compiled"]
 
 
+# Each has an argument that the kernel takes, and one that it refuses.
+OPERANDS = {
+    "RFFT2D": (lambda x, length: tf.abs(tf.signal.rfft(x, [length])), 8, 6),
+    "REVERSE_V2": (tf.reverse, [-1, 1], [0, 2]),
+    "SPACE_TO_BATCH_ND": (lambda x, n: tf.space_to_batch(x, [2] * n, [[0, 0]] * n), 1, 2),
+    "QUANTIZE": (lambda x, n: tf.quantization.fake_quant_with_min_max_args(x, num_bits=n), 8, 16),
+}
+
+
+@pytest.mark.parametrize("name", OPERANDS)
+def test_operands_that_tensorflow_writes_and_the_kernel_refuses(name):
+    (function, taken, refused), calls = OPERANDS[name], [(DEFAULT, {"x0": floats(2, 4, 6)})]
+    path = by_tensorflow(lambda x: function(x, taken), spec(2, 4, 6))
+    assert name in runtime.operators(path) and verdicts(inspect(path))["interpreter"] != "fails"
+    runtime.run(path, calls)
+    path = by_tensorflow(lambda x: function(x, refused), spec(2, 4, 6))
+    assert f"fails on interpreter: {name} needs" in cli("inspect", path).stdout
+    assert inspect(path)["runs_on"] == []
+    with pytest.raises(runtime.Failure, match=name):
+        runtime.run(path, calls)
+
+
+def test_compiled_loses_an_output_that_shares_its_tensor():
+    path = by_tensorflow(lambda x: [tf.round(x), tf.math.rint(x)], spec(4))
+    assert verdicts(inspect(path))["compiled"] == "unknown"
+    (result,) = targets.run("compiled", path, [(DEFAULT, {"x0": floats(4)})]).results()
+    assert len(result) == 1
+
+
 def test_flex_and_custom_operators():
     ops = tf.lite.TargetSpec([tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS])
     flex = by_tensorflow(tf.linalg.det, spec(3, 3), target_spec=ops)

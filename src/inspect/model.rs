@@ -29,6 +29,18 @@ pub struct Model<'a> {
     pub metadata: Vec<(String, Buffer)>,
 }
 
+impl Model<'_> {
+    /// The values of an int32 constant that is short enough to hold sizes, axes or widths.
+    pub fn short_list(&self, tensor: &Tensor) -> Option<Vec<i32>> {
+        let Buffer { start, size, .. } = self.buffers[tensor.buffer];
+        let is_list = tensor.is_constant && tensor.kind.dtype() == DType::I32;
+        if !is_list || tensor.is_stored_specially || size / 4 > 2 * MAX_RANK as u64 {
+            return None;
+        }
+        (0..size / 4).map(|index| self.pages.scalar(start + 4 * index).ok()).collect()
+    }
+}
+
 pub struct Code {
     pub builtin: B,
     /// As the report counts it.

@@ -25,6 +25,9 @@ pub fn judge(model: &Model, mut found: Findings) -> Findings {
                 found.doubt(format!("it may have no buffer for {}", end.kind.name()));
             }
         }
+        if HashSet::<&usize>::from_iter(&graph.outputs).len() < graph.outputs.len() {
+            found.doubt("two outputs are one tensor, and it finds only one of them by name");
+        }
         if !outputs_are_sized(model, graph, is_dynamic) {
             found.doubt("it makes each buffer before it runs, and an output may have no size then");
         }

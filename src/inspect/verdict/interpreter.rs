@@ -1,6 +1,6 @@
 //! LiteRT's `Interpreter`.
 
-use super::{Findings, is_flex, type_of};
+use super::{Findings, is_flex, operands, type_of};
 use crate::inspect::codes::{self, STOCK_CUSTOM};
 use crate::inspect::model::{Model, Tensor};
 use crate::inspect::node::Node;
@@ -36,6 +36,9 @@ pub fn judge(model: &Model) -> Findings {
     }
     for node in model.nodes_to_judge() {
         let name = &node.code.name;
+        if let Some(need) = operands::unmet(model, node) {
+            found.fail(format!("{name} needs {need}"));
+        }
         match node.builtin() {
             "CUSTOM" if STOCK_CUSTOM.contains(&name.as_str()) => {}
             "CUSTOM" if is_flex(name) => found.doubt("the app must link the Flex delegate"),

@@ -1,6 +1,6 @@
 //! TFLite Micro.
 
-use super::{Findings, is_flex, shapes, type_of};
+use super::{Findings, is_flex, operands, shapes, type_of};
 use crate::compose::MAX_JOINED;
 use crate::diagnostic::Result;
 use crate::inspect::model::{Model, Tensor};
@@ -39,6 +39,9 @@ pub fn judge(model: &Model) -> Result<Findings> {
     }
     for node in model.nodes_to_judge() {
         judge_node(node, &mut found)?;
+        if let Some(need) = operands::unmet(model, node) {
+            found.doubt(format!("{} may need {need}", node.code.name));
+        }
     }
     Ok(found)
 }

@@ -7,6 +7,7 @@ mod compiled;
 mod gpu;
 mod interpreter;
 mod micro;
+mod operands;
 mod shapes;
 
 use indexmap::IndexSet;

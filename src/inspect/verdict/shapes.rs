@@ -3,7 +3,6 @@
 use super::Findings;
 use crate::inspect::model::{Model, Tensor};
 use crate::inspect::node::Node;
-use crate::ir::DType;
 
 pub fn need_fixed(model: &Model, found: &mut Findings) {
     let first = &model.subgraphs[0];
@@ -43,10 +42,6 @@ fn count<'m, 'a: 'm>(tensors: impl IntoIterator<Item = &'m Tensor<'a>>) -> i64 {
 
 /// Whether a pad's first two widths are 0.
 pub fn leaves_first_axis(model: &Model, pad: Node) -> bool {
-    pad.input(1).is_some_and(|widths| {
-        let buffer = model.buffers[widths.buffer];
-        widths.kind.dtype() == DType::I32
-            && buffer.size >= 8
-            && model.pages.scalar(buffer.start) == Ok(0u64)
-    })
+    let widths = pad.input(1).and_then(|widths| model.short_list(widths));
+    widths.is_some_and(|widths| widths.starts_with(&[0, 0]))
 }
