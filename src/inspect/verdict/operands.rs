@@ -32,6 +32,10 @@ pub fn unmet(model: &Model, node: Node) -> Option<&'static str> {
             let is_known = ["int4", "uint4", "int8", "uint8", "int16"].contains(&result.as_str());
             (is_known, "a result of 4 or 8 bits, or of int16")
         }
+        "PADV2" => (
+            node.input(2)?.kind.dtype() == node.input(0)?.kind.dtype(),
+            "a fill of the data's type",
+        ),
         _ => return None,
     };
     (!is_met).then_some(need)
