@@ -378,12 +378,13 @@ def test_notes_that_affect_results_are_warnings():
 
 
 @pytest.mark.parametrize(("k", "name"), [(keras, "model.keras"), (tf_keras, "Model.H5")])
-def test_the_command_converts_keras_files(k, name, tmp_path):
+def test_the_command_converts_keras_files(k, name, tmp_path, monkeypatch):
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS")
     path, out = tmp_path / name, tmp_path / "out.tflite"
     two_headed(k).save(tmp_path / name.lower())
     (tmp_path / name.lower()).rename(path)
     done = python("-m", "tflite_fuse", "convert", path, "-o", out)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 and "oneDNN" not in done.stderr, done.stderr
     lite, (signature,) = runtime.interpreter(out), tflite_fuse.convert(path).report["signatures"]
     ends = {"inputs": lite.get_input_details(), "outputs": lite.get_output_details()}
     for side, details in ends.items():

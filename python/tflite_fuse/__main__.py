@@ -74,6 +74,8 @@ def _run_natively(export: Source | None = None) -> int:
 
 def _run_on_keras(model: Path) -> int:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # An export computes nothing, and oneDNN would print a notice whatever the level.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     with contextlib.ExitStack() as stack:
         try:
             # Standard output may be for the converted model.
