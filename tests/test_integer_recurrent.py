@@ -55,6 +55,7 @@ def test_every_call_is_right(kind, api):
         converted = integers.quantize(model, samples, "--target", target, *ends, mode=mode)
         may_fuse = mode == "int8" and target in ("interpreter", "micro")
         assert converted.operators[LSTM] == fused * may_fuse, (mode, target)
+        assert harness.inspect(converted.path)["warnings"] == []
         assert may_fuse and fused or reasons(converted)
         assert not integers.float_tensors(converted)
         assert integers.holds(converted, calls, expected, slack=3) > 27, (mode, target)

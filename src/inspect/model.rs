@@ -14,6 +14,8 @@ const TENSOR_EXTERNAL_BUFFER: u16 = slot(10);
 /// TFLite Micro's tools shrink buffers, and say how in this entry.
 const COMPRESSION_ENTRY: &str = "COMPRESSION_METADATA";
 
+const HARMLESS_LEVELS: f64 = 2.0;
+
 const fn slot(index: u16) -> u16 {
     4 + 2 * index
 }
@@ -94,6 +96,17 @@ impl Tensor<'_> {
 
     pub fn has_free_size(&self) -> bool {
         self.shape.contains(&None)
+    }
+
+    /// By how many levels its integers can be off when `other` takes them as they are, if that is
+    /// more than rounding.
+    pub fn grid_gap(&self, other: &Tensor) -> Option<f64> {
+        let (own, theirs) =
+            self.first_scale.zip(other.first_scale).filter(|_| self.is_quantized())?;
+        let real = |(scale, zero): (f32, i64), level: f64| f64::from(scale) * (level - zero as f64);
+        let gap = |level| (real(theirs, level) - real(own, level)).abs() / f64::from(own.0);
+        let half = (self.kind.bits() as f64 - 1.0).exp2();
+        Some(gap(-half).max(gap(half - 1.0))).filter(|&levels| levels > HARMLESS_LEVELS)
     }
 }
 

@@ -2,42 +2,32 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::model::{Model, Tensor};
+use super::model::Model;
 use super::node::Node;
 use crate::ir::DType;
 use crate::operators::Lstm;
 use crate::schema::BuiltinOperator as B;
 
-/// Two grids that are this few steps apart differ by little more than rounding.
-const HARMLESS_STEPS: f64 = 2.0;
-
 pub fn of(model: &Model) -> Vec<String> {
     let mut warnings = carried_state(model);
-    let widest = model.nodes().filter_map(lstm_grid_gap).fold(0.0, f64::max);
-    warnings.extend((widest > HARMLESS_STEPS).then(|| {
+    warnings.extend(model.nodes().filter_map(lstm_grid_gap).reduce(f64::max).map(|levels| {
         format!(
             "An int8 LSTM's state and result have different scales or zero points, and the kernel \
-             does not rescale between them. Its values can be off by {widest:.0} steps of 255."
+             does not rescale between them. Its values can be off by {levels:.0} of 255 levels."
         )
     }));
     warnings
 }
 
-/// How many steps the grids of an int8 LSTM's h are apart, at the ends of the range. The kernel
-/// copies the state to the result. Without a projection, LiteRT's also writes the state on the grid
-/// of the last intermediate.
+/// The kernel copies an int8 LSTM's state to its result. Without a projection, LiteRT's also writes
+/// that state on the grid of the last intermediate.
 fn lstm_grid_gap(node: Node) -> Option<f64> {
-    let int8_grid =
-        |tensor: &Tensor| tensor.first_scale.filter(|_| tensor.kind.dtype() == DType::I8);
     let is_lstm = node.code.builtin == B::UNIDIRECTIONAL_SEQUENCE_LSTM;
-    let state = node.input(Lstm::OUTPUT_STATE).filter(|_| is_lstm).and_then(int8_grid)?;
+    let state =
+        node.input(Lstm::OUTPUT_STATE).filter(|h| is_lstm && h.kind.dtype() == DType::I8)?;
     let hidden = node.operator.intermediates.last().map(|&index| &node.graph.tensors[index]);
     let hidden = hidden.filter(|_| node.input(Lstm::PROJECTION).is_none());
-    let real = |(scale, zero): (f32, i64), level: f64| f64::from(scale) * (level - zero as f64);
-    let gaps = |grid| [-128.0, 127.0].map(|level| (real(grid, level) - real(state, level)).abs());
-    let widest =
-        node.outputs().chain(hidden).filter_map(int8_grid).flat_map(gaps).fold(0.0, f64::max);
-    Some(widest / f64::from(state.0))
+    node.outputs().chain(hidden).filter_map(|other| state.grid_gap(other)).reduce(f64::max)
 }
 
 /// A warning for each kind of operator that reads a variable tensor which nothing has set before.

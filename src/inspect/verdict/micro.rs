@@ -78,8 +78,7 @@ fn judge_node(node: Node, found: &mut Findings) -> Result<()> {
     } else if has_narrow_weights || data.scales > 1 || !takes_types(node, data) {
         found.doubt(format!("{name} is not known to take these types, such as {}", type_of(data)));
     }
-    let rescales = data.is_quantized() && node.outputs().any(|y| y.first_scale != data.first_scale);
-    if code == B::RELU6 && rescales {
+    if code == B::RELU6 && node.outputs().any(|result| data.grid_gap(result).is_some()) {
         found.fail(
             "its RELU6 ignores the result's scale and zero point, which differ from the input's",
         );
