@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
+from tensorflow.python.util import deprecation
 
 import tflite_fuse
 from harness import ROOT, convert, export, floats, scratch, shake, spec
@@ -64,6 +65,16 @@ def test_layers_in_functions_of_a_model_with_state():
     wrong = tflite_fuse.verify(chain(weights), file, layers=True).layers.first_wrong
     assert (wrong.name, wrong.operator) == ("layer1/product", "FULLY_CONNECTED")
     assert wrong.input_decibels > 100 > wrong.decibels
+
+
+def test_tensorflow_logs_no_warning(caplog, monkeypatch):
+    # It gives each notice of a deprecation only once in a process.
+    monkeypatch.setattr(deprecation, "_PRINTED_WARNING", {})
+    source = chain([floats(40, 40)])
+    file = convert(source).path
+    monkeypatch.setattr(tf.get_logger(), "handlers", [caplog.handler])
+    caplog.clear()
+    assert tflite_fuse.verify(source, file, layers=True).ok and not caplog.text
 
 
 @pytest.mark.parametrize("mode", ["dynamic-int8", "int8"])

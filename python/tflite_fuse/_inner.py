@@ -1,5 +1,6 @@
 """Runs a TensorFlow model so that its inner tensors can be fetched, by the names that we give ours."""
 
+import logging
 import re
 import tempfile
 from collections import defaultdict
@@ -97,7 +98,18 @@ def opened(path: Path, tags: list[str]) -> Iterator[InnerModel]:
         for name in ("variables", "assets"):
             Path(folder, name).symlink_to((path / name).absolute(), target_is_directory=True)
         tags = tags or list(saved.meta_graphs[0].meta_info_def.tags)
-        yield InnerModel(session, v1.saved_model.load(session, tags, folder).signature_def)
+        yield InnerModel(session, _load(session, tags, folder).signature_def)
+
+
+def _load(session: Any, tags: list[str], folder: str) -> Any:
+    """TensorFlow warns that this loader is deprecated, which the user can do nothing about."""
+    logger = tf.get_logger()
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        return tf.compat.v1.saved_model.load(session, tags, folder)
+    finally:
+        logger.setLevel(level)
 
 
 def _inline_calls(graph: Any, op_defs: Any) -> None:
