@@ -15,6 +15,7 @@ use crate::location::Location;
 use crate::options::{
     Given, IoType, Normalization, Options, Quantization, RangeMethod, RnnForm, Target,
 };
+use crate::pipeline::Purpose;
 use crate::report::{Inspection, Report};
 use crate::samples::{Calibration, Progress, Sample};
 use crate::tflite::Plan;
@@ -337,8 +338,12 @@ impl Converter {
 
     /// Says what a conversion would do. It fails only if the model cannot be read.
     pub fn inspect(&self) -> Result<Inspection, Error> {
+        self.inspect_for(Purpose::Describe)
+    }
+
+    pub(crate) fn inspect_for(&self, purpose: Purpose) -> Result<Inspection, Error> {
         self.check_shapes()?;
-        Ok(pipeline::inspect(&self.model, &self.options)?)
+        Ok(pipeline::inspect(&self.model, &self.options, purpose)?)
     }
 
     /// The program that would be written, or with `meaning` the one that legalization would get.

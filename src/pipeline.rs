@@ -1,6 +1,7 @@
 //! The stages of a conversion.
 
 use std::collections::HashSet;
+use std::io;
 
 use indexmap::IndexSet;
 
@@ -14,7 +15,6 @@ use crate::lower::{self, Lowered};
 use crate::operators::Refused;
 use crate::optimize::optimize;
 use crate::options::{IoType, Options, Quantization, RangeMethod, RnnForm, Target};
-
 use crate::report::{FloatWeights, Fusion, Inspection, IntegerModel, Report};
 use crate::samples::Calibration;
 use crate::target::Fit;
@@ -41,6 +41,20 @@ pub struct Translated {
     /// The program before it was prepared for integers, if that changed it.
     source: Option<Program>,
     could_be_int8: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Describe,
+    Convert,
+}
+
+/// A program as far as the stages got with it.
+struct Attempt {
+    lowered: Lowered,
+    outcome: Result<Finished, Vec<Diagnostic>>,
+    could_be_int8: bool,
+    has_fused_state: bool,
 }
 
 struct Finished {
@@ -89,20 +103,58 @@ impl Built {
 
 pub fn build(path: &Location, options: &Options) -> Result<Built, Vec<Diagnostic>> {
     let module = import::read(path, options).map_err(|error| vec![error])?;
-    let built = build_from(&module, options);
+    let Attempt { lowered, outcome, could_be_int8, .. } =
+        best_attempt(&module, options, Purpose::Convert);
+    let finished = outcome.map_err(|problems| with_cut(problems, path, options))?;
+    let Lowered { program, decisions, notes } = lowered;
+    let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
+    Ok(Built { program, fusions, notes, target: options.target, finished, could_be_int8 })
+}
+
+fn best_attempt(module: &Module, options: &Options, purpose: Purpose) -> Attempt {
+    let first = attempt(module, options, purpose);
+    let is_too_noisy = first.outcome.as_ref().is_err_and(|all| all[0].code() == Code::TooNoisy);
     // A fused LSTM cannot be lifted to 16 bits, but its loop can. Only a file can be read again.
     let may_unfuse = options.rnn.is_none()
         && !options.require_fusion
         && matches!(options.calibration, Some(Calibration::File(_)));
-    match built {
-        Err(Failure { problems, has_fused_state: true })
-            if may_unfuse && problems[0].code() == Code::TooNoisy =>
-        {
-            build_from(&module, &Options { rnn: Some(RnnForm::Loop), ..options.clone() })
-        }
-        built => built,
+    if !(is_too_noisy && first.has_fused_state && may_unfuse) {
+        return first;
     }
-    .map_err(|failure| with_cut(failure.problems, path, options))
+    drop(first);
+    attempt(module, &Options { rnn: Some(RnnForm::Loop), ..options.clone() }, purpose)
+}
+
+fn attempt(module: &Module, options: &Options, purpose: Purpose) -> Attempt {
+    let Translated { mut lowered, problems, steps, kept, source, could_be_int8 } =
+        match translate(module, options) {
+            Ok(translated) if purpose == Purpose::Convert => with_demands(translated, options),
+            Ok(translated) => translated,
+            Err(problem) => {
+                let lowered = Lowered { notes: module.notes.clone(), ..Lowered::default() };
+                Translated { lowered, problems: vec![problem], ..Translated::default() }
+            }
+        };
+    let has_fused_state = lowered.program.has_variable_tensors();
+    let outcome = match problems.is_empty() {
+        true => finish(&mut lowered.program, source.as_ref(), options, &kept, &steps),
+        false => Err(problems),
+    };
+    Attempt { lowered, outcome, could_be_int8, has_fused_state }
+}
+
+/// Adds the problems that stop a conversion, but not a look at the model's functions.
+fn with_demands(translated: Translated, options: &Options) -> Translated {
+    let Translated { lowered, mut problems, .. } = translated;
+    if lowered.program.entries.is_empty() {
+        let help = "export it with tf.saved_model.save(..., signatures=...) or model.export(...)";
+        problems.push(error!(InvalidModel, "the model has no signature").with_help(help));
+    }
+    if options.require_fusion {
+        let required = lowered.decisions.iter().filter_map(Decision::as_error);
+        problems = Vec::from_iter(IndexSet::<_>::from_iter(problems.into_iter().chain(required)));
+    }
+    Translated { lowered, problems, ..translated }
 }
 
 /// Adds the flags that leave out the refused nodes, if those lie at an end and the rest converts.
@@ -122,34 +174,6 @@ fn with_cut(mut problems: Vec<Diagnostic>, path: &Location, options: &Options) -
     let advice = if refused.is_empty() || cut::is_asked(options) { None } else { advice() };
     problems.extend(advice);
     problems
-}
-
-struct Failure {
-    problems: Vec<Diagnostic>,
-    has_fused_state: bool,
-}
-
-fn build_from(module: &Module, options: &Options) -> Result<Built, Failure> {
-    let failure = |problems| Failure { problems, has_fused_state: false };
-    let Translated { lowered, mut problems, steps, kept, source, could_be_int8 } =
-        translate(module, options).map_err(|error| failure(vec![error]))?;
-    let Lowered { mut program, decisions, notes } = lowered;
-    if program.entries.is_empty() {
-        let help = "export it with tf.saved_model.save(..., signatures=...) or model.export(...)";
-        problems.push(error!(InvalidModel, "the model has no signature").with_help(help));
-    }
-    if options.require_fusion {
-        let required = decisions.iter().filter_map(Decision::as_error);
-        problems = Vec::from_iter(IndexSet::<_>::from_iter(problems.into_iter().chain(required)));
-    }
-    if !problems.is_empty() {
-        return Err(failure(problems));
-    }
-    let has_fused_state = program.has_variable_tensors();
-    let finished = finish(&mut program, source.as_ref(), options, &kept, &steps)
-        .map_err(|problems| Failure { problems, has_fused_state })?;
-    let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
-    Ok(Built { program, fusions, notes, target: options.target, finished, could_be_int8 })
 }
 
 /// Every stage that can refuse a node or decide on a fusion.
@@ -304,29 +328,27 @@ fn check(program: &Program, stage: &str) {
     program.graphs().for_each(|graph| verify_after(stage, graph));
 }
 
-/// Fails only if the model cannot be read.
-pub fn inspect(path: &Location, options: &Options) -> Result<Inspection> {
+/// Fails only if the model cannot be read. For [`Purpose::Convert`] it also makes the file's bytes,
+/// since only that meets damaged weights and the limits of the format.
+pub fn inspect(path: &Location, options: &Options, purpose: Purpose) -> Result<Inspection> {
     let module = import::read(path, options)?;
     let request = metadata::Request::read(&options.metadata)?;
-    let Translated { lowered, mut problems, steps, kept, source, .. } = translate(&module, options)
-        .unwrap_or_else(|problem| {
-            let lowered = Lowered { notes: module.notes.clone(), ..Lowered::default() };
-            Translated { lowered, problems: vec![problem], ..Translated::default() }
-        });
+    let Attempt { lowered, outcome, .. } = best_attempt(&module, options, purpose);
     let Lowered { mut program, mut decisions, notes } = lowered;
-    let mut runs_on = Vec::new();
-    if problems.is_empty() {
-        match finish(&mut program, source.as_ref(), options, &kept, &steps) {
-            Ok(finished) => runs_on = finished.fit.runs_on,
-            Err(obstacles) => problems = obstacles,
-        }
-    }
     let ordered = order::reorder(&mut program, options);
-    if problems.is_empty()
-        && let Err(problem) = ordered.and_then(|()| request.describe(&program))
-    {
-        (runs_on, problems) = (Vec::new(), vec![problem]);
-    }
+    let last_steps = || -> Result<()> {
+        let metadata = ordered.and_then(|()| request.describe(&program))?;
+        if purpose == Purpose::Convert {
+            Plan::new(&program, metadata.attachment.as_ref())?
+                .write_to(&mut io::sink(), &|_| {})?;
+        }
+        Ok(())
+    };
+    let (runs_on, problems) = match outcome.map(|finished| last_steps().map(|()| finished)) {
+        Ok(Ok(finished)) => (finished.fit.runs_on, Vec::new()),
+        Ok(Err(problem)) => (Vec::new(), vec![problem]),
+        Err(problems) => (Vec::new(), problems),
+    };
     // A function that no call reached is judged by its declared signature.
     let reached: IndexSet<String> = decisions.iter().map(|d| d.entry.function.clone()).collect();
     for function in module.functions.values().filter(|f| !reached.contains(&*f.name)) {

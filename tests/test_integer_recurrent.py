@@ -110,3 +110,7 @@ def test_min_snr_unfuses_an_lstm_that_cannot_reach_it():
     converted = integers.quantize(model, samples, "--min-snr", goal)
     assert LSTM not in converted.operators
     assert integers.holds(converted, calls, tensorflow_outputs(model, calls)) > goal - 2
+    for check in ([], ["--check"]):
+        seen = harness.inspect(model, *integers.flags_for(samples), "--min-snr", goal, *check)
+        assert seen.pop("problems") == []
+        assert all(seen[key] == converted.report[key] for key in ("fusions", "runs_on"))

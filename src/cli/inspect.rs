@@ -10,32 +10,20 @@ use serde::Serialize;
 
 use super::arguments::{Command, Source};
 use super::{Failure, print, progress};
-use crate::{Code, Converter, Error, Inspection, inspect_tflite, summary};
+use crate::pipeline::Purpose;
+use crate::{Converter, inspect_tflite, summary};
 
 /// The flags that mean something for a file that is already converted.
 const FOR_TFLITE: [&str; 3] = ["json", "check", "target"];
 
 pub fn source(converter: Converter, json: bool, check: bool) -> Result<(), Failure> {
-    let inspection =
-        progress::with_bar(converter, |c| if check { tried(&c) } else { c.inspect() })?;
+    let purpose = if check { Purpose::Convert } else { Purpose::Describe };
+    let inspection = progress::with_bar(converter, |converter| converter.inspect_for(purpose))?;
     show(&inspection, json)?;
     match check && !inspection.problems.is_empty() {
         true => Err(Failure::Check("the model would not convert".into())),
         false => Ok(()),
     }
-}
-
-/// Only a whole conversion meets damaged weights and the limits of the file, and tries a fused
-/// LSTM that is too noisy again as a loop.
-fn tried(converter: &Converter) -> Result<Inspection, Error> {
-    let mut inspection = converter.inspect()?;
-    if inspection.problems.iter().all(|problem| problem.code() == Code::TooNoisy) {
-        (inspection.runs_on, inspection.problems) = match converter.convert_to_writer(io::sink()) {
-            Ok(report) => (report.runs_on, Vec::new()),
-            Err(error) => (Vec::new(), error.diagnostics().to_vec()),
-        };
-    }
-    Ok(inspection)
 }
 
 pub fn tflite(source: &Source, json: bool, check: bool, given: &ArgMatches) -> Result<(), Failure> {
