@@ -45,7 +45,9 @@ pub struct Translated {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
+    /// Plain `inspect`, which also takes a model with no signature or a declined fusion.
     Describe,
+    /// `convert` and `inspect --check`, which must refuse the same models.
     Convert,
 }
 
@@ -344,9 +346,11 @@ pub fn inspect(path: &Location, options: &Options, purpose: Purpose) -> Result<I
         }
         Ok(())
     };
-    let (runs_on, problems) = match outcome.map(|finished| last_steps().map(|()| finished)) {
-        Ok(Ok(finished)) => (finished.fit.runs_on, Vec::new()),
-        Ok(Err(problem)) => (Vec::new(), vec![problem]),
+    let (runs_on, problems) = match outcome {
+        Ok(finished) => match last_steps() {
+            Ok(()) => (finished.fit.runs_on, Vec::new()),
+            Err(problem) => (Vec::new(), vec![problem]),
+        },
         Err(problems) => (Vec::new(), problems),
     };
     // A function that no call reached is judged by its declared signature.
