@@ -10,10 +10,11 @@ use bytes::Bytes;
 use crate::destination::Destination;
 use crate::diagnostic::{Result, ensure, error};
 use crate::error::Error;
+use crate::ir::Program;
 use crate::limits::{MAX_DIM, MAX_RANK};
 use crate::location::Location;
 use crate::options::{
-    Given, IoType, Normalization, Options, Quantization, RangeMethod, RnnForm, Target,
+    Given, IoType, Kernels, Normalization, Options, Quantization, RangeMethod, RnnForm, Target,
 };
 use crate::pipeline::Purpose;
 use crate::report::{Inspection, Report};
@@ -123,6 +124,12 @@ impl Converter {
     /// Makes the file for this runtime. It then loads and is right there, or conversion fails.
     pub fn target(mut self, target: Target) -> Self {
         self.options.target = target;
+        self
+    }
+
+    /// For [`Target::Micro`], the library that the report's figures are for. The file is the same for all.
+    pub fn kernels(mut self, kernels: impl Into<Option<Kernels>>) -> Self {
+        self.options.kernels = kernels.into();
         self
     }
 
@@ -313,9 +320,9 @@ impl Converter {
         let header = self.destination(&sources.header)?;
         let collide = source.collides_with(&header);
         ensure!(!collide, InvalidOption, "the source file and its header need different paths");
-        self.convert(&[&source, &header], |plan, report, progress| {
+        self.convert(&[&source, &header], |plan, (program, report), progress| {
             sources.write_source(plan, source.file(), progress)?;
-            header.write(&sources.header_text(report))
+            header.write(&sources.header_text(program, report)?)
         })
     }
 
@@ -348,7 +355,7 @@ impl Converter {
 
     /// The program that would be written, or with `meaning` the one that legalization would get.
     #[cfg(feature = "cli")]
-    pub(crate) fn program(&self, meaning: bool) -> Result<crate::ir::Program, Error> {
+    pub(crate) fn program(&self, meaning: bool) -> Result<Program, Error> {
         if !meaning {
             return Ok(pipeline::build(&self.model, &self.options).map_err(Error::new)?.program);
         }
@@ -360,7 +367,7 @@ impl Converter {
     fn convert(
         &self,
         outputs: &[&Destination],
-        write: impl FnOnce(&Plan, &Report, &(dyn Fn(u64) + Sync)) -> Result<()>,
+        write: impl FnOnce(&Plan, (&Program, &Report), &(dyn Fn(u64) + Sync)) -> Result<()>,
     ) -> Result<Report, Error> {
         self.check_shapes()?;
         let open = |path| self.destination(path);
@@ -377,7 +384,7 @@ impl Converter {
         report.notes.extend(order::hints(&built.program, &self.options));
         report.notes.extend(metadata.notes);
         report.warnings.extend(metadata.warnings);
-        write(&plan, &report, &|written| (self.progress)(written, report.size))?;
+        write(&plan, (&built.program, &report), &|written| (self.progress)(written, report.size))?;
         if let Some(file) = &report_file {
             file.write(&summary::json(&report))?;
         }

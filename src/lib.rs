@@ -74,7 +74,7 @@ pub use inspect::{
     inspect_tflite_bytes,
 };
 pub use known_ops::{KnownOp, known_ops};
-pub use options::{IoType, Quantization, RangeMethod, RnnForm, Target};
+pub use options::{IoType, Kernels, Quantization, RangeMethod, RnnForm, Target};
 pub use report::{
     Check, CpuOperator, CustomKernel, FloatOperator, FloatWeights, Fusion, Inspection,
     IntegerModel, LayerLoss, OutputQuality, Report, Signature, TensorSpec,

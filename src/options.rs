@@ -32,7 +32,7 @@ pub enum Target {
     /// LiteRT's `Interpreter`.
     #[default]
     Interpreter,
-    /// LiteRT's `CompiledModel` on the CPU, and LiteRT.js.
+    /// LiteRT's `CompiledModel` on the CPU.
     Compiled,
     /// LiteRT's WebGPU accelerator.
     Gpu,
@@ -40,6 +40,21 @@ pub enum Target {
     Micro,
     /// Arm's Ethos-U, through the Vela compiler. It takes only integer models.
     Npu,
+}
+
+/// The kernel library that a firmware's TFLite Micro is built with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Kernels {
+    /// Arm's, for Cortex-M.
+    #[default]
+    CmsisNn,
+    /// Espressif's, for ESP32.
+    EspNn,
+    /// TFLite Micro's own.
+    Reference,
 }
 
 /// Which numbers are stored in a smaller type.
@@ -106,6 +121,8 @@ pub(crate) struct Options {
     pub input_order: Vec<String>,
     pub output_order: Vec<String>,
     pub target: Target,
+    /// The library that the report's figures for TFLite Micro are for.
+    pub kernels: Option<Kernels>,
     /// `None` leaves the choice to the target.
     pub rnn: Option<RnnForm>,
     pub quantize: Option<Quantization>,

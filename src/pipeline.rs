@@ -14,10 +14,10 @@ use crate::location::Location;
 use crate::lower::{self, Lowered};
 use crate::operators::Refused;
 use crate::optimize::optimize;
-use crate::options::{IoType, Options, Quantization, RangeMethod, RnnForm, Target};
+use crate::options::{IoType, Kernels, Options, Quantization, RangeMethod, RnnForm, Target};
 use crate::report::{FloatWeights, Fusion, Inspection, IntegerModel, Report};
 use crate::samples::Calibration;
-use crate::target::Fit;
+use crate::target::{Fit, micro};
 use crate::tflite::Plan;
 use crate::{cut, describe, fuse, import, metadata, order, quantize, recurrent, target};
 
@@ -26,6 +26,8 @@ pub struct Built {
     fusions: Vec<Fusion>,
     notes: Vec<String>,
     target: Target,
+    /// Only for TFLite Micro.
+    kernels: Option<Kernels>,
     finished: Finished,
     could_be_int8: bool,
 }
@@ -71,12 +73,12 @@ impl Built {
         let Self {
             program,
             target,
+            kernels,
             finished: Finished { fit, quantization, float_weights, warnings },
             ..
         } = self;
         let advice = [describe::variable_tensors(program), describe::faster_form(program)];
         let advice = advice.into_iter().flatten().filter(|_| *target == Target::Interpreter);
-        let is_micro = *target == Target::Micro;
         Report {
             target: *target,
             runs_on: fit.runs_on.clone(),
@@ -97,8 +99,10 @@ impl Built {
             float_weights: float_weights.clone(),
             could_be_int8: self.could_be_int8,
             cpu_operators: target::cpu_operators(program, *target),
-            arena_bytes: is_micro.then(|| target::arena_bytes(program)),
-            register: is_micro.then(|| target::resolver_methods(plan.operator_counts().keys())),
+            kernels: *kernels,
+            arena_bytes: kernels.map(|kernels| micro::arena_bytes(program, kernels)),
+            min_micro_release: kernels.map(|_| micro::oldest_release(program).to_string()),
+            register: kernels.map(|_| micro::resolver_methods(plan.operator_counts().keys())),
         }
     }
 }
@@ -110,7 +114,8 @@ pub fn build(path: &Location, options: &Options) -> Result<Built, Vec<Diagnostic
     let finished = outcome.map_err(|problems| with_cut(problems, path, options))?;
     let Lowered { program, decisions, notes } = lowered;
     let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
-    Ok(Built { program, fusions, notes, target: options.target, finished, could_be_int8 })
+    let kernels = (options.target == Target::Micro).then(|| options.kernels.unwrap_or_default());
+    Ok(Built { program, fusions, notes, target: options.target, kernels, finished, could_be_int8 })
 }
 
 fn best_attempt(module: &Module, options: &Options, purpose: Purpose) -> Attempt {
@@ -276,6 +281,11 @@ fn check_options(options: &Options) -> Result<()> {
         );
     }
     ensure!(
+        options.kernels.is_none() || options.target == Target::Micro,
+        InvalidOption,
+        "--kernels is only for --target micro"
+    );
+    ensure!(
         options.min_snr.is_none_or(f64::is_finite),
         InvalidOption,
         "--min-snr must be a number of decibels"
@@ -314,6 +324,7 @@ fn finish(
         warnings
             .extend(quantize::narrow_weights(program, options, kept).map_err(|error| vec![error])?);
     }
+    micro::avoid_faults(program, options.target);
     check(program, "quantization");
     let float_weights = quantize::float_weights(program, options, kept);
     program.graphs_mut().for_each(|graph| target::guard_memory(graph, options.target));

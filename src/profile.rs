@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::ir::Bits;
-use crate::options::{Options, Quantization, RnnForm, Target};
+use crate::options::{Kernels, Options, Quantization, RnnForm, Target};
 
 pub struct Profile {
     /// As `--target` spells it.
@@ -88,6 +88,16 @@ impl Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.profile().name)
+    }
+}
+
+impl fmt::Display for Kernels {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::CmsisNn => "CMSIS-NN",
+            Self::EspNn => "ESP-NN",
+            Self::Reference => "the reference kernels",
+        })
     }
 }
 

@@ -29,6 +29,7 @@ struct Settings {
     input_order: Vec<String>,
     output_order: Vec<String>,
     target: String,
+    kernels: Option<String>,
     rnn: Option<String>,
     quantize: Option<String>,
     block_size: Option<u32>,
@@ -84,6 +85,7 @@ impl Settings {
             .input_order(self.input_order)
             .output_order(self.output_order)
             .target(choice("target", &self.target)?)
+            .kernels(self.kernels.map(|name| choice("kernels", &name)).transpose()?)
             .quantize(self.quantize.map(|name| choice("quantize", &name)).transpose()?)
             .input_type(choice("io_type", &self.input_type)?)
             .output_type(choice("io_type", &self.output_type)?)

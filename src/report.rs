@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::diagnostic::{Diagnostic, Origin};
-use crate::options::Target;
+use crate::options::{Kernels, Target};
 
 /// The result of a conversion. `Display` gives a short summary.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -34,9 +34,15 @@ pub struct Report {
     /// For [`Target::Gpu`] and [`Target::Npu`], the operators that stay on the CPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_operators: Option<Vec<CpuOperator>>,
+    /// For [`Target::Micro`], the kernel library that [`Self::arena_bytes`] is for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernels: Option<Kernels>,
     /// For [`Target::Micro`], a size of the tensor arena in bytes that is enough.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arena_bytes: Option<u64>,
+    /// For [`Target::Micro`], the oldest release that is known to run the file, as a year and a month.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_micro_release: Option<String>,
     /// For [`Target::Micro`], the methods of `MicroMutableOpResolver` to call, such as `AddConv2D`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub register: Option<Vec<String>>,

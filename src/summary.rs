@@ -82,8 +82,12 @@ fn write_targets(f: &mut Formatter<'_>, targets: &[Target]) -> fmt::Result {
 
 /// What the app must know about its target.
 fn write_needs(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
-    if let (Some(bytes), Some(methods)) = (report.arena_bytes, &report.register) {
-        writeln!(f, "arena: {bytes} bytes\nregister: {}", Printable(&methods.join(", ")))?;
+    if let (Some(bytes), Some(kernels), Some(release), Some(methods)) =
+        (report.arena_bytes, report.kernels, &report.min_micro_release, &report.register)
+    {
+        writeln!(f, "arena: {bytes} bytes with {kernels}")?;
+        writeln!(f, "needs: TFLite Micro of {release} or later")?;
+        writeln!(f, "register: {}", Printable(&methods.join(", ")))?;
     }
     let Some(left) = &report.cpu_operators else { return Ok(()) };
     match left.iter().map(|alike| alike.count).sum::<usize>() {

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Literal
 
 from . import _metadata, _native
-from ._report import ConversionWarning, Report, Target
+from ._report import ConversionWarning, Kernels, Report, Target
 from ._samples import as_file
 from ._source import StrPath, names, on_disk
 from ._verification import printable
@@ -48,6 +48,7 @@ def convert(
     signatures: Iterable[str] = (),
     input_shapes: Mapping[str, Iterable[int | None]] | None = None,
     target: Target = "interpreter",
+    kernels: Kernels | None = None,
     rnn: Literal["fused", "fused-keep-state", "loop", "unrolled"] | None = None,
     quantize: Quantization | None = None,
     block_size: int | None = None,
@@ -113,6 +114,7 @@ def convert(
             input_order=[*names(input_order), *(() if inputs else source.input_order)],
             output_order=[*names(output_order), *(() if outputs else source.output_order)],
             target=target,
+            kernels=kernels,
             rnn=rnn,
             quantize=quantize,
             block_size=block_size,

@@ -4,6 +4,7 @@ import json
 from typing import Literal, TypedDict
 
 Target = Literal["interpreter", "compiled", "gpu", "micro", "npu"]
+Kernels = Literal["cmsis-nn", "esp-nn", "reference"]
 
 
 class Origin(TypedDict):
@@ -120,7 +121,9 @@ class FloatWeights(TypedDict):
 class Report(_AnyReport, total=False):
     float_weights: list[FloatWeights]
     cpu_operators: list[CpuOperator]
+    kernels: Kernels
     arena_bytes: int
+    min_micro_release: str
     register: list[str]
     quantization: IntegerModel
     could_be_int8: bool

@@ -7,6 +7,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use crate::diagnostic::{Diagnostic, Result, ensure};
+use crate::ir::Program;
 use crate::report::Report;
 use crate::tflite::Plan;
 
@@ -48,8 +49,8 @@ impl Sources {
         Ok(Self { header: path.with_extension("h"), source: path.into(), array })
     }
 
-    pub fn header_text(&self, report: &Report) -> String {
-        header::Header { array: &self.array, report }.to_string()
+    pub fn header_text(&self, _: &Program, report: &Report) -> Result<String> {
+        Ok(header::Header { array: &self.array, report }.to_string())
     }
 
     /// It repeats the header's declarations, because not every file name can follow `#include`.

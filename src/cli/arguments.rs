@@ -8,7 +8,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Args, Parser};
 
-use crate::{Converter, IoType, Quantization, RangeMethod, RnnForm, Target};
+use crate::{Converter, IoType, Kernels, Quantization, RangeMethod, RnnForm, Target};
 
 const WRITE: &str = "What to write";
 const READ: &str = "What to read";
@@ -109,6 +109,9 @@ pub struct Source {
     /// The runtime that will run the file
     #[arg(long, value_name = "RUNTIME", default_value = "interpreter", ignore_case = true, help_heading = RUNTIME)]
     pub target: Target,
+    /// For micro, the kernel library that the arena's size is reported for [default: cmsis-nn]
+    #[arg(long, value_name = "LIBRARY", ignore_case = true, help_heading = RUNTIME)]
+    kernels: Option<Kernels>,
     /// How to write recurrent layers [default: the best form that the target runs]
     #[arg(long, value_name = "FORM", help_heading = RUNTIME)]
     rnn: Option<RnnForm>,
@@ -212,6 +215,7 @@ impl Source {
             .input_order(self.input_order)
             .output_order(self.output_order)
             .target(self.target)
+            .kernels(self.kernels)
             .quantize(self.quantize)
             .block_size(self.block_size)
             .io_type(self.io_type)

@@ -19,7 +19,7 @@ pub mod integer;
 mod kernels;
 mod largest;
 mod legalize;
-mod micro;
+pub mod micro;
 mod npu;
 mod quirks;
 mod site;
@@ -41,7 +41,6 @@ use crate::rule::{need, one, require};
 pub use check::{Fit, check, micro_refusal};
 pub use float64::replace_float64;
 pub use largest::LargestSizes;
-pub use micro::{arena_bytes, resolver_methods};
 pub use quirks::guard_memory;
 pub use site::Site;
 

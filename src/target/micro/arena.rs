@@ -58,7 +58,7 @@ struct Tally<'a> {
     graphs: Vec<(usize, Vec<Buffer>)>,
 }
 
-pub fn arena_bytes(program: &Program) -> u64 {
+pub fn arena_bytes(program: &Program, _: crate::Kernels) -> u64 {
     let (mut tally, graph) = (Tally::default(), &program.entries[0].graph);
     tally.graph(graph, program.initializer.as_ref(), 0);
     tally.graphs.sort_by_key(|&(depth, _)| depth);

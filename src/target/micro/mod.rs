@@ -62,6 +62,12 @@ pub fn replace(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     substitute::first_of(SUBSTITUTES, b, node)
 }
 
+pub fn oldest_release(_: &Program) -> &'static str {
+    "2026-10"
+}
+
+pub fn avoid_faults(_: &mut Program, _: crate::Target) {}
+
 fn few_at_a_time(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     let &Concat { axis } = need!(node.op.get().filter(|_| node.inputs.len() > MAX_JOINED));
     one(b.concat_in_groups(node.inputs.to_vec(), axis))
