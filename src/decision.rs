@@ -1,6 +1,6 @@
 //! What was decided about each annotated function and each recurrent loop, for the report.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::hash::{Hash, Hasher};
 
 use indexmap::{IndexMap, IndexSet};
@@ -143,12 +143,30 @@ impl Decision {
 /// function, so the two decisions become one.
 pub fn merge(on_calls: Vec<Decision>, on_loops: Vec<Decision>) -> Vec<Decision> {
     let mut loops_in: IndexMap<String, IndexSet<Decision>> = IndexMap::new();
+    let fused_calls: HashSet<_> = on_calls
+        .iter()
+        .filter(|call| call.entry.fused)
+        .map(|call| call.entry.call.clone())
+        .collect();
+    let mut undone = HashMap::new();
     for decision in on_loops {
+        if !decision.entry.fused && fused_calls.contains(&decision.entry.call) {
+            undone.entry(decision.entry.call.clone()).or_insert(decision);
+            continue;
+        }
         loops_in.entry(decision.entry.function.clone()).or_default().insert(decision);
     }
     let mut merged = IndexSet::new();
     let mut absorbed = HashSet::new();
     for mut decision in on_calls {
+        // A layer that was fused at its call may have become a loop once its readers were known.
+        if let Some(undone) = undone.get(&decision.entry.call).filter(|_| decision.entry.fused) {
+            let Fusion { fused, operator, reason, notes, .. } = undone.entry.clone();
+            let entry = Fusion { fused, operator, reason, notes, ..decision.entry };
+            decision = Decision { entry, ..undone.clone() };
+            merged.insert(decision);
+            continue;
+        }
         let loops = loops_in.get(&decision.entry.function).filter(|loops| loops.len() == 1);
         if let (Some(loops), Some(reason)) = (loops, decision.entry.reason.clone()) {
             let Fusion { annotation, call, check, check_reason, .. } = decision.entry.clone();

@@ -130,6 +130,12 @@ impl Recurrence {
         self.target.profile().kernels.max(of_type)
     }
 
+    /// Whether an LSTM is fused only if it starts from zeros and its cell state is not read. A file for
+    /// no target may end up on a microcontroller too.
+    pub fn fuses_only_from_zeros(self) -> bool {
+        self.asked.is_none() && self.bits == Some(Bits::Eight)
+    }
+
     /// Why a layer that [`Self::kernels`] leaves out is not fused.
     pub fn why_not_fused(self) -> String {
         let Profile { runtime, kernels, .. } = *self.target.profile();

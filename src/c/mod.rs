@@ -1,12 +1,14 @@
 //! Writes a `.tflite` file as a C array, with a header, for firmware that has no file system.
 
 mod header;
+mod self_test;
 mod text;
 
-use std::io::{self, BufWriter, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use crate::diagnostic::{Diagnostic, Result, ensure};
+use crate::diagnostic::{Diagnostic, Result, ensure, error};
 use crate::ir::Program;
 use crate::report::Report;
 use crate::tflite::Plan;
@@ -19,6 +21,11 @@ const HEX: &[u8; 16] = b"0123456789abcdef";
 
 const NOTICE: &str =
     concat!("/* Written by tflite-fuse ", env!("CARGO_PKG_VERSION"), ". Do not edit. */");
+
+/// What the notice of every release has, and how far into a file it is looked for. A formatter may
+/// have put a licence in front.
+const MARK: &str = "Written by tflite-fuse";
+const MARKED_WITHIN: u64 = 1 << 12;
 
 /// The array has the alignment that the file gives its weights.
 const ALIGNED: &str = "\
@@ -46,11 +53,13 @@ impl Sources {
             "--format c writes a source file and a header, so the output's name must end in .c, .cc, .cpp or .cxx"
         );
         let array = text::array_name(&path.file_stem().unwrap_or_default().to_string_lossy());
-        Ok(Self { header: path.with_extension("h"), source: path.into(), array })
+        let header = path.with_extension("h");
+        [path, &header].into_iter().try_for_each(check_replaceable)?;
+        Ok(Self { header, source: path.into(), array })
     }
 
-    pub fn header_text(&self, _: &Program, report: &Report) -> Result<String> {
-        Ok(header::Header { array: &self.array, report }.to_string())
+    pub fn header_text(&self, program: &Program, report: &Report) -> Result<String> {
+        Ok(header::Header { array: &self.array, program, report }.to_string())
     }
 
     /// It repeats the header's declarations, because not every file name can follow `#include`.
@@ -70,6 +79,25 @@ impl Sources {
         write!(sink, "\n}};\n\nconst size_t {array}_size = sizeof {array};\n").map_err(failed)?;
         sink.flush().map_err(failed)
     }
+}
+
+/// Source files that people wrote lie in the same folders, under the same kind of names.
+fn check_replaceable(path: &Path) -> Result<()> {
+    let mut start = Vec::new();
+    if path.is_file() {
+        let read =
+            File::open(path).and_then(|file| file.take(MARKED_WITHIN).read_to_end(&mut start));
+        read.map_err(|error| Diagnostic::io("read", path, &error))?;
+    }
+    if start.is_empty() || String::from_utf8_lossy(&start).contains(MARK) {
+        return Ok(());
+    }
+    let error = error!(
+        InvalidOption,
+        "{} is there already, and tflite-fuse did not write it",
+        path.display()
+    );
+    Err(error.with_help("give the output another name, or remove that file"))
 }
 
 /// Turns bytes into the elements of an initializer.

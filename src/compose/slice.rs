@@ -154,6 +154,14 @@ pub impl Builder {
         self.push(Slice, &inputs)
     }
 
+    /// `count` rows from the computed row `start` on, of a tensor whose other sizes are fixed.
+    fn rows_from(&mut self, x: Value, start: Value, count: i64) -> Result<Value> {
+        let (mut begin, mut sizes) = (vec![self.int(0); self.rank(x)], self.shape(x));
+        (begin[0], sizes[0]) = (start, Dim::Fixed(count));
+        let (begin, sizes) = (self.pack(&begin, 0)?, self.dims_vector(&sizes)?);
+        self.slice(x, begin, sizes)
+    }
+
     /// The constant cuts that a [`Slice`] makes. A cut of a free axis has a free size, so there are none
     /// if it `keeps_sizes`.
     fn slice_as_cuts(&self, [x, begin, size]: [Value; 3], keeps_sizes: bool) -> Option<Vec<Cut>> {

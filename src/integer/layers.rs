@@ -6,7 +6,7 @@ use super::relations::{Part, Relations};
 use super::values::{Id, Values};
 use crate::diagnostic::Result;
 use crate::ir::{Graph, Node, Role, Scaling, Tensor, Value};
-use crate::operators::{Conv2d, DepthwiseConv2d, Lstm, Slide, TransposeConv2d};
+use crate::operators::{Conv2d, DepthwiseConv2d, FullyConnected, Lstm, Slide, TransposeConv2d};
 
 /// The covariances of all layers together have at most this many elements. The smallest come first.
 const MAX_COVARIANCES: usize = 1 << 21;
@@ -27,6 +27,7 @@ pub struct Matrix {
     pub groups: usize,
     /// The LSTM's kernel takes one scale for all rows.
     pub has_row_scales: bool,
+    pub is_dense: bool,
     pub readers: usize,
     /// The largest absolute weight.
     pub largest: f32,
@@ -78,6 +79,7 @@ impl Layers {
                         depth,
                         groups,
                         has_row_scales,
+                        is_dense: node.op.is::<FullyConnected>(),
                         readers: 0,
                         largest,
                     });

@@ -32,7 +32,7 @@ use std::collections::HashSet;
 
 use crate::diagnostic::{Diagnostic, Origin, Result, error};
 use crate::ir::{Bits, Program};
-use crate::options::Options;
+use crate::options::{Options, Target};
 use crate::report::IntegerModel;
 use calibrate::{Measurements, calibrate};
 use equalize::Equalization;
@@ -76,6 +76,10 @@ pub fn quantize(
     let (best, lifted) = match options.min_snr {
         Some(goal) => search.lift(best, goal)?,
         None => (best, Vec::new()),
+    };
+    let best = match options.target {
+        Target::Micro => search.share_scales(best, options.min_snr)?,
+        _ => best,
     };
     let estimate = search.estimate(&best)?;
     let report = findings::describe(&mut search, &best, &estimate, lifted)?;

@@ -31,6 +31,8 @@ pub struct Choices {
     pub equalizes: Option<f32>,
     /// The groups that have 16 bits in an int8 model.
     pub lifted: BTreeSet<Id>,
+    /// The matrices that have one scale for all rows.
+    pub per_tensor: BTreeSet<usize>,
 }
 
 /// In what a value can be had, or is wanted.

@@ -27,8 +27,16 @@ pub struct Method<'a> {
     /// Factors by which equalization has scaled the input channels, and the output channels.
     pub input_factors: Option<&'a [f32]>,
     pub output_factors: Option<&'a [f32]>,
+    /// Whether all rows get one scale, although the kernel takes one for each.
+    pub is_per_tensor: bool,
     /// For each row, if its bias needs one.
     pub least_scales: Option<&'a [f32]>,
+}
+
+impl Method<'_> {
+    pub fn is_per_channel(self, matrix: &Matrix) -> bool {
+        matrix.has_row_scales && !self.is_per_tensor
+    }
 }
 
 #[derive(Clone)]
@@ -77,7 +85,7 @@ pub fn round(matrix: &Matrix, method: Method) -> Result<Rounded> {
     let total = |at: usize| sums.iter().map(|row| row[at]).sum::<f64>();
     let levels =
         Tensor::from_bytes(DType::I8, &[matrix.rows as i64, matrix.depth as i64], levels.into())?;
-    let (values, axis) = if matrix.has_row_scales {
+    let (values, axis) = if method.is_per_channel(matrix) {
         (scales.clone(), Some(matrix.axis))
     } else {
         (vec![scales[0]], None)
@@ -107,14 +115,14 @@ fn scales(matrix: &Matrix, weights: &[f32], method: Method) -> Vec<f32> {
             .flatten()
             .unwrap_or(largest / LAST_LEVEL)
     };
-    let mut scales = match matrix.has_row_scales {
+    let mut scales = match method.is_per_channel(matrix) {
         true => Vec::from_iter(weights.chunks(matrix.depth.max(1)).map(of)),
         false => vec![of(weights); matrix.rows],
     };
     let least = (Range::of(&scales).high * LEAST_SHARE).max(LEAST_SCALE);
     let shared = method
         .least_scales
-        .filter(|_| !matrix.has_row_scales)
+        .filter(|_| !method.is_per_channel(matrix))
         .map_or(0.0, |all| Range::of(all).high);
     for (row, scale) in scales.iter_mut().enumerate() {
         *scale = scale.max(least).max(shared).max(method.least_scales.map_or(0.0, |all| all[row]));

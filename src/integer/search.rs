@@ -8,6 +8,7 @@ use super::emit::{Roundings, emit};
 use super::model::Model;
 use super::plan::{Choices, Plan};
 use super::ranges::Groups;
+use super::rounding::{Method, round};
 use super::score::Score;
 use super::trials::{FEW, Reference};
 use super::values::Id;
@@ -21,6 +22,12 @@ const CHEAP: i64 = 1 << 32;
 
 /// The work of finding how much each layer loses, and of dropping lifts that are not needed.
 const SEARCH_STEPS: i64 = 1 << 38;
+
+/// Per-tensor scales may add this much to the noise, which is half a decibel.
+const PER_TENSOR_LOSS: f64 = 1.12;
+
+/// If not all dense layers can have them, so many of the largest are tried one by one.
+const PER_TENSOR_TRIES: usize = 12;
 
 pub struct Search<'a> {
     pub model: &'a Model<'a>,
@@ -153,6 +160,38 @@ impl<'a> Search<'a> {
             }
         }
         Ok((best, chosen.into_iter().map(|(origin, _)| origin).collect()))
+    }
+
+    /// Gives dense layers one scale where that costs little. On a microcontroller they then stay
+    /// FULLY_CONNECTED, which takes less flash and RAM than the convolution that per-channel scales need.
+    pub fn share_scales(&mut self, start: Candidate, goal: Option<f64>) -> Outcome<Candidate> {
+        let matrices = &self.model.layers.matrices;
+        let mut dense = Vec::from_iter((0..matrices.len()).filter(|&at| matrices[at].is_dense));
+        dense.sort_by_key(|&at| std::cmp::Reverse(matrices[at].tensor.len()));
+        if self.found.calls == 0 {
+            let is_exact = |&at: &usize| {
+                let method = Method { is_trained: true, is_per_tensor: true, ..Method::default() };
+                round(&matrices[at], method).is_ok_and(|rounded| rounded.noise_ratio < 1e-9)
+            };
+            let per_tensor = dense.into_iter().filter(is_exact).collect();
+            return self.candidate(Choices { per_tensor, ..start.choices });
+        }
+        let tries = if self.found.trials.steps() > CHEAP { 0 } else { PER_TENSOR_TRIES };
+        let singles = dense.chunks(1).take(tries).filter(|_| dense.len() > 1);
+        let (allowed, mut best) = (start.score.loss() * PER_TENSOR_LOSS, start);
+        for more in [&dense[..]].into_iter().chain(singles) {
+            let mut choices = best.choices.clone();
+            choices.per_tensor.extend(more);
+            if choices != best.choices {
+                let next = self.candidate(choices)?;
+                if next.score.loss() <= allowed
+                    && goal.map_or(Ok(true), |goal| self.reaches(&next, goal))?
+                {
+                    best = next;
+                }
+            }
+        }
+        Ok(best)
     }
 
     /// The layers that have 8-bit results, from the one whose rounding the outputs feel most.

@@ -92,6 +92,7 @@ fn matrix(tensor: Tensor) -> Matrix {
         depth,
         groups: 1,
         has_row_scales: true,
+        is_dense: true,
         readers: 1,
         largest: 1.0,
     }

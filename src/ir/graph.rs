@@ -57,6 +57,8 @@ pub struct Graph {
     pub inputs: Vec<Value>,
     pub outputs: Vec<Value>,
     pub nodes: Vec<Node>,
+    /// Constants that the file holds under these names, although nothing reads them.
+    pub unread: Vec<(&'static str, Value)>,
     facts: Vec<Fact>,
 }
 

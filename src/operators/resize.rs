@@ -22,6 +22,12 @@ impl Sampling {
         (from - corner) as f32 / (to - corner) as f32
     }
 
+    /// The input pixel that output pixel `at` repeats.
+    pub fn nearest(self, at: i64, from: i64, to: i64) -> i64 {
+        let exact = (at as f32 + self.centre()) * self.step(from, to);
+        (if self.align_corners { exact.round() } else { exact } as i64).min(from - 1)
+    }
+
     /// Where the centre of a pixel is, counted from its index.
     pub fn centre(self) -> f32 {
         if self.half_pixel_centers { 0.5 } else { 0.0 }
@@ -105,10 +111,7 @@ impl Operator for ResizeNearest {
         for axis in [1, 2] {
             let mut sizes = images.shape().to_vec();
             let from = std::mem::replace(&mut sizes[axis], shape[axis]);
-            let nearest = |at: i64| {
-                let exact = (at as f32 + sampling.centre()) * sampling.step(from, shape[axis]);
-                (if sampling.align_corners { exact.round() } else { exact } as i64).min(from - 1)
-            };
+            let nearest = |at| sampling.nearest(at, from, shape[axis]);
             images =
                 gathered(&images, &Vec::from_iter((0..shape[axis]).map(nearest)), axis, 0, &sizes)?;
         }

@@ -33,6 +33,9 @@ pub struct Window<const N: usize> {
 }
 
 impl<const N: usize> Window<N> {
+    /// No padding, strides or dilations.
+    pub const PLAIN: Self = Self { padding: Padding::Valid, strides: [1; N], dilations: [1; N] };
+
     /// How many elements a filter of `size` spans on a spatial axis.
     pub fn extent(&self, axis: usize, size: i64) -> i64 {
         (size - 1) * self.dilations[axis] + 1

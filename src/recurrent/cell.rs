@@ -190,6 +190,13 @@ fn final_value(
 }
 
 impl Cell {
+    /// Whether the last c is among the loop's results that `are_read`.
+    pub fn gives_cell_state(&self, are_read: &[bool]) -> bool {
+        let mut results = self.results.iter().zip(are_read);
+        results
+            .any(|(result, &is_read)| is_read && matches!(result, Final::State { number: 1, .. }))
+    }
+
     /// The fused op, and from it the loop's results.
     pub fn emit(self, b: &mut Builder, scan: &Scan, form: Recurrence) -> Result<Vec<Value>> {
         let outputs = self.layer.emit(b, form)?;

@@ -4,7 +4,9 @@ use crate::compose::{Sizes, Slices};
 use crate::decision::{Checked, Decline, Declined, Fused};
 use crate::diagnostic::{Result, ensure};
 use crate::ir::{Builder, DType, Dim, Fact, Takes, Value, fixed_dims, may_be_empty};
-use crate::operators::{Activation, BroadcastArgs, BroadcastTo, Cell, Lstm, Recurrent, Rnn, Steps};
+use crate::operators::{
+    Activation, BroadcastArgs, BroadcastTo, Cell, Fill, Lstm, Recurrent, Rnn, Steps,
+};
 use crate::options::RnnForm;
 use crate::profile::{Recurrence, RecurrentKernels};
 
@@ -45,11 +47,8 @@ pub fn check_form(form: Recurrence, state: &[&Fact]) -> Checked<()> {
         Some(RnnForm::FusedKeepState) => {
             for fact in state {
                 ensure!(fixed_dims(fact.dims()).is_some(), FusionDeclined, "{FREE_BATCH}");
-                let stored = fact.tensor().map(|tensor| tensor.splat_element().unwrap_or(tensor));
-                let zeros = stored
-                    .is_some_and(|t| t.floats().is_ok_and(|all| all.iter().all(|&x| x == 0.0)));
                 ensure!(
-                    zeros,
+                    is_zeros(fact),
                     FusionDeclined,
                     "the bare op of --rnn fused-keep-state can start only from zeros"
                 );
@@ -57,6 +56,11 @@ pub fn check_form(form: Recurrence, state: &[&Fact]) -> Checked<()> {
         }
     }
     Ok(())
+}
+
+fn is_zeros(fact: &Fact) -> bool {
+    let stored = fact.tensor().map(|tensor| tensor.splat_element().unwrap_or(tensor));
+    stored.is_some_and(|stored| stored.floats().is_ok_and(|all| all.iter().all(|&x| x == 0.0)))
 }
 
 /// What tells the fused kernels and their variants apart.
@@ -78,7 +82,6 @@ pub const LACKED_BY_MICRO: &str = "TFLite Micro lacks this kernel. For it, use -
 
 /// The operator and the notes for the report, unless the target lacks the kernel.
 pub fn summary(variant: Variant, form: Recurrence) -> Checked<Fused> {
-    let Variant { is_lstm, activation, has_extras } = variant;
     if form.asked.is_none()
         && form.kernels() == RecurrentKernels::PlainLstm
         && variant != Variant::PLAIN_LSTM
@@ -91,14 +94,14 @@ pub fn summary(variant: Variant, form: Recurrence) -> Checked<Fused> {
             "The state carries over: the app must reset the variable tensors before each sequence.",
         );
     }
-    if is_lstm && activation != Activation::Tanh {
-        notes.push("TFLite Micro computes this activation wrongly. For it, use --target micro.");
-    }
-    if !is_lstm || has_extras {
+    if variant != Variant::PLAIN_LSTM {
         notes.push(LACKED_BY_MICRO);
     }
-    let operator =
-        if is_lstm { "UNIDIRECTIONAL_SEQUENCE_LSTM" } else { "UNIDIRECTIONAL_SEQUENCE_RNN" };
+    let operator = if variant.is_lstm {
+        "UNIDIRECTIONAL_SEQUENCE_LSTM"
+    } else {
+        "UNIDIRECTIONAL_SEQUENCE_RNN"
+    };
     Ok((operator.into(), notes.into_iter().map(String::from).collect()))
 }
 
@@ -143,6 +146,26 @@ impl Layer {
         let is_lstm = self.is_lstm();
         let has_extras = is_lstm && Lstm::has_extras(b.facts(&self.operands));
         summary(Variant { is_lstm, activation: self.activation, has_extras }, form)
+    }
+
+    /// Whether `form` lets the layer be fused with its first state, if it `gives_cell_state` or not.
+    pub(super) fn check_state(
+        &self,
+        b: &Builder,
+        form: Recurrence,
+        gives_cell_state: bool,
+    ) -> Checked<()> {
+        let is_zero = |first: Value| {
+            is_zeros(b.fact(b.operands_of(first, Fill).map_or(first, |[_, element]| element)))
+        };
+        if form.fuses_only_from_zeros()
+            && (gives_cell_state || !self.state().into_iter().all(is_zero))
+        {
+            let reason =
+                "the int8 kernel of CMSIS-NN starts only from zeros, and gives no cell state";
+            return Err(Declined::new(Decline::ByOption, reason));
+        }
+        Ok(())
     }
 
     pub fn emit(&self, b: &mut Builder, form: Recurrence) -> Result<Outputs> {

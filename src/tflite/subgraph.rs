@@ -57,6 +57,9 @@ pub fn write<'a>(
     }
     let outputs =
         tensors.add(model, &graph.outputs, &format!("{}/output", names::shortened(name)))?;
+    for &(name, value) in &graph.unread {
+        tensors.write(model, graph.fact(value), value, name)?;
+    }
 
     let fbb = &mut model.fbb;
     let table = table!(fbb, SubGraph SubGraphArgs {

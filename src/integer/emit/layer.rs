@@ -16,9 +16,17 @@ use crate::options::Target;
 /// it would have more, which costs nothing, as the bias then drowns them.
 const MAX_BIAS: [f32; 2] = [(1u64 << 26) as f32, (1u64 << 34) as f32];
 
+/// CMSIS-NN sums the products of a 16-bit convolution in an int32, which holds any this many.
+const SAFE_DEPTH: usize = 516;
+
+/// With more, it must hold sums that reach this many times as far as the result's range.
+const SUM_HEADROOM: f32 = 4.0;
+
+type Key = (bool, bool, Option<f32>);
+
 /// The last rounding of each matrix, with the choices that it was made by.
 #[derive(Default)]
-pub struct Roundings(HashMap<usize, ((bool, Option<f32>), Rounded)>);
+pub struct Roundings(HashMap<usize, (Key, Rounded)>);
 
 impl Roundings {
     pub fn get(&mut self, plan: &Plan, number: usize) -> Result<&Rounded> {
@@ -44,10 +52,10 @@ impl Roundings {
     }
 }
 
-fn key(plan: &Plan, number: usize) -> (bool, Option<f32>) {
+fn key(plan: &Plan, number: usize) -> Key {
     let method = method(plan, number);
     let is_equalized = method.input_factors.or(method.output_factors).is_some();
-    (plan.choices.refines, plan.choices.equalizes.filter(|_| is_equalized))
+    (plan.choices.refines, method.is_per_tensor, plan.choices.equalizes.filter(|_| is_equalized))
 }
 
 fn method<'a>(plan: &'a Plan, number: usize) -> Method<'a> {
@@ -56,6 +64,7 @@ fn method<'a>(plan: &'a Plan, number: usize) -> Method<'a> {
         is_trained: plan.model.is_trained,
         input_factors: plan.equalization.inputs.get(&number).map(Vec::as_slice),
         output_factors: plan.equalization.outputs.get(&number).map(Vec::as_slice),
+        is_per_tensor: plan.choices.per_tensor.contains(&number),
         least_scales: None,
     }
 }
@@ -79,13 +88,13 @@ impl Emitter<'_, '_> {
                 let [first, recurrent, bias] =
                     [Lstm::INPUT_WEIGHTS, Lstm::RECURRENT_WEIGHTS, Lstm::BIASES]
                         .map(|slots| slots.start + gate);
-                self.parameters(node, &[first, recurrent], bias, from, &mut inputs)?;
+                self.parameters(node, &[first, recurrent], bias, [from, to], &mut inputs)?;
             }
         } else if let (Some((weights, _)), Some(bias)) =
             (weight_slots(node).next(), node.op.slot(Role::Bias))
         {
             inputs.resize(bias + 1, Value::ABSENT);
-            self.parameters(node, &[weights], bias, from, &mut inputs)?;
+            self.parameters(node, &[weights], bias, [from, to], &mut inputs)?;
         }
         match op.get::<FullyConnected>() {
             Some(&dense)
@@ -116,13 +125,14 @@ impl Emitter<'_, '_> {
         self.copy(node, Reshape.into(), vec![matrix, sizes], &[Some(to)]);
     }
 
-    /// Sets the weights in `slots` and the bias of their sum. The first multiply an input on `from`.
+    /// Sets the weights in `slots` and the bias of their sum. The first multiply an input on `from`,
+    /// for a result on `to`.
     fn parameters(
         &mut self,
         node: &Node,
         slots: &[usize],
         bias_slot: usize,
-        from: Grid,
+        [from, to]: [Grid; 2],
         inputs: &mut [Value],
     ) -> Result<()> {
         let (plan, old) = (self.shared.plan, self.old);
@@ -147,9 +157,13 @@ impl Emitter<'_, '_> {
             .iter()
             .map(|&number| self.shared.roundings.get(plan, number).cloned())
             .collect::<Result<Vec<_>>>()?;
-        let least = Vec::from_iter(
-            bias.iter().map(|bias| bias.abs() / from.scale / MAX_BIAS[from.bits() as usize]),
-        );
+        let least = Vec::from_iter(bias.iter().zip(&rounded[0].scales).map(|(bias, scale)| {
+            let for_bias = bias.abs() / from.scale / MAX_BIAS[from.bits() as usize];
+            let reach = SUM_HEADROOM * (to.range().magnitude() + bias.abs());
+            let for_sums = (reach / from.scale / i32::MAX as f32)
+                .min(scale * matrix.depth as f32 / SAFE_DEPTH as f32);
+            if from.bits() == Bits::Sixteen { for_bias.max(for_sums) } else { for_bias }
+        }));
         if least.iter().zip(&rounded[0].scales).any(|(least, scale)| least > scale) {
             rounded[0] = round(matrix, Method { least_scales: Some(&least), ..method })?;
         }
@@ -164,11 +178,10 @@ impl Emitter<'_, '_> {
             .map(|(&bias, &scale)| (f64::from(bias) / f64::from(scale)).round() as i64);
         let dtype = if from.bits() == Bits::Eight { DType::I32 } else { DType::I64 };
         let levels = Tensor::from_ints(dtype, &[matrix.rows as i64], levels)?;
-        values.truncate(if matrix.has_row_scales { matrix.rows } else { 1 });
-        inputs[bias_slot] = self.new.add_value(Fact::quantized(
-            levels,
-            Scales { values, axis: matrix.has_row_scales.then_some(0), zero: 0 },
-        ));
+        let axis = method.is_per_channel(matrix).then_some(0);
+        values.truncate(axis.map_or(1, |_| matrix.rows));
+        inputs[bias_slot] =
+            self.new.add_value(Fact::quantized(levels, Scales { values, axis, zero: 0 }));
         Ok(())
     }
 

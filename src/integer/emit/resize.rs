@@ -68,7 +68,7 @@ impl Emitter<'_, '_> {
         let pairs = self.step(Gather { axis: 3, batch_dims: 0 }, &[x, neighbours], grid)?;
         let pairs = self.reshaped(pairs, &[batch, outer * inner, 2, to])?;
         let [filter, bias] = blending(&positions, grid)?.map(|fact| self.new.add_value(fact));
-        let window = Window { padding: Padding::Valid, strides: [1; 2], dilations: [1; 2] };
+        let window = Window::PLAIN;
         let blended =
             self.step(DepthwiseConv2d(window, Activation::None), &[pairs, filter, bias], grid)?;
         self.reshaped(blended, &[batch, outer, inner, to])

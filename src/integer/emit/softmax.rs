@@ -77,7 +77,7 @@ impl Emitter<'_, '_> {
 
     /// TFLite Micro has no 16-bit REDUCE_MAX.
     fn peaks_by_pooling(&mut self, x: Value, [rows, width]: [i64; 2], grid: Grid) -> Result<Value> {
-        let window = Window { padding: Padding::Valid, strides: [1; 2], dilations: [1; 2] };
+        let window = Window::PLAIN;
         let pool =
             Pool { kind: Pooling::Max, size: [1, width], window, activation: Activation::None };
         let image = self.reshaped(x, &[1, rows, width, 1])?;

@@ -1,15 +1,17 @@
 //! Forms of float operators that have integer kernels.
 
 use super::stages::{self, MAX_SUMMED};
-use crate::compose::{Arithmetic, Formulas, Gathers, Products, Reductions, Reshapes, Transposes};
+use crate::compose::{
+    Arithmetic, Formulas, Gathers, Joins, Products, Reductions, Reshapes, Slices, Transposes,
+};
 use crate::diagnostic::Result;
-use crate::ir::DType::{F32, I8, I16};
+use crate::ir::DType::{F32, I8, I16, I32};
 use crate::ir::{Builder, Dim, Effect, Grid, LEAST_SCALE, Pending, Rewrite, Value, element_count};
 use crate::operators::*;
 use crate::rule::{need, one, require};
 use crate::target::legalize::ranks;
 use crate::target::site::Site;
-use crate::target::substitute;
+use crate::target::{micro, substitute};
 
 pub const ALWAYS: &[Rewrite] =
     &[low_rank, trained_range, products, quotient, tabulate, lookup, computed_weights, along_axes];
@@ -17,8 +19,8 @@ pub const ALWAYS: &[Rewrite] =
 pub const AFTER_LEGALIZATION: &[Rewrite] =
     &[products, quotient, state_by_broadcasting, stages::fixed_sizes];
 
-/// For kernels that take only 8 bits, and that no table can replace.
-pub const LIFTABLE: &[Rewrite] = &[squared_difference, l2_norm];
+/// For kernels that are right only with 8 bits, and that no table can replace.
+pub const LIFTABLE: &[Rewrite] = &[squared_difference, l2_norm, lone_score];
 
 /// Only the newest runtimes have a 16-bit SUM.
 pub const LIFTABLE_ON_LITERT: &[Rewrite] = &[sum_by_mean];
@@ -39,7 +41,7 @@ pub const WIDE_ON_LITERT: &[Rewrite] = &[elu, |b, node| {
 }];
 
 /// Its float substitute for GELU would round after each of many steps.
-pub const ON_MICRO: &[Rewrite] = &[|b, node| {
+pub const ON_MICRO: &[Rewrite] = &[row_by_slicing, long_dense, |b, node| {
     require!(node.op.is::<Gelu>() && is_real(node));
     one(b.push(Tabulated { op: node.op.clone(), number: None }, node.inputs))
 }];
@@ -182,6 +184,30 @@ fn computed_weights(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>
     one(b.reshape_to(y, node.results[0].dims()))
 }
 
+/// Micro has no 16-bit GATHER, so each step of a loop would narrow its whole sequence to pick one row.
+fn row_by_slicing(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let (Some(&Gather::ROWS), &[x, index]) = (node.op.get(), node.inputs) else { return Ok(None) };
+    require!(is_fixed_real(b, node) && b.tensor(x).is_none() && b.rank(x) <= micro::MAX_RANK);
+    require!(b.rank(index) == 0 && b.dtype(index) == I32);
+    let row = b.rows_from(x, index, 1)?;
+    one(b.reshape_to(row, node.results[0].dims()))
+}
+
+/// The kernel libraries count a layer's inputs in 16 bits, so more are summed in halves.
+fn long_dense(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let (&op, &[x, weights, bias]) = (need!(node.op.get::<FullyConnected>()), node.inputs) else {
+        return Ok(None);
+    };
+    let depth = need!(b.shape(weights)[1].fixed().filter(|&depth| depth > micro::MAX_SIZE));
+    require!(is_fixed_real(b, node) && b.tensor(weights).is_some());
+    let sizes = [depth / 2, depth - depth / 2];
+    let (inputs, weights) = (b.split(x, b.rank(x) - 1, &sizes)?, b.split(weights, 1, &sizes)?);
+    let plain = FullyConnected { activation: Activation::None, ..op };
+    let first = b.push(plain, &[inputs[0], weights[0], bias])?;
+    let second = b.push(plain, &[inputs[1], weights[1], Value::ABSENT])?;
+    one(b.push(Pairwise(Binary::Add, op.activation), &[first, second]))
+}
+
 fn along_axes(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     require!(is_fixed_real(b, node));
     match node.op.get() {
@@ -203,6 +229,13 @@ fn state_by_broadcasting(b: &mut Builder, node: &Pending) -> Result<Option<Vec<V
 fn squared_difference(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     require!(*node.op == Binary::SquaredDifference.plain() && is_real(node));
     one(b.formula([node.inputs[0], node.inputs[1]], |[x, y]| (x - y).square()))
+}
+
+/// The 16-bit SOFTMAX of CMSIS-NN gives -1 for a row of one score.
+fn lone_score(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    require!(*node.op == Normalize::Softmax && is_real(node));
+    require!(node.results[0].dims().last().is_some_and(|width| width.is(1)));
+    one(b.formula([node.inputs[Normalize::INPUT]], |[x]| x * 0.0 + 1.0))
 }
 
 fn l2_norm(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {

@@ -2,26 +2,36 @@
 //!
 //! - `kernels` is the table of what it has.
 //! - `carriers` gets a type that a kernel lacks through one that it has.
+//! - `faults` has what CMSIS-NN, ESP-NN or an older release gets wrong, and `releases` what those lack.
+//!   Both write other forms with `editor`, once the program is quantized.
+//! - `untargeted` looks after the files that were not made for it.
 //! - `arena` works out how much memory it needs.
 
 mod arena;
 mod carriers;
+mod editor;
+mod faults;
 mod kernels;
+mod releases;
+mod untargeted;
 
 use super::check::Obstacle;
 use super::legalize::ranks;
 use super::site::Site;
-use super::substitute;
+use super::{npu, substitute};
 use crate::compose::{Joins, MAX_JOINED};
 use crate::diagnostic::Result;
 use crate::ir::{Builder, Pending, Program, Rewrite, Value};
 use crate::operators::Concat;
+use crate::options::Target;
 use crate::rule::{need, one, require};
 
-pub use arena::arena_bytes;
+pub use arena::{Build, arena_bytes};
+pub use faults::MAX_SIZE;
 pub use kernels::{
-    has_integer_kernel, holds, kernel, max_rank_of, obstacle, overflows, resolver_methods,
+    MAX_RANK, has_integer_kernel, holds, kernel, max_rank_of, overflows, resolver_methods,
 };
+pub use releases::oldest_release;
 
 /// Its memory planner takes time that grows with the square of this.
 const MAX_OPERATORS: usize = 1 << 15;
@@ -58,15 +68,25 @@ const SUBSTITUTES: &[Rewrite] = &[
 /// Writes a node that Micro cannot run in others, if there is a way.
 pub fn replace(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     let site = Site::pending(b, node);
-    require!(site.has_fixed_shapes() && obstacle(&site).is_some());
+    require!(site.has_fixed_shapes() && kernels::gap(&site).is_some());
     substitute::first_of(SUBSTITUTES, b, node)
 }
 
-pub fn oldest_release(_: &Program) -> &'static str {
-    "2026-10"
+/// Why some build of Micro cannot run a node as it is, or gets it wrong.
+pub fn obstacle(site: &Site) -> Option<Obstacle> {
+    kernels::gap(site).or_else(|| faults::obstacle(site))
 }
 
-pub fn avoid_faults(_: &mut Program, _: crate::Target) {}
+/// Gives the nodes that Micro may run the forms that all its builds get right.
+pub fn avoid_faults(program: &mut Program, target: Target) {
+    let choice: editor::Choice = match target {
+        Target::Interpreter => return untargeted::make_safe(program),
+        Target::Compiled | Target::Gpu => return,
+        Target::Micro => &|site| releases::portable_form(site).or_else(|| faults::remedy(site)),
+        Target::Npu => &|site| npu::why_on_cpu(site).and_then(|_| faults::remedy(site)),
+    };
+    program.graphs_mut().for_each(|graph| editor::rewrite(graph, choice));
+}
 
 fn few_at_a_time(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     let &Concat { axis } = need!(node.op.get().filter(|_| node.inputs.len() > MAX_JOINED));

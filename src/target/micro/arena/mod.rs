@@ -1,38 +1,72 @@
-//! The size of Micro's tensor arena, by the steps of its own allocator on a 64-bit machine.
+//! The size of Micro's tensor arena, by the steps of its own allocator.
 //!
 //! The arena's tail holds what lives as long as the interpreter. Its head holds the tensors, and
 //! before them the tables with which they are planned.
 
+mod scratch;
+
 use std::collections::HashSet;
 
-use super::kernels::{kernel, kernel_of};
+use super::kernels::{Kernel, kernel, kernel_of};
 use crate::ir::{Bits, DType, Fact, Graph, Node, Program, Value, element_count};
 use crate::operators::*;
+use crate::options::Kernels;
 use crate::schema::BuiltinOperator as B;
 use crate::target::site::Site;
 
+/// A kernel library on a kind of processor. All but the first are for 32 bits.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Build {
+    /// Its figure is for 64 bits, and so is enough for 32 too.
+    Reference,
+    /// CMSIS-NN without Helium, as on a Cortex-M0, M4, M7 or M33.
+    Cmsis,
+    Helium,
+    /// ESP-NN without vector instructions.
+    Esp,
+    EspS3,
+    EspP4,
+}
+
+impl From<Kernels> for Build {
+    fn from(kernels: Kernels) -> Self {
+        match kernels {
+            Kernels::CmsisNn => Self::Cmsis,
+            Kernels::EspNn => Self::EspS3,
+            Kernels::Reference => Self::Reference,
+        }
+    }
+}
+
 const ALIGNMENT: u64 = 16;
 
-/// The allocators, with those that record their use.
-const FIXED: u64 = 528;
-const PER_GRAPH: u64 = 24;
-const PER_TENSOR: u64 = 24;
-const PER_OPERATOR: u64 = 64;
-/// An input or an output of the model.
-const PER_END: u64 = 72;
-/// What a quantized end, or a quantized tensor of the operator that is being prepared, has more.
-const PER_GRID: u64 = 40;
-const PER_VARIABLE: u64 = 64;
-const PER_SCRATCH: u64 = 8;
+/// The bytes of the allocator's own structures.
+struct Layout {
+    /// The allocators, with those that record their use.
+    fixed: u64,
+    graph: u64,
+    tensor: u64,
+    operator: u64,
+    /// What a quantized tensor has more, while an app or a kernel holds it.
+    quantization: u64,
+    variable: u64,
+    scratch: u64,
+    /// While it plans, for each tensor.
+    planning: u64,
+}
 
-/// While it plans, for each tensor and for each buffer.
-const PLANNING: [u64; 2] = [32, 40];
+#[rustfmt::skip]
+const LAYOUTS: [Layout; 2] = [
+    Layout { fixed: 528, graph: 24, tensor: 24, operator: 64, quantization: 40, variable: 64, scratch: 8, planning: 32 },
+    Layout { fixed: 320, graph: 12, tensor: 12, operator: 32, quantization: 24, variable: 48, scratch: 4, planning: 24 },
+];
 
-/// What else it holds while it plans.
+/// A tensor that an app or a kernel holds. On 32 bits it is this large only without `TF_LITE_STATIC_MEMORY`.
+const HELD_TENSOR: u64 = 64;
+
+/// While it plans, for each buffer, and once.
+const PLANNED_BUFFER: u64 = 40;
 const PLANNER: u64 = 256;
-
-/// While it prepares one operator, for each of its tensors.
-const PREPARING: u64 = 64;
 
 /// Two of 513 int16.
 const SOFTMAX_TABLES: u64 = 2 * 1040;
@@ -44,13 +78,15 @@ struct Buffer {
     last: u32,
 }
 
-#[derive(Default)]
 struct Tally<'a> {
+    build: Build,
     tail: u64,
     tensors: u64,
     /// The most that preparing one operator takes.
     preparing: u64,
     scratch: Vec<Buffer>,
+    /// That of the library's own routines.
+    optimized_scratch: Vec<Buffer>,
     variables: HashSet<&'a str>,
     /// Counts the operators in the order in which they run.
     clock: u32,
@@ -58,23 +94,39 @@ struct Tally<'a> {
     graphs: Vec<(usize, Vec<Buffer>)>,
 }
 
-pub fn arena_bytes(program: &Program, _: crate::Kernels) -> u64 {
-    let (mut tally, graph) = (Tally::default(), &program.entries[0].graph);
+pub fn arena_bytes(program: &Program, build: impl Into<Build>) -> u64 {
+    let (build, graph) = (build.into(), &program.entries[0].graph);
+    let (tail, tensors, preparing, scratch, optimized_scratch, variables, clock, graphs) =
+        Default::default();
+    let mut tally = Tally {
+        build,
+        tail,
+        tensors,
+        preparing,
+        scratch,
+        optimized_scratch,
+        variables,
+        clock,
+        graphs,
+    };
     tally.graph(graph, program.initializer.as_ref(), 0);
     tally.graphs.sort_by_key(|&(depth, _)| depth);
-    let planned = tally
-        .graphs
-        .into_iter()
-        .flat_map(|(_, buffers)| buffers)
-        .chain(tally.scratch.iter().copied());
-    let planned = Vec::from_iter(planned);
-    let scratch = tally.scratch.len() as u64;
-    let planning =
-        (tally.tensors + scratch) * PLANNING[0] + planned.len() as u64 * PLANNING[1] + scratch * 16;
+    let of_tensors = tally.graphs.iter().flat_map(|(_, buffers)| buffers);
+    let plain = Vec::from_iter(of_tensors.chain(&tally.scratch).copied());
+    let planned = [&plain[..], &tally.optimized_scratch].concat();
+    let (layout, scratch) =
+        (tally.layout(), (tally.scratch.len() + tally.optimized_scratch.len()) as u64);
+    let planning = (tally.tensors + scratch) * layout.planning
+        + planned.len() as u64 * PLANNED_BUFFER
+        + scratch * 16;
     let before = (planning + PLANNER).max(tally.preparing + 256);
-    let ends = graph.facts(&graph.inputs).iter().chain(graph.facts(&graph.outputs).iter());
-    let after = planned_size(planned) + ends.map(|end| PER_END + grid_bytes(end)).sum::<u64>();
-    (FIXED + tally.tail + scratch * PER_SCRATCH + before.max(after)).next_multiple_of(ALIGNMENT)
+    // A greedy plan can be worse with fewer buffers, and some processors need none of the library's.
+    let least = if plain.len() < planned.len() { planned_size(plain) } else { 0 };
+    let held = graph.facts(&graph.inputs).iter().chain(graph.facts(&graph.outputs).iter());
+    let held = held.map(|fact| HELD_TENSOR + 8 + tally.quantization_bytes(fact)).sum::<u64>();
+    let after = planned_size(planned).max(least) + held;
+    (layout.fixed + tally.tail + scratch * layout.scratch + before.max(after))
+        .next_multiple_of(ALIGNMENT)
 }
 
 fn bytes(fact: &Fact) -> u64 {
@@ -86,14 +138,28 @@ fn bytes(fact: &Fact) -> u64 {
     (element_count(fact.dims()).fixed().unwrap_or(0) as u64 * width).next_multiple_of(ALIGNMENT)
 }
 
-/// It copies the zero points, of which there is one for each scale.
-fn grid_bytes(fact: &Fact) -> u64 {
-    let scales =
-        fact.tensor().and_then(|tensor| tensor.scales()).map_or(1, |scales| scales.values.len());
-    fact.grid.map_or(0, |_| PER_GRID + (4 * (scales as u64 - 1)).next_multiple_of(8))
-}
-
 impl<'a> Tally<'a> {
+    fn layout(&self) -> &'static Layout {
+        &LAYOUTS[usize::from(self.build != Build::Reference)]
+    }
+
+    fn own_bytes(&self, kernel: Option<Kernel>) -> u64 {
+        let own = kernel
+            .map_or(0, |kernel| kernel.own_bytes[usize::from(self.build != Build::Reference)]);
+        self.layout().operator + own
+    }
+
+    /// It copies the zero points, of which there is one for each scale.
+    fn quantization_bytes(&self, fact: &Fact) -> u64 {
+        let scales = fact
+            .tensor()
+            .and_then(|tensor| tensor.scales())
+            .map_or(1, |scales| scales.values.len());
+        fact.grid.map_or(0, |_| {
+            self.layout().quantization + (4 * (scales as u64 - 1)).next_multiple_of(8)
+        })
+    }
+
     fn graph(&mut self, graph: &'a Graph, initializer: Option<&'a Graph>, depth: usize) {
         let states: HashSet<Value> = graph.nodes.iter().flat_map(Node::states).collect();
         let (mut places, mut buffers) = (vec![None; graph.value_count()], Vec::new());
@@ -104,7 +170,7 @@ impl<'a> Tally<'a> {
                 let place = *places[value.index()].get_or_insert_with(|| {
                     let fact = graph.fact(value);
                     tally.tensors += 1;
-                    tally.tail += PER_TENSOR
+                    tally.tail += tally.layout().tensor
                         + if states.contains(&value) { bytes(fact) + ALIGNMENT } else { 0 };
                     let is_planned =
                         fact.tensor().is_none() && !states.contains(&value) && bytes(fact) > 0;
@@ -118,11 +184,11 @@ impl<'a> Tally<'a> {
                 place.into_iter().for_each(|place| buffers[place].last = tally.clock);
             }
         };
-        self.tail += PER_GRAPH;
+        self.tail += self.layout().graph;
         touch(self, &mut graph.inputs.iter().copied());
         if let Some(initializer) = initializer {
             self.clock += 2;
-            self.tail += PER_OPERATOR + kernel(B::CALL_ONCE).map_or(0, |kernel| kernel.own_bytes);
+            self.tail += self.own_bytes(kernel(B::CALL_ONCE));
             self.graph(initializer, None, depth + 1);
         }
         for node in graph.nodes.iter().filter(|node| !node.op.is::<KeptState>()) {
@@ -143,7 +209,11 @@ impl<'a> Tally<'a> {
     fn operator(&mut self, graph: &'a Graph, node: &'a Node) {
         let (site, op) = (Site::of(graph, node), &node.op);
         let x = site.x;
-        let grids: u64 = x.iter().chain(graph.facts(&node.outputs).iter()).map(grid_bytes).sum();
+        let grids: u64 = x
+            .iter()
+            .chain(graph.facts(&node.outputs).iter())
+            .map(|fact| self.quantization_bytes(fact))
+            .sum();
         // A convolution looks at its tensors twice.
         let again = if matches!(site.code, B::CONV_2D | B::DEPTHWISE_CONV_2D | B::TRANSPOSE_CONV) {
             grids
@@ -151,12 +221,12 @@ impl<'a> Tally<'a> {
             0
         };
         self.preparing =
-            self.preparing.max((x.len() + node.outputs.len()) as u64 * PREPARING + grids + again);
+            self.preparing.max((x.len() + node.outputs.len()) as u64 * HELD_TENSOR + grids + again);
         let (bits, results) = (
             op.grid(x).map(|grid| grid.bits()),
             site.y.and_then(|y| element_count(y.dims()).fixed()).unwrap_or(0),
         );
-        self.tail += PER_OPERATOR + kernel_of(&site).map_or(0, |kernel| kernel.own_bytes);
+        self.tail += self.own_bytes(kernel_of(&site));
         let words = |count: i64| (4 * count as u64).next_multiple_of(ALIGNMENT);
         let mut scratch = Vec::new();
         match site.code {
@@ -167,15 +237,16 @@ impl<'a> Tally<'a> {
                 let sums = bits.filter(|_| site.code == B::TRANSPOSE_CONV);
                 scratch.extend(sums.map(|bits| words(results << bits as i64)));
             }
-            B::FULLY_CONNECTED if bits.is_some() => {
-                self.tail += 2 * words(x[FullyConnected::WEIGHTS].dims()[0].fixed().unwrap_or(0));
+            // Built for speed, it keeps the sums of the weights' rows.
+            B::FULLY_CONNECTED if bits.is_some() && self.build == Build::Helium => {
+                self.tail += words(x[FullyConnected::WEIGHTS].dims()[0].fixed().unwrap_or(0));
             }
             B::SOFTMAX if bits == Some(Bits::Sixteen) => self.tail += SOFTMAX_TABLES,
             B::BATCH_MATMUL => {
                 let copied = op.get().map_or([false; 2], |op: &BatchMatMul| [op.adj_x, !op.adj_y]);
                 let copies = x.iter().zip(copied).filter(|&(_, is_copied)| is_copied);
                 self.tail += copies.map(|(operand, _)| bytes(operand) + 4 * ALIGNMENT).sum::<u64>();
-                self.tail += bits.map_or(0, |_| 2 * ALIGNMENT);
+                self.tail += bits.map_or(0, |_| 3 * ALIGNMENT);
             }
             B::ASSIGN_VARIABLE => {
                 let handle =
@@ -184,13 +255,17 @@ impl<'a> Tally<'a> {
                     .and_then(|handle| handle.op.get())
                     .is_some_and(|VarHandle { name }| self.variables.insert(name))
                 {
-                    self.tail += PER_VARIABLE + bytes(&x[AssignVariable::VALUE]);
+                    self.tail += self.layout().variable + bytes(&x[AssignVariable::VALUE]);
                 }
             }
             B::UNIDIRECTIONAL_SEQUENCE_LSTM => {
                 let intermediates = bits.map_or(0, |_| 5);
                 self.tensors += intermediates;
-                self.tail += intermediates * PER_TENSOR;
+                self.tail += intermediates * self.layout().tensor;
+                // CMSIS-NN keeps the sums of the rows of its eight matrices.
+                if bits.is_some() && matches!(self.build, Build::Cmsis | Build::Helium) {
+                    self.tail += 8 * words(x[Lstm::FORGET_BIAS].dims()[0].fixed().unwrap_or(0));
+                }
                 scratch = vec![bytes(&x[Lstm::CELL_STATE]); 4];
             }
             B::MIRROR_PAD => scratch = vec![words(x[0].dims().len() as i64); 2],
@@ -209,11 +284,11 @@ impl<'a> Tally<'a> {
             }
             _ => {}
         }
-        self.scratch.extend(scratch.into_iter().map(|bytes| Buffer {
-            bytes,
-            first: self.clock,
-            last: self.clock,
-        }));
+        let (first, optimized) = (self.clock, scratch::bytes(self.build, &site) as u64);
+        let now =
+            |bytes: u64| Buffer { bytes: bytes.next_multiple_of(ALIGNMENT), first, last: first };
+        self.scratch.extend(scratch.into_iter().map(now));
+        self.optimized_scratch.extend((optimized > 0).then(|| now(optimized)));
     }
 }
 
