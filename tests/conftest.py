@@ -18,7 +18,7 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 # Tracing makes millions of objects, and at the default rate a fifth of the time goes to scanning them.
 gc.set_threshold(50_000, 20, 100)
 pytest.register_assert_rewrite(
-    "harness", "integers", "jax_harness", "sweep", "target_sweep", "targets"
+    "harness", "integers", "jax_harness", "old_micro", "sweep", "target_sweep", "targets"
 )
 
 

@@ -35,6 +35,8 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.util import tf_stack
 
 import interpreter
+import micro_forms
+import old_micro
 import runtime
 import targets
 
@@ -306,11 +308,17 @@ class Converted:
                 assert outcome.on_cpu == left and (left or outcome.wholly), outcome.log
         if target == "micro" and "arena_bytes" in self.report:
             self.check_arena(outcome.arena_used)
+        if target == "micro":
+            assert not micro_forms.faulty(self.path)
+            for release, results in old_micro.runs(self, named).items():
+                assert_outputs(results, expected, tolerance, f"{self.path} on {release}")
         return outcome
 
     def check_arena(self, used):
         """The estimate is enough to load the model, and 10% or 1 KB less is too little."""
-        estimate = self.report["arena_bytes"]
+        is_reference = self.report["kernels"] == "reference"
+        made = self if is_reference else convert(*self.source, "--kernels", "reference")
+        estimate = made.report["arena_bytes"]
         assert estimate >= used
         assert targets.run("micro", self.path, [], estimate).loaded, f"{estimate} are too few"
         least = int(min(estimate / 1.1, estimate - 1024))

@@ -9,6 +9,8 @@ import re
 import numpy as np
 
 import harness
+import micro_forms
+import old_micro
 import runtime
 import targets
 
@@ -109,6 +111,9 @@ def runs(converted, calls):
             results[target] = outcome.results()
             if "arena_bytes" in report and target == "micro":
                 converted.check_arena(outcome.arena_used)
+            if target == "micro":
+                assert not micro_forms.faulty(converted.path)
+                results |= old_micro.runs(converted, fed)
     return {
         label: [
             {name: reals(y, ends[key, "outputs", name]) for name, y in outputs.items()}

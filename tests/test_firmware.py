@@ -26,15 +26,19 @@ def write_c(model, path, *flags):
     return json.loads(done.stdout)
 
 
-def run(source, main, language=".cc"):
-    """What a program prints that has the model's header and is linked with its source."""
+def build(source, main, language=".cc"):
+    """A program that has the model's header and is linked with its source."""
     program, built = source.with_name(f"program{language}"), source.with_name("built.o")
     program.write_text(f"#include <stdio.h>\n{main}\n")
     subprocess.run([*COMPILERS[source.suffix], *STRICT, "-c", source, "-o", built], check=True)
     header = ["-include", source.with_suffix(".h")] * 2
     command = [*COMPILERS[language], *STRICT, *header, program, built, "-o", built.with_suffix("")]
     subprocess.run(command, check=True)
-    return subprocess.run(built.with_suffix(""), check=True, capture_output=True).stdout
+    return built.with_suffix("")
+
+
+def run(source, main, language=".cc"):
+    return subprocess.run(build(source, main, language), check=True, capture_output=True).stdout
 
 
 def dump(array):
@@ -59,15 +63,30 @@ def test_the_array_is_the_file(tmp_path, suffix, language):
     assert re.search(rb" [RS] _?my_model\n", symbols), "it must lie in read-only memory"
 
 
-def test_without_the_flag_the_name_decides_nothing(tmp_path):
+def test_the_name_of_a_source_file_needs_no_format(tmp_path):
     assert cli("convert", DENSE, "-o", tmp_path / "m.cc").returncode == 0
-    assert [path.read_bytes()[4:8] for path in tmp_path.iterdir()] == [b"TFL3"]
+    assert run(tmp_path / "m.cc", dump("m"))[4:8] == b"TFL3"
+
+
+@pytest.mark.parametrize("name", ["m.cc", "m.h"])
+def test_only_its_own_files_are_replaced(tmp_path, name):
+    source, own = tmp_path / "m.cc", tmp_path / name
+    write_c(DENSE, source)
+    # As a checkout on Windows has it.
+    own.write_bytes(b"\xef\xbb\xbf" + own.read_bytes().replace(b"\n", b"\r\n"))
+    write_c(LSTM, source)
+    own.write_text("int mine;")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    done = cli("convert", DENSE, "-o", source)
+    assert done.returncode and f"{name} is there already" in done.stderr
+    assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
 
 
 def test_the_header_has_all_that_micro_needs(tmp_path):
     samples, source = ROOT / "fixtures/keras_lstm.npz", tmp_path / "m.cc"
     integers = "--quantize", "int8", "--calibration", samples, "--io-type", "int8"
-    report = write_c(LSTM, source, *MICRO, "--input-shape", "frames=1,20,8", *integers)
+    flags = *MICRO, "--kernels", "reference", "--input-shape", "frames=1,20,8", *integers
+    report = write_c(LSTM, source, *flags)
     main = r"""int main() {
         Resolver roomy = {Ok}, full = {Error};
         printf("%d %d %a %d %a %d\n", M_ARENA_BYTES, M_OPERATOR_COUNT, M_INPUT_FRAMES_SCALE,
@@ -77,6 +96,7 @@ def test_the_header_has_all_that_micro_needs(tmp_path):
     figures, *added, _ = run(source, resolver(report["register"]) + main).decode().splitlines()
     numbers = (float.fromhex(x) if "x" in x else int(x) for x in figures.split())
     arena, count, in_scale, in_zero, out_scale, out_zero = numbers
+    assert arena == report["arena_bytes"]
     assert added == report["register"] and count == len(report["operators"])
     assert in_scale == np.float32(report["signatures"][0]["inputs"][0]["scale"])
 
@@ -89,6 +109,53 @@ def test_the_header_has_all_that_micro_needs(tmp_path):
     (expected,) = tensorflow_outputs(LSTM, [frames])
     scores = (np.float32(result["scores"]) - out_zero) * out_scale
     np.testing.assert_allclose(scores, expected["scores"], atol=0.02)
+
+
+# It stands for a MicroInterpreter, and has the test run each call on the real one.
+RELAY = r"""
+#include <stdlib.h>
+struct Tensor { struct { void* data; } data; };
+struct Relay {
+  Tensor x, y;
+  Tensor* input(int) { return &x; }
+  Tensor* output(int) { return &y; }
+  int Invoke() {
+    fwrite(x.data.data, 1, INPUT_BYTES, stdout);
+    fflush(stdout);
+    return fread(y.data.data, 1, 1 << 16, stdin) == 0;
+  }
+};
+int main() {
+  Relay relay = {{{calloc(1 << 16, 1)}}, {{calloc(1 << 16, 1)}}};
+  return CALL;
+}"""
+
+
+@pytest.mark.parametrize("mode", ["float32", "int8", "int16x8"])
+def test_the_self_test_tells_a_right_build_from_a_wrong_one(tmp_path, mode):
+    targets.need("micro")
+    samples, source = ROOT / "fixtures/keras_lstm.npz", tmp_path / "m.cc"
+    dtype = np.dtype(mode.removesuffix("x8"))
+    integers = "--quantize", mode, "--calibration", samples, "--io-type", dtype.name
+    write_c(LSTM, source, *MICRO, "--input-shape", "frames=1,20,8", *integers * (mode != "float32"))
+    (tmp_path / "m.tflite").write_bytes(run(source, dump("m")))
+    relay = RELAY.replace("INPUT_BYTES", str(160 * dtype.itemsize))
+
+    def passes(answer):
+        program = build(source, relay.replace("CALL", "!m_self_test(relay)"))
+        done = subprocess.run(program, input=answer, capture_output=True, check=False)
+        return done.returncode == 0, done.stdout
+
+    def on_micro(frames):
+        call = DEFAULT, {"frames": frames.reshape(1, 20, 8)}
+        return targets.run("micro", tmp_path / "m.tflite", [call]).results()[0]["scores"].tobytes()
+
+    has_passed, stored = passes(b"")
+    frames = np.frombuffer(stored, dtype)
+    assert not has_passed and passes(on_micro(frames))[0]
+    assert not passes(on_micro(frames[::-1].copy()))[0]
+    assert stored in build(source, relay.replace("CALL", "m_self_test(relay)")).read_bytes()
+    assert stored not in build(source, relay.replace("CALL", "relay.Invoke()")).read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -129,11 +196,13 @@ def test_names_from_the_model_stay_text(tmp_path):
 
 def test_both_files_are_written_or_neither(tmp_path):
     source, header = tmp_path / "m.cc", tmp_path / "m.h"
-    source.write_text("old")
+    write_c(LSTM, source)
+    header.unlink()
+    old = source.read_text()
 
     def fails(model, text, *flags):
         done = cli("convert", model, "-o", source, "--format", "c", *flags)
-        assert done.returncode == 1 and text in done.stderr and source.read_text() == "old"
+        assert done.returncode == 1 and text in done.stderr and source.read_text() == old
 
     fails(ROOT / "fixtures/unsupported.mlir", "unsupported-op")
     fails(DENSE, "need different paths", "--report", header)

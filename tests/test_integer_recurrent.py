@@ -15,11 +15,11 @@ KINDS = {
     "lstm": (lambda L, x: L.LSTM(8)(x), [SHAPE], 1),
     "stacked": (lambda L, x: L.LSTM(8)(L.LSTM(9, **SEQUENCES)(x)), [SHAPE], 2),
     "bidirectional": (lambda L, x: L.Bidirectional(L.LSTM(8, **SEQUENCES))(x), [SHAPE], 2),
-    "stateful": (lambda L, x: L.LSTM(8, stateful=True)(x), [SHAPE], 1),
+    "stateful": (lambda L, x: L.LSTM(8, stateful=True)(x), [SHAPE], 0),
     "state": (
         lambda L, x, h, c: L.LSTM(8, return_state=True, **SEQUENCES)(x, initial_state=[h, c]),
         [SHAPE, STATE, STATE],
-        1,
+        0,
     ),
     "batch": (lambda L, x: L.Dense(7)(L.LSTM(8, **SEQUENCES)(x)), [(3, 6, 5)], 1),
     "relu": (lambda L, x: L.LSTM(8, activation="relu")(x), [SHAPE], 0),
@@ -89,7 +89,7 @@ def test_the_fused_kernel_has_its_intermediates_and_a_wide_cell():
     assert len(lstm.intermediates) == 5
     h, c = (graph.tensors[lstm.inputs[slot]] for slot in (18, 19))
     assert (h.type, c.type) == (integers.TYPES.INT8, integers.TYPES.INT16)
-    assert c.quantization.scale[0] in [2.0**power for power in range(-15, -8)]
+    assert c.quantization.scale[0] in [2.0**power for power in range(-12, -8)]
 
 
 def test_a_fused_form_without_an_integer_kernel_is_an_island():

@@ -276,11 +276,11 @@ fn grids_of(ranges: [Range; 2], fixed: Option<Fixed>) -> [Grid; 2] {
                 if bits == grid.bits() { grid } else { Grid::covering(grid.range(), bits) }
             })
         }
-        // The kernel's tanh takes from 0 to 6 whole bits.
+        // The kernel's tanh takes up to 6 whole bits. With fewer than 3, CMSIS-NN of 2023 spoils the state.
         Some(Fixed::Cell) => {
             grids[1] = Grid::new(
                 DType::I16,
-                (ranges[1].magnitude().log2().ceil().clamp(0.0, 6.0) - 15.0).exp2(),
+                (ranges[1].magnitude().log2().ceil().clamp(3.0, 6.0) - 15.0).exp2(),
                 0,
             )
         }

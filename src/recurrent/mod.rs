@@ -129,11 +129,14 @@ fn rewrite(
     }
     let unrolls =
         style == LoopStyle::Unrolled && !form.is(RnnForm::Loop) && unroll::is_short(b, &scan);
-    match queues::length(b, &scan).filter(|_| style == LoopStyle::Small) {
+    let is_small = style == LoopStyle::Small;
+    match queues::length(b, &scan) {
         _ if unrolls || form.is(RnnForm::Unrolled) => unroll::emit(b, &scan),
         // A streaming layer takes one step in each call.
-        Some(1) if form.asked.is_none() => unroll::emit(b, &scan),
-        Some(length) => queues::emit(b, &scan, length),
-        None => windows::emit(b, &scan, style),
+        Some(1) if form.asked.is_none() && (is_small || form.bits.is_some()) => {
+            unroll::emit(b, &scan)
+        }
+        Some(length) if is_small => queues::emit(b, &scan, length),
+        _ => windows::emit(b, &scan, style),
     }
 }

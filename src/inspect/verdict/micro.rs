@@ -27,7 +27,9 @@ pub fn judge(model: &Model) -> Result<Findings> {
     }
     shapes::need_fixed(model, &mut found);
     for tensor in model.tensors() {
-        if tensor.is_stored_specially
+        if tensor.kind.dtype() == DType::String {
+            found.fail("it cannot size a tensor of strings");
+        } else if tensor.is_stored_specially
             || tensor.is_in_blocks
             || !by_code::micro_holds(tensor.kind.dtype())
         {
@@ -89,10 +91,28 @@ fn judge_node(node: Node, found: &mut Findings) -> Result<()> {
     if node.computed_sizes().any(|slot| (code, slot) != (B::SLICE, 1)) {
         found.doubt(format!("{name} has sizes that are computed"));
     }
+    if let Some(case) = vendor_fault(node, data) {
+        found.doubt(format!("CMSIS-NN, ESP-NN or an older release gets {name} wrong {case}"));
+    }
     if !has_plain_options(node)? {
         found.doubt(format!("{name} has options or operands that it may get wrong"));
     }
     Ok(())
+}
+
+/// The commonest of the forms that the converter avoids, among those that shapes and types show.
+fn vendor_fault(node: Node, data: &Tensor) -> Option<&'static str> {
+    let weights = node.input(1).filter(|_| data.is_quantized())?;
+    match node.code.builtin {
+        B::FULLY_CONNECTED if weights.scales > 1 => Some("with a scale for each channel"),
+        B::FULLY_CONNECTED
+            if node.outputs().any(|y| y.kind.dtype() == DType::I8 && y.shape.len() > 2) =>
+        {
+            Some("above rank 2")
+        }
+        B::CONV_2D if data.shape.last() != weights.shape.last() => Some("with groups"),
+        _ => None,
+    }
 }
 
 fn takes_types(node: Node, data: &Tensor) -> bool {

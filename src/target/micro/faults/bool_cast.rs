@@ -1,19 +1,35 @@
-//! Before February 2024, a CAST of bools writes nothing and reports success.
+//! Before February 2024, a CAST of bools writes nothing and reports success. A CAST to bools came in 2026.
 
-use super::{Fault, Remedy};
+use super::{Fault, Remedy, gives};
 use crate::diagnostic::Result;
 use crate::ir::{DType, Fact, Node, Tensor, Value};
-use crate::operators::{Cast, Select};
+use crate::operators::{Binary, Cast, Select};
 use crate::rule::one;
 use crate::schema::BuiltinOperator as B;
 use crate::target::micro::editor::Editor;
 
-pub const FAULT: Fault = Fault {
+pub const FROM: Fault = Fault {
     case: "for bools, on older releases",
     is_met: |site| site.code == B::CAST && site.x[Cast::INPUT].dtype == DType::Bool,
     remedy: Remedy::Form(select),
     is_silent: true,
 };
+
+pub const TO: Fault = Fault {
+    case: "for bools, on older releases",
+    is_met: |site| site.code == B::CAST && gives(site, DType::Bool),
+    remedy: Remedy::Form(compare),
+    is_silent: true,
+};
+
+fn compare(e: &mut Editor, node: &Node) -> Result<Option<Vec<Value>>> {
+    let mut x = node.inputs[Cast::INPUT];
+    if !matches!(e.fact(x).dtype, DType::F32 | DType::I32) {
+        x = e.add(Cast { to: DType::I32 }, &[x], x)?;
+    }
+    let zero = e.constant(Fact::constant(Tensor::from_floats(e.fact(x).dtype, &[], [0.0])?));
+    one(e.add(Binary::NotEqual.plain(), &[x, zero], node.outputs[0]))
+}
 
 fn select(e: &mut Editor, node: &Node) -> Result<Option<Vec<Value>>> {
     let (x, result) = (node.inputs[Cast::INPUT], e.fact(node.outputs[0]).stored_type());

@@ -58,7 +58,8 @@ const FAULTS: &[Fault] = &[
     softmax_rows::FAULT,
     adjoint::FAULT,
     half_pixel::FAULT,
-    bool_cast::FAULT,
+    bool_cast::FROM,
+    bool_cast::TO,
     lstm_state::FAULT,
 ];
 
