@@ -18,12 +18,9 @@ def detections(*lead):
 def grid_boxes(*lead):
     """Boxes that are often flat, inside out, copies of another, or without a positive coordinate.
 
-    Their IoUs are simple fractions, so they meet thresholds exactly. Those without a positive
-    coordinate are flat, because the padded function drops them but lets them suppress others.
+    Their IoUs are simple fractions, so they meet thresholds exactly.
     """
-    result = ints(*lead, 4, low=-2, high=3).astype(np.float32)
-    result[..., 2] = np.where(result.max(-1) > 0, result[..., 2], result[..., 0])
-    return result
+    return ints(*lead, 4, low=-2, high=3).astype(np.float32)
 
 
 def tied_scores(*lead):

@@ -137,7 +137,7 @@ def test_nms_fuses():
 
     corners = np.abs(floats(12, 2)) + 0.1
     calls = [(np.concatenate([corners, corners + 1], 1), np.abs(floats(12)))]
-    assert check_function(function, calls).operators["NON_MAX_SUPPRESSION_V4"] == 1
+    assert check_function(function, calls).operators["NON_MAX_SUPPRESSION_V4"] == 2
 
 
 def test_lstm_fuses():

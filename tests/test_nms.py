@@ -22,7 +22,8 @@ def specs(*lead):
 
 def fused(model, calls):
     converted = check(model, calls, "--require-fusion")
-    assert converted.operators[KERNEL] == 1
+    # The second has boxes only if the first selects one without a positive coordinate.
+    assert converted.operators[KERNEL] == 2
     return converted
 
 
@@ -65,6 +66,21 @@ def test_no_survivors_and_fewer_boxes_than_slots():
     converted = fused(export(padded(20), *specs(5)), calls)
     assert "WHILE" not in converted.operators
     assert_static(converted)
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_boxes_without_a_positive_coordinate_suppress_but_take_no_slot(batch):
+    calls = [(boxes(*batch, 40) - shift, uniform(*batch, 40)) for shift in (0.6, 0.7, 0.8, 0)]
+    fused(export(padded(5, 0.2, 0.1), *specs(*batch, 40)), calls)
+
+
+def test_boxes_far_smaller_than_what_is_added_to_a_union_overlap_nothing():
+    fused(export(padded(20), *specs(20)), [(boxes(20) * 1e-5, uniform(20))])
+
+
+def test_a_threshold_of_zero_at_run_time_keeps_only_the_first_tile():
+    model = export(lambda b, s, iou: padded(20, iou, -0.3, tile_size=8)(b, s), *specs(30), spec())
+    fused(model, [(boxes(30), floats(30, scale=x), iou) for x in (0.2, 3) for iou in (0.0, 0.4)])
 
 
 def test_more_boxes_than_one_tile():
@@ -129,6 +145,24 @@ def test_sigma_at_run_time():
         return tf.image.non_max_suppression_with_scores(b, s, 20, 0.3, 0.1, sigma)
 
     check(export(serve, *specs(30), spec()), [(*detections(30), x) for x in (0.5, 0.0, 0.05)])
+
+
+@pytest.mark.parametrize(("count", "floor"), [(12, 0.05), (None, -np.inf)])
+def test_soft_nms_with_copies_and_equal_scores(count, floor):
+    def serve(b, s, sigma):
+        return tf.image.non_max_suppression_with_scores(b, s, 10, 0.3, floor, sigma)
+
+    copies = boxes(4)[np.arange(12) % 4]
+    nearly = np.where(uniform(12, 4) < 0.2, np.nextafter(copies, np.float32(2)), copies)
+    equal = np.repeat(np.float32([0.5, 1.0, 0.25]), 4)
+    given = [(copies, uniform(12)), (nearly, uniform(12)), (copies, floats(12)), (boxes(12), equal)]
+    given += [detections(12), detections(count or 0), detections(count or 1)]
+    converted = check(
+        export(serve, *specs(count), spec()), [(*x, y) for x in given for y in (0.5, 0.0)]
+    )
+    if count:
+        outputs = runtime.interpreter(converted.path, xnnpack=False).get_output_details()
+        assert [list(y["shape"]) for y in outputs] == [[10], [10]]
 
 
 def test_combined_limits_at_run_time():

@@ -5,6 +5,8 @@ use super::{Argument, Checked, Plan, Probe};
 use crate::compose::Reshapes;
 use crate::ir::{DType, Dim, Fact, Tensor, element_count};
 
+const DEFAULT_TILE_SIZE: i64 = 512;
+
 /// The arguments after the first five, by the count of all.
 fn trailing_arguments(count: usize) -> Option<&'static [(&'static str, DType)]> {
     const ALL: &[(&str, DType)] = &[
@@ -56,25 +58,22 @@ pub fn check(call: &Call) -> Checked<Plan> {
 
     let plan = Plan::new("NON_MAX_SUPPRESSION_V4", move |b, args| {
         let no = b.scalar(DType::Bool, 0.0)?;
-        let [is_sorted, is_canonical] = match args[roles.len()..] {
-            [.., is_sorted, is_canonical, _tile_size] => [is_sorted, is_canonical],
-            _ => [no, no],
+        let [is_sorted, is_canonical, tile_size] = match args[roles.len()..] {
+            [.., is_sorted, is_canonical, tile_size] => [is_sorted, is_canonical, tile_size],
+            _ => [no, no, b.int(DEFAULT_TILE_SIZE)],
         };
-        let operands = [args[0], args[1], args[2], args[3], args[4], is_sorted, is_canonical];
+        let operands =
+            [args[0], args[1], args[2], args[3], args[4], is_sorted, is_canonical, tile_size];
         let [indices, count] = crate::compose::nms::padded_nms(b, operands)?;
         Ok(vec![if is_flat { b.squeeze(indices, &[0])? } else { indices }, count])
-    })
-    .probe(probe(call.args, batch, anchors))
-    .note("TensorFlow adds 1e-8 to the union of two boxes, and the kernel does not")
-    .note("a box with no coordinate above 0 is dropped, but does not suppress as in TensorFlow");
-    Ok(match iou.number() {
-        Some(_) => plan,
-        None => plan.note("at an IoU threshold of 0, TensorFlow keeps at most `tile_size` boxes"),
-    })
+    });
+    Ok(plan
+        .probe(probe(call.args, batch, anchors))
+        .note("TensorFlow adds 1e-8 to the union of two boxes, which lowers their IoU a little"))
 }
 
 /// The boxes lie in clusters, so that many overlap. All have an area and coordinates above 0, and
-/// their scores differ, which keeps clear of the differences that the notes name.
+/// their scores differ, as with a detector's.
 fn probe(given: &[Fact], batch: &[Dim], anchors: Dim) -> Probe {
     const CLUSTERS: i64 = 4;
     /// The body's time grows with the square of this.

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use crate::ir::Value;
 use crate::ir::{Dim, Fact, Graph, Node, Shape, element_count, fixed_dims};
 use crate::operators::{
-    CountUp, Cut, NonMaxSuppression, Reshape, Slice, StridedSlice, TopK, Unique, Where,
+    Binary, CountUp, Cut, NonMaxSuppression, Reshape, Slice, StridedSlice, TopK, Unique, Where,
 };
 
 #[derive(Default)]
@@ -26,9 +26,16 @@ impl LargestSizes {
         let given = Vec::from_iter(given.iter().flat_map(Fact::dims));
         // Each count of selected boxes, and the length of its list.
         let selections = graph.nodes.iter().filter(|node| node.op == NonMaxSuppression);
-        let counts = HashMap::from_iter(selections.filter_map(|node| {
-            Some((*node.outputs.last()?, *graph.fact(node.outputs[0]).dims().first()?))
-        }));
+        let (mut counts, mut slots) = (HashMap::new(), HashMap::new());
+        for node in selections {
+            let length = graph.fact(node.outputs[0]).dims()[0];
+            counts.extend(node.outputs.last().map(|&count| (count, length)));
+            slots.insert(node.inputs[NonMaxSuppression::SLOTS], length);
+        }
+        // Soft NMS caps a count of its own at the kernel's slots.
+        for node in graph.nodes.iter().filter(|node| node.op == Binary::Minimum.plain()) {
+            counts.extend(slots.get(&node.inputs[1]).map(|&length| (node.outputs[0], length)));
+        }
         for node in graph.nodes.iter().filter(|node| graph.facts(&node.outputs).iter().any(is_free))
         {
             let bounds = largest.results(graph, node, &counts).unwrap_or_default();

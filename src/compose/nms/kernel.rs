@@ -19,6 +19,7 @@ pub const SELF_OVERLAP: f64 = 1.0 - 2.0 * f32::EPSILON as f64;
 const FAR_AWAY: f64 = (1u128 << 100) as f64;
 
 /// The kernel's operands, for one image.
+#[derive(Clone, Copy)]
 pub struct Suppression {
     pub boxes: Value,
     pub scores: Value,
@@ -87,15 +88,9 @@ pub fn extents(b: &mut Builder, boxes: Value) -> Result<Value> {
 }
 
 /// Replaces the boxes that can suppress nothing with ones that have an area but touch no other.
-///
-/// Those are the boxes whose `sides`, which are never negative, enclose no area, and all boxes if
-/// `iou` is above 1.
-pub fn isolate(b: &mut Builder, boxes: Value, sides: Value, iou: Value) -> Result<Value> {
+/// `competes` is `[..., 1]`, and marks the others.
+pub fn isolate(b: &mut Builder, boxes: Value, competes: Value) -> Result<Value> {
     let last = b.rank(boxes) - 1;
-    let area = b.reduce(Reduction::Prod, sides, &[last], true)?;
-    let unreachable = b.with_scalar(Binary::Greater, iou, 1.0)?;
-    let least = choose(b, unreachable, f64::INFINITY, 0.0)?;
-    let competes = b.binary(Binary::Greater, area, least)?;
     // Counting the others gives each a column of its own, without a constant as long as the boxes.
     let isolated = choose(b, competes, 0.0, 1.0)?;
     let column = b.cumsum(isolated, last - 1, false, false)?;
@@ -106,11 +101,16 @@ pub fn isolate(b: &mut Builder, boxes: Value, sides: Value, iou: Value) -> Resul
     b.select(competes, boxes, stand_ins)
 }
 
-/// [`isolate`] for the raw and combined ops, which put each box's corners in order first.
+/// [`isolate`] for the raw and combined ops, which put each box's corners in order first. There
+/// a box competes if it has an area, and none does if `iou` is above 1.
 pub fn isolate_flat(b: &mut Builder, boxes: Value, iou: Value) -> Result<Value> {
     let extents = extents(b, boxes)?;
     let sides = b.unary(Unary::Abs, extents)?;
-    isolate(b, boxes, sides, iou)
+    let area = b.reduce(Reduction::Prod, sides, &[b.rank(boxes) - 1], true)?;
+    let unreachable = b.with_scalar(Binary::Greater, iou, 1.0)?;
+    let least = choose(b, unreachable, f64::INFINITY, 0.0)?;
+    let competes = b.binary(Binary::Greater, area, least)?;
+    isolate(b, boxes, competes)
 }
 
 /// One of two float32 numbers.

@@ -3,5 +3,7 @@
 pub mod kernel;
 mod padded;
 pub mod rows;
+mod soft;
 
 pub use padded::padded_nms;
+pub use soft::soft_nms;

@@ -1,6 +1,7 @@
 //! NonMaxSuppression to NonMaxSuppressionV5. Each version adds operands to the one before.
 
-use crate::compose::nms::kernel::{self, SELF_OVERLAP, Suppression};
+use crate::compose::nms::kernel::{self, Suppression};
+use crate::compose::nms::soft_nms;
 use crate::compose::{Arithmetic, Casts, Fills, Gathers, Pads, Sizes};
 use crate::diagnostic::{Result, ensure};
 use crate::ir::{Builder, DType, Value};
@@ -19,12 +20,11 @@ pub const ENTRIES: &[SourceOp] = &[
         Ok(Raw::new(b, args.operands()?, is_padded(args)?)?.hard(b)?.into())
     })
     .outputs(&["selected_indices", "valid_outputs"]),
-    multi("NonMaxSuppressionV5", with_scores)
-        .outputs(&["selected_indices", "selected_scores", "valid_outputs"])
-        .note(
-            "Unless `soft_nms_sigma` is a constant 0, equal scores may be taken in another order. \
-             Soft NMS drops an exact copy of a selected box instead of lowering its score.",
-        ),
+    multi("NonMaxSuppressionV5", with_scores).outputs(&[
+        "selected_indices",
+        "selected_scores",
+        "valid_outputs",
+    ]),
 ];
 
 fn is_padded(args: &Args) -> Result<bool> {
@@ -93,13 +93,9 @@ impl Raw {
     }
 
     fn soft(&self, b: &mut Builder, sigma: Value) -> Result<[Value; 3]> {
-        // Soft NMS ignores the IoU threshold, but each box must still suppress itself.
-        let is_hard = b.with_scalar(Binary::Equal, sigma, 0.0)?;
-        let iou = kernel::keep(b, is_hard, self.operands.iou, SELF_OVERLAP)?;
-        let boxes = kernel::isolate_flat(b, self.operands.boxes, iou)?;
-        let [indices, scores, count] =
-            Suppression { boxes, iou, ..self.operands }.scored(b, sigma)?;
-        Ok([self.cut(b, indices, count)?, self.cut(b, scores, count)?, count])
+        let [indices, scores, count] = soft_nms(b, self.operands, sigma)?;
+        let kept = b.iota(if self.padded { self.operands.slots } else { count })?;
+        Ok([b.gather(indices, kept, 0, 0)?, b.gather(scores, kept, 0, 0)?, count])
     }
 
     fn scores_at(&self, b: &mut Builder, indices: Value, count: Value) -> Result<Value> {
