@@ -140,6 +140,16 @@ ELEMENTWISE = [
         ints(12),
         np.int32([-3, 4, 7] * 4),
     ),
+    *(
+        row(
+            "divide remainder",
+            each(lax.div, lax.rem, jnp.floor_divide, jnp.mod),
+            np.array([np.iinfo(t).min, np.iinfo(t).max, 7, 0] * 3, t),
+            np.repeat([-1, 0, 3], 4).astype(t),
+        )
+        for t in ("int8", "int32", "uint8", "uint32")
+    ),
+    row("divide remainder", lambda x: [lax.div(x, -1), lax.rem(x, -1)], np.int32([-(2**31), 5])),
     row(
         "power",
         each(jnp.power, lambda x, _: x**3, lambda x, _: x**-2),

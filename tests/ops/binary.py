@@ -97,8 +97,16 @@ ROWS = [
     ),
     rows(DIVISION, np.int64([-(2**63)]), np.int64([1, 2, 3, -7, 2**63 - 1, -(2**63)])),
     *(
+        rows(DIVISION, np.array([[np.iinfo(t).min], [-7]], t), np.array([-1, 1, -2], t))
+        for t in ("int8", "int32", "int64")
+    ),
+    *(
         rows("LeftShift RightShift", any_size(t, 9, 1), np.arange(-2, 67, dtype=t))
         for t in ("int8", "int32", "int64")
+    ),
+    *(
+        row("Pow", lambda x: [x**1, x**20, x**131], np.array([-3, 2, 7], t))
+        for t in ("int32", "int64")
     ),
     row("FloorDiv", lambda x: tf.cast(x, tf.int64) // 7, any_size("int32", 9)),
     row("RealDiv Floor Ceil", rounded_quotients, any_size("int32", 20, 1), any_size("int32", 20)),

@@ -6,13 +6,12 @@ use crate::compose::{
     Arithmetic, Casts, ComplexNumbers, Formula, Formulas, Term, angle, truncated_mod,
 };
 use crate::diagnostic::{Result, bail, ensure};
-use crate::ir::{Builder, DType, Value};
+use crate::ir::{Builder, DType, Tensor, Value};
 use crate::lower::tensorflow::{Args, SourceOp, op};
 use crate::operators::{Binary, RealFunction, Unary};
 
 const AS_IN_TENSORFLOW: &str = "The note on TensorFlow's op holds here too.";
 const NAN: &str = "A NaN operand may be skipped, where XLA gives NaN.";
-const ZERO: &str = "An integer divisor of 0 fails at run time.";
 
 pub const ENTRIES: &[SourceOp] = &[
     op("chlo.acos", |b, args| function(b, args, RealFunction::Acos)),
@@ -63,7 +62,10 @@ pub const ENTRIES: &[SourceOp] = &[
     })
     .note("A NaN becomes any integer."),
     op("stablehlo.cosine", |b, args| unary(b, args, Unary::Cos)).note(AS_IN_TENSORFLOW),
-    op("stablehlo.divide", |b, args| arithmetic(b, args, Binary::Div, Binary::Div)).note(ZERO),
+    op("stablehlo.divide", |b, args| match b.common_dtype(args.inputs)?.is_integer() {
+        true => formula(b, args, |[x, y]| unless_by_zero(y, |y| x / y, all_ones(x))),
+        false => arithmetic(b, args, Binary::Div, Binary::Div),
+    }),
     op("stablehlo.exponential", |b, args| unary(b, args, Unary::Exp)).note(AS_IN_TENSORFLOW),
     op("stablehlo.exponential_minus_one", |b, args| function(b, args, RealFunction::Expm1)),
     op("stablehlo.floor", |b, args| unary(b, args, Unary::Floor)),
@@ -95,7 +97,12 @@ pub const ENTRIES: &[SourceOp] = &[
     }),
     op("stablehlo.reduce_precision", reduce_precision)
         .note("To the format of float16, or to one that holds the operand's."),
-    op("stablehlo.remainder", |b, args| formula(b, args, |[x, y]| truncated_mod(x, y))).note(ZERO),
+    op("stablehlo.remainder", |b, args| {
+        formula(b, args, |[x, y]| match x.dtype().is_integer() {
+            true => unless_by_zero(y, |y| truncated_mod(x, y), x),
+            false => truncated_mod(x, y),
+        })
+    }),
     op("stablehlo.round_nearest_afz", |b, args| {
         formula(b, args, |[x]| {
             let whole = x.abs().floor();
@@ -163,6 +170,20 @@ fn bitwise(b: &mut Builder, args: &Args, on_integers: &str, on_bools: Binary) ->
         DType::Bool => arithmetic(b, args, on_bools, on_bools),
         _ => like::<2>(b, args, on_integers),
     }
+}
+
+/// XLA gives a result for an integer divisor of 0, on which the kernels fail.
+fn unless_by_zero<'s>(
+    y: Term<'s>,
+    divide: impl Fn(Term<'s>) -> Term<'s>,
+    otherwise: Term<'s>,
+) -> Term<'s> {
+    let is_valid = y.ne(0.0);
+    divide(y.when(is_valid, 1.0)).when(is_valid, otherwise)
+}
+
+fn all_ones(like: Term) -> Term {
+    like.apply(|b, like| Ok(b.constant(Tensor::from_ints(b.dtype(like), &[], [-1])?)))
 }
 
 fn is_within_width(by: Term) -> Term {

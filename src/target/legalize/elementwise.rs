@@ -6,7 +6,7 @@ use crate::compose::{
 };
 use crate::diagnostic::Result;
 use crate::ir::DType::{C128, F32, I32, I64, U64};
-use crate::ir::{Builder, DType, Pending, Value};
+use crate::ir::{Builder, DType, Dim, Pending, Value};
 use crate::operators::{Binary, Cast, Pairwise, Unary, no_kernel};
 use crate::rule::{need, one, require};
 
@@ -40,9 +40,37 @@ pub fn binary(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
             let operands = b.stretch_together(x, y)?;
             node.pass_on(b, node.op.clone(), &operands, node.results.to_vec()).map(Some)
         }
+        // The processor traps on the least integer divided by -1.
+        (Binary::Div, I32) | (Binary::FloorMod, I32 | I64) if may_overflow(b, x, y) => {
+            let divisor = b.formula([y], |[y]| y.when(y.ne(-1.0), 1.0))?;
+            let result = node.pass_on(b, node.op.clone(), &[x, divisor], node.results.to_vec())?[0];
+            one(b.formula([result, x, y], |[result, x, y]| match kind {
+                Binary::Div => result.when(y.ne(-1.0), -x),
+                _ => result,
+            }))
+        }
+        // The kernel saturates where the source wraps around.
+        (Binary::Pow, I32 | I64) if b.rank(y) == 0 && b.ints(y).is_some_and(|y| y[0] > 0) => {
+            let exponent = need!(b.ints(y))[0];
+            one(b.formula([x], |[x]| constant_power(x, exponent)))
+        }
         (_, I64) => one(need!(int64_binary(b, kind, x, y))),
         _ => Ok(None),
     }
+}
+
+/// Whether `x` can be the least integer of its type while `y` is -1.
+fn may_overflow(b: &Builder, x: Value, y: Value) -> bool {
+    let may_be = |value: Value, number: i64| match (b.ints(value), b.elements(value)) {
+        (Some(known), _) => known.contains(&number),
+        (_, Some(sizes)) => {
+            sizes.iter().any(|&size| matches!(size, Dim::Unknown) || size.is(number))
+        }
+        _ => b.uniform(value).is_none_or(|all| all == number as f64),
+    };
+    let is_narrower = |from: DType| from.is_integer() && from.bits() < b.dtype(x).bits();
+    let is_widened = b.made_by::<Cast>(x).is_some_and(|(_, from)| is_narrower(b.dtype(from[0])));
+    !is_widened && may_be(y, -1) && may_be(x, -1 << (b.dtype(x).bits() - 1))
 }
 
 /// CAST has no uint64 and no complex128.
@@ -87,6 +115,14 @@ fn exact_quotient<'s>(x: Term<'s>, y: Term<'s>) -> Term<'s> {
     let first = (estimate(x) * (1.0 - 2.0 * f64::from(f32::EPSILON))).cast(I64);
     let refine = |sum: Term<'s>, _| sum + estimate(x - sum * y).unary(Unary::Round).cast(I64);
     (0..2).fold(first, refine)
+}
+
+/// By squaring, for an exponent above 0.
+fn constant_power(base: Term, exponent: i64) -> Term {
+    (0..exponent.ilog2()).rev().fold(base, |power, bit| match exponent >> bit & 1 {
+        1 => power * power * base,
+        _ => power * power,
+    })
 }
 
 /// By squaring. Past 65, only 0, 1 and -1 do not overflow, so only the parity counts.

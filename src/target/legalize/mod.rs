@@ -7,6 +7,7 @@ mod elementwise;
 mod fake_quant;
 mod functions;
 mod indexing;
+mod masked_logistic;
 mod products;
 pub mod ranks;
 mod recurrent;
@@ -26,6 +27,7 @@ pub const REWRITES: &[Rewrite] = &[
     elementwise::integer_unary,
     elementwise::binary,
     elementwise::cast,
+    masked_logistic::clip,
     products::dense,
     products::batched,
     convolutions::grouped_3d,

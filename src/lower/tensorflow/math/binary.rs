@@ -30,7 +30,7 @@ pub const ENTRIES: &[SourceOp] = &[
     op("Mul", |b, args| lower(b, args, Binary::Mul)).note(FINITE),
     op("NotEqual", |b, args| lower_equality(b, args, Binary::NotEqual)),
     op("Pow", |b, args| lower(b, args, Binary::Pow))
-        .note("An integer result that overflows may differ from TensorFlow's."),
+        .note("Unless the exponent is one constant, an integer result that overflows may differ from TensorFlow's."),
     op("RealDiv", |b, args| lower(b, args, Binary::Div)).note(FINITE),
     op("RightShift", |b, args| lower(b, args, Binary::RightShift)),
     op("SquaredDifference", |b, args| lower(b, args, Binary::SquaredDifference)),

@@ -25,7 +25,7 @@ pub const ENTRIES: &[SourceOp] = &[
     op("Rsqrt", |b, args| lower(b, args, Unary::Rsqrt))
         .note("With XNNPACK, 0 gives NaN and not infinity."),
     op("Sigmoid", |b, args| lower(b, args, Unary::Logistic))
-        .note("With XNNPACK, finite magnitudes above 1e26 give NaN."),
+        .note("With XNNPACK, finite magnitudes above 1e26 give NaN, unless they come from a mask in the model."),
     op("Sign", |b, args| lower(b, args, Unary::Sign)),
     op("Sin", |b, args| lower(b, args, Unary::Sin)).note(PERIODIC),
     op("Sqrt", |b, args| lower(b, args, Unary::Sqrt)),
