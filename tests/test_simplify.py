@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from harness import check, convert, export, floats, ints, reseed, spec, uniform
+from harness import assert_close, check, convert, export, floats, ints, reseed, spec, uniform
 
 nn = tf.nn
 random = np.random.default_rng(0)
@@ -394,3 +394,30 @@ def test_a_scale_is_not_folded_into_weights_that_it_would_spoil(size):
     weights = floats(4, 3, scale=size)
     model = export(lambda x: x @ weights * size, spec(2, 4))
     assert "MUL" in check(model, [floats(2, 4, scale=1 / size)]).operators
+
+
+@pytest.mark.parametrize("small", [slice(None), slice(5, 6)], ids=["all", "one channel"])
+def test_a_moderate_scale_does_not_underflow_large_weights(small):
+    weights, factors = floats(200, 100), np.full(100, 0.5, np.float32)
+    weights[:, small] *= 1e-25 if small.start else 1e-33
+    factors[small] = 1e-16 if small.start else 1e-7
+    model = export(lambda x: x @ weights * factors, spec(2, 200))
+    x = floats(2, 200, scale=1e30)
+    converted = check(model, [x], tolerance=1e-2)
+    (result,) = converted.run([x])
+    assert_close(result["y0"][:, 5] * 1e10, (x @ weights * factors)[:, 5] * 1e10, 1e-3)
+
+
+def test_a_scale_is_folded_past_pruned_weights_and_a_dead_channel():
+    weights = floats(200, 100)
+    weights[:50], weights[:, 7] = 0, 1e-36
+    model = export(lambda x: x @ weights * 0.001, spec(2, 200))
+    assert check(model, [floats(2, 200)]).operators == {"FULLY_CONNECTED": 1}
+
+
+def test_a_masked_sigmoid_is_no_nan():
+    def serve(x):
+        dropped = tf.cast(x < 0, tf.float32)
+        return [tf.sigmoid(y) for y in (tf.where(x > 0, x, -1e30), (x - dropped * 1e30) / 8)]
+
+    check(export(serve, spec(2, 9)), [floats(2, 9)])

@@ -9,11 +9,18 @@ use crate::ir::DType;
 /// Weights up to this count are read before any factor is folded into them.
 const ALWAYS_READ: i64 = 1 << 14;
 
-/// Factors from the inverse of this up to it spoil only weights far from those of a trained model.
+/// Factors up to this overflow only weights far above those of a trained model. A weight that is
+/// smaller than another by this factor is lost in its rounding.
 const MODERATE: f32 = (1 << 24) as f32;
 
-/// The least that a channel's largest weight may become. It leaves 16 bits for the smaller ones.
-const LEAST: f32 = f32::MIN_POSITIVE * (1 << 16) as f32;
+/// The least that a channel's largest weight may become. What underflows beside it is below its rounding.
+const LEAST: f32 = f32::MIN_POSITIVE * MODERATE;
+
+/// Weight decay leaves some channels with less than this.
+const DEAD: f32 = LEAST * (1 << 16) as f32;
+
+/// How many weights of each channel are looked at for one that survives.
+const GLIMPSE: i64 = 8;
 
 impl Tensor {
     /// Multiplies float32 elements by one factor for each index of `axis`. `None` if the products
@@ -43,22 +50,40 @@ impl Tensor {
         })
     }
 
-    /// Whether these factors, one for each index of `axis`, keep the weights in float32's range. A
-    /// second reading of large weights would slow every conversion, so moderate factors pass unread.
+    /// Whether these factors, one for each index of `axis`, keep the weights in float32's range.
     pub fn survives(&self, axis: usize, factors: &[f32]) -> Result<bool> {
-        let is_moderate = |x: &f32| *x == 0.0 || (1.0 / MODERATE..=MODERATE).contains(&x.abs());
-        if self.len() > ALWAYS_READ && factors.iter().all(is_moderate) {
-            return Ok(true);
+        let vanishes = |(weight, factor): (&f32, &f32)| {
+            weight * factor.abs() < LEAST && *factor != 0.0 && factor.abs() < 1.0
+        };
+        // A second reading of large weights would slow every conversion. One weight of each channel
+        // can rule out an underflow, and an overflow shows as they are written.
+        if self.len() > ALWAYS_READ && factors.iter().all(|factor| factor.abs() <= MODERATE) {
+            let seen = self.glimpse(axis)?.map(|part| part.magnitudes(Some(axis))).transpose()?;
+            if seen.is_some_and(|seen| !seen.iter().zip(factors).any(vanishes)) {
+                return Ok(true);
+            }
         }
         let largest = self.magnitudes(Some(axis))?;
-        // Training leaves some channels with next to nothing, and those may vanish.
-        let dead =
-            (largest.iter().fold(0.0, |all: f32, &x| all.max(x)) / MODERATE).min(LEAST * MODERATE);
-        Ok(largest.iter().zip(factors).all(|(&weight, &factor)| {
-            let product = weight * factor.abs();
-            let vanishes = product < LEAST && factor != 0.0 && factor.abs() < 1.0 && weight > dead;
-            factor.is_finite() && !vanishes && (product.is_finite() || !weight.is_finite())
+        let product = |(weight, factor): (&f32, &f32)| f64::from(*weight) * f64::from(factor.abs());
+        let greatest = largest.iter().zip(factors).map(product).fold(0.0, f64::max);
+        // A dead channel may vanish, if that is below the rounding of the others.
+        let is_dead = |channel: (&f32, &f32)| {
+            *channel.0 < DEAD && product(channel) * f64::from(MODERATE) <= greatest
+        };
+        Ok(largest.iter().zip(factors).all(|channel @ (weight, factor)| {
+            let overflows = weight.is_finite() && !(weight * factor).is_finite();
+            factor.is_finite() && !overflows && (!vanishes(channel) || is_dead(channel))
         }))
+    }
+
+    /// The first few elements at each index of `axis`, in memory.
+    fn glimpse(&self, axis: usize) -> Result<Option<Self>> {
+        let (mut sizes, mut room) = (self.shape().to_vec(), GLIMPSE);
+        for (_, size) in sizes.iter_mut().enumerate().rev().filter(|&(at, _)| at != axis) {
+            *size = room.min(*size);
+            room /= *size;
+        }
+        self.corner(&sizes).map(|corner| corner.peek()).transpose()
     }
 
     /// The largest absolute value for each index of `axis`, or of the whole self. NaN beats them all.
