@@ -1,5 +1,6 @@
 """An annotation is held against its function's body, and the loops of such bodies still fuse."""
 
+import functools
 import re
 
 import numpy as np
@@ -171,7 +172,6 @@ UNCHECKED = {
         lambda: warping(lambda image, _: tf.zeros_like(image))[0],
         "do not depend on its arguments",
     ),
-    "unsupported op": (lambda: embedding(with_svd)[0], "cannot be evaluated.*Svd"),
     "kernel only": (ngrams, "only its kernel computes"),
 }
 
@@ -182,6 +182,30 @@ def test_what_cannot_be_checked_is_trusted_and_says_why(name):
     fusion = verdict(convert(make(), "--require-fusion"))
     assert (fusion["fused"], fusion["check"]) == (True, "unchecked")
     assert re.search(reason, fusion["check_reason"])
+
+
+def test_a_body_that_cannot_be_evaluated_is_not_trusted():
+    model, _ = embedding(with_svd)
+    assert re.search("cannot be evaluated.*Svd", refused(model, "--trust-annotations"))
+    assert convert(model, "--trust-annotations").operators["EMBEDDING_LOOKUP"] == 1
+
+
+def test_a_body_that_is_too_large_to_check_is_converted():
+    def scaled_in_many_steps(table, ids):
+        grow = tf.function(lambda x: functools.reduce(lambda y, _: y * 1.0001, range(90), x))
+        return functools.reduce(lambda y, _: grow(y), range(60), product(table, ids))
+
+    converted = check(*embedding(scaled_in_many_steps), tolerance=1e-3, interpreted=False)
+    assert (verdict(converted)["fused"], verdict(converted)["check"]) == (False, "unchecked")
+
+
+@pytest.mark.parametrize(("pool", "strides"), [([3, 3], [2, 2]), ([2, 3], [2, 2])])
+def test_unpooling_of_overlapping_windows_is_declined(pool, strides):
+    body = implements(
+        "addons:MaxUnpooling2D", unpool, pool_size=pool, strides=strides, padding="SAME"
+    )
+    call = floats(1, 2, 3, 2), np.arange(12, dtype=np.int32).reshape(1, 2, 3, 2) % 5
+    assert "overlap" in verdict(check(export(body, *call), [call]))["reason"]
 
 
 @pytest.mark.parametrize("form", ["loop", "unrolled"])

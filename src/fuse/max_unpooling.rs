@@ -20,6 +20,11 @@ pub fn check(call: &Call) -> Checked<Plan> {
         "VALID" => Padding::Valid,
         other => return Err(mismatch!("attribute `padding` must be SAME or VALID, not {other}")),
     };
+    require!(
+        pool.iter().zip(strides).all(|(&size, stride)| size <= stride),
+        "its windows of {pool:?} overlap at strides of {strides:?}, so an index can repeat, \
+         and the kernel keeps the last such value where the source adds them"
+    );
     let op = MaxUnpooling { padding, size: pool, strides };
     let probe = probe(op, shape, indices.fact.dtype);
     let shape = op.result_shape(shape);
@@ -29,11 +34,10 @@ pub fn check(call: &Call) -> Checked<Plan> {
     Ok(operator
         .plan_with_cast(1, DType::I32)
         .probe(probe)
-        .note("of values with the same index the last one counts, where TensorFlow adds them")
-        .note("the kernel does not check that indices are in range"))
+        .note("each index must lie in its own window, as those of a max pool do"))
 }
 
-/// No index repeats within an image, since the kernel is known to differ there.
+/// No index repeats within an image, as with windows that do not overlap.
 fn probe(op: MaxUnpooling, shape: [Dim; 4], index_type: DType) -> Probe {
     Probe::new(shape, 1, move |sizes, draw| {
         let result = op.result_shape(std::array::from_fn(|axis| Dim::Fixed(sizes[axis])));

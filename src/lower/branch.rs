@@ -1,5 +1,6 @@
 //! `If` and `Case`. A `Case` becomes a balanced tree of `IF`s.
 
+use super::equal_signatures::are_the_same;
 use super::form::{self, Form};
 use super::{Lowering, refusal};
 use crate::compose::{Arithmetic, Reshapes};
@@ -22,21 +23,25 @@ pub fn index(b: &mut Builder, control: Control, selector: Value) -> Result<Value
     }
 }
 
-/// The branch that a constant picks. As in TensorFlow, an index out of range picks the last.
-pub fn known_choice<'a>(
-    b: &Builder,
-    index: Value,
-    branches: &[&'a Function],
-) -> Option<&'a Function> {
-    if let [only] = branches {
-        return Some(only);
-    }
-    let number = *b.ints(index)?.first()?;
-    let position = if b.dtype(index) == DType::Bool { 1 - number } else { number };
-    usize::try_from(position).ok().and_then(|at| branches.get(at)).or(branches.last()).copied()
-}
-
 impl<'a> Lowering<'a> {
+    /// The branch that a constant picks, or that stands for all. As in TensorFlow, an index out of
+    /// range picks the last.
+    pub(super) fn known_choice(
+        &self,
+        b: &Builder,
+        index: Value,
+        branches: &[&'a Function],
+    ) -> Option<&'a Function> {
+        let (&first, others) = branches.split_first()?;
+        let is_same = |other: &&Function| are_the_same(self.module, [&first.name, &other.name]);
+        if others.iter().all(is_same) {
+            return Some(first);
+        }
+        let number = *b.ints(index)?.first()?;
+        let position = if b.dtype(index) == DType::Bool { 1 - number } else { number };
+        usize::try_from(position).ok().and_then(|at| branches.get(at)).or(branches.last()).copied()
+    }
+
     pub(super) fn branches(&self, control: Control, node: &Args) -> Result<Vec<&'a Function>> {
         let names: Vec<&Name> = match control {
             Control::If => vec![node.attrs.get("then_branch")?, node.attrs.get("else_branch")?],

@@ -9,7 +9,12 @@ const MAX_WRAPPERS: usize = 3;
 
 pub fn compute_the_same(module: &Module, one: &Signature, other: &Signature) -> bool {
     (&one.inputs, &one.outputs) == (&other.inputs, &other.outputs)
-        && same_function(module, [&one.function, &other.function], MAX_WRAPPERS)
+        && are_the_same(module, [&one.function, &other.function])
+}
+
+/// Whether two functions are spelled alike.
+pub fn are_the_same(module: &Module, names: [&Name; 2]) -> bool {
+    same_function(module, names, MAX_WRAPPERS)
 }
 
 fn same_function(module: &Module, names: [&Name; 2], depth: usize) -> bool {

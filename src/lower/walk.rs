@@ -238,7 +238,7 @@ impl<'a> Lowering<'a> {
             (Control::If | Control::Case, [selector, args @ ..]) => {
                 let branches = self.branches(control, node)?;
                 let index = super::branch::index(b, control, *selector)?;
-                match super::branch::known_choice(b, index, &branches) {
+                match self.known_choice(b, index, &branches) {
                     Some(function) => Ok(Step::Inline(Frame::new(function, args.to_vec())?)),
                     None => self.branch(b, index, &branches, args).map(Step::Done),
                 }
@@ -278,7 +278,11 @@ impl<'a> Lowering<'a> {
             return Ok(Step::Blocked);
         }
         let finding = match &mut verdict.outcome {
-            Ok(plan) => self.check(function, &facts, plan),
+            Ok(plan) => self.check(function, &facts, plan).unwrap_or_else(|reason| {
+                let advice = format!("{reason}. --trust-annotations fuses it unchecked");
+                verdict.outcome = Err(Declined::new(Decline::Mismatch, advice));
+                Finding::Unchecked(reason)
+            }),
             Err(declined) => {
                 if fusable && declined.kind != Decline::Fatal && self.is_stub(function, &facts) {
                     declined.kind = Decline::Fatal;

@@ -24,11 +24,12 @@ fn dense_image_warp() {
 #[test]
 fn max_unpooling() {
     let case = Case::new("addons:MaxUnpooling2D", "f32[?,2,3,5] i32[?,2,3,5]", "f32")
-        .attr("pool_size", ints(&[3, 2]))
+        .attr("pool_size", ints(&[2, 3]))
         .attr("strides", ints(&[2, 4]))
         .attr("padding", string("SAME"));
     case.gives("f32[?,4,12,5]");
-    case.attr("padding", string("VALID")).arg(1, "i64[?,2,3,5]").gives("f32[?,5,10,5]");
+    case.attr("padding", string("VALID")).arg(1, "i64[?,2,3,5]").gives("f32[?,4,11,5]");
+    case.attr("pool_size", ints(&[3, 2])).declines("overlap at strides of [2, 4]");
 
     case.args("f32[1,2,3,5]").declines("needs 2 arguments (values, indices), not 1");
     case.results("").declines("needs 1 result (unpooled), not 0");

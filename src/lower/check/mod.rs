@@ -12,7 +12,7 @@ use std::collections::HashMap;
 
 use super::Lowering;
 use crate::decision::Finding;
-use crate::diagnostic::{Result, error};
+use crate::diagnostic::{Code, Result, error};
 use crate::fuse::{self, Argument, Draw, Plan, Probe};
 use crate::interpret::{Budget, Interpreter};
 use crate::ir::source::{Function, Name};
@@ -38,7 +38,7 @@ const MAX_CORNER: i64 = 1 << 12;
 /// What has been found so far.
 #[derive(Default)]
 pub struct Checks {
-    findings: HashMap<Key, Finding>,
+    findings: HashMap<Key, Result<Finding, String>>,
     stubs: HashMap<Name, bool>,
     spent_at_true_sizes: i64,
 }
@@ -54,13 +54,19 @@ enum Trial {
 }
 
 impl<'a> Lowering<'a> {
-    pub(super) fn check(&mut self, function: &'a Function, args: &[Fact], plan: &Plan) -> Finding {
+    /// The error says why a body that may compute anything could not be evaluated.
+    pub(super) fn check(
+        &mut self,
+        function: &'a Function,
+        args: &[Fact],
+        plan: &Plan,
+    ) -> Result<Finding, String> {
         let probe = match &plan.probe {
             _ if self.options.trust_annotations => {
-                return Finding::unchecked("--trust-annotations was given");
+                return Ok(Finding::unchecked("--trust-annotations was given"));
             }
             Ok(probe) => probe,
-            Err(reason) => return Finding::unchecked(*reason),
+            Err(reason) => return Ok(Finding::unchecked(*reason)),
         };
         let scalar =
             |fact: &Fact| fact.tensor().filter(|tensor| tensor.len() == 1).map(Tensor::fingerprint);
@@ -71,8 +77,11 @@ impl<'a> Lowering<'a> {
         if let Some(finding) = self.checks.findings.get(&key) {
             return finding.clone();
         }
-        let finding = self.settle(function, args, probe).unwrap_or_else(|error| {
-            Finding::unchecked(format!("its body cannot be evaluated: {}", error.message()))
+        let finding = self.settle(function, args, probe).or_else(|error| {
+            let reason = format!("its body cannot be evaluated: {}", error.message());
+            // A body that is missing or contradicts itself has no result to differ from.
+            let has_meaning = function.body.is_some() && error.code() != Code::InvalidModel;
+            if has_meaning { Err(reason) } else { Ok(Finding::unchecked(reason)) }
         });
         self.checks.findings.entry(key).or_insert(finding).clone()
     }
