@@ -90,6 +90,12 @@ impl Converter {
         self
     }
 
+    /// Names the platforms that a StableHLO module was exported for, in their order, if its file does not.
+    pub fn platforms(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.options.platforms = strings(names);
+        self
+    }
+
     /// Cuts a SavedModel or a GraphDef at these tensors, which become inputs. Or gives names to the inputs of a StableHLO module.
     pub fn inputs(mut self, tensors: impl IntoIterator<Item: Into<String>>) -> Self {
         self.options.inputs = strings(tensors);
@@ -269,6 +275,12 @@ impl Converter {
         self
     }
 
+    /// Makes the model apply the numbers of [`Self::normalize`] itself, so that it takes pixels.
+    pub fn normalize_in_model(mut self, inside: bool) -> Self {
+        self.options.metadata.normalizes_in_model = inside;
+        self
+    }
+
     /// Gives the rest of TFLite metadata, as the JSON text that `docs/metadata.md` describes.
     pub fn metadata(mut self, json: impl Into<String>) -> Self {
         self.options.metadata.json = Some(Given::Value(json.into()));
@@ -381,9 +393,7 @@ impl Converter {
         let metadata = request.describe(&built.program)?;
         let plan = Plan::new(&built.program, metadata.attachment.as_ref())?;
         let mut report = built.report(&plan);
-        report.notes.extend(order::hints(&built.program, &self.options));
         report.notes.extend(metadata.notes);
-        report.warnings.extend(metadata.warnings);
         write(&plan, (&built.program, &report), &|written| (self.progress)(written, report.size))?;
         if let Some(file) = &report_file {
             file.write(&summary::json(&report))?;

@@ -110,6 +110,8 @@ pub(crate) struct Options {
     pub signatures: Vec<String>,
     /// Tags of the meta graph to read. Empty means the only one, or else `serve`.
     pub tags: Vec<String>,
+    /// Those of a StableHLO module whose file does not list them.
+    pub platforms: Vec<String>,
     /// The tensors at which the model is cut. Empty means its own ends.
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
@@ -117,7 +119,7 @@ pub(crate) struct Options {
     pub declares_all_results: bool,
     /// Shapes by input name. `None` leaves a dimension free.
     pub input_shapes: IndexMap<String, Vec<Option<i64>>>,
-    /// Inputs and outputs that come first, in this order. The rest follow, sorted by name.
+    /// Inputs and outputs that come first, in this order. The rest keep their order.
     pub input_order: Vec<String>,
     pub output_order: Vec<String>,
     pub target: Target,
@@ -155,6 +157,8 @@ pub(crate) struct MetadataOptions {
     pub labels: IndexMap<String, Given<Vec<String>>>,
     /// By input name.
     pub normalizations: IndexMap<String, Normalization>,
+    /// Whether the model applies those itself, and takes pixels.
+    pub normalizes_in_model: bool,
     pub json: Option<Given<String>>,
 }
 

@@ -1,9 +1,7 @@
 //! The order of a signature's inputs and outputs, by which most apps find them.
 
-use std::collections::{HashMap, HashSet};
-
 use crate::diagnostic::{Result, ensure};
-use crate::ir::{EntryPoint, Program, Value};
+use crate::ir::{Program, Value};
 use crate::options::Options;
 
 pub fn reorder(program: &mut Program, options: &Options) -> Result<()> {
@@ -34,34 +32,29 @@ fn move_to_front(
     Ok(())
 }
 
-/// A note for each kind of end that is in the order of its letters, and so not in that of its numbers.
-pub fn hints(program: &Program, options: &Options) -> Vec<String> {
-    let first = |names: fn(&EntryPoint) -> &[String], given: &[String]| {
-        let given = HashSet::<&String>::from_iter(given);
-        let sorted = |entry| misplaced(names(entry).iter().filter(|name| !given.contains(name)));
-        program.entries.iter().find_map(sorted)
+/// A key that sorts by letters, but puts `output_2` before `output_10`.
+pub fn counting_up(name: &str) -> Vec<(u8, usize, Vec<u8>)> {
+    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
+    let key = |run: &[u8]| match run[0] {
+        b'0'..=b'9' => {
+            let digits = Vec::from_iter(run.iter().copied().skip_while(|&digit| digit == b'0'));
+            (b'0', digits.len(), digits)
+        }
+        other => (other, 0, Vec::new()),
     };
-    let kinds = [
-        ("input", first(|entry| &entry.inputs, &options.input_order)),
-        ("output", first(|entry| &entry.outputs, &options.output_order)),
-    ];
-    let hint = |(kind, found): (&str, Option<[&str; 2]>)| {
-        let [earlier, later] = found?;
-        Some(format!(
-            "The {kind}s are sorted by their letters, so `{earlier}` comes before `{later}`. \
-             If the app goes by position, list them in --{kind}-order."
-        ))
-    };
-    kinds.into_iter().filter_map(hint).collect()
+    runs.map(key).collect()
 }
 
-/// Two names that differ only in a final number, of which the larger comes first.
-fn misplaced<'a>(mut names: impl Iterator<Item = &'a String>) -> Option<[&'a str; 2]> {
-    let mut latest = HashMap::new();
-    names.find_map(|name| {
-        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
-        let number: u64 = name[stem.len()..].parse().ok()?;
-        let (before, earlier) = latest.insert(stem, (number, name.as_str()))?;
-        (before > number && earlier < name.as_str()).then_some([earlier, name.as_str()])
-    })
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn numbers_count_up_and_other_names_keep_their_order() {
+        let huge = format!("y{}", "9".repeat(40));
+        let sorted =
+            ["A", "a", "a-1", "a2b", "a2b3", "a2b10", "a10", "a_0", "aa", "y007", "y8", &huge, "é"];
+        let mut names = sorted;
+        names.reverse();
+        names.sort_by_key(|name| super::counting_up(name));
+        assert_eq!(names, sorted);
+    }
 }

@@ -23,6 +23,7 @@ impl From<Error> for PyErr {
 struct Settings {
     signatures: Vec<String>,
     tags: Vec<String>,
+    platforms: Vec<String>,
     inputs: Vec<String>,
     outputs: Vec<String>,
     input_shapes: BTreeMap<String, Vec<Option<i64>>>,
@@ -55,6 +56,7 @@ struct Metadata {
     labels: BTreeMap<String, Vec<String>>,
     label_files: BTreeMap<String, PathBuf>,
     normalize: BTreeMap<String, (Vec<f32>, Vec<f32>)>,
+    normalize_in_model: bool,
     json: Option<String>,
     file: Option<PathBuf>,
 }
@@ -70,6 +72,7 @@ impl Metadata {
         for (input, (mean, std)) in self.normalize {
             converter = converter.normalize(input, &mean, &std);
         }
+        converter = converter.normalize_in_model(self.normalize_in_model);
         converter = self.json.into_iter().fold(converter, Converter::metadata);
         self.file.into_iter().fold(converter, Converter::metadata_file)
     }
@@ -80,6 +83,7 @@ impl Settings {
         let mut converter = Converter::new(model)
             .signatures(self.signatures)
             .tags(self.tags)
+            .platforms(self.platforms)
             .inputs(self.inputs)
             .outputs(self.outputs)
             .input_order(self.input_order)
@@ -145,6 +149,12 @@ fn convert(
     Ok((bytes, summary::json(&report), report.to_string()))
 }
 
+/// Whether the name of this output asks for C.
+#[pyfunction]
+fn is_c_name(output: PathBuf) -> bool {
+    cli::Format::of(&output) == cli::Format::C
+}
+
 /// The model's signatures, as JSON.
 #[pyfunction]
 fn signatures(py: Python<'_>, model: PathBuf) -> PyResult<String> {
@@ -174,7 +184,7 @@ fn run_command(py: Python<'_>, arguments: Vec<OsString>, export: Option<cli::Exp
 }
 
 #[pyfunction]
-fn model_of(arguments: Vec<OsString>) -> Option<PathBuf> {
+fn model_of(arguments: Vec<OsString>) -> Option<(PathBuf, bool)> {
     cli::model_of(arguments)
 }
 
@@ -182,6 +192,7 @@ fn model_of(arguments: Vec<OsString>) -> Option<PathBuf> {
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(convert, module)?)?;
+    module.add_function(wrap_pyfunction!(is_c_name, module)?)?;
     module.add_function(wrap_pyfunction!(signatures, module)?)?;
     module.add_function(wrap_pyfunction!(model_of, module)?)?;
     module.add_function(wrap_pyfunction!(inspect_tflite, module)?)?;

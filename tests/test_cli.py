@@ -310,14 +310,11 @@ def test_the_order_of_inputs_and_outputs():
         return [[end["name"] for end in side] for side in ends]
 
     default = harness.convert(model)
-    assert order(default) == [["x0", "x1"], sorted(numbered)]
-    assert "`output_11` comes before `output_2`" in default.summary
-    assert "--output-order" in default.summary and "--input-order" not in default.summary
-    flags = ["--input-order", "x1", "--output-order", ",".join(numbered)]
+    assert order(default) == [["x0", "x1"], numbered]
+    flags = ["--input-order", "x1", "--output-order", "output_5"]
     ordered = harness.check(model, [(harness.floats(2), harness.floats(2))], *flags)
-    assert order(ordered) == [["x1", "x0"], numbered] and "-order" not in ordered.summary
+    assert order(ordered) == [["x1", "x0"], ["output_5", *numbered[:5], *numbered[6:]]]
     harness.refused(model, "no signature has an output `y`", "--output-order", "y")
-    assert "`output_11` comes" in harness.convert(model, "--output-order", "output_5").summary
     assert harness.inspect(model, *flags)["signatures"] == ordered.report["signatures"]
     (problem,) = harness.inspect(model, "--output-order", "y")["problems"]
     assert "no signature has an output `y`" in problem["message"]
@@ -379,3 +376,22 @@ def test_no_input_file_is_overwritten(tmp_path):
         before, done = file.read_bytes(), cli("convert", LSTM, *flags)
         assert done.returncode == 1 and "overwrite an input" in done.stderr
         assert file.read_bytes() == before
+
+
+def test_the_name_of_the_output_picks_the_format(tmp_path):
+    for name in ["a.cc", "b.C"]:
+        assert harness.cli("convert", harness.LSTM, "-o", tmp_path / name).returncode == 0
+        assert "const unsigned char" in (tmp_path / name).read_text()
+    assert harness.cli("convert", harness.LSTM, "-o", tmp_path / "c.h").returncode == 2
+    harness.cli("convert", harness.LSTM, "-o", tmp_path / "d.cc", "--format", "tflite")
+    assert (tmp_path / "d.cc").read_bytes()[4:8] == b"TFL3"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.cc", "a.h", "b.C", "b.h", "d.cc"]
+
+
+def test_inputs_and_outputs_can_have_different_types():
+    samples = harness.LSTM.with_suffix(".npz")
+    flags = "--quantize", "int8", "--calibration", samples, "--io-type"
+    (ends,) = harness.convert(harness.LSTM, *flags, "UINT8,float32").report["signatures"]
+    assert [ends[side][0]["dtype"] for side in ("inputs", "outputs")] == ["uint8", "float32"]
+    for wrong in ["int8,", "int8,int8,int8", "int4"]:
+        assert harness.cli("inspect", harness.LSTM, *flags, wrong).returncode == 2

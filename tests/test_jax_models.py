@@ -204,8 +204,40 @@ def test_the_code_for_the_cpu_is_taken():
 
     model = saved(function, spec(3), native_serialization_platforms=["tpu", "cpu"])
     assert harness.check(model, [floats(3)]).operators == {"SIN": 1}
-    converted = jax_harness.convert(export(function, floats(3), platforms=["tpu", "cpu"]))
-    assert converted.operators == {"COS": 1} and "first" in converted.report["notes"][0]
+    exported = export(function, floats(3), platforms=["tpu", "cpu"])
+    assert tflite_fuse.convert(exported).report["operators"] == {"SIN": 1}
+    assert tflite_fuse.verify(exported, tflite_fuse.convert(exported).model).ok
+    whole = write(exported.serialize())
+    assert harness.convert(whole).operators == {"SIN": 1}
+    refused(whole, "the file lists its own", "--platforms", "cpu,tpu")
+    for module in [write(exported.mlir_module_serialized), write(exported.mlir_module(), "m.mlir")]:
+        refused(module, "none is known to be the CPU")
+        refused(module, "jax.platform_index", "--allow-custom-ops")
+        assert harness.convert(module, "--platforms", "tpu,cpu").operators == {"SIN": 1}
+    refused(model, "only for a StableHLO module on its own", "--platforms", "cpu")
+    others = export(
+        partial(lax.platform_dependent, tpu=jnp.sin, cuda=jnp.cos),
+        floats(3),
+        platforms=["tpu", "cuda"],
+    )
+    refused(write(others.serialize()), "none is known to be the CPU")
+
+
+@pytest.mark.parametrize(
+    "function", [jnp.sin, partial(lax.platform_dependent, cpu=jnp.sin, default=jnp.sin)]
+)
+def test_unknown_platforms_do_not_matter_if_their_code_is_the_same(function):
+    exported = export(function, floats(3), platforms=["tpu", "cpu"])
+    assert jax_harness.convert(exported).operators == {"SIN": 1}
+
+
+def test_a_module_without_ops_has_a_signature():
+    x = floats(3)
+    exported = jax.export.export(jax.jit(lambda x: x))(x)
+    bare = "func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> { return %x : tensor<3xf32> }"
+    texts = [write(text, "m.mlir") for text in (exported.mlir_module(), bare)]
+    for path in [*texts, write(exported.mlir_module_serialized)]:
+        harness.convert(path).matches([x], [{"output_0": x}])
 
 
 def test_tokens_are_no_inputs_or_outputs():

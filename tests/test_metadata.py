@@ -138,11 +138,46 @@ def test_an_integer_classifier_takes_pixels(classifier):
     (expected,) = tensorflow_outputs(classifier, [photos[:1] / np.float32(255)])
     assert_close([found[name] for name in PETS], expected["scores"][0], 0.05)
 
-    misled = convert(classifier, *flags, "uint8", "--normalize", "image=127.5,127.5")
-    assert "a mean of 0 and a deviation of 255" in " ".join(misled.report["warnings"])
+    misleading = *flags, "uint8", "--normalize", "image=127.5,127.5"
+    refused(classifier, "a mean of 0 and a deviation of 255", *misleading)
+    assert read("classify", convert(classifier, *flags, "uint8").path, photos[0]) == [found]
     assert (
         "--io-type uint8" in convert(classifier, *flags, "int8", "--normalize", "image=0,1").summary
     )
+
+
+def test_labels_alone_make_a_uint8_input_an_image():
+    """MediaPipe's tasks refuse an input that the metadata calls anything else."""
+    image = spec(1, 8, 8, 3, dtype=tf.uint8, name="image")
+    model = export(lambda x: tf.reduce_mean(tf.cast(x, tf.float32), [1, 2]), image)
+    converted = convert(model, *labels("y0"))
+    (described,) = read("display", converted.path)[0]["subgraph_metadata"][0][
+        "input_tensor_metadata"
+    ]
+    assert described["content"]["content_properties_type"] == "ImageProperties"
+    assert described["process_units"][0]["options"] == {"mean": [0], "std": [1]}
+    assert read("classify", converted.path, np.full((8, 8, 3), 2)) == [dict.fromkeys(PETS, 2)]
+    refused(model, "takes pixels already", "--normalize", "image=127.5,127.5")
+
+
+@pytest.mark.parametrize("io_type", [None, "float32", "uint8"])
+def test_the_model_can_normalize_pixels_itself(classifier, io_type):
+    mean, std = np.float32([123, 116, 103]), np.float32([58, 57, 90])
+    photos, samples = np.stack([photo() // 2 + 60 for _ in range(20)]), scratch() / "samples.npy"
+    flags = [*labels("scores"), "--normalize", "image=123,116,103,58,57,90"]
+    if io_type:
+        flags += ["--quantize", "int8", "--calibration", samples, "--io-type", io_type]
+        np.save(samples, (photos - mean) / std)
+        refused(classifier, "`image`", *flags, "--normalize-in-model")
+        np.save(samples, photos.astype(io_type))
+    else:
+        assert "pass --normalize-in-model" in convert(classifier, *flags).summary
+    converted = convert(classifier, *flags, "--normalize-in-model")
+    (described,) = inspect(converted.path)["metadata"]["inputs"]
+    assert (described["mean"], described["std"]) == ([0], [1])
+    (found,) = read("classify", converted.path, photos[0])
+    (expected,) = tensorflow_outputs(classifier, [(photos[:1] - mean) / std])
+    assert_close([found[name] for name in PETS], expected["scores"][0], 0.05 if io_type else 1e-4)
 
 
 def test_the_fused_detector_needs_no_roles(fused_detector):
@@ -282,13 +317,15 @@ def test_malformed_flags_are_usage_errors(classifier):
         ("--normalize", "image=1"),
         ("--normalize", "x=a,b"),
         twice,
+        ("--normalize-in-model",),
     ]:
         assert cli("inspect", classifier, *flags).returncode == 2
 
 
 def test_only_an_image_of_a_fixed_size_is_normalized():
     model = export(lambda *xs: [-x for x in xs], spec(1, None, None, 1), spec(1, 3, 8, 8))
-    assert "Pin it with --input-shape" in convert(model, "--normalize", "x0=0,1").summary
+    refused(model, "pin its height and width with --input-shape", "--normalize", "x0=0,1")
+    refused(model, "an image is [batch", "--normalize", "x1=0,0,0,1,1,1", "--normalize-in-model")
     refused(model, "takes one mean and one deviation", "--normalize", "x0=0,0,0,1,1,1")
     refused(model, "an image is [batch, height, width, channels]", "--normalize", "x1=0,1")
 
@@ -303,6 +340,10 @@ def test_python_takes_files_and_values(classifier):
             classifier, labels={"scores": names}, normalize=normalize, metadata=rest
         )
         assert made.model == expected
+    inside = tflite_fuse.convert(classifier, normalize=normalize, normalize_in_model=True)
+    assert (
+        inside.model == convert(classifier, *flags[2:4], "--normalize-in-model").path.read_bytes()
+    )
     with pytest.raises(tflite_fuse.ConversionError, match="has a line break"):
         tflite_fuse.convert(classifier, labels={"scores": ["a", "b", "c\nd"]})
     with pytest.raises(TypeError, match="a dict by output name"):

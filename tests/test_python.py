@@ -418,7 +418,7 @@ def test_keras_files_that_do_not_load_are_named(tmp_path):
             return x * 2
 
     keras.Sequential([keras.Input((3,)), Doubling()]).save(custom := tmp_path / "custom.keras")
-    with pytest.raises(ValueError, match="locate class 'Doubling'.*pass the model"):
+    with pytest.raises(ValueError, match="`Doubling` of the module.*pass the model"):
         tflite_fuse.convert(custom)
     keras.Sequential([keras.Input((64,)), keras.layers.Dense(64)]).save(
         path := tmp_path / "a.keras"
@@ -434,3 +434,10 @@ def test_the_contents_of_a_keras_file_decide_its_format(tmp_path):
     two_headed(keras).save(tmp_path / "old.h5")
     conversion = tflite_fuse.convert((tmp_path / "old.h5").rename(tmp_path / "old.keras"))
     assert names(conversion, "outputs") == ["wide", "narrow"]
+
+
+def test_the_name_of_the_output_picks_the_format(tmp_path):
+    assert tflite_fuse.convert(LSTM, tmp_path / "m.cc").model == tflite_fuse.convert(LSTM).model
+    assert "m_size" in (tmp_path / "m.h").read_text()
+    tflite_fuse.convert(LSTM, tmp_path / "n.cc", format="tflite")
+    assert (tmp_path / "n.cc").read_bytes()[4:8] == b"TFL3"

@@ -6,10 +6,11 @@ import math
 import os
 import signal
 import sys
+import tempfile
 from pathlib import Path
 from typing import get_args
 
-from . import _native
+from . import _keras, _native
 from ._report import Target
 from ._saved import Source
 from ._source import is_keras_file, on_disk
@@ -51,12 +52,18 @@ def _verify(arguments: list[str]) -> int:
     )
     parser.add_argument("--seed", type=int, default=0, help="for the inputs (default: 0)")
     parser.add_argument("--tags", type=lambda text: text.split(","), default=[], metavar="TAG,TAG")
+    parser.add_argument(
+        "--trust-code", action="store_true", help="let a Keras file run the Python code in it"
+    )
     options = parser.parse_args(arguments)
     if options.seed < 0 or not 0 <= (options.tolerance or 0) < math.inf:
         parser.error("--seed and --tolerance must be finite and not negative")
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
+        if vars(options).pop("trust_code") and is_keras_file(path := Path(options.model)):
+            with tempfile.TemporaryDirectory(prefix="tflite-fuse-") as folder:
+                options.model = _keras.load(path, Path(folder), trust_code=True)
         result = verify(**vars(options))
     except (ImportError, ValueError, VerificationError) as error:
         print(f"error: {printable(error)}", file=sys.stderr)
@@ -72,7 +79,7 @@ def _run_natively(export: Source | None = None) -> int:
     return _native.run_command(sys.argv, export)
 
 
-def _run_on_keras(model: Path) -> int:
+def _run_on_keras(model: Path, trust_code: bool) -> int:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # An export computes nothing, and oneDNN would print a notice whatever the level.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
@@ -80,7 +87,7 @@ def _run_on_keras(model: Path) -> int:
         try:
             # Standard output may be for the converted model.
             with contextlib.redirect_stdout(sys.stderr):
-                export = stack.enter_context(on_disk(model))
+                export = stack.enter_context(on_disk(model, trust_code=trust_code))
         except (ImportError, OSError, TypeError, ValueError) as error:
             print(f"error: {printable(first_line(error))}", file=sys.stderr)
             return 1
@@ -90,8 +97,8 @@ def _run_on_keras(model: Path) -> int:
 def main() -> int:
     if sys.argv[1:2] == ["verify"]:
         return _verify(sys.argv[2:])
-    model = _native.model_of(sys.argv)
-    return _run_on_keras(model) if model and is_keras_file(model) else _run_natively()
+    given = _native.model_of(sys.argv)
+    return _run_on_keras(*given) if given and is_keras_file(given[0]) else _run_natively()
 
 
 if __name__ == "__main__":

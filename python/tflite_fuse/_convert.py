@@ -69,10 +69,13 @@ def convert(
     input_order: Iterable[str] = (),
     output_order: Iterable[str] = (),
     tags: Iterable[str] = (),
+    platforms: Iterable[str] = (),
+    trust_code: bool = False,
     labels: _metadata.Labels | None = None,
     normalize: _metadata.Normalizations | None = None,
+    normalize_in_model: bool = False,
     metadata: StrPath | Mapping[str, object] | None = None,
-    format: Literal["tflite", "c"] = "tflite",
+    format: Literal["tflite", "c"] | None = None,
     report: StrPath | None = None,
     input_signature: Sequence[object] | None = None,
     trackable: object = None,
@@ -92,22 +95,26 @@ def convert(
     `labels` has a file or a list for each output's name, and `normalize` a mean and a deviation for
     each input's. `metadata` is a JSON file, or a dict of the same form.
 
+    A Keras file that holds Python code is refused, unless `trust_code` lets that code run.
+
     Raises `ConversionError` if the model cannot be converted. Each note that says where
     results differ from the source's is issued as a `ConversionWarning`.
     """
-    if format not in ("tflite", "c"):
+    if format not in ("tflite", "c", None):
         raise ValueError(f"format must be tflite or c, not {format!r}")
-    if (is_c := format == "c") and output is None:
+    if format == "c" and output is None:
         raise ValueError('format="c" needs an output, such as "my_model.cc"')
     path = None if output is None else Path(output).absolute()
+    is_c = format == "c" if format or path is None else _native.is_c_name(path)
     input_type, output_type = (io_type, io_type) if isinstance(io_type, str) else io_type
     with (
-        on_disk(model, input_signature, trackable, written=(output, report)) as source,
+        on_disk(model, input_signature, trackable, (output, report), trust_code) as source,
         as_file(calibration) as samples,
     ):
         settings = SimpleNamespace(
             signatures=names(signatures),
             tags=names(tags),
+            platforms=names(platforms) or list(getattr(source.exported, "platforms", ())),
             inputs=names(inputs) or source.inputs,
             outputs=names(outputs) or source.outputs,
             input_shapes={name: list(shape) for name, shape in (input_shapes or {}).items()},
@@ -131,7 +138,7 @@ def convert(
             float64_as_float32=bool(float64_as_float32),
             optimize=bool(optimize),
             allow_custom_ops=bool(allow_custom_ops),
-            metadata=_metadata.settings(labels, normalize, metadata),
+            metadata=_metadata.settings(labels, normalize, normalize_in_model, metadata),
             report=report,
         )
         content, report_json, summary = _native.convert(source.path, path, is_c, settings)

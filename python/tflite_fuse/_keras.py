@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ._keras_code import code_in
+
 
 def package_of(model: Any) -> Any:
     """The Keras package that a model belongs to, if any."""
@@ -19,16 +21,18 @@ def package_of(model: Any) -> Any:
     return None
 
 
-def load(path: Path, folder: Path) -> Any:
+def load(path: Path, folder: Path, trust_code: bool) -> Any:
     """Loads a file with the Keras that wrote it, since Keras 3 reads only some of Keras 2's."""
     try:
         if is_archive := zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 version = json.loads(archive.read("metadata.json"))["keras_version"]
+                config = json.loads(archive.read("config.json"))
         else:
             with importlib.import_module("h5py").File(path, "r") as file:
                 version = file.attrs["keras_version"]
-    except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
+                config = json.loads(file.attrs["model_config"])
+    except (OSError, KeyError, RecursionError, TypeError, ValueError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is not a whole Keras model: {error}") from error
     keras = importlib.import_module("keras")
     if not str(version).startswith("3") and keras.__version__.startswith("3"):
@@ -36,15 +40,21 @@ def load(path: Path, folder: Path) -> Any:
             keras = importlib.import_module("tf_keras")
         except ModuleNotFoundError as error:
             raise ImportError(f"Keras 2 wrote {path}, so run `pip install tf-keras`") from error
+    if not trust_code and (code := code_in(config, keras)):
+        raise ValueError(
+            f"{path} has {code}, so loading it is not safe. If you trust the file, pass "
+            "--trust-code (trust_code=True), or load it in Python and pass the model"
+        )
     source, suffix = path, ".keras" if is_archive else ".h5"
     if path.suffix != suffix:
         # Keras picks the format by the exact extension.
         source = Path(shutil.copy(path, folder / f"source{suffix}"))
     try:
-        return keras.models.load_model(str(source), compile=False)
+        unsafe = {"safe_mode": False} if trust_code else {}
+        return keras.models.load_model(str(source), compile=False, **unsafe)
     except Exception as error:  # Loading runs the layers' own code, which may raise anything.
         raise ValueError(
-            f"Keras cannot load {path}: {_last_cause(error)}. If it has custom layers or a Lambda, "
+            f"Keras cannot load {path}: {_last_cause(error)}. If it has custom layers, "
             "load it in Python and pass the model to tflite_fuse.convert"
         ) from error
 

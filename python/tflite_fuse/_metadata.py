@@ -16,6 +16,7 @@ Normalizations = Mapping[str, tuple[Numbers, Numbers]]
 def settings(
     labels: Labels | None,
     normalize: Normalizations | None,
+    normalize_in_model: bool,
     metadata: StrPath | Mapping[str, object] | None,
 ) -> SimpleNamespace:
     if not all(isinstance(given, Mapping | None) for given in (labels, normalize)):
@@ -25,6 +26,7 @@ def settings(
         labels={name: _listed(x) for name, x in named if not isinstance(x, str | os.PathLike)},
         label_files={name: x for name, x in named if isinstance(x, str | os.PathLike)},
         normalize={name: _channels(*pair) for name, pair in (normalize or {}).items()},
+        normalize_in_model=bool(normalize_in_model),
         json=json.dumps(dict(metadata)) if isinstance(metadata, Mapping) else None,
         file=None if isinstance(metadata, Mapping) else metadata,
     )

@@ -29,6 +29,7 @@ def on_disk(
     input_signature: Sequence[object] | None = None,
     trackable: object = None,
     written: Iterable[StrPath | None] = (),
+    trust_code: bool = False,
 ) -> Iterator[Source]:
     """The model's own path, or that of a temporary export. `written` must not be the model."""
     if isinstance(model, str | os.PathLike):
@@ -45,15 +46,15 @@ def on_disk(
             raise ValueError(f"cannot write {model}: that would overwrite the source model")
 
     with tempfile.TemporaryDirectory(prefix="tflite-fuse-") as folder:
-        yield _exported(model, Path(folder), input_signature, trackable)
+        yield _exported(model, Path(folder), input_signature, trackable, trust_code)
 
 
 def _exported(
-    model: object, folder: Path, specs: Sequence[object] | None, trackable: object
+    model: object, folder: Path, specs: Sequence[object] | None, trackable: object, trust_code: bool
 ) -> Source:
     try:
         if isinstance(model, Path):
-            model = _keras.load(model, folder)
+            model = _keras.load(model, folder, trust_code)
         keras = _keras.package_of(model)
         is_export = type(model).__module__.startswith("jax.") and hasattr(
             model, "mlir_module_serialized"

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::error::ErrorKind;
-use clap::{Args, Parser};
+use clap::{Args, Parser, ValueEnum};
 
 use crate::{Converter, IoType, Kernels, Quantization, RangeMethod, RnnForm, Target};
 
@@ -22,7 +22,7 @@ Examples:
   For a phone, at a quarter of the size:
     tflite-fuse convert MODEL -o phone.tflite --quantize dynamic-int8
   For a microcontroller, as C++ with integers only:
-    tflite-fuse convert MODEL -o model.cc --format c --target micro --quantize int8 --calibration samples.npz
+    tflite-fuse convert MODEL -o model.cc --target micro --quantize int8 --calibration samples.npz
   For a GPU:
     tflite-fuse convert MODEL -o gpu.tflite --target gpu --quantize fp16";
 
@@ -33,12 +33,12 @@ pub enum Command {
     /// Convert a model
     #[command(after_help = EXAMPLES)]
     Convert {
-        /// The .tflite file to write, or - for standard output
+        /// The .tflite, .c or .cc file to write, or - for standard output
         #[arg(short, long, value_name = "OUT.tflite", value_parser = destination(), help_heading = WRITE)]
         output: PathBuf,
-        /// What to write
-        #[arg(long, default_value = "tflite", ignore_case = true, help_heading = WRITE)]
-        format: Format,
+        /// What to write [default: c for the name of a C or C++ file, else tflite]
+        #[arg(long, ignore_case = true, help_heading = WRITE)]
+        format: Option<Format>,
         /// Also write the full report as JSON, to a file or to -
         #[arg(long, value_name = "FILE.json", value_parser = destination(), help_heading = WRITE)]
         report: Option<PathBuf>,
@@ -94,6 +94,17 @@ pub enum Format {
     C,
 }
 
+impl Format {
+    /// What a name asks for. A header's does so too, since a binary model would be of no use there.
+    pub fn of(path: &Path) -> Self {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        match extension.to_str() {
+            Some("c" | "cc" | "cpp" | "cxx" | "h" | "hpp") => Self::C,
+            _ => Self::Tflite,
+        }
+    }
+}
+
 #[derive(Args)]
 pub struct Source {
     /// A SavedModel folder, a frozen GraphDef (.pb, .pbtxt), StableHLO or an .mlir file; for `inspect` also a .tflite file
@@ -124,9 +135,9 @@ pub struct Source {
     /// Typical inputs for int8 and int16x8: an array for each input, stacked along the first axis
     #[arg(long, value_name = "FILE.npz", help_heading = SMALLER)]
     calibration: Option<PathBuf>,
-    /// The type of an integer model's real inputs and outputs
-    #[arg(long, value_name = "TYPE", default_value = "float32", ignore_case = true, help_heading = SMALLER)]
-    io_type: IoType,
+    /// The type of an integer model's real inputs and outputs, or one for each: float32, int8, uint8 or int16
+    #[arg(long, value_name = "TYPE[,TYPE]", default_value = "float32", value_parser = io_types, help_heading = SMALLER)]
+    io_type: [IoType; 2],
     /// How the samples decide the range of each tensor
     #[arg(long, value_name = "METHOD", default_value = "auto", ignore_case = true, help_heading = SMALLER)]
     ranges: RangeMethod,
@@ -160,15 +171,21 @@ pub struct Source {
     /// Cut the model at these tensors, which become the outputs; for StableHLO, names for its outputs
     #[arg(long, value_name = "C,D", value_delimiter = ',', help_heading = READ)]
     outputs: Vec<String>,
-    /// Put these inputs first, in this order [default: sorted by name]
+    /// Put these inputs first, in this order [default: the source's order, or by name]
     #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = APP)]
     input_order: Vec<String>,
-    /// Put these outputs first, in this order [default: sorted by name]
+    /// Put these outputs first, in this order [default: the source's order, or by name]
     #[arg(long, value_name = "C,D", value_delimiter = ',', help_heading = APP)]
     output_order: Vec<String>,
     /// The tags of the meta graph to read [default: the only one, or serve]
     #[arg(long, value_name = "TAG,TAG", value_delimiter = ',', help_heading = READ)]
     tags: Vec<String>,
+    /// The platforms that a StableHLO module was exported for, in their order, as in tpu,cpu
+    #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = READ)]
+    platforms: Vec<String>,
+    /// Let a Keras file run the Python code that it holds, such as that of Lambda layers
+    #[arg(long, help_heading = READ)]
+    pub trust_code: bool,
     #[command(flatten)]
     metadata: super::metadata::Flags,
 }
@@ -210,6 +227,7 @@ impl Source {
         let mut converter = Converter::new(self.model)
             .signatures(self.signature)
             .tags(self.tags)
+            .platforms(self.platforms)
             .inputs(self.inputs)
             .outputs(self.outputs)
             .input_order(self.input_order)
@@ -218,7 +236,8 @@ impl Source {
             .kernels(self.kernels)
             .quantize(self.quantize)
             .block_size(self.block_size)
-            .io_type(self.io_type)
+            .input_type(self.io_type[0])
+            .output_type(self.io_type[1])
             .ranges(self.ranges)
             .min_snr(self.min_snr)
             .keep_float(self.keep_float)
@@ -257,6 +276,14 @@ fn destination() -> impl TypedValueParser<Value = PathBuf> {
         true => "/dev/stdout".into(),
         false => path,
     })
+}
+
+fn io_types(text: &str) -> Result<[IoType; 2], &'static str> {
+    let (inputs, outputs) = text.split_once(',').unwrap_or((text, text));
+    match [inputs, outputs].map(|name| IoType::from_str(name.trim(), true)) {
+        [Ok(inputs), Ok(outputs)] => Ok([inputs, outputs]),
+        _ => Err("expected float32, int8, uint8 or int16, or two of them, as in uint8,float32"),
+    }
 }
 
 fn input_shape(text: &str) -> Result<(String, Vec<i64>), String> {

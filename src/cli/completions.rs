@@ -29,6 +29,6 @@ fn verify() -> clap::Command {
         .args(["model", "converted"].map(|name| Arg::new(name).value_hint(ValueHint::AnyPath)))
         .arg(flag("target").value_parser(value_parser!(Target)))
         .arg(flag("data").value_hint(ValueHint::FilePath))
-        .arg(flag("layers").action(ArgAction::SetTrue))
+        .args(["layers", "trust-code"].map(|name| flag(name).action(ArgAction::SetTrue)))
         .args(["tolerance", "min-snr", "seed", "tags"].map(flag))
 }

@@ -16,6 +16,9 @@ pub struct Flags {
     /// Describe an image input, as in image=127.5,127.5, or with 3 means and 3 deviations; may be repeated
     #[arg(long, value_name = "INPUT=MEAN,STD", value_parser = normalize)]
     normalize: Vec<(String, Vec<f32>)>,
+    /// Make the model apply the numbers of --normalize itself, so that it takes pixels
+    #[arg(long, requires = "normalize")]
+    normalize_in_model: bool,
     /// The rest of the metadata: name, version, licence, and the roles of a detector's outputs
     #[arg(long, value_name = "FILE.json")]
     metadata: Option<PathBuf>,
@@ -32,6 +35,7 @@ impl Flags {
             let (mean, std) = numbers.split_at(numbers.len() / 2);
             converter = converter.normalize(input, mean, std);
         }
+        converter = converter.normalize_in_model(self.normalize_in_model);
         Ok(self.metadata.into_iter().fold(converter, Converter::metadata_file))
     }
 }

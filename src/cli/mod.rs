@@ -17,8 +17,8 @@ use std::path::Path;
 use clap::error::ErrorKind;
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
-pub(crate) use self::arguments::Export;
-use self::arguments::{Command, Format};
+use self::arguments::Command;
+pub(crate) use self::arguments::{Export, Format};
 use crate::diagnostic::Printable;
 use crate::inspect::is_tflite;
 use crate::{Converter, Error, c, known_ops, summary};
@@ -47,10 +47,11 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     run_on(arguments, None)
 }
 
-/// The model that a command line converts or inspects.
+/// The model that a command line converts or inspects, and whether its code is trusted.
 #[cfg(feature = "python")]
-pub(crate) fn model_of(arguments: Vec<OsString>) -> Option<std::path::PathBuf> {
-    Some(<Command as clap::Parser>::try_parse_from(arguments).ok()?.source()?.model.clone())
+pub(crate) fn model_of(arguments: Vec<OsString>) -> Option<(std::path::PathBuf, bool)> {
+    let mut command = <Command as clap::Parser>::try_parse_from(arguments).ok()?;
+    command.source().map(|source| (source.model.clone(), source.trust_code))
 }
 
 pub(crate) fn run_on(arguments: impl IntoIterator<Item = OsString>, export: Option<Export>) -> u8 {
@@ -76,6 +77,7 @@ fn execute(given: &ArgMatches, export: Option<Export>) -> Result<(), Failure> {
     let text = match command {
         Command::Convert { output, format, report, require_fusion, source } => {
             let converter = source.converter()?.require_fusion(require_fusion);
+            let format = format.unwrap_or_else(|| Format::of(&output));
             return convert(converter, &output, format, report.as_deref());
         }
         Command::Inspect { json, check, source, .. } if is_tflite(&source.model) => {

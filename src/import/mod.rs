@@ -11,6 +11,7 @@ mod library;
 mod mlir;
 mod nodes;
 mod op_defs;
+mod pixels;
 mod proto;
 mod saved_model;
 mod session;
@@ -30,7 +31,15 @@ use finding::{SAVED_MODEL_FILES, extension};
 use proto::{GraphDef, SavedModel};
 
 pub fn read(path: &Location, options: &Options) -> Result<Module> {
-    let path = &finding::model_file(path)?;
+    let mut module = read_file(&finding::model_file(path)?, options)?;
+    if options.metadata.normalizes_in_model {
+        pixels::normalize_in_model(&mut module, options)
+            .map_err(|error| error.within("--normalize-in-model"))?;
+    }
+    Ok(module)
+}
+
+fn read_file(path: &Location, options: &Options) -> Result<Module> {
     if let Some(bytecode) = stablehlo::bytecode_in(path)? {
         return stablehlo::from_bytecode(&bytecode, options).map_err(in_file(path));
     }
@@ -68,6 +77,7 @@ pub fn parse(bytes: &Bytes, path: &Location, options: &Options) -> Result<Module
         _ => (is_binary_saved_model(bytes, path), Ok(bytes.clone())),
     };
     let binary = binary.map_err(in_file(path))?;
+    refuse_platforms(options)?;
     if is_saved_model {
         let mut module = saved_model::parse(&binary, path, options)?;
         if cut::is_asked(options) {
@@ -82,6 +92,12 @@ pub fn parse(bytes: &Bytes, path: &Location, options: &Options) -> Result<Module
         );
         graph_def::parse(&binary, options).map_err(in_file(path))
     }
+}
+
+fn refuse_platforms(options: &Options) -> Result<()> {
+    let is_absent = options.platforms.is_empty();
+    ensure!(is_absent, InvalidOption, "--platforms is only for a StableHLO module on its own");
+    Ok(())
 }
 
 /// Field 1 is a SavedModel's version, which is a number, and a GraphDef's nodes.

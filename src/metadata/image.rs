@@ -1,15 +1,18 @@
-//! What an input must be to pass for an image, and what the Task Library does with it.
+//! What an input must be to pass for an image, and what the Task Library and MediaPipe do with it.
 
 use super::ends::End;
-use crate::diagnostic::{Result, bail, ensure};
-use crate::ir::{DType, Dim};
+use crate::diagnostic::{Result, bail, ensure, error};
+use crate::ir::{DType, Dim, Fact, Graph};
+use crate::operators::Quantize;
 use crate::options::Normalization;
 
 /// A uint8 image's levels may be this far from the pixels that the Task Library feeds for them.
 const MAX_PIXEL_ERROR: f32 = 2.0;
 
-pub fn check(input: &End, Normalization { mean, std }: &Normalization) -> Result<()> {
-    let End { name, fact, .. } = input;
+/// Samples that stay below this are normalized images, and not pixels.
+const DARK: f32 = 16.0;
+
+pub fn check(name: &str, fact: &Fact, Normalization { mean, std }: &Normalization) -> Result<()> {
     let (&[_, _, _, Dim::Fixed(channels @ (1 | 3))], true) = (fact.dims(), fact.dtype.is_number())
     else {
         bail!(
@@ -30,17 +33,32 @@ pub fn check(input: &End, Normalization { mean, std }: &Normalization) -> Result
     Ok(())
 }
 
-/// What keeps the Task Library from taking an input that is an image, or has the shape of one.
+/// For an input that takes pixels.
+pub fn as_it_is() -> Normalization {
+    Normalization { mean: vec![0.0], std: vec![1.0] }
+}
+
+/// What a uint8 input with the shape of an image takes. The readers feed it pixels as they are, but
+/// only if the metadata calls it an image.
+pub fn of_bytes(fact: &Fact) -> Option<Normalization> {
+    let is_image = matches!(fact.dims(), [_, Dim::Fixed(_), Dim::Fixed(_), Dim::Fixed(1 | 3 | 4)]);
+    (is_image && fact.stored_type() == DType::U8).then(|| match fact.grid {
+        Some(grid) => Normalization { mean: vec![grid.zero as f32], std: vec![grid.scale.recip()] },
+        None => as_it_is(),
+    })
+}
+
+/// What keeps the readers from taking an input that is an image, or has the shape of one.
 pub fn notes(input: &End) -> Vec<String> {
     let (name, stored) = (input.name, input.fact.stored_type());
     let &[batch, _, _, Dim::Fixed(channels @ (1 | 3))] = input.fact.dims() else {
         return Vec::new();
     };
-    if input.image.is_none() {
+    let Some(Normalization { mean, std }) = &input.image else {
         return vec![format!(
             "If `{name}` is an image, pass --normalize {name}=MEAN,STD. The Task Library needs that."
         )];
-    }
+    };
     let of_type = (!matches!(stored, DType::F32 | DType::U8)).then(|| {
         format!(
             "The Task Library takes an image as float32 or uint8, and `{name}` is {stored}. \
@@ -50,30 +68,58 @@ pub fn notes(input: &End) -> Vec<String> {
     let of_shape = (channels != 3 || batch.fixed().is_some_and(|size| size != 1)).then(|| {
         format!("The Task Library takes one image with 3 channels, and `{name}` is {}.", input.fact)
     });
-    of_type.into_iter().chain(of_shape).collect()
+    let varies = [mean, std].iter().any(|numbers| numbers.iter().any(|x| *x != numbers[0]));
+    let of_numbers = (varies && stored == DType::F32).then(|| {
+        format!(
+            "MediaPipe's tasks take one mean and one deviation for all channels of `{name}`. \
+             For them, pass --normalize-in-model."
+        )
+    });
+    [of_type, of_shape, of_numbers].into_iter().flatten().collect()
 }
 
-pub fn warning(input: &End) -> Option<String> {
-    let (name, fact, image) = (input.name, input.fact, input.image.as_ref()?);
+/// Refuses an image that the readers would take and then feed wrongly.
+pub fn check_feeding(input: &End, image: &Normalization) -> Result<()> {
+    let End { name, fact, .. } = input;
     if fact.dims()[1..].iter().any(|dim| dim.fixed().is_none()) {
-        return Some(format!(
-            "The Task Library resizes images to the size in the file, where a free size of \
-             `{name}` is 1. Pin it with --input-shape."
-        ));
+        let error = error!(
+            InvalidOption,
+            "`{name}` is {fact}, and apps would shrink each image to 1 pixel along a free size"
+        );
+        return Err(error.with_help("pin its height and width with --input-shape"));
     }
-    let grid = fact.grid.filter(|grid| grid.dtype == DType::U8)?;
+    let level = |pixel: i32| fact.grid.map_or(pixel as f32, |grid| grid.real(pixel));
     let is_off = |(mean, std): (&f32, &f32)| {
-        [0, 255]
-            .into_iter()
-            .any(|pixel| (grid.real(pixel) * std + mean - pixel as f32).abs() > MAX_PIXEL_ERROR)
+        let misses = |pixel| (level(pixel) * std + mean - pixel as f32).abs() > MAX_PIXEL_ERROR;
+        misses(0) || misses(255)
     };
-    image.mean.iter().zip(&image.std).any(is_off).then(|| {
-        format!(
-            "The Task Library feeds pixels to a uint8 input as they are, but the scale and zero \
-             point of `{name}` stand for a mean of {} and a deviation of {:.1}. Calibrate on \
-             normalized images that reach both black and white, or leave out --io-type.",
-            grid.zero,
-            1.0 / grid.scale
+    match of_bytes(fact).filter(|_| image.mean.iter().zip(&image.std).any(is_off)) {
+        Some(Normalization { mean, std }) => Err(error!(
+            InvalidOption,
+            "apps feed pixels to a uint8 input as they are, and for `{name}` that stands for a mean \
+             of {} and a deviation of {:.1}",
+            mean[0],
+            std[0]
         )
-    })
+        .with_help(match fact.grid {
+            Some(_) => "pass --normalize-in-model, and calibrate on pixels",
+            None => "the model takes pixels already, so give a mean of 0 and a deviation of 1",
+        })),
+        None => Ok(()),
+    }
+}
+
+/// Refuses an integer model that takes pixels, but has the range of a normalized image.
+pub fn check_samples(graph: &Graph, input: &End) -> Result<()> {
+    let mut readers = graph.nodes.iter().filter(|node| node.inputs == [graph.inputs[input.index]]);
+    let grid =
+        input.fact.grid.or_else(|| readers.find_map(|node| Some(node.op.get::<Quantize>()?.0)));
+    match grid.map(|grid| grid.real(grid.levels()[1])).filter(|&most| most < DARK) {
+        Some(most) => Err(error!(
+            InvalidOption,
+            "`{}` takes pixels from 0 to 255, but its samples reach only {most:.1}", input.name
+        )
+        .with_help("with --normalize-in-model, calibrate on images that are not normalized")),
+        None => Ok(()),
+    }
 }

@@ -16,14 +16,13 @@ use crate::options::MetadataOptions;
 use crate::tflite::Attachment;
 use ends::{End, Labels, Role};
 use files::Card;
+pub use image::check as check_image;
 
 #[derive(Default)]
 pub struct Metadata {
     pub attachment: Option<Attachment>,
-    /// What would keep the Task Library from loading the file.
+    /// What would keep the Task Library or MediaPipe from loading the file.
     pub notes: Vec<String>,
-    /// What would make its results wrong.
-    pub warnings: Vec<String>,
 }
 
 /// The options with their files read, so that a bad one is found before a long conversion.
@@ -57,21 +56,28 @@ impl<'a> Request<'a> {
         let classes = apply(&self.card, &mut inputs, &mut outputs)
             .and_then(|()| detector::fill_roles(graph, &mut outputs))
             .map_err(|error| error.within("--metadata"))?;
-        self.mark_images(&mut inputs).map_err(|error| error.within("--normalize"))?;
+        self.mark_images(graph, &mut inputs).map_err(|error| error.within("--normalize"))?;
         let files = self.pack_labels(&mut outputs, classes).map_err(|e| e.within("--labels"))?;
         let metadata = encode::model(&self.card, &inputs, &outputs);
         Ok(Metadata {
             attachment: Some(Attachment { metadata, files }),
             notes: inputs.iter().flat_map(image::notes).chain(detector::note(&outputs)).collect(),
-            warnings: inputs.iter().filter_map(image::warning).collect(),
         })
     }
 
-    fn mark_images(&self, inputs: &mut [End]) -> Result<()> {
+    fn mark_images(&self, graph: &Graph, inputs: &mut [End]) -> Result<()> {
         for (name, normalization) in &self.options.normalizations {
             let input = find(inputs, "input", name)?;
-            image::check(input, normalization)?;
-            input.image = Some(normalization.clone());
+            image::check(name, input.fact, normalization)?;
+            let fed = match self.options.normalizes_in_model {
+                true => image::check_samples(graph, input).map(|()| image::as_it_is())?,
+                false => normalization.clone(),
+            };
+            image::check_feeding(input, &fed)?;
+            input.image = Some(fed);
+        }
+        for input in inputs.iter_mut().filter(|input| input.image.is_none()) {
+            input.image = image::of_bytes(input.fact);
         }
         Ok(())
     }

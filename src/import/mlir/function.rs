@@ -32,7 +32,7 @@ impl<'c, 'a> Func<'c, 'a> {
     }
 
     pub fn is_public(&self) -> bool {
-        self.op.attrs.text("sym_visibility").is_none_or(|visibility| visibility == "public")
+        self.op.is_public()
     }
 
     pub fn param_attrs(&self) -> Vec<&'c Dictionary<'a>> {

@@ -51,12 +51,17 @@ pub fn from_text(text: &str, path: &Location, options: &Options) -> Result<Modul
     let text = text.trim_start_matches('\u{feff}');
     let render = |fault: Fault| fault.render(text, path);
     let chunks = syntax::parse(text).map_err(render)?;
-    if let Some(chunk) = chunks.iter().find(|chunk| stablehlo::text::has_stablehlo(&chunk.ops)) {
+    let is_stablehlo = |chunk: &&syntax::Chunk| {
+        stablehlo::text::has_stablehlo(&chunk.ops)
+            || chunks.len() == 1 && stablehlo::text::is_without_dialect(&chunk.ops)
+    };
+    if let Some(chunk) = chunks.iter().find(is_stablehlo) {
         ensure!(chunks.len() == 1, UnsupportedFormat, "a StableHLO file must hold one module");
         return stablehlo::text::translate(chunk, options)
             .map_err(render)?
             .map_err(files::in_file(path));
     }
+    super::refuse_platforms(options)?;
     let Translation { mut module, entries, .. } =
         translate(&chunks, path, options).map_err(render)?;
     ensure!(!module.functions.is_empty(), InvalidModel, "{} has no function", path.display());

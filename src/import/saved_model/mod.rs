@@ -198,5 +198,7 @@ fn endpoints(nodes: &Nodes, entries: Vec<TensorInfoEntry>, version: i32) -> Resu
         };
         Ok(Endpoint { name, port, fact })
     };
-    by_name(entries).into_iter().map(endpoint).collect()
+    let mut entries = Vec::from_iter(by_name(entries));
+    entries.sort_by_cached_key(|(name, _)| crate::order::counting_up(name));
+    entries.into_iter().map(endpoint).collect()
 }

@@ -11,6 +11,7 @@ use crate::import::graph::new_node;
 use crate::import::mlir::Names;
 use crate::ir::source::{Attr, Attrs, Body, DEFAULT_KEY, Edge, Function, Module, Name, Signature};
 use crate::ir::{DType, Tensor};
+use crate::lower::stablehlo::UNKNOWN_PLATFORM;
 use crate::options::Options;
 
 const WRAPPED: &str = "_wrapped_jax_export_main";
@@ -18,7 +19,7 @@ const WRAPPED: &str = "_wrapped_jax_export_main";
 pub struct Main<'t> {
     function: &'t Operation,
     inner_names: HashMap<Id, &'t str>,
-    pub takes_platform: bool,
+    takes_platform: bool,
 }
 
 impl<'t> Main<'t> {
@@ -57,15 +58,17 @@ impl<'t> Main<'t> {
     }
 
     /// Adds the module's functions, and one that takes and gives only data, whose name it gives.
+    /// It takes the code for the CPU. If that is not among the `platforms`, no result may depend on them.
     pub fn add_caller(
         &self,
         holder: &Operation,
-        platform: usize,
+        platforms: &[impl AsRef<str>],
         module: &mut Module,
         names: &mut Names,
     ) -> Result<Name> {
         let main =
             Translation::of(holder, module, names)?.symbol(&self.function.attrs, "sym_name")?;
+        let cpu = platforms.iter().position(|name| name.as_ref().eq_ignore_ascii_case("cpu"));
         let (mut nodes, mut params) = (Vec::new(), Vec::new());
         for (Param { fact, name, .. }, is_data) in self.params() {
             let (op, inputs, attr) = match fact.dtype {
@@ -79,11 +82,14 @@ impl<'t> Main<'t> {
                     Vec::new(),
                     ("value", Attr::Tensor(Tensor::zeros(DType::Bool, &[0])?)),
                 ),
-                dtype => (
-                    "Const",
-                    Vec::new(),
-                    ("value", Attr::Tensor(Tensor::from_ints(dtype, &[], [platform as i64])?)),
-                ),
+                dtype => match cpu {
+                    Some(cpu) => (
+                        "Const",
+                        Vec::new(),
+                        ("value", Attr::Tensor(Tensor::from_ints(dtype, &[], [cpu as i64])?)),
+                    ),
+                    None => (UNKNOWN_PLATFORM, Vec::new(), ("dtype", Attr::Type(dtype))),
+                },
             };
             params.extend(is_data.then(|| fact.clone()));
             nodes.push(new_node(

@@ -5,30 +5,60 @@ use bytes::Buf;
 use super::bytecode::{Extent, MAGIC};
 use crate::diagnostic::Result;
 use crate::location::Location;
+use crate::rule::need;
 
-/// Where the vtable of JAX's flatbuffer `Exported` has the field `mlir_module_serialized`.
+/// Where the vtable of JAX's flatbuffer `Exported` has the fields `platforms` and `mlir_module_serialized`.
+const PLATFORMS_SLOT: u64 = 22;
 const MODULE_SLOT: u64 = 30;
 
-pub fn bytecode_in(path: &Location) -> Result<Option<Extent>> {
+/// For the count of platforms, and for the length of each one's name.
+const MAX_LISTED: u64 = 256;
+
+pub struct Bytecode {
+    pub module: Extent,
+    /// Those that it was exported for, in their order, if the file says.
+    pub platforms: Vec<String>,
+}
+
+pub fn bytecode_in(path: &Location) -> Result<Option<Bytecode>> {
     let file = Extent::of_file(path)?;
     let has_magic = |&(start, _): &(u64, u64)| {
         let first = file.part(start, MAGIC.len() as u64).and_then(|first| first.read());
         first.is_ok_and(|first| first.0 == MAGIC)
     };
-    let whole = Some((0, file.len())).filter(has_magic);
-    let found = whole.or_else(|| exported_module(&file).filter(has_magic));
-    found.map(|(start, len)| file.part(start, len)).transpose()
+    if has_magic(&(0, file.len())) {
+        return Ok(Some(Bytecode { module: file, platforms: Vec::new() }));
+    }
+    // The flatbuffer has no identifier to go by.
+    let (start, len) = need!(field(&file, MODULE_SLOT).filter(has_magic));
+    let platforms = platforms(&file).unwrap_or_default();
+    Ok(Some(Bytecode { module: file.part(start, len)?, platforms }))
 }
 
-/// Its start and length, if the file is such a flatbuffer. That has no identifier to go by.
-fn exported_module(file: &Extent) -> Option<(u64, u64)> {
-    let number = |at: u64, size: usize| {
-        Some(file.part(at, size as u64).ok()?.read().ok()?.0.get_uint_le(size))
+fn platforms(file: &Extent) -> Option<Vec<String>> {
+    let is_short = |&(_, len): &(u64, u64)| len <= MAX_LISTED;
+    let (first, count) = field(file, PLATFORMS_SLOT).filter(is_short)?;
+    let name = |at: u64| {
+        let (start, len) = vector(file, first + 4 * at).filter(is_short)?;
+        String::from_utf8(file.part(start, len).ok()?.read().ok()?.0.to_vec()).ok()
     };
-    let table = number(0, 4)?;
-    let vtable = table.checked_add_signed(-i64::from(number(table, 4)? as i32))?;
-    number(vtable, 2).filter(|&size| size > MODULE_SLOT)?;
-    let field = table + number(vtable + MODULE_SLOT, 2)?;
-    let vector = field + number(field, 4)?;
-    Some((vector + 4, number(vector, 4)?))
+    (0..count).map(name).collect()
+}
+
+/// The start and length of a vector in the root table.
+fn field(file: &Extent, slot: u64) -> Option<(u64, u64)> {
+    let table = number(file, 0, 4)?;
+    let vtable = table.checked_add_signed(-i64::from(number(file, table, 4)? as i32))?;
+    number(file, vtable, 2).filter(|&size| size > slot)?;
+    vector(file, table + number(file, vtable + slot, 2).filter(|&offset| offset != 0)?)
+}
+
+/// The start and length of the vector or string that the offset `at` points to.
+fn vector(file: &Extent, at: u64) -> Option<(u64, u64)> {
+    let head = at + number(file, at, 4)?;
+    Some((head + 4, number(file, head, 4)?))
+}
+
+fn number(file: &Extent, at: u64, size: usize) -> Option<u64> {
+    Some(file.part(at, size as u64).ok()?.read().ok()?.0.get_uint_le(size))
 }

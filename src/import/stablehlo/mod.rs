@@ -17,17 +17,27 @@ use crate::diagnostic::{Result, ensure, error};
 use crate::ir::source::{Attr, Attrs, Module, Name};
 use crate::location::Location;
 use crate::options::Options;
-pub use bytecode::Extent;
 use entry::Main;
+use envelope::Bytecode;
 pub use envelope::bytecode_in;
 use tree::Operation;
 
-pub fn from_bytecode(file: &Extent, options: &Options) -> Result<Module> {
-    standalone(bytecode::parse(file)?, options)
+pub fn from_bytecode(found: &Bytecode, options: &Options) -> Result<Module> {
+    let (listed, given) = (&found.platforms, &options.platforms);
+    ensure!(
+        listed.is_empty()
+            || given.is_empty()
+            || listed.join(",").eq_ignore_ascii_case(&given.join(",")),
+        InvalidOption,
+        "--platforms: the file lists its own, which are {}",
+        listed.join(",")
+    );
+    let platforms = if listed.is_empty() { given } else { listed };
+    standalone(bytecode::parse(&found.module)?, platforms, options)
 }
 
 /// A model whose only signature is the module's `main`.
-fn standalone(ops: Vec<Operation>, options: &Options) -> Result<Module> {
+fn standalone(ops: Vec<Operation>, platforms: &[String], options: &Options) -> Result<Module> {
     ensure!(
         options.tags.is_empty(),
         InvalidOption,
@@ -35,10 +45,7 @@ fn standalone(ops: Vec<Operation>, options: &Options) -> Result<Module> {
     );
     let (holder, mut module) = (only_module(ops)?, Module::default());
     let main = Main::of(&holder, false)?;
-    if main.takes_platform {
-        module.notes.push("the module was exported for several platforms, and the code for the first is converted".into());
-    }
-    let function = main.add_caller(&holder, 0, &mut module, &mut Names::default())?;
+    let function = main.add_caller(&holder, platforms, &mut module, &mut Names::default())?;
     module.signatures.push(main.signature(&module.functions[&function], options)?);
     Ok(module)
 }
@@ -79,9 +86,8 @@ fn add_called(
         return Err(error.with_help("export it again with a newer JAX"));
     }
     let platforms: Vec<&str> = attrs.get_or("platforms", Vec::new())?;
-    let platform = platforms.iter().position(|name| name.eq_ignore_ascii_case("cpu")).unwrap_or(0);
     let holder = only_module(bytecode::parse(&skim::resolve(bytes, path)?)?)?;
-    Main::of(&holder, platforms.len() > 1)?.add_caller(&holder, platform, module, names)
+    Main::of(&holder, platforms.len() > 1)?.add_caller(&holder, &platforms, module, names)
 }
 
 /// Text may leave the module around its functions unsaid.

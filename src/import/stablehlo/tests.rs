@@ -1,4 +1,5 @@
-use super::{Extent, from_bytecode};
+use super::bytecode::Extent;
+use super::{Bytecode, from_bytecode};
 use crate::diagnostic::{Code, Result};
 use crate::import::mlir::from_text;
 use crate::interpret::{Budget, Interpreter};
@@ -112,7 +113,8 @@ fn bytecode(attributes: &[Vec<usize>], ops: Vec<u8>) -> Code {
     for (id, data) in sections.into_iter().enumerate() {
         file.extend([vec![id as u8], number(data.len()), data].concat());
     }
-    from_bytecode(&Extent::Memory(file.into()), &Options::default()).unwrap_err().code()
+    let found = Bytecode { module: Extent::Memory(file.into()), platforms: Vec::new() };
+    from_bytecode(&found, &Options::default()).unwrap_err().code()
 }
 
 const NOWHERE: usize = 15;

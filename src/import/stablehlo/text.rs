@@ -14,8 +14,40 @@ use crate::options::Options;
 
 pub fn has_stablehlo(ops: &[Operation]) -> bool {
     ops.iter().any(|op| {
-        matches!(op.name.split_once('.'), Some(("stablehlo" | "chlo", _)))
+        matches!(op.name.split_once('.'), Some(("stablehlo" | "chlo" | "sdy", _)))
             || op.regions.iter().any(|region| has_stablehlo(&region.ops))
+    })
+}
+
+/// Whether it is a module that only passes its arguments on, and so shows no op of StableHLO.
+/// One of TensorFlow's would have its attributes.
+pub fn is_without_dialect(ops: &[Operation]) -> bool {
+    let is_main = |op: &Operation| {
+        let takes_arguments = op.regions.iter().any(|body| !body.params.is_empty());
+        takes_arguments && op.attrs.text("sym_name").is_some_and(|name| name == "main")
+    };
+    let functions = match ops {
+        [module] if module.name == "builtin.module" && !is_of_tensorflow(&module.attrs) => {
+            module.regions.first().map_or(&[][..], |region| &region.ops)
+        }
+        _ => ops,
+    };
+    let public = Vec::from_iter(functions.iter().filter(|op| op.is_public()));
+    matches!(public[..], [only] if is_main(only)) && functions.iter().all(is_plain)
+}
+
+fn is_plain(op: &Operation) -> bool {
+    op.name.starts_with("func.")
+        && !is_of_tensorflow(&op.attrs)
+        && op.regions.iter().flat_map(|region| &region.ops).all(is_plain)
+}
+
+fn is_of_tensorflow(attrs: &Dictionary) -> bool {
+    attrs.0.iter().any(|(key, value)| match value {
+        Attribute::List(slots) if key.ends_with("_attrs") => {
+            slots.iter().filter_map(Attribute::dictionary).any(is_of_tensorflow)
+        }
+        _ => key.starts_with("tf"),
     })
 }
 
@@ -23,7 +55,7 @@ pub fn has_stablehlo(ops: &[Operation]) -> bool {
 pub fn translate<'a>(chunk: &Chunk<'a>, options: &Options) -> Result<Result<Module>, Fault<'a>> {
     let mut walk = Walk { chunk, scopes: vec![HashMap::new()], next: 0 };
     let ops = chunk.ops.iter().map(|op| walk.operation(op)).collect::<Result<_, _>>()?;
-    Ok(super::standalone(ops, options))
+    Ok(super::standalone(ops, &options.platforms, options))
 }
 
 struct Walk<'c, 'a> {

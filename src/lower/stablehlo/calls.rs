@@ -32,6 +32,11 @@ pub const ENTRIES: &[SourceOp] = &[
         "custom_call @tf.call_tf_function",
         "It calls TensorFlow from JAX. Call that function outside of jax2tf.convert.",
     ),
+    left_out(
+        super::UNKNOWN_PLATFORM,
+        "The module computes differently on each of its platforms, and none is known to be the CPU. \
+         Export it with platforms=['cpu'], or name its platforms in their order with --platforms.",
+    ),
     left_out("stablehlo.all_gather", DEVICES),
     left_out("stablehlo.all_reduce", DEVICES),
     left_out("stablehlo.all_to_all", DEVICES),

@@ -32,6 +32,9 @@ use crate::ir::{Builder, DType, Shape, Value};
 /// What the name of a custom call starts with. Its target follows.
 pub const CUSTOM_CALL: &str = "custom_call @";
 
+/// Stands for the index of the CPU among a module's platforms, where that is not known.
+pub const UNKNOWN_PLATFORM: &str = "jax.platform_index";
+
 // The attributes that the reader adds to a node.
 pub const REGION: &str = "_region";
 pub const RESULT_TYPE: &str = "_result_type";

@@ -131,6 +131,12 @@ impl<'a> Chunk<'a> {
     }
 }
 
+impl Operation<'_> {
+    pub fn is_public(&self) -> bool {
+        self.attrs.text("sym_visibility").is_none_or(|visibility| visibility == "public")
+    }
+}
+
 impl Type {
     pub fn dtype(&self) -> DType {
         match self {
