@@ -61,12 +61,12 @@ def test_a_product_that_would_grow_the_file_is_not_merged():
     assert check(model, [floats(1, 1500)], interpreted=False).report["size"] < 30_000
 
 
-@pytest.mark.parametrize(("mode", "size"), [("int8", 1.05), ("int4", 0.65)])
+@pytest.mark.parametrize(("mode", "size"), [("int8", 1.05), ("int4", 0.55)])
 def test_a_large_layer_keeps_the_width_that_keras_gave_it(mode, size):
     model = quantized(keras_model((INPUTS,), L.Dense(UNITS)), mode)
     converted = convert(model)
     assert converted.report["size"] <= size * INPUTS * UNITS
-    assert worst_error(converted, model, [floats(4, INPUTS), floats(1, INPUTS)]) < 0.03
+    assert worst_error(converted, model, [floats(4, INPUTS), floats(1, INPUTS)]) < 1e-4
 
 
 LAYERS = {
@@ -92,14 +92,36 @@ def test_layers_that_keras_quantized(kind, mode):
         converted = convert(model, "--target", target)
         batch = 2 if target == "interpreter" else 1
         x = ints(batch, *shape, low=0, high=300) if dtype == "int32" else floats(batch, *shape)
-        assert worst_error(converted, model, [x]) < 0.03
+        assert worst_error(converted, model, [x]) < targets.tolerance(target, 1e-4)
         is_small = converted.report["size"] < 1.5 * count
         assert is_small or target == "micro" and converted.report["float_weights"]
 
 
+def beside_an_outlier(mode, **config):
+    """One input is far larger than the others, and its weights are zero."""
+    source, x = keras_model((300,), L.Dense(64)), floats(1, 300)
+    kernel, bias = source.get_weights()
+    kernel[0], kernel[128:256, :8], x[0, 0] = 0, 0, 1000
+    source.set_weights([kernel, bias])
+    source.quantize(
+        mode, config=keras.quantizers.Int4QuantizationConfig(**config) if config else None
+    )
+    return export(source), [x, floats(1, 300)]
+
+
+@pytest.mark.parametrize("config", [{}, {"block_size": 32}, {"block_size": None}], ids=str)
+def test_weights_in_4_bits_give_the_source_s_result(config):
+    converted = check(*beside_an_outlier("int4", **config))
+    assert converted.report["size"] < 300 * 64 and not converted.report["warnings"]
+
+
 @pytest.mark.parametrize("mode", ["int8", "int4"])
-def test_keep_float_gives_the_source_s_own_result(mode):
-    model = quantized(keras_model((256,), L.Dense(64)), mode)
-    (warning,) = convert(model).report["warnings"]
-    assert "--keep-float" in warning
-    assert not check(model, [floats(2, 256)], "--keep-float", "*").report["warnings"]
+def test_only_quantize_picks_the_kernel_that_rounds_its_input(mode):
+    model, calls = beside_an_outlier(mode)
+    exact = check(model, calls)
+    assert "DEQUANTIZE" in exact.operators and "gpu" not in exact.report["runs_on"]
+    assert "DEQUANTIZE" not in check(model, calls, "--keep-float", "*").operators
+    assert "DEQUANTIZE" not in convert(model, "--quantize", "dynamic-int8").operators
+    for target in targets.present():
+        error = worst_error(convert(model, "--target", target), model, calls)
+        assert error < targets.tolerance(target, 1e-4), target

@@ -77,13 +77,33 @@ pub fn nibble_scale(block: &[f32]) -> Option<f32> {
 
 /// What must be taken off a block for it to have a [`nibble_scale`].
 pub fn offset(block: &[f32]) -> Option<f32> {
+    step_from_least(block).map(|[step, least]| least - LOWEST * step)
+}
+
+/// The step between the 16 levels of a block that fits `form`, which is never 0, and the least level.
+pub fn step_and_least(block: &[f32], form: Nibbles) -> [f32; 2] {
+    match form.has_offsets {
+        true => match step_from_least(block).unwrap_or_default() {
+            [0.0, 0.0] => [1.0, 0.0],
+            [0.0, only] => [only.abs(), only],
+            found => found,
+        },
+        false => {
+            let step = nibble_scale(block).filter(|&step| step > 0.0).unwrap_or(1.0);
+            [step, LOWEST * step]
+        }
+    }
+}
+
+/// The smallest step by which up to 16 levels reach from the least value to all others, and that value.
+fn step_from_least(block: &[f32]) -> Option<[f32; 2]> {
     let (least, most) = ends(block);
     if least == most {
-        return Some(least);
+        return Some([0.0, least]);
     }
     let mut steps =
         (1..=(HIGHEST - LOWEST) as u8).rev().map(|count| (most - least) / f32::from(count));
-    steps.find(|&step| are_on_levels(block, least, step)).map(|step| least - LOWEST * step)
+    steps.find(|&step| are_on_levels(block, least, step)).map(|step| [step, least])
 }
 
 /// The smallest step of which each value is a multiple from `lowest` to `highest`.

@@ -52,6 +52,12 @@ impl Storage {
             _ => Self::Float32,
         }
     }
+
+    /// Whether weights that the source stores as integers may go to kernels that take integers.
+    /// On a CPU those round each input to 8 bits. The GPU's expand the weights instead.
+    fn allows_hybrid_kernels(self, target: Target) -> bool {
+        matches!(self, Self::Int8 | Self::Int4(_)) || target == Target::Gpu
+    }
 }
 
 /// Comes before legalization.
@@ -59,29 +65,22 @@ pub fn prepare(program: &mut Program, options: &Options, kept: &Kept) {
     let rewrites = match Storage::of(options) {
         _ if options.target == Target::Micro => return,
         Storage::Int4(_) => prepare::OF_ALL,
-        _ => prepare::OF_SOURCE,
+        storage if storage.allows_hybrid_kernels(options.target) => prepare::OF_SOURCE,
+        _ => prepare::EXACT,
     };
     let is_offered = |node: &Node| kept.reason(node).is_none();
     program.graphs_mut().for_each(|graph| target::rewrite(graph, rewrites, &is_offered));
 }
 
-/// Gives a warning if results differ from the source's although no option asked for that.
 pub fn narrow_weights(
     program: &mut Program,
     options: &Options,
     kept: &Kept,
 ) -> Result<Option<String>> {
     let (storage, target) = (Storage::of(options), options.target);
-    let mut job = Job { storage, target, kept, weights: Weights::default(), inexact: 0 };
+    let mut job = Job { storage, target, kept, weights: Weights::default() };
     program.graphs_mut().try_for_each(|graph| job.narrow(graph))?;
-    Ok((job.inexact > 0 && matches!(storage, Storage::Float32 | Storage::Fp16)).then(|| {
-        format!(
-            "layers that keep the source's integer weights: {}. Their kernels round each input to 8 \
-             bits, which moves a layer's result by about 1%, and by far more if an input has outliers. \
-             --keep-float gives a layer float32 weights.",
-            job.inexact
-        )
-    }))
+    Ok(None)
 }
 
 struct Job<'a> {
@@ -89,8 +88,6 @@ struct Job<'a> {
     target: Target,
     kept: &'a Kept,
     weights: Weights,
-    /// How many layers have the source's integer weights and a hybrid kernel.
-    inexact: usize,
 }
 
 impl Job<'_> {
@@ -140,19 +137,16 @@ impl Narrowing<'_, '_> {
             let Some(narrowed) = self.narrowed(&node, &layer.slots, form)? else { continue };
             for (slot, id) in narrowed {
                 let tensor = self.job.weights.get(id).clone();
-                let is_whole =
-                    || tensor.scales().is_some_and(|s| s.values.iter().all(|&s| s == 1.0));
-                let kernel = match form {
-                    Form::F16 => Int8Use::Float,
-                    // Expanding is exact. Whole weights mean that the source multiplies integers too.
-                    Form::StoredI8 if layer.kernel == Int8Use::Hybrid && target != Target::Gpu => {
-                        let is_exact = matches!(storage, Storage::Float32 | Storage::Fp16);
-                        if is_exact && !is_whole() { Int8Use::Float } else { Int8Use::Hybrid }
+                let kernel = match (form, layer.kernel) {
+                    (Form::F16, _) => Int8Use::Float,
+                    // A lookup has no input to round.
+                    (_, Int8Use::Hybrid)
+                        if !storage.allows_hybrid_kernels(target) && node.op != EmbeddingLookup =>
+                    {
+                        Int8Use::Float
                     }
-                    _ => layer.kernel,
+                    (_, kernel) => kernel,
                 };
-                let is_stored = matches!(form, Form::StoredI8 | Form::StoredI4);
-                self.job.inexact += usize::from(is_stored && kernel == Int8Use::Hybrid);
                 match kernel {
                     Int8Use::Hybrid if node.op.is::<Conv2d>() => {
                         node.inputs[slot] = self.constant(with_equal_scales_merged(tensor))
@@ -189,7 +183,8 @@ impl Narrowing<'_, '_> {
             Storage::Fp16 => Some(Form::F16),
             Storage::Int8 | Storage::Int4(_) => Some(int8),
         };
-        let stored_int4 = (from_bytes && takes_blocks).then_some(Form::StoredI4);
+        let is_allowed = storage.allows_hybrid_kernels(self.job.target);
+        let stored_int4 = (from_bytes && takes_blocks && is_allowed).then_some(Form::StoredI4);
         let stored_int8 = (from_bytes && layer.axis == Some(0)).then_some(Form::StoredI8);
         [stored_int4, rounded, stored_int8, last].into_iter().flatten()
     }

@@ -1,9 +1,13 @@
 //! Gives layers the form that the kernels for weights in 4 bits take. They stay float32 here, so
 //! legalization follows as for any other model.
 
+mod expand;
+
+use half::f16;
+
 use super::MIN_ELEMENTS;
 use super::blocks::LEAST_BLOCK;
-use super::levels::{Nibbles, may_have_levels, nibbles, offset};
+use super::levels::{Nibbles, may_have_levels, nibbles, offset, step_and_least};
 use crate::compose::{Arithmetic, Pads, Reductions, Reshapes, Sizes};
 use crate::diagnostic::Result;
 use crate::ir::{Builder, DType, Dim, Pending, Rewrite, Tensor, Value};
@@ -12,7 +16,10 @@ use crate::operators::{
 };
 use crate::rule::{need, one, require};
 
-/// For the weights that the source stores in 4 bits.
+/// For the weights that the source stores in 4 bits, if the result must be the source's.
+pub const EXACT: &[Rewrite] = &[expanded_from_nibbles];
+
+/// For the same weights, if the faster kernel may take them.
 pub const OF_SOURCE: &[Rewrite] = &[stored_in_nibbles];
 
 /// For all weights.
@@ -29,12 +36,33 @@ pub fn matrix(weights: Option<&Tensor>) -> Option<&Tensor> {
     (is_large && weights.len() >= MIN_ELEMENTS).then_some(weights)
 }
 
-fn stored_in_nibbles(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+/// The weights of a dense layer and their form, if the source stores them in 4 bits.
+fn source_nibbles(b: &Builder, node: &Pending) -> Result<Option<(Tensor, Nibbles)>> {
     require!(node.op.is::<FullyConnected>());
     let weights = need!(matrix(b.tensor(node.inputs[FullyConnected::WEIGHTS])));
     require!(may_have_levels(weights));
-    let form = need!(nibbles(weights)?);
+    Ok(nibbles(weights)?.map(|form| (weights.clone(), form)))
+}
+
+fn expanded_from_nibbles(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let (weights, form) = need!(source_nibbles(b, node)?);
+    let mut inputs = node.inputs.to_vec();
+    let filling = (-weights.shape()[1]).rem_euclid(form.size);
+    inputs[FullyConnected::INPUT] = filled_up(b, inputs[FullyConnected::INPUT], filling)?;
+    inputs[FullyConnected::WEIGHTS] = expand::expanded(b, &weights, form)?;
+    node.pass_on(b, node.op.clone(), &inputs, node.results.to_vec()).map(Some)
+}
+
+fn stored_in_nibbles(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let (_, form) = need!(source_nibbles(b, node)?);
     dense(b, node, form)
+}
+
+/// `x` with zeros at the end of its last axis.
+fn filled_up(b: &mut Builder, x: Value, filling: i64) -> Result<Value> {
+    let mut paddings = vec![[0, 0]; b.rank(x)];
+    paddings[b.rank(x) - 1][1] = filling;
+    b.pad(x, &paddings, None)
 }
 
 fn any_dense(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
@@ -67,16 +95,19 @@ fn dense(b: &mut Builder, node: &Pending, form: Nibbles) -> Result<Option<Vec<Va
         })?,
         false => weights.clone(),
     };
-    let mut paddings = vec![[0, 0]; b.rank(x)];
-    paddings[b.rank(x) - 1][1] = filling;
-    x = b.pad(x, &paddings, None)?;
+    x = filled_up(b, x, filling)?;
     let (plain, levels) =
         (FullyConnected { activation: Activation::None, ..op }, b.constant(levels));
     let mut y = node.pass_on(b, plain, &[x, levels, bias], node.results.to_vec())?[0];
     if has_offsets {
         let offsets = weights.map_rows(DType::F32, blocks, move |row, bytes| {
-            bytes
-                .extend(row.chunks(size as usize).flat_map(|block| offset_of(block).to_le_bytes()));
+            // It is rounded as the scale will be, so that a weight of 0 stays 0.
+            for block in row.chunks(size as usize) {
+                let [step, _] = step_and_least(block, form);
+                let is_flat = block.iter().all(|&x| x == block[0]);
+                let rounding = if is_flat { 1.0 } else { f16::from_f32(step).to_f32() / step };
+                bytes.extend((offset_of(block) * rounding).to_le_bytes());
+            }
         })?;
         let shape = b.int_vector(&[-1, blocks, size]);
         let grouped = b.reshape(x, shape)?;

@@ -40,7 +40,7 @@ impl Tensor {
 
     fn row_source(&self) -> Option<(&Self, &RowMap)> {
         let Data::Computed(step) = self.data() else { return None };
-        Some((&step.inputs[0], step.by_rows.as_deref().filter(|_| step.shape == self.shape)?))
+        Some((&step.inputs[0], step.by_rows.as_deref()?))
     }
 
     /// Whether it comes from [`Self::map_rows`], so that only [`Self::write_rows`] reads it in parts.

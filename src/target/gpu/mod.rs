@@ -66,6 +66,14 @@ pub fn improve(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
 
 /// What keeps a file from loading, although its shapes are fixed.
 pub fn obstacle(site: &Site) -> Option<Obstacle> {
+    // It lays out the result as a constant in one place, and as a computed tensor in another.
+    let expands_int8 = site.name() == "DEQUANTIZE" && site.x[0].dtype == DType::I8;
+    if expands_int8 && site.is_constant(0) && site.rank() == 2 {
+        return Obstacle::new(
+            "cannot load a matrix that is expanded from int8",
+            "use --target gpu",
+        );
+    }
     let is_dynamic = site.op.subgraphs().next().is_none() && site.makes_dynamic()
         || site.y.is_some_and(|y| y.dtype == DType::String);
     let help = "make its sizes, axes and ids constants, or use --target compiled";
