@@ -20,14 +20,14 @@ MICRO, OLDEST = ("--target", "micro"), "2023-10-10"
 GUARD = b"not for TFLite Micro"
 
 
-def unequal(*shape):
-    """Weights whose channels differ so much that one scale cannot serve them."""
-    weights = np.random.default_rng(1).standard_normal(shape) / np.sqrt(np.prod(shape[:-1]))
-    return np.float32(weights * np.geomspace(0.02, 1, shape[-1]))
+WEIGHTS = np.float32(np.random.default_rng(1).uniform(-1, 1, (64, 8)))
 
 
-def levelled(y):
-    return y * np.geomspace(50, 1, y.shape[-1], dtype=np.float32)
+def unequal_dense(x):
+    """One channel has a huge weight for an input that is always 0, so one scale cannot serve."""
+    weights, shifts = WEIGHTS.copy(), np.zeros(64, np.float32)
+    weights[:, 0], weights[0, 0], shifts[0] = 0, 100, 10
+    return tf.nn.relu(x - shifts) @ weights
 
 
 def upsample(taps, stride, padding, activation=None):
@@ -40,7 +40,7 @@ def plain(function):
 
 # Each is ordinary, so it loads on every release.
 LAYERS = {
-    "per-channel dense": (plain(lambda x: levelled(tf.tanh(x @ unequal(12, 8)))), (2, 12)),
+    "per-channel dense": (plain(unequal_dense), (2, 64)),
     "dense on steps": (lambda L, x: L.Dense(7, "softmax")(L.Dense(6, "relu")(x)), (1, 3, 5)),
     "groups": (lambda L, x: L.Conv2D(6, 3, groups=3, padding="same")(x), (1, 5, 5, 6)),
     "uneven padding": (lambda L, x: L.Conv2D(4, 3, 2, "same")(x), (1, 6, 8, 3)),
@@ -113,7 +113,7 @@ def test_the_report_names_the_oldest_release():
 
 
 def test_one_scale_serves_a_dense_layer_where_it_costs_nothing():
-    model, calls = build(lambda L, x: L.Dense(8)(x), (1, 64))
+    model, calls = build(plain(lambda x: x @ WEIGHTS), (1, 64))
     assert "CONV_2D" not in integers.quantize(model, integers.one_by_one(calls), *MICRO).operators
     model, calls = build(*LAYERS["per-channel dense"])
     assert "CONV_2D" in integers.quantize(model, integers.one_by_one(calls), *MICRO).operators
@@ -223,18 +223,17 @@ def twice(layer):
 @pytest.mark.parametrize(
     ("function", "shape", "kernels", "least"),
     [
-        (lambda L, x: L.LSTM(128)(x), (1, 10, 4), "cmsis-nn", 0),
-        (twice(lambda L: L.Conv2D(64, 3, padding="same")), (1, 6, 6, 64), "cmsis-nn", 0),
-        (lambda L, x: L.DepthwiseConv2D(12)(x), (1, 12, 12, 64), "cmsis-nn", 0),
-        (twice(lambda L: L.Conv1D(64, 5)), (1, 16, 64), "esp-nn", 0),
+        (lambda L, x: L.LSTM(128)(x), (1, 10, 4), "cmsis-nn", 8384),
+        (twice(lambda L: L.Conv2D(64, 3, padding="same")), (1, 6, 6, 64), "cmsis-nn", 8544),
+        (lambda L, x: L.DepthwiseConv2D(12)(x), (1, 12, 12, 64), "cmsis-nn", 28672),
+        (twice(lambda L: L.Conv1D(64, 5)), (1, 16, 64), "esp-nn", 41280),
     ],
 )
 def test_the_arena_has_room_for_each_library(function, shape, kernels, least):
     model, calls = build(function, shape, 4)
     flags = *integers.flags_for(integers.one_by_one(calls)), *MICRO, "--io-type", "int8"
     found = arenas(model, *flags)
-    print("ARENA", found, harness.convert(model, *flags).path)
-    assert least <= found[kernels] < 1.25 * least
+    assert least <= found[kernels] < 1.1 * least
     for name, size in found.items():
         assert harness.convert(model, *flags, "--kernels", name).report["arena_bytes"] == size
     assert harness.convert(model, *flags).report["arena_bytes"] == found["cmsis-nn"]
