@@ -76,7 +76,7 @@ pub use inspect::{
 pub use known_ops::{KnownOp, known_ops};
 pub use options::{IoType, Kernels, Quantization, RangeMethod, RnnForm, Target};
 pub use report::{
-    Check, CpuOperator, CustomKernel, FloatOperator, FloatWeights, Fusion, Inspection,
+    Check, CpuOperator, CustomKernel, Float16, FloatOperator, FloatWeights, Fusion, Inspection,
     IntegerModel, LayerLoss, OutputQuality, Report, Signature, TensorSpec,
 };
 pub use samples::{Element, Sample};

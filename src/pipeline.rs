@@ -15,7 +15,7 @@ use crate::lower::{self, Lowered};
 use crate::operators::Refused;
 use crate::optimize::optimize;
 use crate::options::{IoType, Kernels, Options, Quantization, RangeMethod, RnnForm, Target};
-use crate::report::{FloatWeights, Fusion, Inspection, IntegerModel, Report};
+use crate::report::{Float16, FloatWeights, Fusion, Inspection, IntegerModel, Report};
 use crate::samples::Calibration;
 use crate::target::{Fit, micro};
 use crate::tflite::Plan;
@@ -64,7 +64,9 @@ struct Attempt {
 struct Finished {
     fit: Fit,
     quantization: Option<IntegerModel>,
+    float16: Option<Float16>,
     float_weights: Vec<FloatWeights>,
+    notes: Vec<String>,
     warnings: Vec<String>,
 }
 
@@ -74,11 +76,9 @@ impl Built {
             program,
             target,
             kernels,
-            finished: Finished { fit, quantization, float_weights, warnings },
+            finished: Finished { fit, quantization, float16, float_weights, notes, warnings },
             ..
         } = self;
-        let advice = [describe::variable_tensors(program), describe::faster_form(program)];
-        let advice = advice.into_iter().flatten().filter(|_| *target == Target::Interpreter);
         Report {
             target: *target,
             runs_on: fit.runs_on.clone(),
@@ -88,10 +88,9 @@ impl Built {
             operators: plan.operator_counts().clone(),
             fusions: self.fusions.clone(),
             custom_kernels: describe::custom_kernels(&self.program),
-            notes: self.notes.iter().chain(&fit.silent_faults).cloned().chain(advice).collect(),
+            notes: [&self.notes[..], notes].concat(),
             warnings: [
                 describe::differences(&self.fusions),
-                fit.silent_faults.clone(),
                 warnings.clone(),
             ]
             .concat(),
@@ -99,6 +98,7 @@ impl Built {
             float_weights: float_weights.clone(),
             could_be_int8: self.could_be_int8,
             cpu_operators: target::cpu_operators(program, *target),
+            float16: float16.clone(),
             kernels: *kernels,
             arena_bytes: kernels.map(|kernels| micro::arena_bytes(program, kernels)),
             min_micro_release: kernels.map(|_| micro::oldest_release(program).to_string()),
@@ -268,7 +268,7 @@ fn check_options(options: &Options) -> Result<()> {
     let (is_integer, help) =
         (options.bits().is_some(), "pass --quantize int8 --calibration samples.npz");
     let needs_integers = [
-        ("--calibration", options.calibration.is_some()),
+        ("--calibration", options.calibration.is_some() && options.target != Target::Gpu),
         ("--io-type", [options.input_type, options.output_type] != [IoType::Float32; 2]),
         ("--min-snr", options.min_snr.is_some()),
         ("--ranges", options.ranges != RangeMethod::Auto),
@@ -316,6 +316,8 @@ fn finish(
     steps: &HashSet<Origin>,
 ) -> Result<Finished, Vec<Diagnostic>> {
     let (mut quantization, mut warnings) = (None, Vec::new());
+    let half = (options.target == Target::Gpu).then(|| target::fit_float16(program, options, steps));
+    let half = half.transpose().map_err(|error| vec![error])?.unwrap_or_default();
     if let Some(bits) = options.bits() {
         let quantized = integer::quantize(program, source, options, bits, kept, steps)?;
         (*program, quantization, warnings) =
@@ -327,14 +329,19 @@ fn finish(
     micro::avoid_faults(program, options.target);
     check(program, "quantization");
     let float_weights = quantize::float_weights(program, options, kept);
+    if quantization.is_none() {
+        target::guard_gpu(program, options.target).map_err(|error| vec![error])?;
+    }
     program.graphs_mut().for_each(|graph| target::guard_memory(graph, options.target));
     check(program, "guarding memory");
-    Ok(Finished {
-        fit: target::check(program, options.target)?,
-        quantization,
-        float_weights,
-        warnings,
-    })
+    let fit = target::check(program, options.target)?;
+    let mut notes = Vec::from_iter([half.note, fit.note].into_iter().flatten().map(String::from));
+    if options.target == Target::Interpreter {
+        notes.extend(describe::variable_tensors(program));
+        notes.extend(describe::faster_form(program));
+        notes.extend(target::keep_off_compiled_model(program).map(String::from));
+    }
+    Ok(Finished { fit, quantization, float16: half.report, float_weights, notes, warnings })
 }
 
 fn check(program: &Program, stage: &str) {

@@ -34,6 +34,9 @@ pub struct Report {
     /// For [`Target::Gpu`] and [`Target::Npu`], the operators that stay on the CPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_operators: Option<Vec<CpuOperator>>,
+    /// For [`Target::Gpu`] with samples, how well it follows the source in float16.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub float16: Option<Float16>,
     /// For [`Target::Micro`], the kernel library that [`Self::arena_bytes`] is for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernels: Option<Kernels>,
@@ -92,7 +95,19 @@ pub struct IntegerModel {
     pub refinements: Vec<String>,
 }
 
-/// How close one output of an integer model is to the float model's.
+/// What samples showed of a model in float16, in which the GPU computes by default.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Float16 {
+    /// How many calls of the model were measured.
+    pub samples: u64,
+    /// An estimate for each output. It leaves out what quantized weights lose.
+    pub outputs: Vec<OutputQuality>,
+    /// The source nodes whose results are held divided by a power of two.
+    pub rescaled: Vec<Origin>,
+}
+
+/// How close one output is to the float32 model's.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct OutputQuality {

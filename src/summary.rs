@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::diagnostic::{Diagnostic, Printable};
 use crate::options::Target;
 use crate::report::{
-    Check, CpuOperator, FloatOperator, FloatWeights, Fusion, Inspection, Report, TensorSpec,
+    Check, CpuOperator, FloatOperator, FloatWeights, Fusion, Inspection, OutputQuality, Report, TensorSpec,
 };
 
 /// A summary shows this many of one kind, and counts the rest.
@@ -23,6 +23,7 @@ impl Display for Report {
         writeln!(f, "{operators} operator{plural}, {} bytes", self.size)?;
         write_targets(f, &self.runs_on)?;
         write_needs(f, self)?;
+        write_float16(f, self)?;
         write_integers(f, self)?;
         write_float_weights(f, &self.float_weights)?;
         write_fusions(f, &self.fusions, SHOWN)?;
@@ -103,6 +104,24 @@ fn write_needs(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
     }
 }
 
+/// It follows an output's name.
+fn estimate(output: &OutputQuality) -> String {
+    let snr = output.snr_db.map(|snr| format!(", {snr:.1} dB"));
+    let agreement = output.agreement.map(|share| format!(", {:.1}% equal", 100.0 * share));
+    [snr, agreement].into_iter().flatten().collect()
+}
+
+fn write_float16(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
+    let Some(found) = &report.float16 else { return Ok(()) };
+    for output in &found.outputs {
+        writeln!(f, "in float16: output {}{}", Printable(&output.name), estimate(output))?;
+    }
+    match found.rescaled.len() {
+        0 => Ok(()),
+        count => writeln!(f, "nodes rescaled to fit float16: {count}"),
+    }
+}
+
 fn write_float_weights(f: &mut Formatter<'_>, all: &[FloatWeights]) -> fmt::Result {
     for FloatWeights { origin, bytes, reason, .. } in all.iter().take(WORST_SHOWN) {
         let (node, reason) = (Printable(origin.node()), Printable(reason));
@@ -130,15 +149,8 @@ fn write_integers(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
             let quality = model.outputs.iter().find(|output| {
                 kind == "output" && (&output.signature, &output.name) == (&signature.key, &end.name)
             });
-            let snr = quality.and_then(|output| output.snr_db).map(|snr| format!(", {snr:.1} dB"));
-            let agreement = quality
-                .and_then(|output| output.agreement)
-                .map(|share| format!(", {:.1}% equal", 100.0 * share));
-            writeln!(
-                f,
-                "{kind} {end}{}",
-                String::from_iter([scale, snr, agreement].into_iter().flatten())
-            )?;
+            let rest = String::from_iter([scale, quality.map(estimate)].into_iter().flatten());
+            writeln!(f, "{kind} {end}{rest}")?;
         }
     }
     for layer in model.worst_layers.iter().take(WORST_SHOWN) {

@@ -14,14 +14,13 @@ from runtime import items, view
 TIMEOUT_SECONDS = 110
 
 
-def compiled(path, answer, gpu=False):
+def compiled(path, answer, gpu=False, half=False):
     from ai_edge_litert.compiled_model import CompiledModel, GpuOptions, Options
     from ai_edge_litert.compiled_model import HardwareAccelerator as On
 
     where = On.GPU | On.CPU if gpu else On.CPU
-    model = CompiledModel.from_file(
-        path, options=Options(where, gpu_options=GpuOptions(enforce_f32=True))
-    )
+    options = Options(where) if half else Options(where, gpu_options=GpuOptions(enforce_f32=True))
+    model = CompiledModel.from_file(path, options=options)
     answer["wholly"] = gpu and model.is_fully_accelerated()
 
     def read(buffer):
@@ -46,6 +45,11 @@ def compiled(path, answer, gpu=False):
 
 def gpu(path, answer):
     return compiled(path, answer, gpu=True)
+
+
+def gpu_half(path, answer):
+    """With the default options, as in an app."""
+    return compiled(path, answer, gpu=True, half=True)
 
 
 def micro(path, answer):

@@ -15,6 +15,8 @@ ALL = ["compiled", "gpu", "micro"]
 
 # A GPU's functions are less exact.
 GPU_TOLERANCE = 3e-3
+# In float16, as a share of an output's largest element.
+HALF_TOLERANCE = 3e-2
 LARGE_ARENA = 64 << 20
 
 _worker = runtime.Runtime("the worker for targets", "target_worker.py")

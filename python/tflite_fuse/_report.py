@@ -98,6 +98,12 @@ class IntegerModel(TypedDict):
     refinements: list[str]
 
 
+class Float16(TypedDict):
+    samples: int
+    outputs: list[OutputQuality]
+    rescaled: list[Origin]
+
+
 class _AnyReport(TypedDict):
     size: int
     min_runtime_version: str
@@ -121,6 +127,7 @@ class FloatWeights(TypedDict):
 class Report(_AnyReport, total=False):
     float_weights: list[FloatWeights]
     cpu_operators: list[CpuOperator]
+    float16: Float16
     kernels: Kernels
     arena_bytes: int
     min_micro_release: str

@@ -41,8 +41,7 @@ def _compiled(content: bytes, on_gpu: bool) -> Runner:
     where = litert.HardwareAccelerator.CPU
     if on_gpu:
         where |= litert.HardwareAccelerator.GPU
-    options = litert.Options(where, gpu_options=litert.GpuOptions(enforce_f32=True))
-    model = litert.CompiledModel.from_buffer(content, options=options)
+    model = litert.CompiledModel.from_buffer(content, options=litert.Options(where))
 
     def read(buffer: Any) -> np.ndarray:
         details = buffer.get_tensor_details()

@@ -10,7 +10,8 @@ from ._source import StrPath, names, on_disk
 from ._verification import Verification, VerificationError
 
 TOLERANCE = 1e-4
-GPU_TOLERANCE = 3e-3
+# It runs with the default options, as in an app, so it computes in float16.
+GPU_TOLERANCE = 3e-2
 MIN_SNR = 15.0
 
 

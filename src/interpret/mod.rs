@@ -42,6 +42,11 @@ pub trait Watcher {
         Ok(())
     }
 
+    /// Comes before the node runs.
+    fn operands(&mut self, _: &Node, _: &mut [Option<Tensor>]) -> Result<()> {
+        Ok(())
+    }
+
     fn node(
         &mut self,
         _: &Graph,
@@ -64,6 +69,8 @@ pub struct Interpreter<'a, W = ()> {
     pub watcher: W,
     pub budget: Budget,
     fast: bool,
+    /// Whether layers keep their weights in the form that they compute with.
+    keeps_weights: bool,
     schedules: HashMap<usize, Arc<Schedule>>,
     resources: HashMap<Vec<Bytes>, Vec<Tensor>>,
     /// By the address of a node, and a key of its choice.
@@ -101,6 +108,7 @@ impl<'a, W: Watcher> Interpreter<'a, W> {
             watcher,
             budget: Budget::UNLIMITED,
             fast: true,
+            keeps_weights: true,
             schedules: HashMap::new(),
             resources: HashMap::new(),
             kept: HashMap::new(),
@@ -108,6 +116,11 @@ impl<'a, W: Watcher> Interpreter<'a, W> {
             running: 0,
             graphs: PhantomData,
         }
+    }
+
+    /// It reads a layer's weights each time that it runs the layer, so they need not all fit in memory.
+    pub fn streaming(watcher: W, fast: bool) -> Self {
+        Self { fast, keeps_weights: false, ..Self::watched(watcher) }
     }
 
     /// Puts variables, tables and state as they are before the first invocation.
@@ -164,11 +177,12 @@ impl<'a, W: Watcher> Interpreter<'a, W> {
         &mut self,
         graph: &Graph,
         node: &Node,
-        inputs: Vec<Option<Tensor>>,
+        mut inputs: Vec<Option<Tensor>>,
         values: &mut [Option<Tensor>],
     ) -> Result<()> {
         self.spend(0, 0)?;
         self.running = address(node);
+        self.watcher.operands(node, &mut inputs)?;
         let mut results = node.op.eval(inputs.iter().cloned(), self)?;
         for (result, &output) in results.iter_mut().zip(&node.outputs) {
             let fact = graph.fact(output);
@@ -244,7 +258,7 @@ impl<W: Watcher> Machine for Interpreter<'_, W> {
     }
 
     fn kept(&mut self, key: usize) -> Option<&mut Option<Box<dyn Any + Send>>> {
-        Some(self.kept.entry([self.running, key]).or_default())
+        self.keeps_weights.then(|| self.kept.entry([self.running, key]).or_default())
     }
 
     fn saw_cell(&mut self, range: Range) {

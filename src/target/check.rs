@@ -1,11 +1,16 @@
 //! Holds the finished program against each target.
 
+use std::collections::HashSet;
+
 use indexmap::IndexSet;
 
+use super::on_cpu::OnCpu;
 use super::site::Site;
 use super::{compiled, gpu, micro, npu};
 use crate::diagnostic::{Diagnostic, Result, error};
+use crate::interpret::address;
 use crate::ir::{Dim, Encoding, Fact, Graph, Node, Program};
+use crate::operators::Attention;
 use crate::options::Target;
 
 /// Why a runtime cannot run a node, as the rest of a sentence that starts with the runtime's name.
@@ -34,9 +39,10 @@ pub fn micro_refusal(graph: &Graph, node: &Node) -> Option<Diagnostic> {
 /// Where a program runs.
 pub struct Fit {
     pub runs_on: Vec<Target>,
-    /// A note for each way in which another runtime would load it and then be wrong.
-    pub silent_faults: Vec<String>,
+    pub note: Option<&'static str>,
 }
+
+const CRASHES_GPU: &str = "LiteRT's GPU accelerator crashes as it loads fused attention. For it, use --target gpu.";
 
 /// Fails with each source node that `target` cannot run.
 pub fn check(program: &Program, target: Target) -> Result<Fit, Vec<Diagnostic>> {
@@ -56,28 +62,17 @@ pub fn check(program: &Program, target: Target) -> Result<Fit, Vec<Diagnostic>> 
         let fits = target == Target::Npu
             || is_whole && survey.obstacles(Target::Npu, false).next().is_none();
         runs_on.extend(fits.then_some(Target::Npu));
-        return Ok(Fit { runs_on, silent_faults: Vec::new() });
+        return Ok(Fit { runs_on, note: None });
     }
-    let may_load = matches!(target, Target::Interpreter | Target::Compiled)
-        && runs_on.contains(&Target::Compiled)
-        && !runs_on.contains(&Target::Gpu);
-    let faults = survey
-        .nodes
-        .iter()
-        .take_while(|_| may_load)
-        .filter_map(|&(graph, node)| gpu::fault(graph, node));
-    let note = |fault: Obstacle| {
-        format!("LiteRT's GPU accelerator {}. For it, use --target gpu.", fault.reason)
-    };
-    Ok(Fit {
-        runs_on,
-        silent_faults: IndexSet::<_>::from_iter(faults.map(note)).into_iter().collect(),
-    })
+    let has_attention = survey.nodes.iter().any(|(_, node)| node.op.is::<Attention>());
+    Ok(Fit { runs_on, note: has_attention.then_some(CRASHES_GPU) })
 }
 
 struct Survey<'a> {
     program: &'a Program,
     nodes: Vec<(&'a Graph, &'a Node)>,
+    /// The addresses of the graphs that no delegate is offered.
+    on_cpu: HashSet<usize>,
     /// The first size of each input. The file declares it as 1 if it is free.
     batches: Vec<Dim>,
 }
@@ -87,8 +82,10 @@ impl<'a> Survey<'a> {
         let mut nodes = Vec::new();
         program.graphs().for_each(|graph| graph.walk(&mut |graph, node| nodes.push((graph, node))));
         let inputs = program.graphs().flat_map(|graph| graph.facts(&graph.inputs).iter());
+        let calls = nodes.iter().filter_map(|(_, node)| node.op.get::<OnCpu>());
         Self {
             program,
+            on_cpu: calls.map(|call| address(&*call.body)).collect(),
             nodes,
             batches: inputs
                 .filter_map(|input| input.dims().first().copied())
@@ -156,7 +153,7 @@ impl<'a> Survey<'a> {
             Target::Compiled => compiled::obstacle(&site),
             Target::Gpu => compiled::obstacle(&site)
                 .or_else(|| gpu::obstacle(&site))
-                .or_else(|| gpu::fault(graph, node)),
+                .or_else(|| gpu::fault(graph, node).filter(|_| !self.on_cpu.contains(&address(graph)))),
             Target::Micro => micro::obstacle(&site),
             Target::Npu => npu::why_on_cpu(&site).and_then(|_| micro::obstacle(&site)),
         }

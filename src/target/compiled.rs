@@ -4,6 +4,8 @@ use std::collections::HashSet;
 
 use super::check::Obstacle;
 use super::kernels::Kernel;
+use super::largest::LargestSizes;
+use super::on_cpu::OnCpu;
 use super::site::{Site, computed_early};
 use crate::ir::DType::{Bool, F16, F32, I8, I32, I64, U8};
 use crate::ir::{DType, EntryPoint, Fact, Program, Role, Value, fixed_dims};
@@ -61,7 +63,7 @@ pub fn obstacles_at_ends(program: &Program) -> Vec<Obstacle> {
                 "use --target compiled",
             )
         }));
-        obstacles.extend(unsized_outputs(entry).filter_map(|name| {
+        obstacles.extend(unsized_outputs(entry).filter_map(|(name, _)| {
             let help = "pin the inputs with --input-shape; if their contents decide the size, pad the output in the model";
             Obstacle::new(format!("makes each buffer before it runs, and the size of `{name}` is not known then"), help)
         }));
@@ -89,13 +91,20 @@ pub fn unbindable_outputs(graph: &Graph) -> Vec<usize> {
 /// The runtime works out sizes from those of the inputs, but stops at the first dynamic tensor. A later
 /// output keeps the size that it had, and overruns its buffer. A delegate may reorder the nodes, so
 /// any output may be a later one.
-fn unsized_outputs(entry: &EntryPoint) -> impl Iterator<Item = &String> {
+fn unsized_outputs(entry: &EntryPoint) -> impl Iterator<Item = (&String, &Value)> {
     let graph = &entry.graph;
     let is_free = |value: &Value| fixed_dims(graph.fact(*value).dims()).is_none();
     let stops = graph.outputs.iter().any(is_free)
         && (!graph.inputs.iter().any(is_free) || has_dynamic_tensor(graph));
     let outputs = entry.outputs.iter().zip(&graph.outputs);
-    outputs.filter(move |&(_, value)| stops && is_free(value)).map(|(name, _)| name)
+    outputs.filter(move |&(_, value)| stops && is_free(value))
+}
+
+/// Whether an output can outgrow the size that the file declares for it, unknown to the runtime.
+pub fn may_overrun(entry: &EntryPoint) -> bool {
+    let largest = LargestSizes::of_outputs(&entry.graph);
+    let mut sizes = unsized_outputs(entry).flat_map(|(_, &y)| entry.graph.fact(y).dims());
+    sizes.any(|&size| largest.get(size).is_none())
 }
 
 fn has_dynamic_tensor(graph: &Graph) -> bool {
@@ -104,7 +113,7 @@ fn has_dynamic_tensor(graph: &Graph) -> bool {
     graph.nodes.iter().any(|node| {
         let (site, results) = (Site::of(graph, node), graph.facts(&node.outputs));
         let is_early = |value| early.contains(&value) || graph.fact(value).tensor().is_some();
-        let is_dynamic = if node.op.is::<While>() {
+        let is_dynamic = if node.op.is::<While>() || node.op.is::<OnCpu>() {
             node.op.subgraphs().any(has_dynamic_tensor)
         } else {
             let has_sizes = site.computed_sizes().next().is_some();

@@ -6,6 +6,7 @@
 //! - `quirks` avoids faults: cases that a kernel accepts and then gets wrong.
 //! - `compiled`, `gpu` and `micro` have the tables and the rewrites of the other targets, and
 //!   `substitute` the rewrites that they share.
+//! - `on_cpu` keeps nodes from every delegate, and `editor` adds nodes to a finished graph.
 //! - `npu` has what Vela puts on an Ethos-U.
 //! - `integer` says how each target computes on quantized reals.
 //! - `check` holds the finished program against each target, and `by_code` lends the tables to `inspect`.
@@ -13,6 +14,7 @@
 pub mod by_code;
 mod check;
 mod compiled;
+mod editor;
 mod float64;
 mod gpu;
 pub mod integer;
@@ -21,6 +23,7 @@ mod largest;
 mod legalize;
 pub mod micro;
 mod npu;
+mod on_cpu;
 mod quirks;
 mod site;
 mod substitute;
@@ -41,7 +44,9 @@ use crate::rule::{need, one, require};
 pub use check::{Fit, check, micro_refusal};
 pub use float64::replace_float64;
 pub use largest::LargestSizes;
-pub use quirks::guard_memory;
+pub use gpu::guard as guard_gpu;
+pub use gpu::half::fit as fit_float16;
+pub use quirks::{guard_memory, keep_off_compiled_model};
 pub use site::Site;
 
 type Rewrites = LazyLock<Vec<Rewrite>>;
@@ -55,9 +60,9 @@ const FIRST: &[Rewrite] = &[fold_constants, merge_reshapes];
 
 static LITERT: Rewrites = LazyLock::new(|| rewrites(&[], &[]));
 static MENDED: Rewrites =
-    LazyLock::new(|| rewrites(&[], &[quirks::OF_GPU, &[gpu::part_border_from_pool, gpu::mend]]));
+    LazyLock::new(|| rewrites(&[], &[quirks::OF_GPU, &[gpu::mend]]));
 static GPU: Rewrites = LazyLock::new(|| {
-    rewrites(FIRST, &[quirks::OF_GPU, &[gpu::part_border_from_pool, gpu::improve]])
+    rewrites(FIRST, &[quirks::OF_GPU, &[gpu::improve]])
 });
 static MICRO: Rewrites = LazyLock::new(|| rewrites(FIRST, &[&[micro::replace]]));
 static NPU: Rewrites = LazyLock::new(|| rewrites(FIRST, &[&[npu::improve]]));
@@ -74,7 +79,18 @@ pub fn legalize(program: &mut Program, target: Target, is_integer: bool) {
         Target::Micro => &MICRO,
         Target::Npu => &NPU,
     };
-    program.graphs_mut().for_each(|graph| rewrite(graph, rewrites, &|_| true));
+    let is_mended = std::ptr::eq(rewrites, &MENDED) || target == Target::Gpu;
+    for graph in program.graphs_mut() {
+        let mut has_update = false;
+        graph.walk(&mut |_, node| has_update |= gpu::corner::is_update(node));
+        if is_mended && has_update {
+            rewrite(graph, &[gpu::corner::clamp], &gpu::corner::is_update);
+        }
+        for forms in gpu::half::SAFE_FORMS.into_iter().filter(|_| target == Target::Gpu) {
+            rewrite(graph, forms, &|_| true);
+        }
+        rewrite(graph, rewrites, &|_| true);
+    }
 }
 
 /// The operators that the accelerator of `target` leaves to the CPU, if it has one.

@@ -4,6 +4,7 @@ use crate::ir::{Builder, Encoding, Fact, Graph, Node, Op, Operands, Pending, Rol
 use crate::operators::{Multinomial, ShapeOf, UnsortedSegment};
 use crate::schema::BuiltinOperator as B;
 use crate::target::Value;
+use crate::target::on_cpu::OnCpu;
 use std::collections::HashSet;
 
 #[derive(Clone, Copy)]
@@ -69,7 +70,7 @@ impl<'a> Site<'a> {
     pub fn makes_dynamic(&self) -> bool {
         let is_dynamic = |graph: &Graph| {
             let mut sites = graph.nodes.iter().map(|node| Site::of(graph, node));
-            sites.any(|site| site.makes_dynamic() || !site.has_fixed_shapes())
+            sites.any(|site| site.makes_dynamic() || !site.has_fixed_shapes() && !self.op.is::<OnCpu>())
         };
         self.computed_sizes().next().is_some()
             || self.op.is::<UnsortedSegment>() && self.is_computed(UnsortedSegment::IDS)

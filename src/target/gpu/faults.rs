@@ -22,6 +22,7 @@ pub const REWRITES: &[Rewrite] = &[
     separate_copies,
     separate_bias,
     substitute::rectifier,
+    substitute::whole_power,
     constant_last,
     stretch_for_constant,
     pad_by_joining,
@@ -217,7 +218,8 @@ pub fn pad_by_joining(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Valu
 fn off_the_first_axis(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     require!(*node.op == Pad || node.op.is::<MirrorPad>());
     let (mut inputs, border) = (node.inputs.to_vec(), need!(b.ints(node.inputs[1])));
-    require!(border[..2] != [0, 0]);
+    // `empty_pad` would move a border back to the first axis, next to a free height.
+    require!(border[..2] != [0, 0] && fixed_dims(&b.shape(inputs[0])[1..]).is_some());
     let table =
         |b: &mut Builder, all: &[i64]| b.constant(Tensor::from_i32s(&[MAX_RANK as i64, 2], all));
     if border[2..].iter().any(|&size| size > 0) {
@@ -264,7 +266,7 @@ fn cropped_transpose_conv(b: &mut Builder, node: &Pending) -> Result<Option<Vec<
     one(b.cut(whole, cuts))
 }
 
-/// The last resort: at rank 5 it leaves a node to the CPU.
+/// At rank 5 it leaves a node to the CPU.
 fn past_rank_four(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     let (mut op, mut inputs) = (node.op.clone(), node.inputs.to_vec());
     let shape = need!(node.results.first()).dims();
@@ -290,7 +292,10 @@ fn past_rank_four(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>>
         inputs = inputs.into_iter().map(|x| b.broadcast_to(x, sizes)).collect::<Result<_>>()?;
         2
     } else {
-        require!(op.is::<Bitcast>() || op.is::<Cast>() || op == Select);
+        // The kernels of POW and ATAN2 do not broadcast at that rank.
+        let is_even = inputs.iter().all(|&x| b.shape(x) == shape);
+        let is_function = op == Binary::Pow.plain() || op == Binary::Atan2.plain();
+        require!(op.is::<Bitcast>() || op.is::<Cast>() || op == Select || is_function && is_even);
         inputs.len()
     };
 

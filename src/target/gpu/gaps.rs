@@ -35,7 +35,8 @@ pub const REWRITES: &[Rewrite] = &[
     forward_slice,
     separate_slices,
     substitute::gather_by_vector,
-    substitute::arg_extreme,
+    // Float16 cannot number more than 2,048 elements.
+    |b, node| substitute::arg_extreme_in(DType::I32, b, node),
     equal_batches,
     substitute::mirror_by_gathering,
     |b, node| if node.op.is::<Prelu>() { substitute::rectifier(b, node) } else { Ok(None) },

@@ -3,7 +3,7 @@
 use Placement::{Cpu, Faulty, Gpu};
 
 use crate::ir::DType::{BF16, Bool, F16, F32, I8, I16, I32, U8, U16, U32};
-use crate::ir::{DType, Dim, Fact, Operands, Role, element_count};
+use crate::ir::{DType, Dim, Fact, Op, Operands, Role, element_count};
 use crate::operators::*;
 use crate::schema::BuiltinOperator as B;
 use crate::target::site::Site;
@@ -12,7 +12,7 @@ use std::collections::HashSet;
 pub const MAX_RANK: usize = 4;
 
 /// It keeps the last axis in slices of this many elements.
-const LANES: i64 = 4;
+pub const LANES: i64 = 4;
 
 /// On a longer axis, ARG_MAX does not pick the first of equal elements.
 const MAX_IN_ORDER: i64 = 64;
@@ -96,6 +96,16 @@ pub fn lacks_type(site: &Site, fact: &Fact) -> bool {
     is_number
         && site.rank() <= MAX_RANK
         && row(site.code).is_some_and(|(types, _)| !types.contains(&fact.dtype))
+}
+
+/// A dense layer or a convolution.
+pub fn is_layer(op: &Op) -> bool {
+    op.weights().is_some() && *op != EmbeddingLookup
+}
+
+/// These are the nodes for whose sake a model goes to the GPU.
+pub fn sums_products(op: &Op) -> bool {
+    is_layer(op) || op.is::<BatchMatMul>()
 }
 
 pub fn placement(site: &Site) -> Placement {

@@ -4,22 +4,31 @@
 //! leaves the rest to the CPU. It gets some of what it claims wrong.
 //!
 //! - `kernels` says what it does with a node.
-//! - `faults` rewrites what it would get wrong. Files for any LiteRT target need that.
+//! - `faults` and `corner` rewrite nodes that it would get wrong, and `merges` and `lanes` mend what it
+//!   gets wrong between nodes. Files for any LiteRT target need those.
 //! - `gaps` rewrites what it would leave to the CPU.
+//! - `half` makes a program right in float16.
 //! - `partition` works out what it takes in the end.
 
+pub mod corner;
 mod faults;
 mod gaps;
+pub mod half;
 mod kernels;
+mod lanes;
+mod merges;
 mod partition;
 
 use super::check::Obstacle;
-use super::site::Site;
+use super::compiled::may_overrun;
+use super::on_cpu::{delegated_subgraphs_mut, move_to_cpu};
+use super::site::{Site, computed_early};
 use super::substitute::first_of;
 use crate::diagnostic::Result;
-use crate::ir::{Builder, DType, Graph, Node, Pending, Value};
-use crate::operators::{Activation, Attention, Binary, Pad, Pool, Pooling, Unary, activation_mut};
-use crate::rule::{need, require};
+use crate::ir::{Builder, DType, Graph, Node, Pending, Program, Value};
+use crate::operators::{Attention, Reshape, Unique, Where};
+use crate::options::Target;
+use crate::rule::require;
 use kernels::{Placement, placement};
 
 pub use kernels::lacks_type;
@@ -37,22 +46,47 @@ pub fn mend(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     first_of(faults::REWRITES, b, node)
 }
 
-/// It merges a border of zeros into the pool that follows, whose own padding then counts for nothing.
-/// A MUL between them prevents that. A maximum over what a ReLU gave is right as it is.
-pub fn part_border_from_pool(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
-    let (Some(&Pool { kind, .. }), &[padded]) = (node.op.get(), node.inputs) else {
-        return Ok(None);
+/// Avoids the faults that no rewrite of one node could. It adds nodes that nothing reads.
+pub fn guard(program: &mut Program, target: Target) -> Result<()> {
+    let is_for_cpu = matches!(target, Target::Interpreter | Target::Compiled);
+    if target != Target::Gpu && !(is_for_cpu && may_load(program)) {
+        return Ok(());
+    }
+    let (entries, has_initializer) = (program.entries.len(), program.initializer.is_some());
+    let mut graphs = program.graphs_mut().enumerate();
+    graphs.try_for_each(|(at, graph)| guard_graph(graph, has_initializer && at < entries, !is_for_cpu))
+}
+
+fn guard_graph(graph: &mut Graph, starts_on_cpu: bool, is_for_gpu: bool) -> Result<()> {
+    for inner in graph.nodes.iter_mut().flat_map(delegated_subgraphs_mut) {
+        guard_graph(inner, false, is_for_gpu)?;
+    }
+    let mut reasons = lanes::clear(graph, is_for_gpu);
+    for (node, reason) in graph.nodes.iter().zip(&mut reasons) {
+        // XNNPACK would lose its fast kernel for attention.
+        if fault(graph, node).is_some() && !node.op.is::<Attention>() {
+            *reason = Some("its kernel gets this form wrong");
+        }
+    }
+    move_to_cpu(graph, &reasons)?;
+    merges::keep_apart(graph, starts_on_cpu, is_for_gpu);
+    Ok(())
+}
+
+/// It refuses variable tensors, and tensors whose sizes depend on contents.
+fn may_load(program: &Program) -> bool {
+    let has_dynamic_tensor = |graph: &Graph| {
+        let early = computed_early(graph);
+        graph.nodes.iter().any(|node| {
+            let site = Site::of(graph, node);
+            let mut sizes = site.computed_sizes().map(|slot| node.inputs[slot]);
+            node.op == Where
+                || node.op == Unique
+                || node.op != Reshape && sizes.any(|size| !early.contains(&size))
+        })
     };
-    let (_, &[x, _]) = need!(b.made_by::<Pad>(padded)) else { return Ok(None) };
-    let is_rectified = b.producer(x).map(|node| node.op.clone()).is_some_and(|mut op| {
-        op == Unary::Relu
-            || op == Unary::Relu6
-            || matches!(activation_mut(&mut op), Some(Activation::Relu | Activation::Relu6))
-    });
-    require!(b.dtype(x) == DType::F32 && !(kind == Pooling::Max && is_rectified));
-    let one = b.scalar_like(x, 1.0)?;
-    let parted = b.push(Binary::Mul.plain(), &[padded, one])?;
-    node.pass_on(b, node.op.clone(), &[parted], node.results.to_vec()).map(Some)
+    !program.has_variable_tensors()
+        && !program.entries.iter().any(|entry| may_overrun(entry) || has_dynamic_tensor(&entry.graph))
 }
 
 /// Gets a node onto the GPU if there is a way, and else makes sure that the CPU runs it.

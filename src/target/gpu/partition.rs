@@ -10,6 +10,7 @@ use crate::diagnostic::Origin;
 use crate::ir::{DType, Graph, Node, Program};
 use crate::report::CpuOperator;
 use crate::schema::BuiltinOperator as B;
+use crate::target::on_cpu::{OnCpu, Reason};
 use crate::target::site::Site;
 
 const CUT_OFF: &str =
@@ -17,7 +18,7 @@ const CUT_OFF: &str =
 
 pub fn cpu_operators(program: &Program) -> Vec<CpuOperator> {
     let mut found = IndexMap::new();
-    let mut add = |operator: &str, reason: &'static str, origin: &Origin| {
+    let mut add = |operator: &str, reason: Reason, origin: &Origin| {
         let first = || CpuOperator {
             operator: operator.into(),
             count: 0,
@@ -33,48 +34,76 @@ pub fn cpu_operators(program: &Program) -> Vec<CpuOperator> {
         if calls_initializer {
             add("CALL_ONCE", "it has no kernel", &Origin::default());
         }
-        for (node, reason) in left_behind(graph, calls_initializer) {
-            add(Site::of(graph, node).name(), reason, &node.origin);
+        let parts = Parts::of(graph, calls_initializer);
+        for (at, node) in graph.nodes.iter().enumerate() {
+            if let Some(OnCpu { body, reason }) = node.op.get() {
+                body.nodes.iter().for_each(|node| add(Site::of(body, node).name(), reason, &node.origin));
+                add("IF", "it holds operators that the GPU must not take", &node.origin);
+                continue;
+            }
+            if let Some(reason) = parts.why_on_cpu(at) {
+                add(Site::of(graph, node).name(), reason, &node.origin);
+            }
+            graphs.extend(node.op.subgraphs());
         }
-        graphs.extend(graph.nodes.iter().flat_map(|node| node.op.subgraphs()));
     }
     let mut found = Vec::from_iter(found.into_values());
     found.sort_by_key(|alike| alike.reason == CUT_OFF);
     found
 }
 
-fn left_behind(graph: &Graph, starts_on_cpu: bool) -> Vec<(&Node, &'static str)> {
-    // Float16 weights count as constants, and their DEQUANTIZE as no node.
-    let sites = graph.nodes.iter().map(|node| (node, Site::of(graph, node)));
-    let sites =
-        sites.filter(|(_, site)| site.code != B::DEQUANTIZE || site.x[0].dtype != DType::F16);
-    let (mut part_of, mut sizes, mut placed) = (vec![0; graph.value_count()], vec![0], Vec::new());
-    let (mut first_is_claimed, mut last_effect) = (starts_on_cpu.then_some(false), 0);
-    for (node, site) in sites {
-        let reason = match placement(&site) {
-            Placement::Cpu(reason) => Some(reason),
-            Placement::Gpu | Placement::Faulty(_) => None,
+pub struct Parts {
+    /// For each node, its part, and why it is not claimed. Float16 weights count as constants, and
+    /// their DEQUANTIZE as no node.
+    placed: Vec<Option<(usize, Option<Reason>)>>,
+    largest: Option<usize>,
+}
+
+impl Parts {
+    pub fn of(graph: &Graph, starts_on_cpu: bool) -> Self {
+        let (mut part_of, mut sizes) = (vec![0; graph.value_count()], vec![0]);
+        let (mut first_is_claimed, mut last_effect) = (starts_on_cpu.then_some(false), 0);
+        let place = |node: &Node| {
+            let site = Site::of(graph, node);
+            if site.code == B::DEQUANTIZE && site.x[0].dtype == DType::F16 {
+                return None;
+            }
+            let reason = match placement(&site) {
+                Placement::Cpu(reason) => Some(reason),
+                Placement::Gpu | Placement::Faulty(_) => None,
+            };
+            let has_effect = node.op.subgraphs().next().is_some()
+                || site.tensors().any(|fact| fact.dtype == DType::Resource);
+            let ready = node
+                .operands()
+                .map(|x| part_of[x.index()])
+                .chain(has_effect.then_some(last_effect))
+                .max()
+                .unwrap_or(0);
+            let parity =
+                usize::from(*first_is_claimed.get_or_insert(reason.is_none()) != reason.is_none());
+            let part = ready + (ready + parity) % 2;
+            node.outputs.iter().for_each(|y| part_of[y.index()] = part);
+            last_effect = if has_effect { part } else { last_effect };
+            sizes.resize(sizes.len().max(part + 1), 0);
+            sizes[part] += usize::from(reason.is_none());
+            Some((part, reason))
         };
-        let has_effect = node.op.subgraphs().next().is_some()
-            || site.tensors().any(|fact| fact.dtype == DType::Resource);
-        let ready = node
-            .operands()
-            .map(|x| part_of[x.index()])
-            .chain(has_effect.then_some(last_effect))
-            .max()
-            .unwrap_or(0);
-        let parity =
-            usize::from(*first_is_claimed.get_or_insert(reason.is_none()) != reason.is_none());
-        let part = ready + (ready + parity) % 2;
-        node.outputs.iter().for_each(|y| part_of[y.index()] = part);
-        last_effect = if has_effect { part } else { last_effect };
-        sizes.resize(sizes.len().max(part + 1), 0);
-        sizes[part] += usize::from(reason.is_none());
-        placed.push((node, part, reason));
+        let placed = graph.nodes.iter().map(place).collect();
+        Self { placed, largest: (0..sizes.len()).rev().max_by_key(|&part| sizes[part]) }
     }
-    let largest = (0..sizes.len()).rev().max_by_key(|&part| sizes[part]);
-    let left = |(node, part, reason): (_, usize, Option<_>)| {
-        Some((node, reason.or((Some(part) != largest).then_some(CUT_OFF))?))
-    };
-    placed.into_iter().filter_map(left).collect()
+
+    /// The part of a node, if it is claimed.
+    pub fn claimed(&self, node: usize) -> Option<usize> {
+        self.placed[node].and_then(|(part, reason)| reason.is_none().then_some(part))
+    }
+
+    pub fn largest(&self) -> Option<usize> {
+        self.largest
+    }
+
+    fn why_on_cpu(&self, node: usize) -> Option<Reason> {
+        let (part, reason) = self.placed[node]?;
+        reason.or((Some(part) != self.largest).then_some(CUT_OFF))
+    }
 }

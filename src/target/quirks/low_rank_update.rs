@@ -6,6 +6,7 @@ use crate::diagnostic::{Origin, Result};
 use crate::ir::{Builder, Dim, Fact, Graph, Node, Pending, Tensor, Value};
 use crate::operators::{DynamicUpdateSlice, Reshape, While};
 use crate::rule::{need, one, require};
+use crate::target::editor::constant_sizes;
 
 const RANK: usize = 4;
 
@@ -87,13 +88,6 @@ fn updated_variables(body: &Graph) -> Vec<(usize, Value, Value)> {
         (fits && reshaped(before)? == body.inputs[slot]).then_some((slot, before, after))
     };
     (0..body.outputs.len()).filter_map(variable).collect()
-}
-
-/// The shape as a constant operand of RESHAPE, if there is one.
-fn constant_sizes(shape: &[Dim]) -> Option<Vec<i64>> {
-    let sizes = Vec::from_iter(shape.iter().map(|dim| dim.fixed().unwrap_or(-1)));
-    let free = sizes.iter().filter(|&&size| size < 0).count();
-    (free == 0 || free == 1 && !sizes.contains(&0)).then_some(sizes)
 }
 
 /// Makes `new` the input, and the old input a reshape of it.

@@ -12,6 +12,7 @@ mod empty_scatter;
 mod empty_softmax;
 mod low_rank_update;
 mod old_kernels;
+mod overrun_output;
 mod own_outputs;
 mod resizable_variables;
 mod scalar_reshape;
@@ -26,6 +27,7 @@ use crate::ir::{Graph, Rewrite};
 use crate::options::Target;
 
 pub use empty_reverse::reverse_by_gathering;
+pub use overrun_output::keep_off_compiled_model;
 
 pub const REWRITES: &[Rewrite] = &[
     empty_pad::avoid,

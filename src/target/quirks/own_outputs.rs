@@ -13,11 +13,13 @@ use std::collections::HashSet;
 
 use crate::diagnostic::Origin;
 use crate::ir::may_be_empty;
-use crate::ir::{DType, Dim, Fact, Graph, Node, Op, Role, Tensor, Value, fixed_dims};
-use crate::operators::{Binary, Pairwise, Reshape, ShapeOf, While};
+use crate::ir::{DType, Graph, Node, Role, Value, fixed_dims};
+use crate::operators::{Binary, Pairwise, Reshape, While};
 use crate::options::Target;
 use crate::target::compiled::unbindable_outputs;
+use crate::target::editor::Editor;
 use crate::target::kernels::Kernel;
+use crate::target::on_cpu::OnCpu;
 use crate::target::site::computed_early;
 
 const MAXIMUM: Pairwise = Binary::Maximum.plain();
@@ -27,6 +29,8 @@ enum Kind {
     Entry,
     Condition,
     Branch,
+    /// Both branches at once, so their shapes agree at any size.
+    OnlyBranch,
     Body,
 }
 
@@ -48,15 +52,18 @@ pub fn separate_outputs(graph: &mut Graph, target: Target) {
 
 fn separate(graph: &mut Graph, kind: Kind, origin: &Origin) {
     for node in &mut graph.nodes {
-        let is_loop = node.op.is::<While>();
-        let kinds = if is_loop { [Kind::Condition, Kind::Body] } else { [Kind::Branch; 2] };
+        let kinds = match &node.op {
+            op if op.is::<While>() => [Kind::Condition, Kind::Body],
+            op if op.is::<OnCpu>() => [Kind::OnlyBranch; 2],
+            _ => [Kind::Branch; 2],
+        };
         for (inner, kind) in node.op.subgraphs_mut().zip(kinds) {
             separate(inner, kind, &node.origin);
         }
     }
     let mut taken: HashSet<Value> = graph.inputs.iter().copied().collect();
     let mut early = HashSet::new();
-    if kind == Kind::Branch {
+    if matches!(kind, Kind::Branch | Kind::OnlyBranch) {
         taken.extend(graph.nodes.iter().flat_map(Node::operands));
         early = computed_early(graph);
     }
@@ -99,7 +106,7 @@ fn must_be_dynamic(graph: &Graph, kind: Kind) -> bool {
         Kind::Branch => graph.inputs.iter().any(|input| fixed_dims(dims(input)).is_none()),
         Kind::Body => (graph.inputs.iter().zip(&graph.outputs))
             .any(|(before, after)| before != after && dims(before) != dims(after)),
-        Kind::Entry | Kind::Condition => false,
+        Kind::Entry | Kind::Condition | Kind::OnlyBranch => false,
     }
 }
 
@@ -111,40 +118,7 @@ fn sizes_at_run_time(graph: &Graph, node: &Node) -> bool {
     (0..x.len()).any(is_computed_size) || Kernel::of(&node.op, x).is_dynamic
 }
 
-pub struct Editor<'a> {
-    pub graph: &'a mut Graph,
-    pub origin: &'a Origin,
-}
-
 impl Editor<'_> {
-    /// Appends a node whose result is like the value `like`.
-    fn append(&mut self, op: impl Into<Op>, inputs: Vec<Value>, like: Value) -> Value {
-        self.append_as(op, inputs, self.graph.fact(like).without_value())
-    }
-
-    fn append_as(&mut self, op: impl Into<Op>, inputs: Vec<Value>, fact: Fact) -> Value {
-        let result = self.graph.add_value(fact);
-        let origin = self.origin.clone();
-        self.graph.nodes.push(Node { op: op.into(), inputs, outputs: vec![result], origin });
-        result
-    }
-
-    fn shape(&mut self, value: Value) -> Value {
-        let fact = self.graph.fact(value);
-        let rank = Dim::from(fact.rank().map(|rank| rank as i64));
-        match fact.shape.as_deref().and_then(fixed_dims) {
-            Some(sizes) => self
-                .graph
-                .add_value(Fact::constant(Tensor::from_i32s(&[sizes.len() as i64], &sizes))),
-            None => self.append_as(ShapeOf, vec![value], Fact::new(DType::I32, [rank])),
-        }
-    }
-
-    pub fn copy(&mut self, value: Value) -> Value {
-        let shape = self.shape(value);
-        self.append(Reshape, vec![value, shape], value)
-    }
-
     /// MAXIMUM is never evaluated while the graph is prepared, so the shape is not known then.
     fn copy_dynamically(&mut self, value: Value) -> Value {
         let shape = self.shape(value);
@@ -155,7 +129,7 @@ impl Editor<'_> {
     /// Puts a dynamic tensor first. The runtime prepares what follows one only when it gets there.
     fn start_dynamically(&mut self) {
         let nodes = std::mem::take(&mut self.graph.nodes);
-        let any = self.graph.add_value(Fact::constant(Tensor::from_i32s(&[1], &[1])));
+        let any = self.int_vector(&[1]);
         self.copy_dynamically(any);
         self.graph.nodes.extend(nodes);
     }

@@ -4,16 +4,17 @@
 
 use std::collections::HashSet;
 
-use super::own_outputs::Editor;
 use crate::ir::{Graph, Value};
 use crate::operators::While;
+use crate::target::editor::Editor;
 use crate::target::gpu::lacks_type;
+use crate::target::on_cpu::delegated_subgraphs_mut;
 use crate::target::site::{Site, computed_early};
 
 pub fn expose(graph: &mut Graph) {
     for node in &mut graph.nodes {
         let is_loop = node.op.is::<While>();
-        for (index, inner) in node.op.subgraphs_mut().enumerate() {
+        for (index, inner) in delegated_subgraphs_mut(node).enumerate() {
             expose(inner);
             let is_condition = is_loop && index == 0;
             if !is_condition {

@@ -64,20 +64,28 @@ pub fn integer_floor(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value
     }))
 }
 
-pub fn power(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+/// The exponent of a POW, if it is one number that does not widen the base.
+fn known_exponent(b: &Builder, node: &Pending) -> Option<f64> {
+    b.uniform(node.inputs[1]).filter(|_| b.shape(node.inputs[0]) == node.results[0].dims())
+}
+
+pub fn whole_power(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     require!(*node.op == Binary::Pow.plain());
-    let [base, exponent] = need!(node.inputs.try_into().ok());
-    let is_real = b.dtype(base) == F32;
-    let known = b.uniform(exponent).filter(|_| b.shape(base) == node.results[0].dims());
-    if let Some(count) = known.filter(|&n| {
-        n.fract() == 0.0 && (1.0..=MAX_MULTIPLIED).contains(&n.abs()) && (is_real || n > 0.0)
-    }) {
-        return one(b.formula([base], |[x]| {
-            let product = multiplied(x, count.abs() as u32);
-            if count < 0.0 { 1.0 / product } else { product }
-        }));
+    let (base, count) = (node.inputs[0], need!(known_exponent(b, node)));
+    require!(count.fract() == 0.0 && (1.0..=MAX_MULTIPLIED).contains(&count.abs()));
+    require!(b.dtype(base) == F32 || count > 0.0);
+    one(b.formula([base], |[x]| {
+        let product = multiplied(x, count.abs() as u32);
+        if count < 0.0 { 1.0 / product } else { product }
+    }))
+}
+
+pub fn power(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    if let Some(product) = whole_power(b, node)? {
+        return Ok(Some(product));
     }
-    require!(is_real);
+    require!(*node.op == Binary::Pow.plain() && node.results[0].dtype == F32);
+    let ([base, exponent], known) = (need!(node.inputs.try_into().ok()), known_exponent(b, node));
     if b.floats(base).is_some_and(|all| all.iter().all(|&x| x > 0.0)) {
         return one(b.formula([base, exponent], |[x, y]| (y * x.log()).exp()));
     }

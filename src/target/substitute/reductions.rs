@@ -73,11 +73,15 @@ pub fn reduce_by_halves(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Va
     one(b.reshape_to(x, node.results[0].dims()))
 }
 
+/// The least position of an element that equals the extreme one, counted in float32.
+pub fn arg_extreme(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    arg_extreme_in(DType::F32, b, node)
+}
+
 /// Past this, float32 cannot number the elements.
 const MAX_NUMBERED: i64 = 1 << 24;
 
-/// The least position of an element that equals the extreme one.
-pub fn arg_extreme(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+pub fn arg_extreme_in(dtype: DType, b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     let (&ArgExtreme { largest, dtype: DType::I32 }, &[x, axis]) =
         (need!(node.op.get()), node.inputs)
     else {
@@ -89,8 +93,9 @@ pub fn arg_extreme(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>
     let extreme = b.reduce(if largest { Reduction::Max } else { Reduction::Min }, x, &[1], true)?;
     let numbers =
         b.constant(Tensor::from_floats(DType::F32, &[1, size, 1], (0..size).map(|at| at as f64))?);
+    let numbers = b.cast(numbers, dtype)?;
     let places = b.formula([x, extreme, numbers], |[x, extreme, numbers]| {
-        x.ne(extreme).cast(DType::F32) * size as f64 + numbers
+        x.ne(extreme).cast(dtype) * size as f64 + numbers
     })?;
     let first = b.reduce(Reduction::Min, places, &[1], true)?;
     let first = b.cast(first, DType::I32)?;
