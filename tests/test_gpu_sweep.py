@@ -1,8 +1,8 @@
 """Seeded pairs of operators and random graphs on the GPU accelerator, with 1 to 8 channels.
 
 The accelerator merges nodes and pads channels, so a probe of one operator misses its faults. Each
-model holds several cases side by side. `GPU_SWEEP=0:400` runs other seeds than the usual few: with
-those, each pair of operators comes up in each way.
+model holds several cases side by side. `GPU_SWEEP=0:160` runs other seeds than the usual few.
+Those reach each pair of operators, and three times as many reach it with each use of its first result.
 """
 
 import itertools
@@ -75,6 +75,7 @@ OPS = {
     "pointwise": conv(1, 1),
     "grouped": image(lambda x: tf.nn.conv2d(x, weights(1, 1, x.shape[3] // 2, 8), 1, "SAME")),
     "depthwise": depthwise(3, 1),
+    "scale channels": depthwise(1, 1),
     "depthwise twice": depthwise(1, 2),
     "valid depthwise": depthwise(2, 3, "VALID"),
     "transposed": image(
@@ -134,6 +135,7 @@ OPS = {
     "unstack": lambda x, y: tf.concat(tf.unstack(x, axis=1), 0),
     "restack": lambda x, y: tf.stack(tf.unstack(x, axis=1), -1),
     "split": lambda x, y: tf.concat(tf.split(x, 2, 1), -1),
+    "swap halves": lambda x, y: tf.concat(tf.split(x, [1, x.shape[-1] - 1], -1)[::-1], -1),
     "slice": lambda x, y: x[..., :-1],
     "gather": lambda x, y: tf.gather(x, [0, x.shape[-1] - 1, 0], axis=-1),
     "transpose": lambda x, y: tf.linalg.matrix_transpose(x),
@@ -148,7 +150,7 @@ USES = {
     "read on the CPU": lambda x: tf.math.top_k(x, x.shape[-1]).values,
     "nothing": None,
 }
-PAIRS = random.Random(0).sample([*itertools.product(OPS, OPS, USES)], len(OPS) ** 2 * len(USES))
+PAIRS = random.Random(0).sample([*itertools.product(OPS, OPS)], len(OPS) ** 2)
 
 
 def run_steps(steps, x):
@@ -210,7 +212,8 @@ def test_pairs(seed):
     targets.need("gpu")
     rng, cases = random.Random(seed), []
     for at in range(seed * PAIRS_PER_MODEL, (seed + 1) * PAIRS_PER_MODEL):
-        first, second, use = PAIRS[at % len(PAIRS)]
+        passes, place = divmod(at, len(PAIRS))
+        (first, second), use = PAIRS[place], [*USES][2 if passes % 3 == 2 else (place + passes) % 2]
         steps = [(first, 0), (second, 1)]
         inputs = (x for x in (draw_input(rng) for _ in range(12)) if is_sound(steps, x))
         cases += [(x, steps, [(1, use), (2, "output")]) for x in itertools.islice(inputs, 1)]

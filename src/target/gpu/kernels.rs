@@ -296,6 +296,9 @@ fn fault(site: &Site, y: &Fact) -> Option<&'static str> {
             shape.len() < MAX_RANK || site.is_constant(0) || site.is_constant(1),
             "below rank 4, or on a constant",
         ),
+        B::CONV_2D | B::DEPTHWISE_CONV_2D if spreads_channels(site, y) => {
+            (true, "with a 1×1 filter and a depth multiplier")
+        }
         B::CONV_2D => {
             (site.is_computed(1) && shape[3] != x[1].dims()[3], "with a computed filter and groups")
         }
@@ -320,6 +323,13 @@ fn fault(site: &Site, y: &Fact) -> Option<&'static str> {
         _ => return None,
     };
     is_faulty.then_some(case)
+}
+
+/// Whether a convolution only scales each of several channels into several others.
+pub fn spreads_channels(site: &Site, y: &Fact) -> bool {
+    let [image, filter] = site.x.first().map(Fact::dims);
+    let is_depthwise = site.code == B::DEPTHWISE_CONV_2D || filter[3].is(1);
+    is_depthwise && filter[1].is(1) && filter[2].is(1) && !image[3].is(1) && image[3] != y.dims()[3]
 }
 
 fn pairwise_fault(site: &Site, y: &Fact) -> Option<&'static str> {

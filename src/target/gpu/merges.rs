@@ -10,7 +10,7 @@ use super::partition::Parts;
 use crate::ir::{DType, Graph, Node, Value};
 use crate::operators::{
     Activation, Binary, Concat, Pack, Pad, Pairwise, Pool, Pooling, Reduce, Reduction, Reshape,
-    Unary, Unpack, activation_mut,
+    Split, SplitV, Unary, Unpack, activation_mut,
 };
 use crate::target::editor::Editor;
 
@@ -35,20 +35,18 @@ pub fn keep_apart(graph: &mut Graph, starts_on_cpu: bool, is_thorough: bool) {
             // It drops a RESHAPE that changes nothing in its own layout, and then sees a pair.
             let before = |&(_, node): &(Value, &Node)| made(node.inputs[0]).filter(|_| node.op == Reshape);
             let chain = Vec::from_iter(std::iter::successors(made(operand), before).take(MAX_RESHAPES));
-            let Some(&(result, first)) = chain.last() else { continue };
+            let Some(&(_, first)) = chain.last() else { continue };
             let pair = Pair { graph, first, second };
-            needs_reader[result.index()] |= pair.is_wrong(&producers);
+            needs_reader[first.outputs[0].index()] |= pair.is_wrong(&producers);
             if is_thorough && part == parts.largest() || pair.may_merge() {
                 chain.iter().for_each(|(value, _)| needs_reader[value.index()] |= leaves[value.index()]);
             }
         }
     }
     for node in std::mem::take(&mut graph.nodes) {
-        let is_number = |y: &Value| matches!(graph.fact(*y).dtype, DType::F32 | DType::F16 | DType::I32);
-        let results = node.outputs.iter().copied().filter(|y| needs_reader[y.index()]);
-        // One result with two readers keeps all of an UNPACK apart.
-        let count = if node.op.is::<Unpack>() && !is_thorough { 1 } else { usize::MAX };
-        let (results, origin) = (Vec::from_iter(results.filter(is_number).take(count)), node.origin.clone());
+        let is_marked = |y: &Value| needs_reader[y.index()] && graph.fact(*y).dtype != DType::Bool;
+        let results = Vec::from_iter(node.outputs.iter().copied().filter(is_marked));
+        let origin = node.origin.clone();
         graph.nodes.push(node);
         let mut editor = Editor { graph, origin: &origin };
         results.into_iter().for_each(|result| editor.add_idle_reader(result));
@@ -83,8 +81,9 @@ impl Pair<'_> {
         let in_mish = first.op == Unary::Exp && is_affine(second)
             || is_affine(first) && second.op == Unary::Log
             || first.op == Unary::Log && second.op == Unary::Tanh;
+        // A layer takes in one neighbour after the other.
         is_layer(&first.op) && is_affine(second)
-            || is_affine(first) && is_layer(&second.op)
+            || is_affine(first) && (is_layer(&second.op) || is_affine(second) || self.is_border(second))
             || self.is_border(first)
             || kind(first) == Some(Binary::Add) && second.op.is::<Reduce>()
             || second.op == Reshape && first.op == Reshape
@@ -104,10 +103,12 @@ impl Pair<'_> {
             let source = producers[first.inputs[0].index()].map(|at| &graph.nodes[at]);
             !(pool.kind == Pooling::Max && first.op == Pad && source.is_some_and(is_rectifier))
         };
+        // It takes a split and a join for the identity, even on different axes.
+        let splits = first.op.is::<Unpack>() || first.op.is::<Split>() || first.op.is::<SplitV>();
         is_layer(&first.op) && widens(second)
             || widens(first) && is_layer(&second.op)
             || self.is_border(first) && second.op.get().is_some_and(counts_border)
-            || first.op.is::<Unpack>() && (second.op.is::<Concat>() || second.op.is::<Pack>())
+            || splits && (second.op.is::<Concat>() || second.op.is::<Pack>())
     }
 
     /// That of arithmetic with a constant.
