@@ -1,9 +1,10 @@
 //! One node as a runtime sees it.
 
 use crate::ir::{Builder, Encoding, Fact, Graph, Node, Op, Operands, Pending, Role, fixed_dims};
-use crate::operators::{Multinomial, ShapeOf, UnsortedSegment};
+use crate::operators::{Multinomial, ReadVariable, ShapeOf, UnsortedSegment};
 use crate::schema::BuiltinOperator as B;
 use crate::target::Value;
+use crate::target::kernels::Kernel;
 use crate::target::on_cpu::OnCpu;
 use std::collections::HashSet;
 
@@ -75,6 +76,10 @@ impl<'a> Site<'a> {
         self.computed_sizes().next().is_some()
             || self.op.is::<UnsortedSegment>() && self.is_computed(UnsortedSegment::IDS)
             || self.op.is::<Multinomial>() && self.is_computed(Multinomial::LOGITS)
+            || self.op.is::<ReadVariable>() && self.y.is_some_and(|y| y.dims().is_empty())
+            || self.op.subgraphs().next().is_none()
+                && Kernel::of(self.op, self.x).is_dynamic
+                && !self.has_fixed_shapes()
             || self.op.subgraphs().any(is_dynamic)
     }
 

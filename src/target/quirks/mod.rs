@@ -16,6 +16,7 @@ mod overrun_output;
 mod own_outputs;
 mod resizable_variables;
 mod scalar_reshape;
+mod scalar_variables;
 mod shared_memory;
 mod short_window;
 mod slice_bounds;
@@ -51,7 +52,7 @@ pub const REWRITES: &[Rewrite] = &[
 ];
 
 /// For the files that the GPU accelerator may load.
-pub const OF_GPU: &[Rewrite] = &[low_rank_update::avoid, low_rank_update::carry_reshaped];
+pub const OF_GPU: &[Rewrite] = &[low_rank_update::avoid, low_rank_update::carry_reshaped, scalar_variables::read, scalar_variables::assign];
 
 /// Avoids the faults in how the runtime shares memory among tensors. It must run last, because it
 /// adds nodes that nothing reads.

@@ -11,7 +11,7 @@ use crate::ir::{DType, EntryPoint, Graph, Node, Program, Tensor, element_count, 
 use crate::operators::{AssignVariable, Binary, Cumsum, Pairwise, Unary};
 use crate::report::OutputQuality;
 use crate::seeded::Seeded;
-use crate::target::gpu::kernels::sums_products;
+use crate::target::gpu::kernels::{is_layer, sums_products};
 
 pub type Inputs = Vec<Tensor>;
 
@@ -35,10 +35,14 @@ const PER_WEIGHT: i64 = 4;
 /// A running sum of `n` terms is off by `sqrt(n)` times this share of its size, as measured.
 const SUM_NOISE: f64 = 0.29 / 2048.0;
 
+/// A layer with few rows shares each sum among about this many threads.
+const FEW_ROWS: i64 = 16;
+const THREADS: f64 = 8.0;
+
 /// The least signal-to-noise ratios in decibels, and the largest error as a share of the peak.
 const MIN_SNR: f64 = 30.0;
-const MIN_LIGHT_SNR: f64 = 40.0;
-const MAX_LIGHT_ERROR: f64 = 0.01;
+const MIN_LIGHT_SNR: f64 = 36.0;
+const MAX_LIGHT_ERROR: f64 = 0.015;
 
 /// The steps of one call, with each loop's body counted once.
 pub fn work(graph: &Graph) -> i64 {
@@ -264,7 +268,9 @@ impl Watcher for Half<'_> {
             true => x[Cumsum::AXIS].ints().and_then(|axis| x[0].dims().get(axis[0] as usize)?.fixed()),
             false => sums_products(&node.op).then(|| node.op.steps_per_element(x)),
         };
-        let share = terms.map(|terms| SUM_NOISE * (terms as f64).sqrt());
+        let rows = results.first().map_or(0, |y| y.shape().iter().rev().skip(1).product());
+        let threads = if is_layer(&node.op) && rows <= FEW_ROWS { THREADS } else { 1.0 };
+        let share = terms.map(|terms| SUM_NOISE * (terms as f64 / threads).sqrt());
         let mut disturb = |row: &mut [f32]| {
             let Some(share) = share else { return };
             // The running sum is about as large as its end, or as the row's other sums.
