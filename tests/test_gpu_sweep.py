@@ -31,25 +31,30 @@ def row(x):
     return np.abs(weights(x.shape[-1])) + 0.5
 
 
-def image(function):
+def image(function, least=1):
     """Tensors of a lower rank get axes of size 1, which the accelerator may drop again."""
 
     def apply(x, y):
-        missing = 4 - x.shape.rank
-        return function(tf.reshape(x, [x.shape[0], *[1] * missing, *x.shape[1:]]))
+        x = tf.reshape(x, [x.shape[0], *[1] * (4 - x.shape.rank), *x.shape[1:]])
+        if min(x.shape[1:3]) < least:
+            raise ValueError("the window does not fit")
+        return function(x)
 
     return apply
 
 
 def conv(size, outputs, padding="SAME"):
-    return image(lambda x: tf.nn.conv2d(x, weights(size, size, x.shape[3], outputs), 1, padding))
+    def apply(x):
+        return tf.nn.conv2d(x, weights(size, size, x.shape[3], outputs), 1, padding)
+
+    return image(apply, size if padding == "VALID" else 1)
 
 
 def depthwise(size, multiplier, padding="SAME"):
     def apply(x):
         return tf.nn.depthwise_conv2d(x, weights(size, size, x.shape[3], multiplier), [1] * 4, padding)
 
-    return image(apply)
+    return image(apply, size if padding == "VALID" else 1)
 
 
 def border(x, axes, **options):
@@ -83,7 +88,7 @@ OPS = {
             x, weights(2, 2, 3, x.shape[3]), [x.shape[0], 2 * x.shape[1], 2 * x.shape[2], 3], 2
         )
     ),
-    "max pool": image(lambda x: tf.nn.max_pool2d(x, 2, 1, "VALID")),
+    "max pool": image(lambda x: tf.nn.max_pool2d(x, 2, 1, "VALID"), 2),
     "average pool": image(lambda x: tf.nn.avg_pool2d(x, 2, 2, "SAME")),
     "resize": image(lambda x: tf.image.resize(x, [3, 5])),
     "product": lambda x, y: tf.matmul(x, y, transpose_b=True),
