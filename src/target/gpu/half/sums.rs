@@ -11,31 +11,46 @@ use crate::operators::{
 use crate::rule::{need, one, require};
 use crate::target::substitute;
 
-/// The terms of one piece, and the most that stay whole. Weights have both signs, so those sums grow
-/// slowly. Attention's terms all have one.
-const OF_LAYERS: [i64; 2] = [1024, 2048];
-const OF_PRODUCTS: [i64; 2] = [256, 512];
+/// A layer with at most this many rows shares each sum among threads, which makes it shorter.
+pub const FEW_ROWS: i64 = 16;
 
-/// Past this, pieces get longer.
+/// The terms of a short piece and of a long one. A sum of up to two pieces stays whole.
+const SHORT: i64 = 128;
+const LONG: i64 = 1024;
+
+/// Pieces get longer if there would be more short ones than this, or more of any length.
+const MAX_SHORT_PIECES: i64 = 12;
 const MAX_PIECES: i64 = 64;
+
+/// Halving the terms gains 3 dB, and costs one more pass over the result for each piece. That pays in
+/// the products and dense layers of a transformer, but not in a wide last one or in convolutions.
+fn piece(node: &Pending, terms: i64) -> Option<i64> {
+    let (width, rows) = node.results[0].dims().split_last()?;
+    let has_many_rows = element_count(rows).fixed()? > FEW_ROWS;
+    let is_short = node.op.is::<BatchMatMul>()
+        || node.op.is::<FullyConnected>() && has_many_rows && width.fixed()? <= MAX_SHORT_PIECES * terms;
+    let piece = if is_short { (terms / MAX_SHORT_PIECES).clamp(SHORT, LONG) } else { LONG };
+    (terms > 2 * piece).then_some(piece.max(terms / MAX_PIECES))
+}
 
 /// ```text
 /// x @ w  =>  x[:n] @ w[:n] + x[n:] @ w[n:]
 /// ```
 pub fn in_pieces(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     let &[x, weights, ..] = node.inputs else { return Ok(None) };
-    let (axes, [piece, most]) = if let Some(&BatchMatMul { adj_x, adj_y }) = node.op.get() {
-        ([b.rank(x) - 1 - usize::from(adj_x), b.rank(weights) - 2 + usize::from(adj_y)], OF_PRODUCTS)
+    let axes = if let Some(&BatchMatMul { adj_x, adj_y }) = node.op.get() {
+        [b.rank(x) - 1 - usize::from(adj_x), b.rank(weights) - 2 + usize::from(adj_y)]
     } else {
         require!(node.op.is::<FullyConnected>() || node.op.is::<Conv2d>());
-        ([need!(b.rank(x).checked_sub(1)), b.rank(weights) - 1], OF_LAYERS)
+        [need!(b.rank(x).checked_sub(1)), b.rank(weights) - 1]
     };
     let (terms, depth) = (node.op.steps_per_element(b.facts(node.inputs)), b.shape(x)[axes[0]]);
-    require!(terms > most && b.dtype(x) == DType::F32 && b.shape(weights)[axes[1]] == depth);
+    let piece = need!(piece(node, terms));
+    require!(b.dtype(x) == DType::F32 && b.shape(weights)[axes[1]] == depth);
     require!(b.tensor(weights).is_none_or(|weights| weights.scales().is_none()));
     let depth = need!(depth.fixed());
     // A power of two keeps whole the blocks in which weights are quantized.
-    let length = (piece * depth / terms).max(depth / MAX_PIECES).max(4);
+    let length = (piece * depth / terms).max(4);
     let length = (length as u64).next_power_of_two() as i64;
     require!(length < depth);
     let mut op = node.op.clone();
@@ -60,7 +75,7 @@ pub fn in_pieces(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> 
 pub fn running(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     require!(node.op.is::<Cumsum>() && node.results[0].dtype == DType::F32);
     let axis = need!(b.ints(node.inputs[Cumsum::AXIS]))[0] as usize;
-    require!(need!(node.results[0].dims().get(axis)).fixed() > Some(OF_PRODUCTS[0]));
+    require!(need!(node.results[0].dims().get(axis)).fixed() > Some(2 * SHORT));
     substitute::cumsum_by_doubling(b, node)
 }
 

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use half::f16;
 
 use super::exact::{Kept, ranks_scores};
+use super::sums::FEW_ROWS;
 use crate::diagnostic::Result;
 use crate::interpret::{Budget, Interpreter, Watcher, address};
 use crate::ir::{DType, EntryPoint, Graph, Node, Program, Tensor, element_count, fixed_dims};
@@ -36,7 +37,6 @@ const PER_WEIGHT: i64 = 4;
 const SUM_NOISE: f64 = 0.29 / 2048.0;
 
 /// A layer with few rows shares each sum among about this many threads.
-const FEW_ROWS: i64 = 16;
 const THREADS: f64 = 8.0;
 
 /// The least signal-to-noise ratios in decibels, and the largest error as a share of the peak.
