@@ -89,11 +89,7 @@ impl Built {
             fusions: self.fusions.clone(),
             custom_kernels: describe::custom_kernels(&self.program),
             notes: [&self.notes[..], notes].concat(),
-            warnings: [
-                describe::differences(&self.fusions),
-                warnings.clone(),
-            ]
-            .concat(),
+            warnings: [describe::differences(&self.fusions), warnings.clone()].concat(),
             quantization: quantization.clone(),
             float_weights: float_weights.clone(),
             could_be_int8: self.could_be_int8,
@@ -316,7 +312,8 @@ fn finish(
     steps: &HashSet<Origin>,
 ) -> Result<Finished, Vec<Diagnostic>> {
     let (mut quantization, mut warnings) = (None, Vec::new());
-    let half = (options.target == Target::Gpu).then(|| target::fit_float16(program, options, steps));
+    let half =
+        (options.target == Target::Gpu).then(|| target::fit_float16(program, options, steps));
     let half = half.transpose().map_err(|error| vec![error])?.unwrap_or_default();
     if let Some(bits) = options.bits() {
         let quantized = integer::quantize(program, source, options, bits, kept, steps)?;

@@ -9,7 +9,8 @@ use serde::Serialize;
 use crate::diagnostic::{Diagnostic, Printable};
 use crate::options::Target;
 use crate::report::{
-    Check, CpuOperator, FloatOperator, FloatWeights, Fusion, Inspection, OutputQuality, Report, TensorSpec,
+    Check, CpuOperator, FloatOperator, FloatWeights, Fusion, Inspection, OutputQuality, Report,
+    TensorSpec,
 };
 
 /// A summary shows this many of one kind, and counts the rest.

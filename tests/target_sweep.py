@@ -56,7 +56,7 @@ def check_free_sizes(export):
 
 
 def loads_unannounced(converted, call):
-    """Whether the file loads on the GPU, although the report neither promises that nor warns of it."""
-    runs_on, warnings = converted.report["runs_on"], converted.report["warnings"]
-    is_silent = "compiled" in runs_on and "gpu" not in runs_on and "GPU" not in " ".join(warnings)
+    """Whether the file loads on the GPU, although the report does not promise that."""
+    runs_on = converted.report["runs_on"]
+    is_silent = "compiled" in runs_on and "gpu" not in runs_on
     return is_silent and targets.run("gpu", converted.path, [call]).loaded

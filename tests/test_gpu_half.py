@@ -142,14 +142,20 @@ def test_the_layers_of_a_large_model_stay_on_the_gpu_in_front_of_a_ranking():
     assert "LOGISTIC" in left and "CONV_2D" not in left
 
 
-def test_a_long_memory_stays_on_the_cpu_and_a_short_one_does_not():
-    for forget, is_kept in (8.3, True), (0, False):
-        bias = keras.initializers.Constant(np.repeat([-6.5, forget, 2, 2], 4))
-        lstm = keras.layers.LSTM(4, unit_forget_bias=False, bias_initializer=bias)
-        x = keras.Input((300, 3), batch_size=1)
-        model = export(keras.Model(x, lstm(x * 0.1)))
-        made = check_half(model, [floats(1, 300, 3)])
-        assert ("TANH" in on_cpu(made)) == is_kept
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "stateful"])
+def test_a_long_memory_stays_on_the_cpu(kind):
+    steps = 1 if kind == "stateful" else 80
+    options = {"return_sequences": True, "stateful": kind == "stateful"}
+    layer = getattr(keras.layers, "GRU" if kind == "GRU" else "LSTM")(4, **options)
+    x = keras.Input((steps, 1), batch_size=1)
+    model = keras.Model(x, layer(x))
+    if kind == "GRU":
+        weights = [[0, 0, 3]], np.zeros((4, 3)), [[7.7, 0, 0], [0, 0, 0]]
+    else:
+        weights = [[0, 0, 3, 0]], np.zeros((4, 4)), [6, 6, 0, 1]
+    layer.set_weights([np.repeat(np.float32(one), 4, -1) for one in weights])
+    swing = np.repeat(np.float32([1, -1]), 40).reshape(-1, 1, steps, 1)
+    assert "LOGISTIC" in on_cpu(check_half(export(model), list(swing), tolerance=1e-3))
 
 
 def test_a_variable_is_updated_in_float32():

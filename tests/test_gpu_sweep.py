@@ -52,7 +52,9 @@ def conv(size, outputs, padding="SAME"):
 
 def depthwise(size, multiplier, padding="SAME"):
     def apply(x):
-        return tf.nn.depthwise_conv2d(x, weights(size, size, x.shape[3], multiplier), [1] * 4, padding)
+        return tf.nn.depthwise_conv2d(
+            x, weights(size, size, x.shape[3], multiplier), [1] * 4, padding
+        )
 
     return image(apply, size if padding == "VALID" else 1)
 
@@ -232,7 +234,10 @@ def test_graphs(seed):
     for _ in range(GRAPHS_PER_MODEL):
         x, steps = draw_input(rng), []
         while len(steps) < STEPS:
-            step = rng.choice([*OPS]), len(steps) - min(rng.randrange(3), rng.randint(0, len(steps)))
+            step = (
+                rng.choice([*OPS]),
+                len(steps) - min(rng.randrange(3), rng.randint(0, len(steps))),
+            )
             steps += [step] * is_sound([*steps, step], x)
         read = {source for _, source in steps}
         uses = [

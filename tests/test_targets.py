@@ -217,15 +217,12 @@ def test_a_default_loop_is_right_on_the_gpu_or_does_not_load(name, batch):
 
 
 @pytest.mark.parametrize("flags", [[], ["--target", "compiled"]])
-def test_what_the_gpu_gets_wrong_in_a_file_for_the_cpu_is_announced(flags):
-    model, call = (
-        export(tf.pow, spec(2, 2), spec(2, 2)),
-        (-np.ones((2, 2), "f"), np.full((2, 2), 3, "f")),
-    )
-    made = convert(model, *flags)
-    assert "gpu" not in made.report["runs_on"]
-    assert "gets POW wrong" in made.report["warnings"][0] and "--target gpu" in made.summary
-    assert check(model, [call], "--target", "gpu").report["warnings"] == []
+def test_a_power_in_a_file_for_the_cpu_is_right_on_the_gpu(flags):
+    model = export(tf.pow, spec(2, 2), spec(2, 2))
+    calls = [(-np.ones((2, 2), "f"), np.full((2, 2), 3, "f"))]
+    made = check(model, calls, *flags)
+    assert "gpu" in made.report["runs_on"] and made.report["warnings"] == []
+    made.matches_on("gpu", calls, harness.tensorflow_outputs(model, calls))
 
 
 def check_on_gpu(model, calls):
@@ -246,7 +243,7 @@ def test_a_border_of_zeros_counts_in_the_pool_that_follows(pool):
     rectified = check_on_gpu(
         export(lambda x: padded(tf.nn.relu(x)), spec(1, 6, 6, 4)), [floats(1, 6, 6, 4)]
     )
-    assert ("MUL" in rectified.operators) == (pool is tf.nn.avg_pool2d)
+    assert ("STRIDED_SLICE" in rectified.operators) == (pool is tf.nn.avg_pool2d)
 
 
 @pytest.mark.parametrize("shape", [(8, 1), (1, 8, 1), (2, 3, 1), (2, 3, 4, 1), (2, 1, 1, 1)])

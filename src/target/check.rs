@@ -42,7 +42,8 @@ pub struct Fit {
     pub note: Option<&'static str>,
 }
 
-const CRASHES_GPU: &str = "LiteRT's GPU accelerator crashes as it loads fused attention. For it, use --target gpu.";
+const CRASHES_GPU: &str =
+    "LiteRT's GPU accelerator crashes as it loads fused attention. For it, use --target gpu.";
 
 /// Fails with each source node that `target` cannot run.
 pub fn check(program: &Program, target: Target) -> Result<Fit, Vec<Diagnostic>> {
@@ -151,9 +152,11 @@ impl<'a> Survey<'a> {
         match target {
             Target::Interpreter => None,
             Target::Compiled => compiled::obstacle(&site),
-            Target::Gpu => compiled::obstacle(&site)
-                .or_else(|| gpu::obstacle(&site))
-                .or_else(|| gpu::fault(graph, node).filter(|_| !self.on_cpu.contains(&address(graph)))),
+            Target::Gpu => {
+                compiled::obstacle(&site).or_else(|| gpu::obstacle(&site)).or_else(|| {
+                    gpu::fault(graph, node).filter(|_| !self.on_cpu.contains(&address(graph)))
+                })
+            }
             Target::Micro => micro::obstacle(&site),
             Target::Npu => npu::why_on_cpu(&site).and_then(|_| micro::obstacle(&site)),
         }

@@ -63,7 +63,11 @@ impl Editor<'_> {
         let op = StridedSlice { begin_mask: 0, end_mask: whole.sum(), shrink_mask: 0 };
         let [zeros, ones] = [0, 1].map(|bound| self.int_vector(&vec![bound; shape.len()]));
         let corner = shape.iter().map(|dim| if is_cut(dim) { Dim::Fixed(1) } else { *dim });
-        self.append_as(op, vec![value, zeros, ones, ones], Fact::new(dtype, Vec::from_iter(corner)));
+        self.append_as(
+            op,
+            vec![value, zeros, ones, ones],
+            Fact::new(dtype, Vec::from_iter(corner)),
+        );
     }
 }
 

@@ -43,9 +43,9 @@ use crate::rule::{need, one, require};
 
 pub use check::{Fit, check, micro_refusal};
 pub use float64::replace_float64;
-pub use largest::LargestSizes;
 pub use gpu::guard as guard_gpu;
 pub use gpu::half::fit as fit_float16;
+pub use largest::LargestSizes;
 pub use quirks::{guard_memory, keep_off_compiled_model};
 pub use site::Site;
 
@@ -59,11 +59,8 @@ fn rewrites(first: &[Rewrite], last: &[&[Rewrite]]) -> Vec<Rewrite> {
 const FIRST: &[Rewrite] = &[fold_constants, merge_reshapes];
 
 static LITERT: Rewrites = LazyLock::new(|| rewrites(&[], &[]));
-static MENDED: Rewrites =
-    LazyLock::new(|| rewrites(&[], &[quirks::OF_GPU, &[gpu::mend]]));
-static GPU: Rewrites = LazyLock::new(|| {
-    rewrites(FIRST, &[quirks::OF_GPU, &[gpu::improve]])
-});
+static MENDED: Rewrites = LazyLock::new(|| rewrites(&[], &[quirks::OF_GPU, &[gpu::mend]]));
+static GPU: Rewrites = LazyLock::new(|| rewrites(FIRST, &[quirks::OF_GPU, &[gpu::improve]]));
 static MICRO: Rewrites = LazyLock::new(|| rewrites(FIRST, &[&[micro::replace]]));
 static NPU: Rewrites = LazyLock::new(|| rewrites(FIRST, &[&[npu::improve]]));
 

@@ -7,8 +7,8 @@ use std::collections::HashMap;
 
 use crate::diagnostic::Result;
 use crate::ir::{
-    DType, Effect, Encoding, Fact, Graph, Integers, Node, Operands, Operator, Run, Subgraph, Tensor,
-    Value, operands, options,
+    DType, Effect, Encoding, Fact, Graph, Integers, Node, Operands, Operator, Run, Subgraph,
+    Tensor, Value, operands, options,
 };
 use crate::schema::BuiltinOperator as B;
 
@@ -83,7 +83,12 @@ pub fn move_to_cpu(graph: &mut Graph, reasons: &[Option<Reason>]) -> Result<()> 
     Ok(())
 }
 
-fn append_call(graph: &mut Graph, nodes: Vec<Node>, reason: Reason, uses: &mut [u32]) -> Result<()> {
+fn append_call(
+    graph: &mut Graph,
+    nodes: Vec<Node>,
+    reason: Reason,
+    uses: &mut [u32],
+) -> Result<()> {
     let (mut body, mut inner) = (Graph::default(), HashMap::from([(Value::ABSENT, Value::ABSENT)]));
     let always = Tensor::from_ints(DType::Bool, &[], [1])?;
     let (mut inputs, mut outputs) = (vec![graph.add_value(Fact::constant(always))], Vec::new());

@@ -71,7 +71,9 @@ impl<'a> Site<'a> {
     pub fn makes_dynamic(&self) -> bool {
         let is_dynamic = |graph: &Graph| {
             let mut sites = graph.nodes.iter().map(|node| Site::of(graph, node));
-            sites.any(|site| site.makes_dynamic() || !site.has_fixed_shapes() && !self.op.is::<OnCpu>())
+            sites.any(|site| {
+                site.makes_dynamic() || !site.has_fixed_shapes() && !self.op.is::<OnCpu>()
+            })
         };
         self.computed_sizes().next().is_some()
             || self.op.is::<UnsortedSegment>() && self.is_computed(UnsortedSegment::IDS)

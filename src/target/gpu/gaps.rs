@@ -3,7 +3,8 @@
 use super::faults::{at_rank_four, pad_by_joining};
 use super::kernels::{LACKS_FORM, MAX_RANK, MOVED, Placement, placement, spreads_channels};
 use crate::compose::{
-    Arithmetic, Casts, Fills, Formulas, Gathers, Joins, Products, Reshapes, Sizes, Slices, Transposes,
+    Arithmetic, Casts, Fills, Formulas, Gathers, Joins, Products, Reshapes, Sizes, Slices,
+    Transposes,
 };
 use crate::diagnostic::Result;
 use crate::ir::{Builder, DType, Fact, Pending, Rewrite, Value, fixed_dims};
@@ -86,14 +87,14 @@ fn separate_activation(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Val
 /// A depth multiplier as a GATHER of channels, in front of a convolution without one.
 fn repeated_channels(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     let (window, activation) = match (node.op.get(), node.op.get()) {
-        (Some(&Conv2d(window, activation)), _) | (_, Some(&DepthwiseConv2d(window, activation))) => {
-            (window, activation)
-        }
+        (Some(&Conv2d(window, activation)), _)
+        | (_, Some(&DepthwiseConv2d(window, activation))) => (window, activation),
         _ => return Ok(None),
     };
     require!(spreads_channels(&Site::pending(b, node), &node.results[0]));
     let mut inputs = node.inputs.to_vec();
-    let (from, to) = (need!(b.shape(inputs[0])[3].fixed()), need!(node.results[0].dims()[3].fixed()));
+    let (from, to) =
+        (need!(b.shape(inputs[0])[3].fixed()), need!(node.results[0].dims()[3].fixed()));
     let sources = b.int_vector(&Vec::from_iter((0..to).map(|channel| channel * from / to)));
     inputs[0] = b.gather(inputs[0], sources, 3, 0)?;
     inputs[1] = b.flatten(inputs[1]).and_then(|factors| b.with_leading_ones(factors, 4))?;

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::kernels::{LANES, MAX_RANK, Placement, is_layer, placement};
+use super::kernels::{LANES, MAX_RANK, Placement, is_layer, placement, sums_products};
 use crate::ir::{Dim, Effect, Graph, Node, Shape, Value};
 use crate::operators::{
     BatchMatMul, Binary, DepthwiseConv2d, Normalize, Pairwise, Reduce, Reshape, Unary,
@@ -20,6 +20,8 @@ const SPOILT: Reason = "its kernel would sum a NaN from beyond the last channel"
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Lanes {
     Zero,
+    /// From -1 to 1.
+    Small,
     Finite,
     Anything,
 }
@@ -100,7 +102,7 @@ impl Tracker {
     }
 
     fn of_result(&self, graph: &Graph, node: &Node, y: Value) -> Lanes {
-        use Lanes::{Anything, Finite, Zero};
+        use Lanes::{Anything, Finite, Small, Zero};
         let is_elementwise = node.op.effect() == Effect::ELEMENTWISE;
         // A single number fills all four lanes.
         let is_spread = |x: Value| {
@@ -116,23 +118,29 @@ impl Tracker {
                 _ if worst == Anything => Anything,
                 Binary::Mul if of(left) == Zero || of(right) == Zero => Zero,
                 Binary::Mul if is_constant(left) || is_constant(right) => worst,
+                Binary::Mul if of(left) == Small || of(right) == Small => worst,
                 Binary::Mul | Binary::SquaredDifference => grown,
-                Binary::Div if is_spread(right) && (is_constant(right) || of(left) == Zero) => of(left),
+                Binary::Div if is_spread(right) && (is_constant(right) || of(left) == Zero) => {
+                    of(left)
+                }
                 Binary::Div | Binary::FloorDiv | Binary::FloorMod if is_spread(right) => grown,
                 Binary::Div | Binary::FloorDiv | Binary::FloorMod | Binary::Pow => Anything,
-                _ => worst,
+                _ if worst == Zero => Zero,
+                _ => Finite,
             };
         }
         match node.op.get() {
             Some(Unary::Log | Unary::Rsqrt) => Anything,
             Some(Unary::Exp | Unary::Sqrt) if worst != Zero => Anything,
             Some(Unary::Square) => grown,
-            Some(Unary::Exp | Unary::Cos | Unary::Logistic) => worst.max(Finite),
+            _ if worst == Anything && is_elementwise => Anything,
+            Some(Unary::Exp | Unary::Cos | Unary::Logistic) => Small,
+            Some(Unary::Tanh | Unary::Sin) => worst.min(Small),
             Some(_) => worst,
             None if node.op == Reshape => Zero,
             None if node.op.is::<Normalize>() => Finite,
-            None if is_layer(&node.op) || node.op.is::<BatchMatMul>() => worst,
-            None if !summed_slots(graph, node).is_empty() => Finite,
+            None if sums_products(&node.op) && worst == Zero => Zero,
+            None if node.op.is::<Reduce>() && !summed_slots(graph, node).is_empty() => Finite,
             // A slice or a pad can leave other elements there.
             None => worst.max(Finite),
         }

@@ -18,7 +18,8 @@ use crate::target::editor::Editor;
 /// back ends merges others. Otherwise it parts the known pairs, so that a CPU has less to do.
 pub fn keep_apart(graph: &mut Graph, starts_on_cpu: bool, is_thorough: bool) {
     let (parts, producers) = (Parts::of(graph, starts_on_cpu), graph.producers());
-    let maker = |value: Value, part| producers[value.index()].filter(|&at| parts.claimed(at) == part);
+    let maker =
+        |value: Value, part| producers[value.index()].filter(|&at| parts.claimed(at) == part);
     let mut leaves = vec![false; graph.value_count()];
     graph.outputs.iter().for_each(|output| leaves[output.index()] = true);
     for (at, node) in graph.nodes.iter().enumerate() {
@@ -27,19 +28,24 @@ pub fn keep_apart(graph: &mut Graph, starts_on_cpu: bool, is_thorough: bool) {
         }
     }
     let mut needs_reader = vec![false; graph.value_count()];
-    for (at, second) in graph.nodes.iter().enumerate().filter(|(at, _)| parts.claimed(*at).is_some())
+    for (at, second) in
+        graph.nodes.iter().enumerate().filter(|(at, _)| parts.claimed(*at).is_some())
     {
         let part = parts.claimed(at);
         let made = |value: Value| Some((value, &graph.nodes[maker(value, part)?]));
         for operand in second.operands() {
             // It drops a RESHAPE that changes nothing in its own layout, and then sees a pair.
-            let before = |&(_, node): &(Value, &Node)| made(node.inputs[0]).filter(|_| node.op == Reshape);
-            let chain = Vec::from_iter(std::iter::successors(made(operand), before).take(MAX_RESHAPES));
+            let before =
+                |&(_, node): &(Value, &Node)| made(node.inputs[0]).filter(|_| node.op == Reshape);
+            let chain =
+                Vec::from_iter(std::iter::successors(made(operand), before).take(MAX_RESHAPES));
             let Some(&(_, first)) = chain.last() else { continue };
             let pair = Pair { graph, first, second };
             needs_reader[first.outputs[0].index()] |= pair.is_wrong(&producers);
             if is_thorough && part == parts.largest() || pair.may_merge() {
-                chain.iter().for_each(|(value, _)| needs_reader[value.index()] |= leaves[value.index()]);
+                chain
+                    .iter()
+                    .for_each(|(value, _)| needs_reader[value.index()] |= leaves[value.index()]);
             }
         }
     }
@@ -66,7 +72,8 @@ impl Pair<'_> {
     fn may_merge(&self) -> bool {
         let Self { first, second, .. } = *self;
         let kind = |node: &Node| node.op.get().map(|&Pairwise(kind, _)| kind);
-        let is_mean = |node: &Node| node.op.get().is_some_and(|op: &Reduce| op.kind == Reduction::Mean);
+        let is_mean =
+            |node: &Node| node.op.get().is_some_and(|op: &Reduce| op.kind == Reduction::Mean);
         let is_square = |node: &Node| {
             node.op == Unary::Square
                 || kind(node) == Some(Binary::SquaredDifference)
@@ -74,7 +81,8 @@ impl Pair<'_> {
         };
         let is_affine = |node| self.computed_operand(node).is_some();
         let in_norm = is_mean(first) && (kind(second).is_some() || is_square(second))
-            || kind(first) == Some(Binary::Sub) && (is_square(second) || kind(second) == Some(Binary::Add))
+            || kind(first) == Some(Binary::Sub)
+                && (is_square(second) || kind(second) == Some(Binary::Add))
             || is_square(first) && is_mean(second)
             || is_affine(first) && second.op == Unary::Rsqrt
             || first.op == Unary::Rsqrt && kind(second) == Some(Binary::Mul);
@@ -83,7 +91,8 @@ impl Pair<'_> {
             || first.op == Unary::Log && second.op == Unary::Tanh;
         // A layer takes in one neighbour after the other.
         is_layer(&first.op) && is_affine(second)
-            || is_affine(first) && (is_layer(&second.op) || is_affine(second) || self.is_border(second))
+            || is_affine(first)
+                && (is_layer(&second.op) || is_affine(second) || self.is_border(second))
             || self.is_border(first)
             || kind(first) == Some(Binary::Add) && second.op.is::<Reduce>()
             || second.op == Reshape && first.op == Reshape
@@ -113,7 +122,8 @@ impl Pair<'_> {
 
     /// That of arithmetic with a constant.
     fn computed_operand(&self, node: &Node) -> Option<Value> {
-        let Pairwise(Binary::Add | Binary::Sub | Binary::Mul | Binary::Div, _) = node.op.get()? else {
+        let Pairwise(Binary::Add | Binary::Sub | Binary::Mul | Binary::Div, _) = node.op.get()?
+        else {
             return None;
         };
         let constant = node.operands().position(|x| self.graph.fact(x).tensor().is_some())?;

@@ -54,7 +54,9 @@ pub fn guard(program: &mut Program, target: Target) -> Result<()> {
     }
     let (entries, has_initializer) = (program.entries.len(), program.initializer.is_some());
     let mut graphs = program.graphs_mut().enumerate();
-    graphs.try_for_each(|(at, graph)| guard_graph(graph, has_initializer && at < entries, !is_for_cpu))
+    graphs.try_for_each(|(at, graph)| {
+        guard_graph(graph, has_initializer && at < entries, !is_for_cpu)
+    })
 }
 
 fn guard_graph(graph: &mut Graph, starts_on_cpu: bool, is_for_gpu: bool) -> Result<()> {
@@ -86,7 +88,10 @@ fn may_load(program: &Program) -> bool {
         })
     };
     !program.has_variable_tensors()
-        && !program.entries.iter().any(|entry| may_overrun(entry) || has_dynamic_tensor(&entry.graph))
+        && !program
+            .entries
+            .iter()
+            .any(|entry| may_overrun(entry) || has_dynamic_tensor(&entry.graph))
 }
 
 /// Gets a node onto the GPU if there is a way, and else makes sure that the CPU runs it.

@@ -37,7 +37,9 @@ pub fn cpu_operators(program: &Program) -> Vec<CpuOperator> {
         let parts = Parts::of(graph, calls_initializer);
         for (at, node) in graph.nodes.iter().enumerate() {
             if let Some(OnCpu { body, reason }) = node.op.get() {
-                body.nodes.iter().for_each(|node| add(Site::of(body, node).name(), reason, &node.origin));
+                body.nodes
+                    .iter()
+                    .for_each(|node| add(Site::of(body, node).name(), reason, &node.origin));
                 add("IF", "it holds operators that the GPU must not take", &node.origin);
                 continue;
             }

@@ -52,7 +52,12 @@ pub const REWRITES: &[Rewrite] = &[
 ];
 
 /// For the files that the GPU accelerator may load.
-pub const OF_GPU: &[Rewrite] = &[low_rank_update::avoid, low_rank_update::carry_reshaped, scalar_variables::read, scalar_variables::assign];
+pub const OF_GPU: &[Rewrite] = &[
+    low_rank_update::avoid,
+    low_rank_update::carry_reshaped,
+    scalar_variables::read,
+    scalar_variables::assign,
+];
 
 /// Avoids the faults in how the runtime shares memory among tensors. It must run last, because it
 /// adds nodes that nothing reads.

@@ -1,7 +1,7 @@
 //! A target's rewrites keep what a graph computes, and leave only what the target runs. Whether the
 //! runtimes agree is for `tests/test_target_*.py`.
 
-use super::{check, guard_memory, legalize};
+use super::{check, guard_gpu, guard_memory, legalize};
 use crate::compose::*;
 use crate::diagnostic::Result;
 use crate::ir::{Builder, DType, EntryPoint, Graph, Program, Value, shape_of};
@@ -29,6 +29,7 @@ fn program(graph: &Graph) -> Program {
 fn made_for(graph: &Graph, target: Target) -> Program {
     let mut program = program(graph);
     legalize(&mut program, target, false);
+    guard_gpu(&mut program, target).unwrap();
     program.graphs_mut().for_each(|graph| guard_memory(graph, target));
     assert_same(graph, &program.entries[0].graph);
     if let Err(obstacles) = check(&program, target) {

@@ -11,7 +11,8 @@ use crate::rule::{need, one, require};
 /// The operands of a node of this kind, of which one is a number that does not widen the other.
 pub fn with_constant(b: &Builder, value: Value, kind: Binary) -> Option<(Value, f64)> {
     let [left, right] = b.operands_of(value, kind.plain())?;
-    let of = |x: Value, number| Some((x, b.uniform(number).filter(|_| b.shape(x) == b.shape(value))?));
+    let of =
+        |x: Value, number| Some((x, b.uniform(number).filter(|_| b.shape(x) == b.shape(value))?));
     of(left, right).or_else(|| of(right, left).filter(|_| kind.commutes()))
 }
 

@@ -6,8 +6,8 @@ use crate::diagnostic::Result;
 use crate::interpret::address;
 use crate::ir::{DType, Graph, Node, Value};
 use crate::operators::{
-    AssignVariable, Binary, Bitcast, Cast, DetectionPostProcess, NonMaxSuppression, Pairwise, TopK,
-    AtVersion, Unary,
+    AssignVariable, AtVersion, Binary, Bitcast, Cast, DetectionPostProcess, NonMaxSuppression,
+    Pairwise, TopK, Unary,
 };
 use crate::target::gpu::kernels::{Placement, placement, sums_products};
 use crate::target::on_cpu::{Reason, move_to_cpu};
@@ -57,7 +57,8 @@ impl Kept {
     /// model that `is_light` gains little from the GPU, so its layers are kept too for ranked scores.
     pub fn add_exact(&mut self, graph: &Graph, is_light: bool) {
         let sources = sources(graph);
-        let (mut needs, mut feeds_layer) = (vec![None; graph.value_count()], vec![false; graph.value_count()]);
+        let (mut needs, mut feeds_layer) =
+            (vec![None; graph.value_count()], vec![false; graph.value_count()]);
         for output in graph.outputs.iter().filter(|&&y| graph.fact(y).dtype.is_float()) {
             let Source { layer, count } = sources[output.index()];
             needs[output.index()] = (count && !layer).then_some(WHOLE);
@@ -70,9 +71,12 @@ impl Kept {
                 && (sums_products(&node.op) || node.outputs.iter().any(|y| feeds_layer[y.index()]));
             // Between two layers it would cut the GPU's part in two.
             let is_free = |reason: &Reason| {
-                !is_for_layer || !source.layer && !sums_products(&node.op) || is_light && *reason == RANKED
+                !is_for_layer
+                    || !source.layer && !sums_products(&node.op)
+                    || is_light && *reason == RANKED
             };
-            let reason = own.or_else(|| node.outputs.iter().find_map(|y| needs[y.index()]).filter(is_free));
+            let reason =
+                own.or_else(|| node.outputs.iter().find_map(|y| needs[y.index()]).filter(is_free));
             self.0.extend(reason.map(|reason| (address(node), reason)));
             for x in node.operands() {
                 feeds_layer[x.index()] |= is_for_layer;
@@ -103,8 +107,11 @@ impl Kept {
             (stage, reason, is_claimed(graph, node))
         };
         let mut places = Vec::from_iter(graph.nodes.iter().map(place));
-        let needed = HashSet::<_>::from_iter(places.iter().filter(|place| place.2).map(|place| place.0));
-        places.iter_mut().for_each(|(stage, reason, _)| *reason = reason.filter(|_| needed.contains(stage)));
+        let needed =
+            HashSet::<_>::from_iter(places.iter().filter(|place| place.2).map(|place| place.0));
+        places
+            .iter_mut()
+            .for_each(|(stage, reason, _)| *reason = reason.filter(|_| needed.contains(stage)));
         for inner in graph.nodes.iter_mut().flat_map(|node| node.op.subgraphs_mut()) {
             self.apply(inner)?;
         }
@@ -114,7 +121,8 @@ impl Kept {
         let mut placed = Vec::from_iter(places.into_iter().zip(std::mem::take(&mut graph.nodes)));
         placed.sort_by_key(|((stage, ..), _)| *stage);
         let reasons: Vec<_>;
-        (reasons, graph.nodes) = placed.into_iter().map(|((_, reason, _), node)| (reason, node)).unzip();
+        (reasons, graph.nodes) =
+            placed.into_iter().map(|((_, reason, _), node)| (reason, node)).unzip();
         move_to_cpu(graph, &reasons)
     }
 }
@@ -125,7 +133,10 @@ pub fn is_claimed(graph: &Graph, node: &Node) -> bool {
 
 pub fn ranks_scores(node: &Node) -> bool {
     let op = &node.op;
-    *op == NonMaxSuppression || op.is::<DetectionPostProcess>() || *op == TopK || op.is::<AtVersion<TopK>>()
+    *op == NonMaxSuppression
+        || op.is::<DetectionPostProcess>()
+        || *op == TopK
+        || op.is::<AtVersion<TopK>>()
 }
 
 fn joined(sources: &[Source], node: &Node) -> Source {
@@ -146,7 +157,8 @@ fn sources(graph: &Graph) -> Vec<Source> {
         }
         source.layer |= sums_products(&node.op);
         for y in &node.outputs {
-            sources[y.index()] = Source { count: source.count && graph.fact(*y).dtype.is_float(), ..source };
+            sources[y.index()] =
+                Source { count: source.count && graph.fact(*y).dtype.is_float(), ..source };
         }
     }
     sources

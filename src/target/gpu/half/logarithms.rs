@@ -55,8 +55,9 @@ fn sum_of_exponentials(b: &Builder, value: Value) -> Option<(Value, Vec<usize>)>
         return None;
     };
     let [x] = b.operands_of(powers, Unary::Exp)?;
-    let is_shifted =
-        b.operands_of(x, Binary::Sub.plain()).is_some_and(|[_, shift]| b.shape(shift) != b.shape(x));
+    let is_shifted = b
+        .operands_of(x, Binary::Sub.plain())
+        .is_some_and(|[_, shift]| b.shape(shift) != b.shape(x));
     Some((x, resolve_axes(&b.ints(axes).filter(|_| !is_shifted)?, b.rank(x)).ok()?))
 }
 

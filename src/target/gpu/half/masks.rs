@@ -61,7 +61,8 @@ fn least_large(b: &Builder, value: Value, depth: u32) -> Option<f64> {
         return (largest.is_finite() && largest > LARGEST).then_some(largest);
     }
     let node = b.producer(value).filter(|_| depth > 0)?;
-    let found = linear_slots(node).iter().filter_map(|&slot| least_large(b, node.inputs[slot], depth - 1));
+    let found =
+        linear_slots(node).iter().filter_map(|&slot| least_large(b, node.inputs[slot], depth - 1));
     let found = Vec::from_iter(found);
     let is_product = node.op == Binary::Mul.plain() && found.len() > 1;
     found.into_iter().reduce(f64::min).filter(|_| !is_product)

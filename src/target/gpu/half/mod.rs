@@ -4,8 +4,9 @@
 //! that stay in float16's range, and that give the same results in float32. After it:
 //!
 //! - `exact` says which nodes need float32 whatever the inputs are.
-//! - `rescale` brings the tensors that samples show to be too large into the range.
-//! - `trial` imitates float16 on the interpreter, and `search` finds what else the CPU must run.
+//! - `peaks` finds the tensors that are too large on samples, and `rescale` brings them into the range.
+//! - `trial` imitates float16 on the interpreter, with samples or `seeds`, and `search` finds what else
+//!   the CPU must run.
 
 mod epsilons;
 mod exact;
@@ -15,6 +16,7 @@ mod norms;
 mod peaks;
 mod rescale;
 mod search;
+mod seeds;
 mod sums;
 mod trial;
 
@@ -35,7 +37,13 @@ const LEAST: f64 = 1.0 / (1 << 14) as f64;
 
 /// Two passes, since the second would hide whole norms from the first.
 pub const SAFE_FORMS: [&[Rewrite]; 2] = [
-    &[norms::l2, norms::normalized, masks::softmax, logarithms::of_exponentials, logarithms::softmax],
+    &[
+        norms::l2,
+        norms::normalized,
+        masks::softmax,
+        logarithms::of_exponentials,
+        logarithms::softmax,
+    ],
     &[
         norms::root,
         epsilons::logarithm,
@@ -58,7 +66,8 @@ pub struct Findings {
 
 /// Leaves on the GPU only what float16 can carry. `steps` are the nodes of recurrent cells.
 pub fn fit(program: &mut Program, options: &Options, steps: &HashSet<Origin>) -> Result<Findings> {
-    let measured = options.calibration.as_ref().map(|samples| peaks::measure(program, samples, options));
+    let measured =
+        options.calibration.as_ref().map(|samples| peaks::measure(program, samples, options));
     let measured = measured.transpose()?;
     let rescaled = measured.as_ref().map(|found| rescale::into_range(program, &found.peaks));
     let rescaled = rescaled.transpose()?.unwrap_or_default();

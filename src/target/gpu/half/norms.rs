@@ -36,7 +36,9 @@ impl Average {
         let (mut factor, mut moves) = (1.0, Vec::new());
         for _ in 0..MAX_STEPS {
             let node = b.producer(value)?;
-            if let Some(&Reduce { kind: kind @ (Reduction::Sum | Reduction::Mean), .. }) = node.op.get() {
+            if let Some(&Reduce { kind: kind @ (Reduction::Sum | Reduction::Mean), .. }) =
+                node.op.get()
+            {
                 let (x, shape) = (node.inputs[0], b.shape(node.inputs[0]));
                 let axes = resolve_axes(&b.ints(node.inputs[1])?, shape.len()).ok()?;
                 let count = element_count(&Vec::from_iter(axes.iter().map(|&axis| shape[axis])));
@@ -75,7 +77,9 @@ fn squared(b: &Builder, value: Value) -> Option<(Value, Option<Value>)> {
         (None, &[x]) if node.op == Unary::Square => Some((x, None)),
         (Some(Pairwise(Binary::Mul, _)), &[x, y]) if x == y => Some((x, None)),
         (Some(Pairwise(Binary::SquaredDifference, _)), &[x, y]) => Some((x, Some(y))),
-        _ => with_constant(b, value, Binary::Pow).filter(|&(_, n)| n == 2.0).map(|(x, _)| (x, None)),
+        _ => {
+            with_constant(b, value, Binary::Pow).filter(|&(_, n)| n == 2.0).map(|(x, _)| (x, None))
+        }
     }
 }
 
@@ -94,8 +98,14 @@ fn mean_square(b: &mut Builder, mut value: Value) -> Result<Option<Average>> {
             (Some(Pairwise(Binary::Sub, Activation::None | Activation::Relu)), _) => {
                 break [node.inputs[0], node.inputs[1]];
             }
-            (_, Some((x, 0.0))) if b.producer(x).is_some_and(|node| node.op == Binary::Sub.plain()) => value = x,
-            _ if node.op == Unary::Relu && b.producer(node.inputs[0]).is_some_and(|x| x.op != Unary::Relu) => {
+            (_, Some((x, 0.0)))
+                if b.producer(x).is_some_and(|node| node.op == Binary::Sub.plain()) =>
+            {
+                value = x
+            }
+            _ if node.op == Unary::Relu
+                && b.producer(node.inputs[0]).is_some_and(|x| x.op != Unary::Relu) =>
+            {
                 value = node.inputs[0]
             }
             _ => {
@@ -174,7 +184,9 @@ pub fn normalized(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>>
     let with_gain = |[x, factor]: [Value; 2]| {
         let parts = b.operands_of(factor, Binary::Mul.plain());
         let parts = parts.into_iter().flat_map(|[a, b]| [(a, Some(b)), (b, Some(a))]);
-        let mut parts = parts.filter(|(_, gain)| gain.is_some_and(|gain| b.tensor(gain).is_some())).chain([(factor, None)]);
+        let mut parts = parts
+            .filter(|(_, gain)| gain.is_some_and(|gain| b.tensor(gain).is_some()))
+            .chain([(factor, None)]);
         b.tensor(x).is_none().then_some(())?;
         parts.find_map(|(root, gain)| Some((x, under(root, Unary::Rsqrt)?, gain)))
     };

@@ -43,7 +43,13 @@ impl Watcher for Peaks {
         self.see(graph, value, tensor).map(drop)
     }
 
-    fn node(&mut self, graph: &Graph, node: &Node, _: &[Option<Tensor>], results: &mut [Tensor]) -> Result<()> {
+    fn node(
+        &mut self,
+        graph: &Graph,
+        node: &Node,
+        _: &[Option<Tensor>],
+        results: &mut [Tensor],
+    ) -> Result<()> {
         for x in node.operands() {
             if let Some(constant) = graph.fact(x).tensor()
                 && !self.found.contains_key(&(address(graph), x))
@@ -86,8 +92,10 @@ pub fn measure(program: &Program, samples: &Calibration, options: &Options) -> R
         options.on_sample.iter().for_each(|Progress(progress)| progress(call.number + 1, total));
         Ok(())
     })?;
-    if let Some((entry, _)) = program.entries.iter().zip(&calls).find(|(_, calls)| calls.is_empty()) {
-        let help = "add samples for it under keys such as `0/NAME`, or pick others with --signature";
+    if let Some((entry, _)) = program.entries.iter().zip(&calls).find(|(_, calls)| calls.is_empty())
+    {
+        let help =
+            "add samples for it under keys such as `0/NAME`, or pick others with --signature";
         let error = error!(InvalidOption, "no sample has the inputs of signature `{}`", entry.key);
         return Err(error.with_help(help));
     }

@@ -126,7 +126,8 @@ impl Shifter<'_> {
 
     fn add(&mut self, mut node: Node) -> Result<()> {
         let is_real = |x: Value| x != Value::ABSENT && self.graph.fact(x).dtype == DType::F32;
-        let slots = Vec::from_iter((0..node.inputs.len()).filter(|&slot| is_real(node.inputs[slot])));
+        let slots =
+            Vec::from_iter((0..node.inputs.len()).filter(|&slot| is_real(node.inputs[slot])));
         let needs = Vec::from_iter(slots.iter().map(|&slot| self.need(node.inputs[slot])));
         let wanted = node.outputs.iter().map(|&y| self.need(y)).max().unwrap_or(0);
         let is_claimed = is_claimed(self.graph, &node);
@@ -150,8 +151,11 @@ impl Shifter<'_> {
 
     /// Adds a function whose result fits wherever its operand lies, if the node is one.
     fn add_saturating(&mut self, node: &mut Node, shift: i32) -> Result<bool> {
-        let (Some(&kind), &[x]) = (node.op.get::<Unary>(), &node.inputs[..]) else { return Ok(false) };
-        let saturates = matches!(kind, Unary::Tanh | Unary::Logistic | Unary::Relu6 | Unary::ReluN1To1);
+        let (Some(&kind), &[x]) = (node.op.get::<Unary>(), &node.inputs[..]) else {
+            return Ok(false);
+        };
+        let saturates =
+            matches!(kind, Unary::Tanh | Unary::Logistic | Unary::Relu6 | Unary::ReluN1To1);
         if shift > MAX_STEP || !saturates && kind != Unary::Log {
             return Ok(false);
         }
@@ -240,15 +244,30 @@ fn plan(op: &Op, slots: &[usize], needs: &[i32], wanted: i32) -> Option<(Vec<i32
 fn keeps_scale(op: &Op) -> bool {
     use Binary::{Add, Maximum, Minimum, Sub};
     let kind = op.get().map(|&Pairwise(kind, _)| kind);
-    let moves = [Op::from(Reshape), Transpose.into(), Pad.into(), Tile.into(), Select.into()].contains(op)
-        || [Op::from(Reverse), Slice.into(), DynamicUpdateSlice.into(), EmbeddingLookup.into()].contains(op)
-        || op.is::<Concat>() || op.is::<Pack>() || op.is::<Unpack>() || op.is::<Split>() || op.is::<SplitV>()
-        || op.is::<Gather>() || op.is::<StridedSlice>() || op.is::<MirrorPad>()
-        || op.is::<SpaceToDepth>() || op.is::<DepthToSpace>() || op.is::<ResizeNearest>();
+    let moves = [Op::from(Reshape), Transpose.into(), Pad.into(), Tile.into(), Select.into()]
+        .contains(op)
+        || [Op::from(Reverse), Slice.into(), DynamicUpdateSlice.into(), EmbeddingLookup.into()]
+            .contains(op)
+        || op.is::<Concat>()
+        || op.is::<Pack>()
+        || op.is::<Unpack>()
+        || op.is::<Split>()
+        || op.is::<SplitV>()
+        || op.is::<Gather>()
+        || op.is::<StridedSlice>()
+        || op.is::<MirrorPad>()
+        || op.is::<SpaceToDepth>()
+        || op.is::<DepthToSpace>()
+        || op.is::<ResizeNearest>();
     moves
-        || kind.is_some_and(|kind| matches!(kind, Add | Sub | Maximum | Minimum) || kind.is_comparison())
+        || kind.is_some_and(|kind| {
+            matches!(kind, Add | Sub | Maximum | Minimum) || kind.is_comparison()
+        })
         || matches!(op.get(), Some(Unary::Abs | Unary::Neg | Unary::Relu))
         || op.get().is_some_and(|op: &Reduce| op.kind != Reduction::Prod)
-        || op.is::<LeakyRelu>() || op.is::<Pool>() || op.is::<ResizeBilinear>() || op.is::<Cumsum>()
+        || op.is::<LeakyRelu>()
+        || op.is::<Pool>()
+        || op.is::<ResizeBilinear>()
+        || op.is::<Cumsum>()
         || op.is::<ArgExtreme>()
 }

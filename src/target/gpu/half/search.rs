@@ -38,6 +38,7 @@ pub fn most_on_gpu(trial: &Trial, kept: Kept, steps: &HashSet<Origin>) -> Kept {
         let count = runs[..runs.len() - 1].partition_point(passes);
         count.checked_sub(1).map(|at| (count, runs[at].clone()))
     };
-    let best = [longest(backs), longest(fronts)].into_iter().flatten().max_by_key(|(count, _)| *count);
+    let best =
+        [longest(backs), longest(fronts)].into_iter().flatten().max_by_key(|(count, _)| *count);
     only(best.map_or(0..0, |(_, run)| run))
 }

@@ -28,7 +28,9 @@ fn piece(node: &Pending, terms: i64) -> Option<i64> {
     let (width, rows) = node.results[0].dims().split_last()?;
     let has_many_rows = element_count(rows).fixed()? > FEW_ROWS;
     let is_short = node.op.is::<BatchMatMul>()
-        || node.op.is::<FullyConnected>() && has_many_rows && width.fixed()? <= MAX_SHORT_PIECES * terms;
+        || node.op.is::<FullyConnected>()
+            && has_many_rows
+            && width.fixed()? <= MAX_SHORT_PIECES * terms;
     let piece = if is_short { (terms / MAX_SHORT_PIECES).clamp(SHORT, LONG) } else { LONG };
     (terms > 2 * piece).then_some(piece.max(terms / MAX_PIECES))
 }
@@ -54,11 +56,13 @@ pub fn in_pieces(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> 
     let length = (length as u64).next_power_of_two() as i64;
     require!(length < depth);
     let mut op = node.op.clone();
-    let activation = activation_mut(&mut op).map(|fused| std::mem::replace(fused, Activation::None));
+    let activation =
+        activation_mut(&mut op).map(|fused| std::mem::replace(fused, Activation::None));
     let (mut inputs, mut sums) = (node.inputs.to_vec(), Vec::new());
     for start in (0..depth).step_by(length as usize) {
         for (slot, axis) in axes.into_iter().enumerate() {
-            inputs[slot] = b.slice_axis(node.inputs[slot], axis, start, Some(depth.min(start + length)))?;
+            inputs[slot] =
+                b.slice_axis(node.inputs[slot], axis, start, Some(depth.min(start + length)))?;
         }
         sums.push(node.pass_on(b, op.clone(), &inputs, node.results.to_vec())?[0]);
         if let Some(bias) = inputs.get_mut(2).filter(|bias| **bias != Value::ABSENT) {
@@ -66,10 +70,13 @@ pub fn in_pieces(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> 
         }
     }
     while sums.len() > 1 {
-        let pairs = sums.chunks(2).map(|pair| pair[1..].iter().try_fold(pair[0], |x, &y| b.add(x, y)));
+        let pairs =
+            sums.chunks(2).map(|pair| pair[1..].iter().try_fold(pair[0], |x, &y| b.add(x, y)));
         sums = pairs.collect::<Result<_>>()?;
     }
-    one(activation.and_then(Activation::as_unary).map_or(Ok(sums[0]), |kind| b.unary(kind, sums[0])))
+    one(activation
+        .and_then(Activation::as_unary)
+        .map_or(Ok(sums[0]), |kind| b.unary(kind, sums[0])))
 }
 
 pub fn running(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
@@ -91,7 +98,9 @@ pub fn mean(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     require!(*node.op == kind.plain() && b.dtype(sum) == DType::F32);
     let (&op, &[x, axes]) = need!(b.made_by::<Reduce>(sum)) else { return Ok(None) };
     let factor = need!(b.uniform(number)).powi(if kind == Binary::Mul { 1 } else { -1 });
-    require!(op.kind == Reduction::Sum && factor.abs() < 1.0 && b.shape(sum) == node.results[0].dims());
+    require!(
+        op.kind == Reduction::Sum && factor.abs() < 1.0 && b.shape(sum) == node.results[0].dims()
+    );
     let [terms, sums] = [x, sum].map(|value| element_count(&b.shape(value)).fixed());
     let count = need!(need!(terms).checked_div(need!(sums)).filter(|&count| count > 0));
     let mean = b.push(Reduce { kind: Reduction::Mean, ..op }, &[x, axes])?;

@@ -5,10 +5,11 @@ use std::collections::HashSet;
 use half::f16;
 
 use super::exact::{Kept, ranks_scores};
+use super::seeds;
 use super::sums::FEW_ROWS;
 use crate::diagnostic::Result;
 use crate::interpret::{Budget, Interpreter, Watcher, address};
-use crate::ir::{DType, EntryPoint, Graph, Node, Program, Tensor, element_count, fixed_dims};
+use crate::ir::{DType, EntryPoint, Graph, Node, Program, Tensor, element_count};
 use crate::operators::{AssignVariable, Binary, Cumsum, Pairwise, Unary};
 use crate::report::OutputQuality;
 use crate::seeded::Seeded;
@@ -50,9 +51,11 @@ pub fn work(graph: &Graph) -> i64 {
     graph.walk(&mut |graph, node| {
         let x = graph.facts(&node.inputs);
         let count = node.outputs.first().and_then(|&y| element_count(graph.fact(y).dims()).fixed());
-        let weights = node.op.weights().and_then(|(slot, _)| x.get(slot)?.tensor()).map(Tensor::len);
+        let weights =
+            node.op.weights().and_then(|(slot, _)| x.get(slot)?.tensor()).map(Tensor::len);
         let own = count.unwrap_or(0).saturating_mul(node.op.steps_per_element(x));
-        steps = steps.saturating_add(own).saturating_add(PER_NODE + PER_WEIGHT * weights.unwrap_or(0));
+        steps =
+            steps.saturating_add(own).saturating_add(PER_NODE + PER_WEIGHT * weights.unwrap_or(0));
     });
     steps
 }
@@ -77,7 +80,12 @@ pub struct Trial<'a> {
 pub struct Outcome(Option<Vec<Errors>>);
 
 impl<'a> Trial<'a> {
-    pub fn new(program: &'a Program, entry: &'a EntryPoint, calls: Vec<Inputs>, has_samples: bool) -> Result<Self> {
+    pub fn new(
+        program: &'a Program,
+        entry: &'a EntryPoint,
+        calls: Vec<Inputs>,
+        has_samples: bool,
+    ) -> Result<Self> {
         let is_light = is_light(work(&entry.graph));
         let (expected, choices) = (Vec::new(), Vec::new());
         let trial = Self { program, entry, calls, has_samples, is_light, expected, choices };
@@ -93,31 +101,20 @@ impl<'a> Trial<'a> {
         if work > SEEDED.steps * if is_recurrent { RECURRENT } else { 1 } {
             return None;
         }
-        let count = (4 * LIGHT / work).clamp(1, MAX_CALLS[usize::from(has_state)]);
-        let mut random = Seeded(0);
-        // Every other call has positive inputs, for models that take no others.
-        let call = |number: i64| {
-            let input = |fact: &crate::ir::Fact| {
-                let shape = fixed_dims(fact.dims())?;
-                let count = Some(shape.iter().product::<i64>()).filter(|&count| count <= SEEDED.elements)?;
-                let mut draw = |_| match fact.dtype.is_float() {
-                    true if number % 2 == 0 => random.normal(),
-                    true => random.fraction(),
-                    false => random.below(2) as f64,
-                };
-                Tensor::from_floats(fact.dtype, &shape, (0..count).map(&mut draw)).ok()
-            };
-            graph.facts(&graph.inputs).iter().map(input).collect::<Option<Inputs>>()
-        };
-        Self::new(program, entry, (0..count).map(call).collect::<Option<_>>()?, false).ok()
+        let count = (4 * LIGHT / work)
+            .min(MAX_CALLS[usize::from(has_state)])
+            .max(1 + i64::from(is_recurrent));
+        let calls = seeds::calls(graph, count as usize, is_recurrent, has_state, SEEDED.elements)?;
+        Self::new(program, entry, calls, false).ok()
     }
 
     fn play<W: Watcher>(&self, watcher: W) -> Result<(Vec<Vec<Tensor>>, W)> {
         let mut interpreter = Interpreter::streaming(watcher, self.has_samples);
-        let seeded = Budget { steps: 2 * RECURRENT * SEEDED.steps, ..SEEDED };
+        let seeded = Budget { steps: 4 * RECURRENT * SEEDED.steps, ..SEEDED };
         interpreter.budget = if self.has_samples { PER_SAMPLE } else { seeded };
         interpreter.start(self.program)?;
-        let outputs = self.calls.iter().map(|call| interpreter.run(&self.entry.graph, call.clone()));
+        let outputs =
+            self.calls.iter().map(|call| interpreter.run(&self.entry.graph, call.clone()));
         Ok((outputs.collect::<Result<_>>()?, interpreter.watcher))
     }
 
@@ -165,10 +162,14 @@ impl<'a> Trial<'a> {
 impl Outcome {
     pub fn passes(&self, trial: &Trial) -> bool {
         let passes = |errors: &Errors| match trial.is_light {
-            true => errors.decibels() >= MIN_LIGHT_SNR && errors.worst <= MAX_LIGHT_ERROR * errors.peak,
+            true => {
+                errors.decibels() >= MIN_LIGHT_SNR && errors.worst <= MAX_LIGHT_ERROR * errors.peak
+            }
             false => errors.decibels() >= MIN_SNR,
         };
-        self.0.as_ref().is_some_and(|all| all.iter().all(|errors| errors.changed == 0.0 && passes(errors)))
+        self.0
+            .as_ref()
+            .is_some_and(|all| all.iter().all(|errors| errors.changed == 0.0 && passes(errors)))
     }
 }
 
@@ -189,12 +190,15 @@ impl Errors {
 
     fn add(&mut self, actual: &Tensor, expected: &Tensor) -> Result<()> {
         if !expected.dtype().is_float() {
-            let (size, [x, y]) = (expected.dtype().size().unwrap_or(1), [actual.bytes()?, expected.bytes()?]);
-            self.changed += x.chunks(size).zip(y.chunks(size)).filter(|(x, y)| x != y).count() as f64;
+            let (size, [x, y]) =
+                (expected.dtype().size().unwrap_or(1), [actual.bytes()?, expected.bytes()?]);
+            self.changed +=
+                x.chunks(size).zip(y.chunks(size)).filter(|(x, y)| x != y).count() as f64;
             self.count += expected.len() as f64;
             return Ok(());
         }
-        for (&x, &y) in actual.f32s()?.iter().zip(&*expected.f32s()?).filter(|(_, y)| y.is_finite()) {
+        for (&x, &y) in actual.f32s()?.iter().zip(&*expected.f32s()?).filter(|(_, y)| y.is_finite())
+        {
             let (size, error) = (f64::from(y).abs(), (f64::from(x) - f64::from(y)).abs());
             let error = if error.is_nan() { f64::INFINITY } else { error };
             (self.signal, self.noise) = (self.signal + size * size, self.noise + error * error);
@@ -213,8 +217,10 @@ impl Errors {
 /// since it guards against what float16 has lost.
 fn chooses(graph: &Graph, node: &Node) -> bool {
     let x = graph.facts(&node.inputs);
-    let is_guard = matches!(node.op.get(), Some(Pairwise(Binary::Equal | Binary::NotEqual | Binary::LessEqual, _)))
-        && x.iter().any(|x| x.uniform() == Some(0.0));
+    let is_guard = matches!(
+        node.op.get(),
+        Some(Pairwise(Binary::Equal | Binary::NotEqual | Binary::LessEqual, _))
+    ) && x.iter().any(|x| x.uniform() == Some(0.0));
     let is_discrete = ranks_scores(node)
         || matches!(node.op.get(), Some(Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sign))
         || node.outputs.first().is_some_and(|&y| !graph.fact(y).dtype.is_float());
@@ -224,7 +230,13 @@ fn chooses(graph: &Graph, node: &Node) -> bool {
 struct Recorder(Option<Vec<Vec<Tensor>>>);
 
 impl Watcher for Recorder {
-    fn node(&mut self, graph: &Graph, node: &Node, _: &[Option<Tensor>], results: &mut [Tensor]) -> Result<()> {
+    fn node(
+        &mut self,
+        graph: &Graph,
+        node: &Node,
+        _: &[Option<Tensor>],
+        results: &mut [Tensor],
+    ) -> Result<()> {
         if let Some(choices) = self.0.as_mut().filter(|_| chooses(graph, node)) {
             choices.push(results.to_vec());
         }
@@ -255,7 +267,13 @@ impl Watcher for Half<'_> {
         Ok(())
     }
 
-    fn node(&mut self, graph: &Graph, node: &Node, _: &[Option<Tensor>], results: &mut [Tensor]) -> Result<()> {
+    fn node(
+        &mut self,
+        graph: &Graph,
+        node: &Node,
+        _: &[Option<Tensor>],
+        results: &mut [Tensor],
+    ) -> Result<()> {
         let is_chosen = self.choices.len() > 0 && chooses(graph, node);
         if let Some(chosen) = is_chosen.then(|| self.choices.next()).flatten() {
             results.iter_mut().zip(chosen).for_each(|(result, chosen)| *result = chosen.clone());
@@ -265,13 +283,20 @@ impl Watcher for Half<'_> {
         }
         let x = graph.facts(&node.inputs);
         let terms = match node.op.is::<Cumsum>() {
-            true => x[Cumsum::AXIS].ints().and_then(|axis| x[0].dims().get(axis[0] as usize)?.fixed()),
+            true => {
+                x[Cumsum::AXIS].ints().and_then(|axis| x[0].dims().get(axis[0] as usize)?.fixed())
+            }
             false => sums_products(&node.op).then(|| node.op.steps_per_element(x)),
         };
         let rows = results.first().map_or(0, |y| y.shape().iter().rev().skip(1).product());
         let threads = if is_layer(&node.op) && rows <= FEW_ROWS { THREADS } else { 1.0 };
         let share = terms.map(|terms| SUM_NOISE * (terms as f64 / threads).sqrt());
+        let is_logistic = node.op == Unary::Logistic;
         let mut disturb = |row: &mut [f32]| {
+            // Its kernel rounds `1 + exp(-x)` too, which matters in a gate that is nearly open.
+            row.iter_mut()
+                .filter(|_| is_logistic)
+                .for_each(|y| *y = f16::from_f32(y.recip()).to_f32().recip());
             let Some(share) = share else { return };
             // The running sum is about as large as its end, or as the row's other sums.
             let power = row.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>() / row.len() as f64;
