@@ -3,7 +3,7 @@
 use Placement::{Cpu, Faulty, Gpu};
 
 use crate::ir::DType::{BF16, Bool, F16, F32, I8, I16, I32, U8, U16, U32};
-use crate::ir::{DType, Dim, Fact, Operands, Role, element_count};
+use crate::ir::{DType, Dim, Fact, Op, Operands, Role, element_count};
 use crate::operators::*;
 use crate::schema::BuiltinOperator as B;
 use crate::target::site::Site;
@@ -12,7 +12,7 @@ use std::collections::HashSet;
 pub const MAX_RANK: usize = 4;
 
 /// It keeps the last axis in slices of this many elements.
-const LANES: i64 = 4;
+pub const LANES: i64 = 4;
 
 /// On a longer axis, ARG_MAX does not pick the first of equal elements.
 const MAX_IN_ORDER: i64 = 64;
@@ -96,6 +96,16 @@ pub fn lacks_type(site: &Site, fact: &Fact) -> bool {
     is_number
         && site.rank() <= MAX_RANK
         && row(site.code).is_some_and(|(types, _)| !types.contains(&fact.dtype))
+}
+
+/// A dense layer or a convolution.
+pub fn is_layer(op: &Op) -> bool {
+    op.weights().is_some() && *op != EmbeddingLookup
+}
+
+/// These are the nodes for whose sake a model goes to the GPU.
+pub fn sums_products(op: &Op) -> bool {
+    is_layer(op) || op.is::<BatchMatMul>()
 }
 
 pub fn placement(site: &Site) -> Placement {
@@ -286,6 +296,9 @@ fn fault(site: &Site, y: &Fact) -> Option<&'static str> {
             shape.len() < MAX_RANK || site.is_constant(0) || site.is_constant(1),
             "below rank 4, or on a constant",
         ),
+        B::CONV_2D | B::DEPTHWISE_CONV_2D if spreads_channels(site, y) => {
+            (true, "with a 1×1 filter and a depth multiplier")
+        }
         B::CONV_2D => {
             (site.is_computed(1) && shape[3] != x[1].dims()[3], "with a computed filter and groups")
         }
@@ -310,6 +323,13 @@ fn fault(site: &Site, y: &Fact) -> Option<&'static str> {
         _ => return None,
     };
     is_faulty.then_some(case)
+}
+
+/// Whether a convolution only scales each of several channels into several others.
+pub fn spreads_channels(site: &Site, y: &Fact) -> bool {
+    let [image, filter] = site.x.first().map(Fact::dims);
+    let is_depthwise = site.code == B::DEPTHWISE_CONV_2D || filter[3].is(1);
+    is_depthwise && filter[1].is(1) && filter[2].is(1) && !image[3].is(1) && image[3] != y.dims()[3]
 }
 
 fn pairwise_fault(site: &Site, y: &Fact) -> Option<&'static str> {

@@ -12,9 +12,11 @@ mod empty_scatter;
 mod empty_softmax;
 mod low_rank_update;
 mod old_kernels;
+mod overrun_output;
 mod own_outputs;
 mod resizable_variables;
 mod scalar_reshape;
+mod scalar_variables;
 mod shared_memory;
 mod short_window;
 mod slice_bounds;
@@ -26,6 +28,7 @@ use crate::ir::{Graph, Rewrite};
 use crate::options::Target;
 
 pub use empty_reverse::reverse_by_gathering;
+pub use overrun_output::keep_off_compiled_model;
 
 pub const REWRITES: &[Rewrite] = &[
     empty_pad::avoid,
@@ -49,7 +52,12 @@ pub const REWRITES: &[Rewrite] = &[
 ];
 
 /// For the files that the GPU accelerator may load.
-pub const OF_GPU: &[Rewrite] = &[low_rank_update::avoid, low_rank_update::carry_reshaped];
+pub const OF_GPU: &[Rewrite] = &[
+    low_rank_update::avoid,
+    low_rank_update::carry_reshaped,
+    scalar_variables::read,
+    scalar_variables::assign,
+];
 
 /// Avoids the faults in how the runtime shares memory among tensors. It must run last, because it
 /// adds nodes that nothing reads.
