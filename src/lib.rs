@@ -77,7 +77,7 @@ pub use known_ops::{KnownOp, known_ops};
 pub use options::{IoType, Kernels, Quantization, RangeMethod, RnnForm, Target};
 pub use report::{
     Check, CpuOperator, CustomKernel, Float16, FloatOperator, FloatWeights, Fusion, Inspection,
-    IntegerModel, LayerLoss, OutputQuality, Report, Signature, TensorSpec,
+    IntegerModel, LayerLoss, OutputQuality, PartQuality, Report, Signature, TensorSpec,
 };
 pub use samples::{Element, Sample};
 

@@ -137,6 +137,8 @@ pub(crate) struct Options {
     pub ranges: RangeMethod,
     /// In decibels.
     pub min_snr: Option<f64>,
+    /// Set by the pipeline, after an attempt that was too noisy.
+    pub remedy: Remedy,
     /// Patterns for the source nodes that are not quantized.
     pub keep_float: Vec<String>,
     pub require_fusion: bool,
@@ -195,4 +197,14 @@ impl<T> Given<T> {
     fn file(&self) -> Option<&Path> {
         if let Self::File(path) = self { Some(path) } else { None }
     }
+}
+
+/// What an integer model may do to lose less. Each allows those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Remedy {
+    #[default]
+    None,
+    /// Give some layers 16 bits.
+    Wide,
+    FloatFrontEnd,
 }

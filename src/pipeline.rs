@@ -9,14 +9,13 @@ use crate::decision::{self, Decision, Finding};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, ensure, error};
 use crate::integer::{self, Kept};
 use crate::ir::source::Module;
-use crate::ir::{Bits, Node, Program, verify_after};
+use crate::ir::{Node, Program, verify_after};
 use crate::location::Location;
 use crate::lower::{self, Lowered};
 use crate::operators::Refused;
 use crate::optimize::optimize;
-use crate::options::{IoType, Kernels, Options, Quantization, RangeMethod, RnnForm, Target};
+use crate::options::{IoType, Kernels, Options, Quantization, RangeMethod, Remedy, Target};
 use crate::report::{Float16, FloatWeights, Fusion, Inspection, IntegerModel, Report};
-use crate::samples::Calibration;
 use crate::target::{Fit, micro};
 use crate::tflite::Plan;
 use crate::{cut, describe, fuse, import, metadata, order, quantize, recurrent, target};
@@ -58,7 +57,6 @@ struct Attempt {
     lowered: Lowered,
     outcome: Result<Finished, Vec<Diagnostic>>,
     could_be_int8: bool,
-    has_fused_state: bool,
 }
 
 struct Finished {
@@ -105,7 +103,7 @@ impl Built {
 
 pub fn build(path: &Location, options: &Options) -> Result<Built, Vec<Diagnostic>> {
     let module = import::read(path, options).map_err(|error| vec![error])?;
-    let Attempt { lowered, outcome, could_be_int8, .. } =
+    let Attempt { lowered, outcome, could_be_int8 } =
         best_attempt(&module, options, Purpose::Convert);
     let finished = outcome.map_err(|problems| with_cut(problems, path, options))?;
     let Lowered { program, decisions, notes } = lowered;
@@ -114,18 +112,23 @@ pub fn build(path: &Location, options: &Options) -> Result<Built, Vec<Diagnostic
     Ok(Built { program, fusions, notes, target: options.target, kernels, finished, could_be_int8 })
 }
 
+/// Goes through the remedies for an integer model that is too noisy.
 fn best_attempt(module: &Module, options: &Options, purpose: Purpose) -> Attempt {
-    let first = attempt(module, options, purpose);
-    let is_too_noisy = first.outcome.as_ref().is_err_and(|all| all[0].code() == Code::TooNoisy);
-    // A fused LSTM cannot be lifted to 16 bits, but its loop can. Only a file can be read again.
-    let may_unfuse = options.rnn.is_none()
-        && !options.require_fusion
-        && matches!(options.calibration, Some(Calibration::File(_)));
-    if !(is_too_noisy && first.has_fused_state && may_unfuse) {
-        return first;
+    let is_too_noisy = |attempt: &Attempt| {
+        attempt.outcome.as_ref().is_err_and(|all| all[0].code() == Code::TooNoisy)
+    };
+    let (mut last, mut options) = (attempt(module, options, purpose), options.clone());
+    while is_too_noisy(&last)
+        && let Some(next) = integer::next_attempt(&options, &last.lowered.program)
+    {
+        match attempt(module, &next, purpose) {
+            other if other.outcome.is_ok() || is_too_noisy(&other) => {
+                (last, options) = (other, next)
+            }
+            _ => break,
+        }
     }
-    drop(first);
-    attempt(module, &Options { rnn: Some(RnnForm::Loop), ..options.clone() }, purpose)
+    last
 }
 
 fn attempt(module: &Module, options: &Options, purpose: Purpose) -> Attempt {
@@ -138,12 +141,11 @@ fn attempt(module: &Module, options: &Options, purpose: Purpose) -> Attempt {
                 Translated { lowered, problems: vec![problem], ..Translated::default() }
             }
         };
-    let has_fused_state = lowered.program.has_variable_tensors();
     let outcome = match problems.is_empty() {
         true => finish(&mut lowered.program, source.as_ref(), options, &kept, &steps),
         false => Err(problems),
     };
-    Attempt { lowered, outcome, could_be_int8, has_fused_state }
+    Attempt { lowered, outcome, could_be_int8 }
 }
 
 /// Adds the problems that stop a conversion, but not a look at the model's functions.
@@ -190,7 +192,10 @@ fn translate(module: &Module, options: &Options) -> Result<Translated> {
     let could_be_int8 = options.bits().is_none() && describe::has_trained_ranges(program);
     if let Some(bits) = options.bits() {
         kept = kept.with_complex(program).with_counting(program);
-        let widest = if options.min_snr.is_some() { Bits::Sixteen } else { bits };
+        if options.remedy == Remedy::FloatFrontEnd {
+            kept = kept.with_front_end(program);
+        }
+        let widest = options.widest_bits().unwrap_or(bits);
         let is_quantized = |node: &Node| kept.reason(node).is_none();
         source = target::integer::prepare(program, options.target, [bits, widest], &is_quantized);
         target::legalize(program, options.target, true);

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::ir::Bits;
-use crate::options::{Kernels, Options, Quantization, RnnForm, Target};
+use crate::options::{Kernels, Options, Quantization, Remedy, RnnForm, Target};
 
 pub struct Profile {
     /// As `--target` spells it.
@@ -156,6 +156,12 @@ impl Recurrence {
 }
 
 impl Options {
+    /// The most that any layer of an integer model may get.
+    pub(crate) fn widest_bits(&self) -> Option<Bits> {
+        let may_lift = self.remedy >= Remedy::Wide || self.min_snr.is_some_and(|goal| goal > 0.0);
+        self.bits().map(|bits| if may_lift { Bits::Sixteen } else { bits })
+    }
+
     pub(crate) fn recurrence(&self) -> Recurrence {
         Recurrence { asked: self.rnn, target: self.target, bits: self.bits() }
     }

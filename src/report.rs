@@ -43,7 +43,7 @@ pub struct Report {
     /// For [`Target::Micro`], a size of the tensor arena in bytes that is enough.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arena_bytes: Option<u64>,
-    /// For [`Target::Micro`], the oldest release that is known to run the file, as a year and a month.
+    /// For [`Target::Micro`], the oldest release that is known to run the file, as a date such as `2023-10-10`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_micro_release: Option<String>,
     /// For [`Target::Micro`], the methods of `MicroMutableOpResolver` to call, such as `AddConv2D`.
@@ -83,6 +83,8 @@ pub struct IntegerModel {
     pub samples: u64,
     /// An estimate for each output. Without samples there is none.
     pub outputs: Vec<OutputQuality>,
+    /// An estimate for each part of an output that is joined from several sources.
+    pub parts: Vec<PartQuality>,
     /// The layers that lose most, the worst first.
     pub worst_layers: Vec<LayerLoss>,
     /// What stays in float32.
@@ -123,6 +125,20 @@ pub struct OutputQuality {
     pub agreement: Option<f64>,
 }
 
+/// How close those elements of an output are that come from one source node.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct PartQuality {
+    /// The key of the output's signature.
+    pub signature: String,
+    /// The output's name there.
+    pub output: String,
+    /// The source node, or the input.
+    pub origin: Origin,
+    /// The signal-to-noise ratio in decibels.
+    pub snr_db: f64,
+}
+
 /// What the rounding of one layer's weights and result costs.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -152,6 +168,7 @@ pub struct FloatOperator {
 // No figure of a report is NaN.
 impl Eq for OutputQuality {}
 impl Eq for LayerLoss {}
+impl Eq for PartQuality {}
 impl Eq for TensorSpec {}
 
 /// Operators of one kind that stay on the CPU for one reason.

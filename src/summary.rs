@@ -154,6 +154,10 @@ fn write_integers(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
             writeln!(f, "{kind} {end}{rest}")?;
         }
     }
+    if let Some(part) = model.parts.iter().min_by(|a, b| a.snr_db.total_cmp(&b.snr_db)) {
+        let (node, output) = (Printable(part.origin.node()), Printable(&part.output));
+        writeln!(f, "noisiest part: `{node}` in output {output}, {:.1} dB", part.snr_db)?;
+    }
     for layer in model.worst_layers.iter().take(WORST_SHOWN) {
         writeln!(f, "loses most: `{}`, {:.1} dB", Printable(layer.origin.node()), layer.snr_db)?;
     }

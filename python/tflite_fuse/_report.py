@@ -75,6 +75,13 @@ class OutputQuality(_AnyOutput, total=False):
     agreement: float
 
 
+class PartQuality(TypedDict):
+    signature: str
+    output: str
+    origin: Origin
+    snr_db: float
+
+
 class LayerLoss(TypedDict):
     origin: Origin
     snr_db: float
@@ -91,6 +98,7 @@ class FloatOperator(TypedDict):
 class IntegerModel(TypedDict):
     samples: int
     outputs: list[OutputQuality]
+    parts: list[PartQuality]
     worst_layers: list[LayerLoss]
     float_operators: list[FloatOperator]
     lifted: list[Origin]

@@ -42,6 +42,8 @@ struct Observer<'a> {
     /// A loop hands most of its variables on unchanged.
     last_inputs: HashMap<Id, Tensor>,
     cell: Range,
+    /// Of the values that have parts, in this call.
+    labels: HashMap<Id, Tensor>,
 }
 
 pub fn calibrate(
@@ -63,6 +65,7 @@ pub fn calibrate(
         widths,
         last_inputs: HashMap::new(),
         cell: Range::default(),
+        labels: HashMap::new(),
     };
     let (mut interpreter, mut trials) =
         (Interpreter::watched(observer), Trials::new(model.program));
@@ -80,7 +83,10 @@ pub fn calibrate(
         interpreter.watcher.found.calls += 1;
         interpreter.watcher.last_inputs.clear();
         progress.iter().for_each(|Progress(progress)| progress(call.number + 1, total));
-        trials.offer(call, outputs, PER_CALL.steps - interpreter.budget.steps);
+        let (graph, labels) =
+            (&model.program.entries[call.entry].graph, &interpreter.watcher.labels);
+        let labels = graph.outputs.iter().map(|&y| labels.get(&model.values.id(graph, y)).cloned());
+        trials.offer(call, outputs, labels.collect(), PER_CALL.steps - interpreter.budget.steps);
         Ok(())
     })?;
     if let Some((entry, _)) =
@@ -132,7 +138,7 @@ impl Observer<'_> {
         input: Option<&Tensor>,
         results: &[Tensor],
     ) -> Result<()> {
-        let (model, part) = (self.model, self.model.parts[&address(node)]);
+        let (model, part) = (self.model, self.model.roles[&address(node)]);
         for (&value, tensor) in
             node.outputs.iter().zip(results).filter(|&(&value, _)| is_real(graph, value))
         {
@@ -197,7 +203,8 @@ impl Watcher for Observer<'_> {
         operands: &[Option<Tensor>],
         results: &mut [Tensor],
     ) -> Result<()> {
-        let (model, part) = (self.model, self.model.parts[&address(node)]);
+        let (model, part) = (self.model, self.model.roles[&address(node)]);
+        model.parts.follow((&model.values, graph, node), operands, &mut self.labels)?;
         let input = node.op.slot(Role::Data).and_then(|slot| operands.get(slot)?.as_ref());
         let (input, results) = (input.filter(|_| part == Part::Computes), &*results);
         let (mut moments, fitted) =

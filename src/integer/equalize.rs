@@ -49,7 +49,9 @@ pub fn chains(values: &Values, relations: &Relations, layers: &Layers) -> Vec<Ch
                 || node.op.is::<FullyConnected>());
         let matrix = is_layer
             .then(|| layers.number(values, graph, node.inputs[1]))
-            .filter(|&matrix| layers.matrices[matrix].readers == 1);
+            .filter(|&matrix| layers.matrices[matrix].readers == 1)
+            // Factors would give each channel values of its own.
+            .filter(|&matrix| !layers.matrices[matrix].is_clustered);
         let width = |value| {
             graph.fact(value).dims().last().and_then(|dim| dim.fixed()).unwrap_or(0) as usize
         };

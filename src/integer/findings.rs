@@ -4,26 +4,29 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::blame::{losses, suspects};
 use super::kept::Reason;
+use super::layers::weight_slots;
 use super::model::Model;
 use super::plan::Plan;
+use super::ranges::Reach;
 use super::relations::Part;
+use super::remedies::POOR_DECIBELS;
 use super::score::{Score, decibels};
 use super::search::{Candidate, Search};
 use crate::diagnostic::{Diagnostic, Origin, Result, error};
-use crate::ir::{Bits, Graph, Node};
-use crate::operators::{Lstm, Quantize};
+use crate::ir::{Bits, Graph, Node, Program};
+use crate::operators::Quantize;
 use crate::options::{RangeMethod, Target};
-use crate::report::{FloatOperator, IntegerModel, LayerLoss, OutputQuality};
+use crate::report::{FloatOperator, IntegerModel, LayerLoss, OutputQuality, PartQuality};
 use crate::target::{Site, micro_refusal};
 
-/// Below this, an output is more noise than most uses bear.
-const POOR_DECIBELS: f64 = 15.0;
-
-/// Likewise for the share of an integer output's elements that stay the same.
+/// Of an integer output's elements, at least this share should stay the same.
 const POOR_AGREEMENT: f64 = 0.9;
 
 /// Above this, a few decibels make no difference.
 const FINE_DECIBELS: f64 = 50.0;
+
+/// With this many multiplications in 16 bits for each call, their slow kernels are worth a word.
+const MANY_PRODUCTS: i64 = 1 << 26;
 
 const FEW_SAMPLES: u64 = 16;
 
@@ -133,27 +136,37 @@ pub fn describe(
     lifted: Vec<Origin>,
 ) -> Result<IntegerModel, Vec<Diagnostic>> {
     let (model, found) = (search.model, search.found);
-    let measured = output_names(model).zip(estimate.estimates());
-    let outputs = Vec::from_iter(measured.filter(|(_, tally)| tally.is_measured).map(
-        |((key, name), tally)| OutputQuality {
-            signature: key.clone(),
-            name: name.clone(),
-            snr_db: tally.is_real.then(|| rounded(decibels(tally.ratio()), 10.0)),
-            agreement: (!tally.is_real).then(|| rounded(1.0 - tally.ratio(), 1000.0)),
-        },
-    ));
+    let (mut outputs, mut parts) = (Vec::new(), Vec::new());
+    for ((key, name, _), tallies) in model.outputs().zip(estimate.estimates()) {
+        for (label, tally) in tallies.iter().enumerate().filter(|(_, tally)| tally.is_measured) {
+            let (signature, snr_db) = (key.into(), rounded(decibels(tally.ratio()), 10.0));
+            match label.checked_sub(1).map(|at| model.parts.sources[at].clone()) {
+                Some(origin) => {
+                    parts.push(PartQuality { signature, output: name.into(), origin, snr_db })
+                }
+                None => outputs.push(OutputQuality {
+                    signature,
+                    name: name.into(),
+                    snr_db: tally.is_real.then_some(snr_db),
+                    agreement: (!tally.is_real).then(|| rounded(1.0 - tally.ratio(), 1000.0)),
+                }),
+            }
+        }
+    }
     let plan = search.plan(&best.choices)?;
-    let unexplained = outputs.iter().any(is_poor).then(|| best.score.loss());
+    let is_noisy = estimate.least_decibels() < POOR_DECIBELS || outputs.iter().any(disagrees);
+    let unexplained = is_noisy.then(|| best.score.loss());
     let worst_layers = worst_layers(search, &plan, unexplained).map_err(|error| vec![error])?;
     let choices = &best.choices;
     let refinements = [
-        (choices.clips, "clipped ranges"),
+        (choices.reach == Reach::Clipped, "clipped ranges"),
         (choices.refines, "fitted weights and biases"),
         (choices.equalizes.is_some(), "equalized channels"),
     ];
     Ok(IntegerModel {
         samples: found.calls,
         outputs,
+        parts,
         worst_layers,
         float_operators: float_operators(model),
         lifted,
@@ -166,48 +179,67 @@ pub fn describe(
     })
 }
 
-/// With the key of their signature.
-fn output_names<'a>(model: &Model<'a>) -> impl Iterator<Item = (&'a String, &'a String)> + use<'a> {
-    let entries = model.program.entries.iter();
-    entries.flat_map(|entry| entry.outputs.iter().map(|name| (&entry.key, name)))
-}
-
 fn rounded(x: f64, steps: f64) -> f64 {
     (x * steps).round() / steps
 }
 
-fn is_poor(output: &OutputQuality) -> bool {
-    output.snr_db.is_some_and(|snr| snr < POOR_DECIBELS)
-        || output.agreement.is_some_and(|share| share < POOR_AGREEMENT)
+fn disagrees(output: &OutputQuality) -> bool {
+    output.agreement.is_some_and(|share| share < POOR_AGREEMENT)
 }
 
-pub fn warnings(model: &Model, report: &IntegerModel, estimate: &Score) -> Vec<String> {
+/// The multiplications of the layers that have 16 bits, at the declared sizes.
+fn wide_products(program: &Program) -> i64 {
+    let mut count = 0i64;
+    for graph in program.graphs() {
+        graph.walk(&mut |graph, node| {
+            let Some((slot, axis)) = weight_slots(node).next() else { return };
+            let size =
+                |x| graph.fact(x).dims().iter().filter_map(|dim| dim.fixed()).product::<i64>();
+            let (weights, y) = (node.inputs[slot], node.outputs[0]);
+            let rows = graph.fact(weights).dims()[axis].fixed().unwrap_or(1).max(1);
+            if graph.fact(y).grid.is_some_and(|grid| grid.bits() == Bits::Sixteen) {
+                count = count.saturating_add(size(y).saturating_mul(size(weights) / rows));
+            }
+        });
+    }
+    count
+}
+
+pub fn warnings(
+    model: &Model,
+    program: &Program,
+    report: &IntegerModel,
+    estimate: &Score,
+) -> Vec<String> {
     let mut warnings = Vec::new();
-    let has_lstm = model.values.nodes.iter().any(|(_, node)| node.op.is::<Lstm>());
-    let remedy = match model.bits {
-        Bits::Eight if has_lstm => "--min-snr 20, --rnn loop or --quantize int16x8",
-        Bits::Eight => "--min-snr 20 or --quantize int16x8",
-        Bits::Sixteen => "--quantize dynamic-int8",
+    let is_on_litert = matches!(model.options.target, Target::Interpreter | Target::Compiled);
+    let remedy = match (is_on_litert, model.bits) {
+        (true, _) => "--quantize dynamic-int8, or ",
+        (false, Bits::Eight) => "--quantize int16x8, or ",
+        (false, Bits::Sixteen) => "",
     };
-    for output in report.outputs.iter().filter(|output| is_poor(output)) {
-        let figure = match (output.snr_db, output.agreement) {
-            (Some(snr), _) => format!("has a signal-to-noise ratio of only {snr:.1} dB"),
-            (_, share) => format!(
-                "agrees with the float model in only {:.0}% of its elements",
-                100.0 * share.unwrap_or(0.0)
-            ),
-        };
+    let agreements = report.outputs.iter().filter(|output| disagrees(output)).map(|output| {
+        let share = 100.0 * output.agreement.unwrap_or(0.0);
+        (&*output.name, format!("agrees with the float model in only {share:.0}% of its elements"))
+    });
+    let noisy = estimate.worst().filter(|_| estimate.least_decibels() < POOR_DECIBELS);
+    let noisy = noisy.and_then(|worst| model.outputs().nth(worst.output)).map(|(_, name, _)| {
+        (name, format!("has a signal-to-noise ratio of only {:.1} dB", estimate.least_decibels()))
+    });
+    for (name, figure) in noisy.into_iter().chain(agreements) {
         warnings.push(format!(
-            "Output `{}` {figure}. Try {remedy}, or --keep-float for the layers that lose most.",
-            output.name
+            "Output `{name}` {figure}. Try {remedy}--keep-float for the layers that lose most."
         ));
+    }
+    if is_on_litert && wide_products(program) >= MANY_PRODUCTS {
+        warnings.push("LiteRT's kernels for layers in 16 bits are not optimized, so this file may take many times as long as the float one. On a CPU, --quantize dynamic-int8 is faster.".into());
     }
     if (1..FEW_SAMPLES).contains(&report.samples) && !model.is_trained {
         warnings.push(format!("With fewer than {FEW_SAMPLES} samples, other inputs may leave the ranges, and the estimate is rough. Give about 100."));
     }
-    let outputs = output_names(model).zip(estimate.estimates()).zip(estimate.rests_on_one_call());
-    for (((_, name), tally), is_rough) in outputs.filter(|_| report.samples >= FEW_SAMPLES) {
-        if is_rough && decibels(tally.ratio()) < FINE_DECIBELS {
+    let outputs = model.outputs().zip(estimate.estimates()).zip(estimate.rests_on_one_call());
+    for (((_, name, _), tallies), is_rough) in outputs.filter(|_| report.samples >= FEW_SAMPLES) {
+        if is_rough && decibels(tallies[0].ratio()) < FINE_DECIBELS {
             warnings.push(format!("One sample has most of the noise of output `{name}`, so its estimate is rough. Give more samples, and measure the file with `verify`."));
         }
     }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::values::activations;
 use crate::diagnostic::{Origin, Result, error};
 use crate::ir::{Effect, Graph, Node, Program, Scaling, Value};
-use crate::operators::{BatchMatMul, Binary, Cast, Pairwise, Quantize, RealFunction, Unary, While};
+use crate::operators::*;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Reason {
@@ -14,6 +14,7 @@ pub enum Reason {
     Complex,
     Enclosed,
     Filterbank,
+    FrontEnd,
     NoKernel,
 }
 
@@ -27,6 +28,7 @@ impl Reason {
             Self::Filterbank => {
                 "a logarithm follows, which would magnify the error of small results"
             }
+            Self::FrontEnd => "it prepares the input, and in integers the model was too noisy",
             Self::NoKernel => "it has no integer kernel",
         }
     }
@@ -81,17 +83,28 @@ impl Kept {
         self
     }
 
+    /// Adds what prepares the inputs for the layers: all before the first, and all up to a logarithm
+    /// that no activation precedes, as in a log-mel spectrogram.
+    pub fn with_front_end(mut self, program: &Program) -> Self {
+        for node in program.entries.iter().flat_map(|entry| front_end(&entry.graph)) {
+            self.0.entry(node.origin.clone()).or_insert(Reason::FrontEnd);
+        }
+        self
+    }
+
+    pub fn has_front_end(program: &Program) -> bool {
+        let mut nodes = program.entries.iter().flat_map(|entry| front_end(&entry.graph));
+        nodes.any(|node| node.op.integers().scaling != Scaling::Moves)
+    }
+
     fn lead_to_logarithms(&mut self, graph: &Graph) {
         let mut magnified = HashSet::new();
         for node in graph.nodes.iter().rev() {
             node.op.subgraphs().for_each(|inner| self.lead_to_logarithms(inner));
             let leads_there = node.outputs.iter().any(|y| magnified.contains(y));
-            if node.op == Unary::Log
-                || node.op == RealFunction::Log1p
-                || leads_there && keeps_small_values(node)
-            {
+            if is_logarithm(node) || leads_there && keeps_small_values(node) {
                 magnified.extend(node.operands());
-            } else if leads_there && (node.op.weights().is_some() || node.op.is::<BatchMatMul>()) {
+            } else if leads_there && is_layer(node) {
                 self.0.entry(node.origin.clone()).or_insert(Reason::Filterbank);
             }
         }
@@ -169,6 +182,50 @@ impl Kept {
     pub fn reason(&self, node: &Node) -> Option<Reason> {
         self.0.get(&node.origin).copied()
     }
+}
+
+fn front_end(graph: &Graph) -> Vec<&Node> {
+    let (mut after_layers, mut learned) = (HashSet::new(), HashSet::new());
+    for node in &graph.nodes {
+        let is_activation = node.op.is::<Gelu>()
+            || node.op.is::<Normalize>()
+            || matches!(
+                node.op.get(),
+                Some(Unary::Logistic | Unary::Tanh | Unary::Relu | Unary::Relu6)
+            )
+            || activation_mut(&mut node.op.clone()).is_some_and(|fused| *fused != Activation::None);
+        let is_layer = is_layer(node) || node.op.subgraphs().next().is_some();
+        if is_layer || node.operands().any(|x| after_layers.contains(&x)) {
+            after_layers.extend(node.outputs.iter().copied());
+            if is_activation || node.operands().any(|x| learned.contains(&x)) {
+                learned.extend(node.outputs.iter().copied());
+            }
+        }
+    }
+    let (mut before_layers, mut before_logarithms) = (HashSet::new(), HashSet::new());
+    let mut front = Vec::new();
+    for node in graph.nodes.iter().rev() {
+        let is_in = |values: &HashSet<Value>| node.outputs.iter().any(|y| values.contains(y));
+        let is_early = is_in(&before_layers) && !is_in(&learned);
+        if is_early && is_logarithm(node) || is_in(&before_logarithms) {
+            before_logarithms.extend(node.operands());
+            front.push(node);
+        } else if is_early && !is_in(&after_layers) {
+            front.push(node);
+        }
+        if is_layer(node) || node.op.subgraphs().next().is_some() || is_in(&before_layers) {
+            before_layers.extend(node.operands());
+        }
+    }
+    front
+}
+
+fn is_layer(node: &Node) -> bool {
+    node.op.weights().is_some() || node.op.is::<BatchMatMul>()
+}
+
+fn is_logarithm(node: &Node) -> bool {
+    node.op == Unary::Log || node.op == RealFunction::Log1p
 }
 
 /// Whether it is elementwise, or only moves elements.

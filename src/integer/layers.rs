@@ -1,11 +1,11 @@
 //! The constant weights of a program's layers, and what the samples multiply them by.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::relations::{Part, Relations};
 use super::values::{Id, Values};
 use crate::diagnostic::Result;
-use crate::ir::{Graph, Node, Role, Scaling, Tensor, Value};
+use crate::ir::{Graph, Node, Range, Role, Scaling, Tensor, Value};
 use crate::operators::{Conv2d, DepthwiseConv2d, FullyConnected, Lstm, Slide, TransposeConv2d};
 
 /// The covariances of all layers together have at most this many elements. The smallest come first.
@@ -13,6 +13,9 @@ const MAX_COVARIANCES: usize = 1 << 21;
 
 /// Rounding against a covariance takes time that grows with the cube of this.
 const MAX_DEPTH: usize = 1 << 10;
+
+/// Clustered weights have at most this many values beside 0.
+const MAX_CLUSTERS: usize = 64;
 
 /// How many of the rows that a layer computes at once are looked at.
 const ROWS_PER_CALL: usize = 32;
@@ -31,6 +34,8 @@ pub struct Matrix {
     pub readers: usize,
     /// The largest absolute weight.
     pub largest: f32,
+    /// Whether its rows have only a few distinct values, so that the file compresses well.
+    pub is_clustered: bool,
 }
 
 /// Sums over the vectors that the rows of a [`Matrix`] were multiplied by, for each group.
@@ -72,7 +77,7 @@ impl Layers {
                     let rows = tensor.shape()[axis] as usize;
                     let (depth, largest) =
                         (tensor.len() as usize / rows.max(1), tensor.magnitudes(None)?[0]);
-                    layers.matrices.push(Matrix {
+                    let mut matrix = Matrix {
                         tensor: tensor.clone(),
                         axis,
                         rows,
@@ -82,7 +87,10 @@ impl Layers {
                         is_dense: node.op.is::<FullyConnected>(),
                         readers: 0,
                         largest,
-                    });
+                        is_clustered: false,
+                    };
+                    matrix.find_clusters()?;
+                    layers.matrices.push(matrix);
                     candidates.push(number);
                 }
                 layers.matrices[number].readers += 1;
@@ -139,6 +147,23 @@ fn groups(graph: &Graph, node: &Node, weights: &Tensor) -> usize {
 }
 
 impl Matrix {
+    /// If all rows share their values they get one scale, and so share their levels too.
+    fn find_clusters(&mut self) -> Result<()> {
+        let (weights, depth) = (self.load()?, self.depth.max(1));
+        let is_clustered = |weights: &[f32]| {
+            let (most, mut seen) = (MAX_CLUSTERS.min(weights.len() / 4), HashSet::new());
+            weights
+                .iter()
+                .filter(|&&x| x != 0.0)
+                .all(|x| !seen.insert(x.to_bits()) || seen.len() <= most)
+        };
+        let shares_values = is_clustered(&weights)
+            && weights.chunks(depth).all(|row| Range::of(row).magnitude() >= self.largest / 4.0);
+        self.is_clustered = shares_values || weights.chunks(depth).all(is_clustered);
+        self.has_row_scales &= !shares_values;
+        Ok(())
+    }
+
     /// The elements, row after row.
     pub fn load(&self) -> Result<Vec<f32>> {
         let flat = self.tensor.load()?;

@@ -3,7 +3,8 @@
 //! 1. `relations` finds the values that must share a grid.
 //! 2. `calibrate` runs the samples once, and keeps ranges, moments and a few trials.
 //! 3. A `plan` turns some choices into widths and grids, and `emit` writes its program.
-//! 4. `search` runs such programs on the trials, and keeps the best.
+//! 4. `search` runs such programs on the trials, and keeps the best. If that is too noisy, `remedies`
+//!    says what to try next.
 //!
 //! In the result each real value still has the type float32, and its [`Grid`](crate::ir::Grid) says
 //! how it is stored. So the interpreter runs it as it runs any other, and rounds after each node.
@@ -12,14 +13,17 @@ mod blame;
 mod calibrate;
 mod emit;
 mod equalize;
+mod feedback;
 mod findings;
 mod kept;
 mod layers;
 mod model;
 mod observed;
+mod parts;
 mod plan;
 mod ranges;
 mod relations;
+mod remedies;
 mod rounding;
 mod score;
 mod search;
@@ -38,10 +42,12 @@ use calibrate::{Measurements, calibrate};
 use equalize::Equalization;
 use model::Model;
 use plan::Choices;
-use ranges::{Groups, ranges};
+use ranges::{Groups, Reach, ranges};
+use remedies::Goal;
 use search::Search;
 
 pub use kept::Kept;
+pub use remedies::next_attempt;
 
 pub struct Quantized {
     pub program: Program,
@@ -69,21 +75,26 @@ pub fn quantize(
         .into_iter()
         .try_for_each(|source| found.trials.expect(source))
         .map_err(|error| vec![error])?;
-    let groups = Groups::new(&model, &ranges(&model, &found, &Equalization::default(), false));
+    let groups = Groups::new(
+        &model,
+        &found,
+        &ranges(&model, &found, &Equalization::default(), Reach::default()),
+    );
     let mut search =
         Search { model: &model, found: &found, groups: &groups, roundings: Default::default() };
     let best = search.refine(Choices::default())?;
-    let (best, lifted) = match options.min_snr {
+    let goal = Goal::of(options);
+    let (best, lifted) = match goal {
         Some(goal) => search.lift(best, goal)?,
         None => (best, Vec::new()),
     };
     let best = match options.target {
-        Target::Micro => search.share_scales(best, options.min_snr)?,
+        Target::Micro => search.share_scales(best, goal.map(|goal| goal.least))?,
         _ => best,
     };
     let estimate = search.estimate(&best)?;
     let report = findings::describe(&mut search, &best, &estimate, lifted)?;
-    let warnings = findings::warnings(&model, &report, &estimate);
+    let warnings = findings::warnings(&model, &best.program, &report, &estimate);
     Ok(Quantized { warnings, program: best.program, report })
 }
 

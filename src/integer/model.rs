@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::equalize::{Chain, chains};
 use super::kept::Kept;
 use super::layers::Layers;
+use super::parts::Parts;
 use super::relations::{Part, Relations};
 use super::values::{Id, Values};
 use crate::diagnostic::{Origin, Result};
@@ -23,7 +24,8 @@ pub struct Model<'a> {
     pub values: Values<'a>,
     pub relations: Relations,
     /// By the address of each node.
-    pub parts: HashMap<usize, Part>,
+    pub roles: HashMap<usize, Part>,
+    pub parts: Parts,
     /// For the state of each recurrent kernel, its bits unless it is float.
     pub states: HashMap<Id, Option<Bits>>,
     pub layers: Layers,
@@ -42,7 +44,8 @@ impl<'a> Model<'a> {
     ) -> Result<Self> {
         let values = Values::of(program);
         let relations = Relations::of(program, &values, kept, options.target)?;
-        let parts = values
+        let parts = Parts::of(program, &values, &relations);
+        let roles = values
             .nodes
             .iter()
             .map(|&(_, node)| address(node))
@@ -65,11 +68,20 @@ impl<'a> Model<'a> {
             steps,
             values,
             relations,
+            roles,
             parts,
             states,
             layers,
             chains,
             is_trained,
+        })
+    }
+
+    /// The key of its signature, the name and the class of each output.
+    pub fn outputs(&self) -> impl Iterator<Item = (&'a str, &'a str, Id)> {
+        self.program.entries.iter().flat_map(move |entry| {
+            let outputs = entry.outputs.iter().zip(&entry.graph.outputs);
+            outputs.map(move |(name, &y)| (&*entry.key, &**name, self.class(&entry.graph, y)))
         })
     }
 

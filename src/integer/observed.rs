@@ -25,6 +25,10 @@ const TAIL: usize = 16;
 /// An input that reaches past the range does so with about this many elements.
 const ELEMENTS_PER_PEAK: f64 = 3.0;
 
+/// A 16-bit range goes this many times the spread of the peaks past the largest, within a factor.
+const SPREADS: f32 = 8.0;
+const MAX_HEADROOM: f32 = 8.0;
+
 #[derive(Clone, Default)]
 pub struct Observed {
     /// The negative numbers and the positive ones, by their size.
@@ -122,11 +126,20 @@ impl Observed {
         Range::new(-ends[0], ends[1])
     }
 
+    /// The factor by which hardly any input will exceed `whole`. Few samples or a long tail raise it.
+    pub fn headroom(&self, whole: Range) -> f32 {
+        let sides = self.sides.iter().zip([-whole.low, whole.high]);
+        let ends = sides.map(|(side, end)| end + SPREADS * side.spread(end, self.samples) as f32);
+        (ends.fold(0.0, f32::max) / whole.magnitude().max(f32::MIN_POSITIVE)).min(MAX_HEADROOM)
+    }
+
     /// The power of what `grid` loses, over that of the value.
     pub fn noise_ratio(&self, grid: Grid) -> f64 {
         let signal: f64 =
             self.sides.iter().flat_map(Side::bins).map(|(x, count)| count * x * x).sum();
-        let rounding = self.counted() * f64::from(grid.scale).powi(2) / 12.0;
+        // An element that rounds to 0 loses no more than itself.
+        let (bins, step) = (self.sides.iter().flat_map(Side::bins), f64::from(grid.scale));
+        let rounding: f64 = bins.map(|(x, count)| count * (x * x).min(step * step / 12.0)).sum();
         if signal > 0.0 { rounding / signal } else { 0.0 }
     }
 

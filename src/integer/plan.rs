@@ -6,7 +6,7 @@ use super::calibrate::Measurements;
 use super::equalize::Equalization;
 use super::layers::weight_slots;
 use super::model::Model;
-use super::ranges::{Groups, ranges};
+use super::ranges::{Groups, Reach, ranges};
 use super::relations::{Fixed, Part};
 use super::values::{Id, activations, reals};
 use crate::diagnostic::Result;
@@ -24,7 +24,7 @@ const MAX_GAIN: f32 = 100.0;
 /// What is tried and compared.
 #[derive(Clone, Default, PartialEq)]
 pub struct Choices {
-    pub clips: bool,
+    pub reach: Reach,
     /// Whether weights are rounded, and biases corrected, by what the samples show.
     pub refines: bool,
     /// The strength of equalization.
@@ -71,7 +71,7 @@ impl<'a> Plan<'a> {
         let equalization = equalization.unwrap_or_default();
         let mut spans: Vec<Option<[Range; 2]>> = vec![None; model.values.count];
         for (class, own) in
-            ranges(model, found, &equalization, choices.clips).into_iter().enumerate()
+            ranges(model, found, &equalization, choices.reach).into_iter().enumerate()
         {
             let span = &mut spans[groups.group_of[class]];
             *span =
@@ -165,6 +165,9 @@ impl<'a> Plan<'a> {
             .lifted
             .iter()
             .for_each(|&group| raise(&mut has, group, Width::Integer(Bits::Sixteen)));
+        for &group in &self.groups.floats {
+            (has[group], wants[group]) = (Some(Width::Float), Some(Width::Float));
+        }
         let links = Vec::from_iter(
             model
                 .relations
@@ -199,7 +202,7 @@ impl<'a> Plan<'a> {
             .values
             .nodes
             .iter()
-            .filter(|(_, node)| model.parts[&address(*node)] == Part::Computes)
+            .filter(|(_, node)| model.roles[&address(*node)] == Part::Computes)
         {
             let Some(group) = reals(graph, &node.outputs).next().map(|y| self.group(graph, y))
             else {

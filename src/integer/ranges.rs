@@ -4,15 +4,22 @@ use std::collections::BTreeSet;
 
 use super::calibrate::Measurements;
 use super::equalize::Equalization;
+use super::feedback;
 use super::model::Model;
-use super::relations::{Fixed, Part, hull};
+use super::relations::{Class, Fixed, Link, Part, hull};
 use super::values::{Id, activations};
 use crate::ir::{Bits, DType, Graph, Node, Range};
 use crate::operators::*;
-use crate::options::RangeMethod;
+use crate::options::{IoType, RangeMethod};
 
 /// 16 bits have levels to spare for values that no sample reached.
 const HEADROOM: f32 = 1.5;
+
+/// Up to this size, a tanh is nearer to its operand than to a level of its kernel, for 8 and for 16 bits.
+const QUIET_TANH: [f32; 2] = [0.25, 0.04];
+
+/// A part of an output is drowned if all parts together need this many times its range.
+const DROWNED: f32 = 2.0;
 
 /// Kernels overflow on a value that is many more times its range than this.
 const MAX_SATURATION: f32 = (1 << 14) as f32;
@@ -28,12 +35,22 @@ const BYTES: Range = Range::new(0.0, 255.0);
 /// For each class that has one, a range for 8 bits and one for 16.
 pub type Ranges = Vec<Option<[Range; 2]>>;
 
-/// If it `clips`, the rarest values give way to finer steps.
+/// How far the range for 8 bits goes.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Reach {
+    /// It leaves room for inputs that go further than any sample.
+    #[default]
+    Roomy,
+    /// The rarest values may also give way to finer steps.
+    Clipped,
+    MinMax,
+}
+
 pub fn ranges(
     model: &Model,
     found: &Measurements,
     equalization: &Equalization,
-    clips: bool,
+    reach: Reach,
 ) -> Ranges {
     let (none, useful) = (BTreeSet::new(), useful_ranges(model, found));
     let (ignored, rare) = if model.options.ranges == RangeMethod::Robust {
@@ -42,6 +59,7 @@ pub fn ranges(
         (&none, 0.0)
     };
     let bytes = from_bytes(model);
+    let reach = if model.options.ranges == RangeMethod::MinMax { Reach::MinMax } else { reach };
     let of_class = model.relations.classes.iter().zip(&useful).map(|(class, useful)| {
         let of_member = |id: &Id, bits: Bits| {
             let (observed, useful) = (found.observed.get(id)?, useful[bits as usize]);
@@ -50,11 +68,14 @@ pub fn ranges(
             let seen = whole.within(useful);
             let scaled = equalization.values.get(id).map(|&(_, range)| range.within(useful));
             Some(match (bits, scaled) {
-                (Bits::Sixteen, _) => scaled.unwrap_or(seen).times(HEADROOM).within(useful),
+                (Bits::Sixteen, _) => {
+                    let headroom = observed.headroom(whole).max(HEADROOM);
+                    scaled.unwrap_or(seen).times(headroom).within(useful)
+                }
                 // Bytes that fill most of their type lose nothing on its own levels.
                 _ if bytes.contains(id) && seen.high > BYTES.high / 2.0 => BYTES,
-                _ if model.options.ranges == RangeMethod::MinMax => scaled.unwrap_or(seen),
-                (Bits::Eight, None) => observed.least_error(seen, useful, clips),
+                _ if reach == Reach::MinMax => scaled.unwrap_or(seen),
+                (Bits::Eight, None) => observed.least_error(seen, useful, reach == Reach::Clipped),
                 // Its histogram is that of the channels as they were, so only the room to spare carries over.
                 (Bits::Eight, Some(scaled)) => scaled.times(
                     observed.least_error(seen, useful, false).width()
@@ -62,7 +83,7 @@ pub fn ranges(
                 ),
             })
         };
-        let [narrow, wide] = Bits::BOTH.map(|bits| match class.fixed {
+        let [narrow, wide] = Bits::BOTH.map(|bits| match fixed(model, found, class) {
             Some(Fixed::Trained(grid)) => Some(grid.range()),
             Some(Fixed::Result(grids)) => Some(grids[0].range()),
             // Without samples, the type is all that is known.
@@ -80,7 +101,36 @@ pub fn ranges(
             *ranges = [0, 1].map(|at| ranges[at].hull(constants.within(useful[at])));
         }
     }
+    for (.., class) in model.outputs().filter(|(.., class)| model.parts.whole.contains(class)) {
+        if let Some([narrow, wide]) = &mut ranges[class] {
+            (*narrow, *wide) = (on_whole_steps(*narrow, 255.0), on_whole_steps(*wide, 32767.0));
+        }
+    }
     ranges
+}
+
+/// The least range around `range` whose step is a power of two, so that class numbers stay whole.
+fn on_whole_steps(range: Range, steps: f32) -> Range {
+    let needed = if steps > 255.0 { range.magnitude() } else { range.width() };
+    let step = (needed.max(1.0) / steps).log2().ceil().exp2();
+    let low = if steps > 255.0 { 0.0 } else { (range.low / step).floor() * step };
+    Range::new(low, low + steps * step)
+}
+
+/// Whether the results of a tanh are so small that its kernel would lose them in these `bits`.
+pub fn is_quiet_tanh(found: &Measurements, class: &Class, bits: Bits) -> bool {
+    let observed = class.members.iter().filter_map(|id| found.observed.get(id));
+    let largest = observed.map(|one| one.range(&BTreeSet::new(), 0.0).magnitude()).reduce(f32::max);
+    class.is_tanh && largest.is_some_and(|largest| largest < QUIET_TANH[bits as usize])
+}
+
+fn fixed(model: &Model, found: &Measurements, class: &Class) -> Option<Fixed> {
+    let bits = if is_in_steps(model, class) { Bits::Sixteen } else { model.bits };
+    class.fixed.filter(|_| !is_quiet_tanh(found, class, bits))
+}
+
+fn is_in_steps(model: &Model, class: &Class) -> bool {
+    class.members.iter().all(|&id| model.steps.contains(model.values.origin(id)))
 }
 
 /// The reals that are casts of uint8.
@@ -163,6 +213,7 @@ fn useful_to(
         (Some(Unary::Tanh), _) => around([3.2, 5.9]),
         (Some(Unary::Relu), _) => above([0.0; 2]),
         (Some(Unary::Relu6), _) => Some([Range::new(0.0, 6.0); 2]),
+        (Some(Unary::Elu), _) => above([-5.6, -11.1]),
         (Some(Unary::HardSwish), _) => above([-3.0; 2]),
         (_, Some(Pairwise(Binary::Maximum, _))) => above([bound()?; 2]),
         (_, Some(Pairwise(Binary::Minimum, _))) => {
@@ -186,23 +237,29 @@ pub struct Groups {
     /// For each value.
     pub group_of: Vec<Id>,
     pub fixed: Vec<Option<Fixed>>,
+    /// Those that lead to a float32 output and are moved in float32, since no one grid serves them.
+    pub floats: BTreeSet<Id>,
+    /// The classes of each part that an output's grid is too coarse for, and of that output.
+    pub drowned: Vec<[Id; 2]>,
 }
 
 impl Groups {
     /// Goes from the last link to the first, so that a trained range reaches back to its layer.
-    pub fn new(model: &Model, ranges: &Ranges) -> Self {
+    pub fn new(model: &Model, found: &Measurements, ranges: &Ranges) -> Self {
         let (classes, mut sets) = (&model.relations.classes, model.relations.sets());
-        let mut fixed = Vec::from_iter(classes.iter().map(|class| class.fixed));
+        let mut fixed = Vec::from_iter(classes.iter().map(|class| fixed(model, found, class)));
+        let mut are_fine = Vec::from_iter(classes.iter().map(|class| class.is_interpolated));
+        let (floats, drowned) = unequal_parts(model, ranges);
         let mut spans = Vec::from_iter(ranges.iter().map(|both| both.map(|[narrow, _]| narrow)));
-        for link in model.relations.links.iter().rev() {
+        let is_in_integers =
+            |link: &&Link| !floats.contains(&link.from) && !floats.contains(&link.to);
+        for link in model.relations.links.iter().rev().filter(is_in_integers) {
             let (from, to) = (sets.find(link.from), sets.find(link.to));
-            let is_wide = model.bits == Bits::Sixteen
-                || classes[link.from]
-                    .members
-                    .iter()
-                    .all(|&id| model.steps.contains(model.values.origin(id)));
+            let is_wide = model.bits == Bits::Sixteen || is_in_steps(model, &classes[link.from]);
             let both = hull(spans[from], spans[to]).unwrap_or_default();
             let suits = |class: Id, tolerance: f32| {
+                let tolerance =
+                    if are_fine[class] { tolerance.min(TOLERANCE[0]) } else { tolerance };
                 spans[class].is_none_or(|own| both.width() <= tolerance * own.width())
             };
             let (is_only_reader, tolerance) =
@@ -220,8 +277,32 @@ impl Groups {
             if unites && from != to {
                 sets.unite(from, to);
                 (fixed[to], spans[to]) = (fixed[to].or(fixed[from]), hull(spans[from], spans[to]));
+                are_fine[to] |= are_fine[from];
             }
         }
-        Self { group_of: sets.flattened(), fixed }
+        for [input, output] in feedback::pairs(model, found, ranges) {
+            let (input, output) = (sets.find(input), sets.find(output));
+            if fixed[input].zip(fixed[output]).is_none_or(|(one, other)| one == other) {
+                sets.unite(input, output);
+                fixed[output] = fixed[output].or(fixed[input]);
+            }
+        }
+        Self { group_of: sets.flattened(), fixed, floats, drowned }
     }
+}
+
+/// [`Groups::floats`] and [`Groups::drowned`].
+fn unequal_parts(model: &Model, ranges: &Ranges) -> (BTreeSet<Id>, Vec<[Id; 2]>) {
+    let (mut floats, mut drowned, whole) = (BTreeSet::new(), Vec::new(), &model.parts.whole);
+    let width = |class: Id| ranges[class].map_or(0.0, |[narrow, _]| narrow.width());
+    for tail in model.parts.tails.iter().filter(|tail| !tail.joined.is_empty()) {
+        let (output, before) = (tail.joined[0], drowned.len());
+        let is_drowned =
+            |&&part: &&Id| whole.contains(&part) || DROWNED * width(part) < width(output);
+        drowned.extend(tail.parts.iter().filter(is_drowned).map(|&part| [part, output]));
+        floats.extend(tail.joined.iter().filter(|_| drowned.len() > before));
+    }
+    floats.extend(model.outputs().map(|(.., class)| class).filter(|class| whole.contains(class)));
+    floats.retain(|_| model.options.output_type == IoType::Float32);
+    (floats, drowned)
 }

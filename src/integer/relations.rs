@@ -86,6 +86,10 @@ pub struct Class {
     pub constants: Option<Range>,
     /// How many operands and outputs read it, apart from those that only move it.
     pub readers: u32,
+    /// Whether a kernel reads it that knows its function only at some levels.
+    pub is_interpolated: bool,
+    /// Whether it is the result of a tanh, which may be so small that it equals its operand.
+    pub is_tanh: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -156,6 +160,8 @@ impl Relations {
             class.fixed = class.fixed.or(own.fixed);
             class.constants = hull(class.constants, own.constants);
             class.readers += own.readers;
+            class.is_interpolated |= own.is_interpolated;
+            class.is_tanh |= own.is_tanh;
         }
         let links = finder
             .links
@@ -217,7 +223,13 @@ impl Finder<'_> {
                 }
             }
             _ if part == Part::Island => {}
-            (Scaling::Fixed(grids), _) => self.own[results[0]].fixed = Some(Fixed::Result(grids)),
+            (Scaling::Fixed(grids), _) => {
+                self.own[results[0]].fixed = Some(Fixed::Result(grids));
+                self.own[results[0]].is_tanh = node.op == Unary::Tanh;
+            }
+            _ if matches!(node.op.get(), Some(Unary::Rsqrt | Unary::Exp | Unary::Log)) => {
+                self.own[id(0)].is_interpolated = true;
+            }
             _ if node.op.is::<Lstm>() => {
                 self.sets.unite(id(Lstm::OUTPUT_STATE), results[0]);
                 self.own[id(Lstm::CELL_STATE)].fixed = Some(Fixed::Cell);

@@ -72,7 +72,8 @@ pub fn round(matrix: &Matrix, method: Method) -> Result<Rounded> {
     }
     let scales = scales(matrix, &weights, method);
     let statistics = |group| {
-        Statistics::new(method.moments.filter(|moments| moments.count > 0)?, group, &factors[group])
+        let moments = method.moments.filter(|moments| moments.count > 0)?;
+        Statistics::new(moments, group, &factors[group], matrix.is_clustered)
     };
     let statistics = Vec::from_iter((0..matrix.groups).map(statistics));
     let mut levels = vec![0; weights.len()];
@@ -148,13 +149,16 @@ struct Statistics {
 }
 
 impl Statistics {
-    fn new(moments: &Moments, group: usize, factors: &[f32]) -> Option<Self> {
+    /// With `only_mean`, each weight goes to its nearest level, so equal ones stay equal.
+    fn new(moments: &Moments, group: usize, factors: &[f32], only_mean: bool) -> Option<Self> {
         let (depth, count) = (factors.len(), moments.count as f64);
         let mean =
             Vec::from_iter(moments.sums[group * depth..][..depth].iter().map(|sum| sum / count));
         let scaled_mean =
             mean.iter().zip(factors).map(|(&mean, factor)| mean as f32 * factor).collect();
-        let Some(products) = moments.products.chunks((depth * depth).max(1)).nth(group) else {
+        let Some(products) =
+            moments.products.chunks((depth * depth).max(1)).nth(group).filter(|_| !only_mean)
+        else {
             return Some(Self { mean: scaled_mean, order: Vec::new(), factor: Vec::new() });
         };
         let covariance = |i: usize, j: usize| {
@@ -217,7 +221,10 @@ fn round_row(
         let mut owed = vec![0.0; weights.len()];
         for (at, (&column, row)) in order.iter().zip(factor.chunks(weights.len())).enumerate().rev()
         {
-            rounded[column] = nearest(weights[column] - owed[at] / row[at]);
+            // A weight that was pruned stays 0.
+            if weights[column] != 0.0 {
+                rounded[column] = nearest(weights[column] - owed[at] / row[at]);
+            }
             let error = rounded[column] * scale - weights[column];
             owed[..at].iter_mut().zip(row).for_each(|(owed, share)| *owed += share * error);
         }

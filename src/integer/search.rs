@@ -1,5 +1,6 @@
 //! Tries ways to quantize on the samples that were held out, and keeps what measures best.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use super::blame::{losses, suspects};
@@ -7,14 +8,15 @@ use super::calibrate::Measurements;
 use super::emit::{Roundings, emit};
 use super::model::Model;
 use super::plan::{Choices, Plan};
-use super::ranges::Groups;
+use super::ranges::{Groups, Reach};
+use super::remedies::{Goal, POOR_DECIBELS, needs_split, too_noisy};
 use super::rounding::{Method, round};
 use super::score::Score;
 use super::trials::{FEW, Reference};
 use super::values::Id;
-use crate::diagnostic::{Diagnostic, Origin, Result, error};
+use crate::diagnostic::{Diagnostic, Origin, Result};
 use crate::interpret::Interpreter;
-use crate::ir::Program;
+use crate::ir::{Bits, Program};
 use crate::options::RangeMethod;
 
 /// With trials that take more work than this, the refinements are tried together and not one by one.
@@ -22,6 +24,10 @@ const CHEAP: i64 = 1 << 32;
 
 /// The work of finding how much each layer loses, and of dropping lifts that are not needed.
 const SEARCH_STEPS: i64 = 1 << 38;
+
+/// No sample is clipped by the range from the least value to the greatest, but other inputs will be.
+/// So it must bring the noise below this share, which is a decibel.
+const MIN_MAX_LOSS: f64 = 0.8;
 
 /// Per-tensor scales may add this much to the noise, which is half a decibel.
 const PER_TENSOR_LOSS: f64 = 1.12;
@@ -40,6 +46,7 @@ pub struct Candidate {
     pub choices: Choices,
     pub program: Program,
     pub score: Score,
+    estimate: OnceCell<Result<Score>>,
 }
 
 type Outcome<T> = Result<T, Vec<Diagnostic>>;
@@ -65,47 +72,40 @@ impl<'a> Search<'a> {
                 .score(&program, &mut Interpreter::fast(), rows, Reference::Source)
                 .map_err(|error| vec![error])?,
         };
-        Ok(Candidate { choices, program, score })
+        Ok(Candidate { choices, program, score, estimate: OnceCell::new() })
     }
 
     /// The score on all the calls that were kept, which the report gives.
     pub fn estimate(&self, candidate: &Candidate) -> Outcome<Score> {
-        let score = candidate.score.clone();
-        self.found.trials.complete(&candidate.program, score).map_err(|error| vec![error])
+        let complete = || self.found.trials.complete(&candidate.program, candidate.score.clone());
+        candidate.estimate.get_or_init(complete).clone().map_err(|error| vec![error])
     }
 
     fn reaches(&self, candidate: &Candidate, goal: f64) -> Outcome<bool> {
-        let reaches = |score: &Score| score.least_decibels().is_none_or(|least| least >= goal);
+        let reaches = |score: &Score| score.least_decibels() >= goal;
         Ok(reaches(&candidate.score) && reaches(&self.estimate(candidate)?))
     }
 
     /// Starts from `plain`, and adds each refinement that lowers the loss.
     pub fn refine(&mut self, plain: Choices) -> Outcome<Candidate> {
         let method = self.model.options.ranges;
-        let clips = method != RangeMethod::MinMax;
+        let clipped = if method == RangeMethod::MinMax { Reach::default() } else { Reach::Clipped };
         // The ranges of channels hold the extreme samples too.
         let equalizes = !self.model.chains.is_empty() && method != RangeMethod::Robust;
         if self.found.trials.steps() > CHEAP {
-            let all = Choices {
-                refines: true,
-                clips,
-                equalizes: equalizes.then_some(0.4),
-                ..plain.clone()
-            };
-            let to_beat = self
-                .tried_on(FEW * self.model.program.entries.len(), plain.clone())?
-                .score
-                .first_loss();
-            let refined = self.candidate(all)?;
-            return if refined.score.first_loss() < to_beat {
-                Ok(refined)
-            } else {
-                self.candidate(plain)
-            };
+            let equalizes = equalizes.then_some(0.4);
+            let all = Choices { refines: true, reach: clipped, equalizes, ..plain.clone() };
+            let rows = FEW * self.model.program.entries.len();
+            let to_beat = self.tried_on(rows, plain.clone())?.score.first_loss();
+            let mut best = self.candidate(all)?;
+            if best.score.first_loss() >= to_beat {
+                best = self.candidate(plain)?;
+            }
+            return self.or_min_max(best, rows);
         }
         let changes: [&dyn Fn(&mut Choices); 5] = [
             &|choices| choices.refines = true,
-            &|choices| choices.clips = clips,
+            &|choices| choices.reach = clipped,
             &|choices| choices.equalizes = equalizes.then_some(0.4),
             &|choices| choices.equalizes = equalizes.then_some(0.7),
             &|choices| choices.refines = true,
@@ -119,30 +119,54 @@ impl<'a> Search<'a> {
                 best = if next.score.loss() < best.score.loss() { next } else { best };
             }
         }
-        Ok(best)
+        self.or_min_max(best, self.found.trials.len())
+    }
+
+    /// Takes the plainest ranges if they are clearly better on so many of the trials.
+    fn or_min_max(&mut self, best: Candidate, rows: usize) -> Outcome<Candidate> {
+        let has_narrow_ranges = self.model.bits == Bits::Eight && self.found.calls > 0;
+        if self.model.options.ranges != RangeMethod::Auto || !has_narrow_ranges {
+            return Ok(best);
+        }
+        let next = self.tried_on(rows, Choices { reach: Reach::MinMax, ..best.choices.clone() })?;
+        let is_complete = rows >= self.found.trials.len();
+        let loss = if is_complete { Score::loss } else { Score::first_loss };
+        match loss(&next.score) < MIN_MAX_LOSS * loss(&best.score) {
+            true if is_complete => Ok(next),
+            true => self.candidate(next.choices),
+            false => Ok(best),
+        }
     }
 
     /// Gives 16 bits to as few layers as it takes to reach `goal`, and says to which.
-    pub fn lift(&mut self, start: Candidate, goal: f64) -> Outcome<(Candidate, Vec<Origin>)> {
-        if self.reaches(&start, goal)? {
+    pub fn lift(&mut self, start: Candidate, goal: Goal) -> Outcome<(Candidate, Vec<Origin>)> {
+        let (model, first) = (self.model, self.estimate(&start)?);
+        if first.least_decibels() >= goal.aim {
             return Ok((start, Vec::new()));
         }
-        // What helps most changes once the activations no longer drown the weights' errors.
-        let all = self.ranked(&start.choices)?;
-        let widest = self.refine(lifting(&Choices::default(), &all))?;
-        if !self.reaches(&widest, goal)? {
-            let best = self
-                .estimate(&start)?
-                .least_decibels()
-                .into_iter()
-                .chain(self.estimate(&widest)?.least_decibels())
-                .fold(f64::MIN, f64::max);
-            let error = error!(
-                TooNoisy,
-                "the outputs reach {best:.1} dB at best, and --min-snr asks for {goal}"
-            );
-            return Err(vec![error.with_help("ask for less, use an --io-type of float32 or int16, or name the layers that lose most with --keep-float")]);
+        let is_poor = |score: &Score| score.least_decibels() < goal.least.min(POOR_DECIBELS);
+        if let Some(error) = needs_split(model, self.groups, &first).filter(|_| is_poor(&first)) {
+            return Err(vec![error]);
         }
+        // What helps most changes once the activations no longer drown the weights' errors.
+        let may_lift = model.options.widest_bits() == Some(Bits::Sixteen);
+        let all = if may_lift { self.ranked(&start.choices)? } else { Vec::new() };
+        let widest = (!all.is_empty()).then(|| self.refine(lifting(&Choices::default(), &all)));
+        let widest = widest.transpose()?;
+        let last = widest.as_ref().map_or(Ok(first.clone()), |widest| self.estimate(widest))?;
+        let Some(widest) = widest.filter(|_| last.least_decibels() > first.least_decibels()) else {
+            let is_enough = first.least_decibels() >= goal.least;
+            return if is_enough {
+                Ok((start, Vec::new()))
+            } else {
+                Err(vec![too_noisy(model, &first, goal)])
+            };
+        };
+        if last.least_decibels() < goal.least {
+            return Err(vec![too_noisy(model, &last, goal)]);
+        }
+        // The last decibel would take nearly all layers.
+        let goal = goal.aim.min(last.least_decibels() - 1.0).max(goal.least);
         let (mut low, mut high, mut best) = (0, all.len(), widest);
         while high - low > 1 {
             let middle = (low + high) / 2;

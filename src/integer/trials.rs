@@ -41,6 +41,8 @@ struct Row {
     position: u64,
     /// For each [`Reference`].
     outputs: [Vec<Tensor>; 2],
+    /// For each output that has parts, which part each element is of.
+    labels: Vec<Option<Tensor>>,
     steps: i64,
     is_held_out: bool,
     is_extreme: bool,
@@ -74,14 +76,26 @@ impl Trials {
         is_picked(seen, stride)
     }
 
-    pub fn offer(&mut self, call: Call, outputs: Vec<Tensor>, steps: i64) {
+    pub fn offer(
+        &mut self,
+        call: Call,
+        outputs: Vec<Tensor>,
+        labels: Vec<Option<Tensor>>,
+        steps: i64,
+    ) {
         let (entry, is_held_out) = (call.entry, self.holds_out(&call));
         let position = self.counts[entry][0];
         self.counts[entry][0] += 1;
-        let bytes: u64 = call.inputs.iter().chain(&outputs).map(Tensor::byte_len).sum();
+        let bytes: u64 = call
+            .inputs
+            .iter()
+            .chain(&outputs)
+            .chain(labels.iter().flatten())
+            .map(Tensor::byte_len)
+            .sum();
         let room = ((MAX_STEPS / steps.max(1)) as usize).min((MAX_BYTES / bytes.max(1)) as usize);
         let outputs = [outputs.clone(), outputs];
-        let row = Row { call, position, outputs, steps, is_held_out, is_extreme: false };
+        let row = Row { call, position, outputs, labels, steps, is_held_out, is_extreme: false };
         if self.is_stateful {
             let is_unbroken =
                 self.rows.len() as u64 + 1 == self.counts.iter().map(|[seen, _]| seen).sum::<u64>();
@@ -158,7 +172,12 @@ impl Trials {
             let outputs = row.run(program, interpreter)?;
             if !row.is_extreme {
                 let part = if row.is_held_out { &mut score.held_out } else { &mut score.fitted };
-                add_call(&mut part[entry], &row.outputs[reference as usize], &outputs)?;
+                add_call(
+                    &mut part[entry],
+                    &row.outputs[reference as usize],
+                    &outputs,
+                    &row.labels,
+                )?;
             }
             if seen[entry] <= FEW {
                 score.first[entry].clone_from(&score.held_out[entry]);
@@ -183,7 +202,7 @@ impl Trials {
         for row in self.fitted.iter().filter(|row| !row.is_extreme) {
             let (wanted, found) =
                 (&row.outputs[Reference::Source as usize], row.run(program, &mut interpreter)?);
-            add_call(&mut score.fitted[row.call.entry], wanted, &found)?;
+            add_call(&mut score.fitted[row.call.entry], wanted, &found, &row.labels)?;
         }
         Ok(score)
     }

@@ -130,10 +130,14 @@ impl<T: Operator> Operator for Interpolated<T> {
     fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
         let ([from, to], input) = (self.grids, x[0].f32s()?);
         let [first, last] = from.levels();
-        let knots = (first..=last + 1).step_by(KNOT_LEVELS as usize).map(|level| from.real(level));
-        let knots = Vec::from_iter(knots);
-        let knots = Tensor::from_f32s(F32, &[knots.len() as i64], knots)?;
-        let known = Constants::apply(self.function.clone(), &[&knots])?.snapped(to)?.f32s()?;
+        let halves = (first..=last + 1).step_by(KNOT_LEVELS as usize / 2);
+        let halves = Vec::from_iter(halves.map(|level| from.real(level)));
+        let halves = Tensor::from_f32s(F32, &[halves.len() as i64], halves)?;
+        let mut exact = Constants::apply(self.function.clone(), &[&halves])?.f32s()?.to_vec();
+        exact.iter_mut().filter(|y| !y.is_finite()).for_each(|y| *y = to.real(to.level(*y)));
+        // Each knot moves by half of what the next line would miss in its middle.
+        let moved = exact.windows(3).step_by(2).map(|y| y[0] - ((y[0] + y[2]) / 2.0 - y[1]) / 2.0);
+        let known = Vec::from_iter(moved.chain(exact.last().copied()).map(to.nearest()));
         run.produce(1, |start, piece| {
             for (y, &x) in piece.iter_mut().zip(&input[start..]) {
                 let level = from.level(x) - first;

@@ -2,6 +2,7 @@
 
 use super::{Emitter, constant_grid, quantized};
 use crate::diagnostic::Result;
+use crate::integer::ranges::is_quiet_tanh;
 use crate::integer::values::is_real;
 use crate::ir::{Bits, Constants, DType, Fact, Grid, Node, Op, Scaling, Tensor, Value};
 use crate::operators::*;
@@ -14,10 +15,14 @@ impl Emitter<'_, '_> {
     pub(super) fn compute(&mut self, node: &Node) -> Result<()> {
         let (bits, way) = self.shared.plan.way(self.old, node);
         match (way, node.op.get()) {
-            (_, Some(&Quantize(grid))) => self.trained(node, grid),
+            (_, Some(&Quantize(grid))) => self.pass_through(node, grid),
             (Way::Levels, _) => self.compare_levels(node, bits),
             (Way::Table, _) => self.look_up(node, bits),
             _ if node.op.integers().scaling == Scaling::Layer => self.layer(node, bits),
+            _ if self.is_quiet_tanh(node, bits) => {
+                let grid = self.own_grid(node.outputs[0], bits)?;
+                self.pass_through(node, grid)
+            }
             _ if bits == Bits::Sixteen && self.is_too_steep(node)? => self.look_up(node, bits),
             _ if bits == Bits::Sixteen && node.op == Normalize::Softmax => self.wide_softmax(node),
             _ => self.kernel(node, bits),
@@ -40,14 +45,14 @@ impl Emitter<'_, '_> {
     }
 
     pub(super) fn kernel(&mut self, node: &Node, bits: Bits) -> Result<()> {
-        let (operands, results) =
+        let (operands, mut results) =
             (self.own_grids(&node.inputs, bits)?, self.own_grids(&node.outputs, bits)?);
-        let inputs = node
-            .inputs
-            .iter()
-            .zip(&operands)
-            .map(|(&x, &grid)| self.on(x, grid))
-            .collect::<Result<_>>()?;
+        let inputs = node.inputs.iter().zip(&operands).map(|(&x, &grid)| self.on(x, grid));
+        let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
+        inputs[0] = self.within_limits(node, inputs[0])?;
+        if let Scaling::Fixed(grids) = node.op.integers().scaling {
+            results[0] = grids.into_iter().find(|grid| grid.bits() == bits).or(results[0]);
+        }
         let op: Op = match (node.op.get(), bits, operands[0], results[0]) {
             (
                 Some(&function @ (Unary::Rsqrt | Unary::Exp | Unary::Log)),
@@ -59,6 +64,12 @@ impl Emitter<'_, '_> {
         };
         self.copy(node, op, inputs, &results);
         Ok(())
+    }
+
+    fn is_quiet_tanh(&self, node: &Node, bits: Bits) -> bool {
+        let (plan, model) = (self.shared.plan, self.shared.plan.model);
+        let class = || &model.relations.classes[model.class(self.old, node.outputs[0])];
+        node.op == Unary::Tanh && is_quiet_tanh(plan.found, class(), bits)
     }
 
     /// Whether a table is worth its size, because the samples go where the kernel is wrong.

@@ -6,6 +6,7 @@
 mod computed;
 mod layer;
 mod resize;
+mod scales;
 mod softmax;
 mod steps;
 
@@ -26,6 +27,7 @@ use crate::target::Site;
 use crate::target::integer::{Resizing, way};
 
 pub use layer::Roundings;
+use scales::MAX_REFINEMENT;
 
 /// Integers that stand for themselves.
 const WHOLE_NUMBERS: Grid = Grid::new(DType::I32, 1.0, 0);
@@ -171,8 +173,10 @@ fn quantized(tensor: &Tensor, grid: Grid) -> Result<Fact> {
 impl Emitter<'_, '_> {
     fn node(&mut self, node: &Node) -> Result<()> {
         let (old, plan) = (self.old, self.shared.plan);
-        match plan.model.parts[&address(node)] {
-            Part::Island if let Some(&Quantize(grid)) = node.op.get() => self.trained(node, grid),
+        match plan.model.roles[&address(node)] {
+            Part::Island if let Some(&Quantize(grid)) = node.op.get() => {
+                self.pass_through(node, grid)
+            }
             Part::Untouched if node.op.subgraphs().next().is_some() => self.carry(node),
             Part::Untouched | Part::Island => self.uniform(node, None),
             Part::Computes => self.compute(node),
@@ -222,7 +226,7 @@ impl Emitter<'_, '_> {
     }
 
     /// The operand has been computed on this grid, or else gets a QUANTIZE.
-    fn trained(&mut self, node: &Node, grid: Grid) -> Result<()> {
+    fn pass_through(&mut self, node: &Node, grid: Grid) -> Result<()> {
         self.copies[node.outputs[0].index()] =
             vec![self.on(node.inputs[Quantize::INPUT], Some(grid))?];
         Ok(())
@@ -319,6 +323,16 @@ impl Emitter<'_, '_> {
         {
             value = self
                 .convert(value, Some(Grid::new(DType::I8, unsigned.scale, unsigned.zero - 128)));
+        }
+        if let Some(to) = grid {
+            // Whole numbers in an int32 have levels to spare.
+            let is_too_coarse =
+                |from: &Grid| from.dtype != DType::I32 && from.scale > MAX_REFINEMENT * to.scale;
+            while let Some(from) = self.new.fact(value).grid.filter(is_too_coarse) {
+                let zero = if from.dtype == DType::U8 { 128 } else { 0 };
+                let finer = Grid::new(from.dtype, from.scale / MAX_REFINEMENT * 2.0, zero);
+                value = self.convert(value, Some(finer));
+            }
         }
         // Only the newest runtimes go from int8 to int16, but all go there from int32.
         let is_litert =

@@ -58,7 +58,7 @@ impl Emitter<'_, '_> {
             None => self.of_rows(Reduction::Max, x, from)?,
         };
         let wider = reaching(from.range().magnitude() + REACH);
-        let reach = self.number(REACH - wider.scale)?;
+        let reach = self.number(REACH - wider.scale, Bits::Sixteen)?;
         let floors = self.step(Binary::Sub.plain(), &[peaks, reach], wider)?;
         // The grid ends at 1.
         let is_above =
@@ -93,13 +93,13 @@ impl Emitter<'_, '_> {
             return self.of_rows(Reduction::Sum, x, reaching(2.0));
         };
         let means = self.of_rows(Reduction::Mean, x, reaching(2.0 / width as f32))?;
-        let width = self.number(width as f32)?;
+        let width = self.number(width as f32, Bits::Sixteen)?;
         self.step(Binary::Mul.plain(), &[means, width], reaching(2.0))
     }
 
     fn reciprocals(&mut self, sums: Value, width: i64) -> Result<Value> {
         let floors = width as f64 * f64::from(SOFTMAX_FLOOR);
-        let (one, mut reach) = (self.number(1.0)?, 2.0);
+        let (one, mut reach) = (self.number(1.0, Bits::Sixteen)?, 2.0);
         let mut lost = self.step(Binary::Sub.plain(), &[one, sums], reaching(1.0))?;
         let mut product = self.step(Binary::Add.plain(), &[lost, one], reaching(reach))?;
         let mut error = (floors / (1.0 + floors)).powi(2);

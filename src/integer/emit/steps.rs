@@ -34,10 +34,10 @@ impl Emitter<'_, '_> {
         self.new.add_value(Fact::constant(Tensor::from_i32s(&[elements.len() as i64], elements)))
     }
 
-    /// A real scalar in 16 bits.
-    pub(super) fn number(&mut self, number: f32) -> Result<Value> {
+    /// A real scalar.
+    pub(super) fn number(&mut self, number: f32, bits: Bits) -> Result<Value> {
         let tensor = Tensor::from_f32s(DType::F32, &[], vec![number])?;
-        Ok(self.new.add_value(quantized(&tensor, constant_grid(&tensor, Bits::Sixteen)?)?))
+        Ok(self.new.add_value(quantized(&tensor, constant_grid(&tensor, bits)?)?))
     }
 
     /// Makes the result of the last step that of the old node.

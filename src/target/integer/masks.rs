@@ -3,93 +3,101 @@
 
 use crate::diagnostic::Result;
 use crate::ir::{Builder, DType, Node, Pending, Scaling, Value};
-use crate::operators::{Binary, Cast, Normalize, Pairwise, Select};
+use crate::operators::{Binary, Cast, Normalize, Pairwise, Select, Unary};
 use crate::rule::{need, require};
 
 /// It hides a score as long as the scores of a row lie less than about this far apart.
 pub const MASKED: f32 = -256.0;
 
-/// A constant of at least this size is taken for a mask's.
+/// A constant that moves a score by at least this much is taken for a mask's.
 const HUGE: f64 = 1000.0;
 
 /// How many operators may lie between the constant and the softmax.
 const MAX_DISTANCE: u32 = 8;
 
+/// How a value gets to the softmax.
+#[derive(Clone, Copy)]
+struct Path {
+    /// The factor by which it does.
+    gain: f64,
+    /// Whether it is added to scores on its way.
+    is_term: bool,
+    depth: u32,
+}
+
 pub fn shrink(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     require!(*node.op == Normalize::Softmax && node.results[0].dtype == DType::F32);
-    let scores = need!(shrunk(b, node.inputs[Normalize::INPUT], MAX_DISTANCE)?);
+    let path = Path { gain: 1.0, is_term: false, depth: MAX_DISTANCE };
+    let scores = need!(shrunk(b, node.inputs[Normalize::INPUT], path)?);
     Ok(Some(node.pass_on(b, Normalize::Softmax, &[scores], node.results.to_vec())?))
 }
 
 /// `x` with its masks shrunk, or `None` if it has none.
-fn shrunk(b: &mut Builder, x: Value, depth: u32) -> Result<Option<Value>> {
+fn shrunk(b: &mut Builder, x: Value, path: Path) -> Result<Option<Value>> {
     if let Some(tensor) = b.tensor(x) {
         let (elements, limit) = (tensor.floats()?, f64::from(MASKED));
+        let mut effects = elements.iter().map(|x| x * path.gain);
         // Numbers between the two kinds would lose their order.
-        require!(
-            elements.iter().any(|&x| x <= -HUGE)
-                && elements.iter().all(|&x| x <= -HUGE || x.abs() < -limit / 2.0)
-        );
-        let limit = b.scalar(DType::F32, limit)?;
-        return b.push(Binary::Maximum.plain(), &[x, limit]).map(Some);
+        require!(effects.clone().all(|x| x <= -HUGE || x.abs() < -limit / 2.0));
+        require!(effects.any(|x| x <= -HUGE));
+        let limit = b.scalar(DType::F32, limit / path.gain)?;
+        let clamp = if path.gain > 0.0 { Binary::Maximum } else { Binary::Minimum };
+        return b.push(clamp.plain(), &[x, limit]).map(Some);
     }
-    let Node { op, mut inputs, outputs, .. } = need!(b.producer(x).filter(|_| depth > 0)).clone();
-    let before = inputs.clone();
-    let terms: &[usize] = match op.get().map(|&Pairwise(kind, _)| kind) {
-        Some(Binary::Add) => &[0, 1],
-        Some(Binary::Sub) => {
-            inputs[1] = scaled_mask(b, inputs[1])?.unwrap_or(inputs[1]);
-            &[0]
+    let producer = b.producer(x).filter(|_| path.depth > 0);
+    let Node { op, mut inputs, outputs, .. } = need!(producer).clone();
+    let (before, kind) = (inputs.clone(), op.get().map(|&Pairwise(kind, _)| kind));
+    let number = |slot: usize| b.uniform(inputs[slot]).filter(|x| x.is_normal());
+    let gains = match kind {
+        Some(Binary::Add) => vec![(0, 1.0), (1, 1.0)],
+        Some(Binary::Sub) => vec![(0, 1.0), (1, -1.0)],
+        Some(Binary::Div) => vec![(0, need!(number(1)).recip())],
+        Some(Binary::Mul) => {
+            let (slot, factor) = need!((0..2).find_map(|slot| Some((slot, number(1 - slot)?))));
+            let effect = factor * path.gain;
+            if effect.abs() >= HUGE && is_mask(b, inputs[slot], path.is_term, MAX_DISTANCE) {
+                inputs[1 - slot] =
+                    b.scalar(DType::F32, -f64::from(MASKED) * factor / effect.abs())?;
+                Vec::new()
+            } else {
+                vec![(slot, factor)]
+            }
         }
-        Some(Binary::Mul) => return scaled_mask(b, x),
-        _ if op == Select => &[Select::THEN, Select::OTHERWISE],
+        _ if op == Unary::Neg => vec![(0, -1.0)],
+        _ if op == Select => vec![(Select::THEN, 1.0), (Select::OTHERWISE, 1.0)],
         None if op.integers().scaling == Scaling::Moves
             && outputs.len() == 1
             && b.dtype(inputs[0]) == DType::F32 =>
         {
-            &[0]
+            vec![(0, 1.0)]
         }
-        _ => &[],
+        _ => Vec::new(),
     };
-    for &slot in terms {
-        inputs[slot] = shrunk(b, inputs[slot], depth - 1)?.unwrap_or(inputs[slot]);
+    for &(slot, gain) in &gains {
+        let is_added =
+            matches!(kind, Some(Binary::Add | Binary::Sub)) && b.tensor(inputs[1 - slot]).is_none();
+        let path = Path {
+            gain: path.gain * gain,
+            is_term: path.is_term || is_added,
+            depth: path.depth - 1,
+        };
+        inputs[slot] = shrunk(b, inputs[slot], path)?.unwrap_or(inputs[slot]);
     }
     require!(inputs != before);
     b.push_as(op, &inputs, b.fact(x).without_value()).map(Some)
 }
 
-/// A product of zeros and ones with a huge number.
-fn scaled_mask(b: &mut Builder, x: Value) -> Result<Option<Value>> {
-    let [left, right] = need!(b.operands_of(x, Binary::Mul.plain()));
-    let (mask, factor) = need!(
-        [[left, right], [right, left]]
-            .into_iter()
-            .find_map(|[mask, factor]| Some((mask, b.uniform(factor)?)))
-    );
-    require!(factor.abs() >= HUGE && is_mask(b, mask, MAX_DISTANCE));
-    let factor = b.scalar(DType::F32, f64::from(MASKED).copysign(factor))?;
-    b.push_as(Binary::Mul.plain(), &[mask, factor], b.fact(x).without_value()).map(Some)
-}
-
-/// Whether `x` is made of whole numbers, or is 1 minus an input.
-fn is_mask(b: &Builder, x: Value, depth: u32) -> bool {
-    let Some(Node { op, inputs, .. }) = b.producer(x).filter(|_| depth > 0) else {
-        return b.floats(x).is_some_and(|all| all.iter().all(|x| x.fract() == 0.0));
+/// Whether `x` is made of whole numbers. With `inputs_count`, the model's inputs are taken for such.
+fn is_mask(b: &Builder, x: Value, inputs_count: bool, depth: u32) -> bool {
+    let Some(Node { op, inputs, .. }) = b.producer(x) else {
+        return b.floats(x).map_or(inputs_count, |all| all.iter().all(|x| x.fract() == 0.0));
     };
-    let are_masks = || inputs.iter().all(|&x| b.dtype(x) != DType::F32 || is_mask(b, x, depth - 1));
-    match op.get().map(|&Pairwise(kind, _)| kind) {
-        Some(Binary::Sub) if b.uniform(inputs[0]) == Some(1.0) && is_input(b, inputs[1]) => true,
-        Some(Binary::Add | Binary::Sub | Binary::Mul) => are_masks(),
-        _ if op.is::<Cast>() => !b.dtype(inputs[0]).is_float(),
-        _ => op.integers().scaling == Scaling::Moves && are_masks(),
+    let is_whole = |&x: &Value| b.dtype(x) != DType::F32 || is_mask(b, x, inputs_count, depth - 1);
+    let keeps_whole = op.integers().scaling == Scaling::Moves
+        || *op == Unary::Neg
+        || matches!(op.get(), Some(Pairwise(Binary::Add | Binary::Sub | Binary::Mul, _)));
+    match op.is::<Cast>() {
+        true => !b.dtype(inputs[0]).is_float(),
+        false => depth > 0 && keeps_whole && inputs.iter().all(is_whole),
     }
-}
-
-/// Whether `x` is an input, perhaps in another shape.
-fn is_input(b: &Builder, mut x: Value) -> bool {
-    while let Some(node) = b.producer(x).filter(|node| node.op.integers().scaling == Scaling::Moves)
-    {
-        x = node.inputs[0];
-    }
-    b.producer(x).is_none() && b.tensor(x).is_none()
 }

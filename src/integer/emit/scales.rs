@@ -1,0 +1,49 @@
+//! The scales that kernels take for their operands. Past these they abort, overflow or wrap around.
+
+use super::Emitter;
+use crate::diagnostic::Result;
+use crate::ir::{Bits, Grid, Node, Value};
+use crate::operators::{Binary, Normalize, Unary};
+
+/// Their fixed-point multipliers cannot express a finer one. No result of theirs can tell it from 0.
+const FINEST: f32 = 1.0 / (1 << 22) as f32;
+
+/// For 8 and for 16 bits. The multiplier of a 16-bit sigmoid is 12,288 times the scale, in an int16.
+const COARSEST_FOR_SIGMOID: [f32; 2] = [4.0, 2.0];
+
+/// The 16-bit SOFTMAX shifts each difference left, in an int32.
+const COARSEST_FOR_SOFTMAX: f32 = 4.99;
+
+/// The int8 LOG_SOFTMAX also needs the inverse of its multiplier.
+const COARSEST_FOR_LOG_SOFTMAX: f32 = 7.99;
+
+/// QUANTIZE too shifts left before it multiplies, so it refines by at most this factor.
+pub const MAX_REFINEMENT: f32 = (1 << 14) as f32;
+
+impl Emitter<'_, '_> {
+    /// The first operand of `node`, on a grid that its kernel takes.
+    pub(super) fn within_limits(&mut self, node: &Node, x: Value) -> Result<Value> {
+        let Some(grid) = self.new.fact(x).grid else { return Ok(x) };
+        let saturates = matches!(node.op.get(), Some(Unary::Logistic | Unary::Tanh));
+        let coarsest = match (node.op.get(), grid.bits()) {
+            (_, bits) if saturates => COARSEST_FOR_SIGMOID[bits as usize],
+            (Some(Normalize::Softmax), Bits::Eight) => f32::INFINITY,
+            (Some(Normalize::Softmax), Bits::Sixteen) => COARSEST_FOR_SOFTMAX,
+            (Some(Normalize::LogSoftmax), _) => COARSEST_FOR_LOG_SOFTMAX,
+            _ => return Ok(x),
+        };
+        if grid.scale < FINEST {
+            Ok(self.convert(x, Some(Grid { scale: FINEST, ..grid })))
+        } else if grid.scale <= coarsest {
+            Ok(x)
+        } else if saturates {
+            // A power of two keeps each level exact, up to where the function is flat.
+            let scale = grid.scale / (grid.scale / coarsest).log2().ceil().exp2();
+            Ok(self.convert(x, Some(Grid::new(grid.dtype, scale, 0))))
+        } else {
+            // The levels stay as they are. Scores that are a level apart are known no better than this.
+            let factor = self.number(coarsest / grid.scale, grid.bits())?;
+            self.step(Binary::Mul.plain(), &[x, factor], Grid { scale: coarsest, ..grid })
+        }
+    }
+}
