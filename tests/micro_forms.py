@@ -39,7 +39,7 @@ def _cases(name, options, x, y):
     elif name == "TRANSPOSE_CONV" and is_integer:
         cases["with an activation"] = options.fusedActivationFunction
         covered = (_shape(x[2])[1] - 1) * options.strideH + _shape(x[1])[1]
-        cases["with cropped rows"] = is_int8 and covered != shape[1]
+        cases["with rows cropped at the top"] = is_int8 and covered - shape[1] > 1
     elif name.endswith("POOL_2D") and is_integer:
         cases["of a batch"] = shape[0] > 1
     elif name in ("CONV_2D", "DEPTHWISE_CONV_2D") and is_integer:

@@ -42,10 +42,10 @@ def test_a_long_sum_does_not_overflow(name):
     assert converted_on(model, [uniform(*shape, low=0.95)], "int16x8")[1] > 70
 
 
-def test_the_estimate_shows_the_overflow_on_one_free_axis():
+def test_an_overflow_on_one_free_axis_stops_the_conversion():
     model = export(lambda x: tf.reduce_mean(x, 1), spec(1, None))
-    converted, figure = converted_on(model, [uniform(1, 115_000, low=0.95)], "int16x8")
-    assert figure < 0 and "signal-to-noise ratio of only" in converted.summary
+    samples = integers.one_by_one([(uniform(1, 115_000, low=0.95),)])
+    harness.refused(model, "error[too-noisy]", *integers.flags_for(samples, "int16x8"))
 
 
 def peaked(*shape):

@@ -43,18 +43,19 @@ def fragile():
     return export(network, spec(1, 16)), {"x0": floats(100, 16)}
 
 
-def test_a_poor_model_is_warned_of_with_its_worst_layer(fragile):
-    converted = quantize(*fragile)
+def test_a_poor_model_that_is_asked_for_is_warned_of_with_its_worst_layer(fragile):
+    converted = quantize(*fragile, "--min-snr", 0)
     assert measure(converted, fragile[0], floats(100, 16)) < 15
     assert "warning: Output `y0` has a signal-to-noise ratio of only" in converted.summary
-    assert "--min-snr" in converted.report["warnings"][0]
+    assert "dynamic-int8" in converted.report["warnings"][0]
     assert found(converted)["worst_layers"][0]["origin"]["node"].startswith("spike")
     assert "loses most: `spike" in converted.summary
 
 
 @pytest.mark.parametrize("target", ["interpreter", "micro", "npu"])
-def test_min_snr_lifts_only_what_it_must(fragile, target):
-    converted = quantize(*fragile, "--min-snr", 25, "--target", target)
+@pytest.mark.parametrize("flags", [(), ("--min-snr", 25)])
+def test_only_the_layers_that_need_it_are_lifted(fragile, target, flags):
+    converted = quantize(*fragile, *flags, "--target", target)
     assert measure(converted, fragile[0], floats(100, 16)) > 23
     assert {origin["node"] for origin in found(converted)["lifted"]} <= {"spike", "spike_size"}
     assert not converted.report["warnings"] and not integers.float_tensors(converted)
@@ -65,7 +66,7 @@ def test_min_snr_changes_nothing_that_reaches_it_and_stops_where_it_cannot(fragi
     error = refused(
         fragile[0], "error[too-noisy]", *integers.flags_for(fragile[1]), "--min-snr", 90
     )
-    assert 35 < float(error.split("reach ")[1].split()[0]) < 60
+    assert 35 < float(error.split("reaches ")[1].split()[0]) < 60
 
 
 def test_keep_float_makes_an_island(fragile):
@@ -108,7 +109,8 @@ def test_in_a_large_model_the_search_ends_at_the_layer_that_explains_a_poor_outp
         # Each share is less than half a step of the 8-bit kernel's result.
         return tf.nn.softmax(tf.tile(x, [1, 2]) / 64)
 
-    converted = integers.quantize(export(serve, spec(32, 512)), {"x0": floats(8, 32, 512)})
+    model, samples = export(serve, spec(32, 512)), {"x0": floats(8, 32, 512)}
+    converted = integers.quantize(model, samples, "--min-snr", 0)
     (layer,) = converted.report["quantization"]["worst_layers"]
     assert (layer["origin"]["op"], layer["at_outputs"]) == ("Softmax", True) and layer["snr_db"] < 1
 
@@ -208,6 +210,16 @@ MASKS = {
     "added": lambda scores, mask: scores + (1 - tf.cast(mask, tf.float32)) * -1e9,
     "taken off": lambda scores, mask: scores - 1e4 * tf.cast(tf.equal(mask, 0), tf.float32),
     "selected": lambda scores, mask: tf.where(mask > 0, scores, np.finfo("f").min),
+    "subtracted constant": lambda scores, _: scores - np.triu(np.full((8, 8), 1e9, "f"), 1),
+    "multiplied in": lambda scores, mask: (
+        scores * tf.cast(mask, tf.float32) + (tf.cast(mask, tf.float32) - 1) * 1e9
+    ),
+    "scaled afterwards": lambda scores, mask: (
+        (scores * 4 - 1e9 * tf.cast(1 - mask, tf.float32)) / 4
+    ),
+    "constant scaled afterwards": lambda scores, _: (
+        (scores + np.triu(np.full((8, 8), -1e9, "f"), 1)) * 0.5
+    ),
     "causal": lambda scores, _: scores + np.triu(np.full((8, 8), -np.inf, "f"), 1),
 }
 
@@ -219,7 +231,7 @@ def test_an_attention_mask_does_not_swallow_the_scores(how):
 
     model = export(attend, spec(8, 4), spec(1, 8, dtype=tf.int32))
     calls = [(floats(8, 4), np.int32([np.arange(8) <= n % 8])) for n in range(40)]
-    converted = quantize(model, integers.one_by_one(calls))
+    converted = quantize(model, integers.one_by_one(calls), "--min-snr", 0)
     assert holds(converted, calls, tensorflow_outputs(model, calls)) > 26
 
 

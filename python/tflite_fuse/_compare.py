@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ._parts import Parts
 from ._runners import Arrays, Call
 from ._verification import OutputError
 
@@ -30,13 +31,16 @@ def worst_errors(
     expected: Sequence[Arrays],
     tolerance: float,
     min_snr: float | None,
+    parts: Mapping[Place, Parts],
 ) -> list[OutputError]:
-    """With `min_snr`, an output is judged over all calls together, and not by its worst element."""
+    """With `min_snr`, an output and each of its `parts` is judged over all calls together."""
+    part_ratios: dict[Place, tuple[float, str]] = {}
     worst: dict[Place, OutputError] = {}
     noise_ratios: dict[Place, float] = {}
     is_real: dict[Place, bool] = {}
     for runtime, outputs in runs.items():
         powers: dict[Place, np.ndarray] = defaultdict(lambda: np.zeros(2))
+        of_parts: dict[tuple[Place, str], np.ndarray] = defaultdict(lambda: np.zeros(2))
         results = zip(calls, expected, outputs, strict=False)
         for number, ((key, _), wanted, actual) in enumerate(results, start=1):
             where = f"in call {number}, {runtime}"
@@ -47,6 +51,12 @@ def worst_errors(
                 is_real[key, name] = name in wanted and wanted[name].dtype.kind in "fc"
                 found = None if isinstance(actual, str) else actual.get(name)
                 powers[key, name] += _powers(found, wanted.get(name))
+                if (key, name) in parts and found is not None and math.isfinite(error):
+                    for part, mask in parts[key, name].masks(found.shape).items():
+                        of_parts[(key, name), part] += _powers(found[mask], wanted[name][mask])
+        for (place, part), (signal, noise) in of_parts.items():
+            if signal and is_real[place]:
+                part_ratios[place] = max((noise / signal, part), part_ratios.get(place, (0.0, "")))
         for place, (signal, noise) in powers.items():
             ratio = noise_ratio(signal, noise)
             noise_ratios[place] = max(ratio, noise_ratios.get(place, 0.0))
@@ -57,6 +67,9 @@ def worst_errors(
         if min_snr is not None:
             ok = decibels >= min_snr if is_real[place] else bool(ratio <= MAX_CHANGED)
             output = replace(output, ok=ok)
+            if place in part_ratios:
+                figure, part = to_decibels(part_ratios[place][0]), part_ratios[place][1]
+                output = replace(output, ok=ok and figure >= min_snr, noisiest_part=(part, figure))
         return replace(output, decibels=decibels) if is_real[place] else output
 
     return [judged(place, output) for place, output in worst.items()]

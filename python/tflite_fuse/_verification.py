@@ -36,12 +36,16 @@ class OutputError:
     """Which call it was, and what differed if that was more than a number."""
     decibels: float | None = None
     """For real numbers, the signal-to-noise ratio over all calls."""
+    noisiest_part: tuple[str, float] | None = None
+    """If decibels decide and it is joined from several tensors, the name and the figure of the worst."""
 
     def __str__(self) -> str:
         verdict = "ok      " if self.ok else "MISMATCH"
         line = f"{verdict} {self.signature}/{self.name}: error {self.error:.2g}"
         if self.decibels is not None and math.isfinite(self.decibels):
             line += f", {self.decibels:.1f} dB"
+        if self.noisiest_part and math.isfinite(self.noisiest_part[1]):
+            line += ", and {1:.1f} dB in the part from {0}".format(*self.noisiest_part)
         return printable(line if self.ok else f"{line} {self.detail}")
 
 

@@ -70,7 +70,7 @@ def verify(
     if not 0 <= tolerance < float("inf"):
         raise ValueError(f"tolerance must be finite and not negative, not {tolerance}")
     try:
-        from . import _compare, _feeds, _integers, _runners, _targets
+        from . import _compare, _feeds, _integers, _parts, _runners, _targets
     except ModuleNotFoundError as error:
         raise ImportError(f"verify needs the extra `tflite-fuse[verify]`: {error}") from error
 
@@ -124,5 +124,6 @@ def verify(
     else:
         runs = {f"on {target}": _targets.run(target, converted, fed)}
     runs = {runtime: ends.real(calls, results) for runtime, results in runs.items()}
-    outputs = _compare.worst_errors(runs, calls, expected, tolerance, min_snr)
+    parts = {} if min_snr is None else _parts.of_outputs(content)
+    outputs = _compare.worst_errors(runs, calls, expected, tolerance, min_snr, parts)
     return Verification(outputs, len(calls), tolerance, min_snr, found)

@@ -38,6 +38,7 @@ pub fn stored(
         (Bits::Sixteen, _) if node.op == Normalize::Softmax => {
             return floored_softmax(input)?.snapped(grid);
         }
+        _ if node.op == Normalize::L2 => return unit_rows(exact)?.snapped(grid),
         (Bits::Sixteen, Some(divisor)) => {
             return wrapped(exact, f64::from(from) / divisor as f64)?.snapped(grid);
         }
@@ -75,6 +76,16 @@ fn rounded(exact: &Tensor, grid: Grid, bias: f32) -> Result<Tensor> {
         round(&reals, &mut stored);
     }
     Tensor::from_f32s(DType::F32, exact.shape(), stored)
+}
+
+/// The integer kernel has no least norm.
+fn unit_rows(exact: &Tensor) -> Result<Tensor> {
+    let (width, mut reals) = (exact.shape().last().map_or(1, |&size| size.max(1)), exact.floats()?);
+    for row in reals.chunks_mut(width as usize) {
+        let norm = row.iter().map(|x| x * x).sum::<f64>().sqrt().max(f64::MIN_POSITIVE);
+        row.iter_mut().for_each(|x| *x /= norm);
+    }
+    Tensor::from_floats(DType::F32, exact.shape(), reals)
 }
 
 /// Each element is an int32 sum of `unit`s, which overflows.

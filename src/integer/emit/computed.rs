@@ -1,5 +1,6 @@
 //! The nodes that have a width of their own.
 
+use super::scales::is_identity_on;
 use super::{Emitter, constant_grid, quantized};
 use crate::diagnostic::Result;
 use crate::integer::ranges::is_quiet_tanh;
@@ -17,12 +18,12 @@ impl Emitter<'_, '_> {
         match (way, node.op.get()) {
             (_, Some(&Quantize(grid))) => self.pass_through(node, grid),
             (Way::Levels, _) => self.compare_levels(node, bits),
-            (Way::Table, _) => self.look_up(node, bits),
-            _ if node.op.integers().scaling == Scaling::Layer => self.layer(node, bits),
-            _ if self.is_quiet_tanh(node, bits) => {
+            _ if self.is_identity(node, bits)? => {
                 let grid = self.own_grid(node.outputs[0], bits)?;
                 self.pass_through(node, grid)
             }
+            (Way::Table, _) => self.look_up(node, bits),
+            _ if node.op.integers().scaling == Scaling::Layer => self.layer(node, bits),
             _ if bits == Bits::Sixteen && self.is_too_steep(node)? => self.look_up(node, bits),
             _ if bits == Bits::Sixteen && node.op == Normalize::Softmax => self.wide_softmax(node),
             _ => self.kernel(node, bits),
@@ -66,10 +67,15 @@ impl Emitter<'_, '_> {
         Ok(())
     }
 
-    fn is_quiet_tanh(&self, node: &Node, bits: Bits) -> bool {
+    /// Whether the operand is so small that it is nearer to the result than the kernel would come.
+    fn is_identity(&mut self, node: &Node, bits: Bits) -> Result<bool> {
         let (plan, model) = (self.shared.plan, self.shared.plan.model);
         let class = || &model.relations.classes[model.class(self.old, node.outputs[0])];
-        node.op == Unary::Tanh && is_quiet_tanh(plan.found, class(), bits)
+        Ok(match node.op.get() {
+            Some(Unary::Tanh) => is_quiet_tanh(plan.found, class(), bits),
+            Some(_) => is_identity_on(&node.op, self.own_grid(node.inputs[0], bits)?),
+            None => false,
+        })
     }
 
     /// Whether a table is worth its size, because the samples go where the kernel is wrong.

@@ -27,7 +27,7 @@ use crate::target::Site;
 use crate::target::integer::{Resizing, way};
 
 pub use layer::Roundings;
-use scales::MAX_REFINEMENT;
+use scales::{MAX_REFINEMENT, without_far_bounds};
 
 /// Integers that stand for themselves.
 const WHOLE_NUMBERS: Grid = Grid::new(DType::I32, 1.0, 0);
@@ -364,6 +364,7 @@ impl Emitter<'_, '_> {
 
     /// Adds `op` in the place of `node`, with its results on these grids.
     fn copy(&mut self, node: &Node, op: Op, inputs: Vec<Value>, grids: &[Option<Grid>]) {
+        let op = without_far_bounds(op, grids.first().copied().flatten());
         let outputs =
             node.outputs.iter().zip(grids).map(|(&y, &grid)| self.define(y, grid)).collect();
         self.new.nodes.push(Node { op, inputs, outputs, origin: self.origin.clone() });

@@ -2,8 +2,8 @@
 
 use super::Emitter;
 use crate::diagnostic::Result;
-use crate::ir::{Bits, Grid, Node, Value};
-use crate::operators::{Binary, Normalize, Unary};
+use crate::ir::{Bits, Grid, Node, Op, Value};
+use crate::operators::{Activation, Binary, Normalize, Unary, activation_mut};
 
 /// Their fixed-point multipliers cannot express a finer one. No result of theirs can tell it from 0.
 const FINEST: f32 = 1.0 / (1 << 22) as f32;
@@ -19,6 +19,36 @@ const COARSEST_FOR_LOG_SOFTMAX: f32 = 7.99;
 
 /// QUANTIZE too shifts left before it multiplies, so it refines by at most this factor.
 pub const MAX_REFINEMENT: f32 = (1 << 14) as f32;
+
+/// The bound of a RELU6 is counted in levels, in an int32.
+const FINEST_FOR_BOUNDS: f32 = 6.0 / (1 << 30) as f32;
+
+/// Below this size ELU is its operand, while its kernel subtracts 1 from a power that rounds to 1.
+const QUIET_ELU: f32 = 1e-3;
+
+/// Takes out the bounds of an activation that lie too far beyond the `grid` of its result.
+pub fn without_far_bounds(mut op: Op, grid: Option<Grid>) -> Op {
+    if grid.is_some_and(|grid| grid.scale < FINEST_FOR_BOUNDS) {
+        match activation_mut(&mut op) {
+            Some(fused @ Activation::Relu6) => *fused = Activation::Relu,
+            Some(fused @ Activation::ReluN1To1) => *fused = Activation::None,
+            _ => {}
+        }
+        if op == Unary::Relu6 {
+            return Unary::Relu.into();
+        }
+    }
+    op
+}
+
+/// Whether a function changes no element on the `grid` of its operand, although its kernel would.
+pub fn is_identity_on(op: &Op, grid: Grid) -> bool {
+    match op.get() {
+        Some(Unary::ReluN1To1) => grid.scale < FINEST_FOR_BOUNDS,
+        Some(Unary::Elu) => grid.range().magnitude() < QUIET_ELU,
+        _ => false,
+    }
+}
 
 impl Emitter<'_, '_> {
     /// The first operand of `node`, on a grid that its kernel takes.
