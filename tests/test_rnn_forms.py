@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from ai_edge_litert.compiled_model import CompiledModel
 from tflite_micro.python.tflite_micro import runtime as micro
 
 import runtime
-from harness import assert_close, check, convert, refused, tensorflow_outputs
+from harness import assert_close, check, convert, export, floats, refused, spec, tensorflow_outputs
 from layers import APIS, FIXED, FREE, LSTM, SEQUENCES, build, reasons
 
 each_api = pytest.mark.parametrize("api", APIS.values(), ids=APIS)
@@ -79,6 +80,35 @@ def test_the_loop_form_takes_any_batch_and_length(api):
     converted = check(*build(api, MODELS["bidirectional"], FREE), "--rnn", "loop")
     assert LSTM not in converted.operators
     assert "--rnn loop" in reasons(converted)
+
+
+@each_api
+@pytest.mark.parametrize(("kind", "states"), [("LSTM", 2), ("SimpleRNN", 1), ("GRU", 1)])
+def test_no_steps_give_zeros_as_the_last_output_and_keep_the_state(kind, states, api):
+    def layer(L, x, *first):
+        return getattr(L, kind)(4, return_state=True)(x, initial_state=list(first))
+
+    model, _ = build(api, layer, (2, None, 5), *[(2, 4)] * states)
+    calls = [(floats(2, steps, 5), *floats(states, 2, 4)) for steps in (3, 0, 1)]
+    assert sum(not np.any(y) for y in tensorflow_outputs(model, calls)[1].values()) == 1
+    assert ("WHILE" in check(model, calls).operators) == (kind == "GRU")
+    check(model, calls, "--rnn", "loop")
+
+
+def test_no_steps_leave_a_copy_of_the_state_as_it_started():
+    weights, recurrent = floats(5, 4), floats(4, 4)
+
+    def scan(x, h, copy):
+        def step(at, h, _):
+            h = tf.tanh(x[at] @ weights + h @ recurrent)
+            return at + 1, h, h
+
+        count = tf.shape(x)[0]
+        return tf.while_loop(lambda at, *_: at < count, step, (0, h, copy))[1:]
+
+    model = export(scan, spec(None, 2, 5), spec(2, 4), spec(2, 4))
+    calls = [(floats(steps, 2, 5), *floats(2, 2, 4)) for steps in (3, 0, 1)]
+    assert "WHILE" not in check(model, calls).operators
 
 
 @each_api

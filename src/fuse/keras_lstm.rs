@@ -119,7 +119,14 @@ fn build(b: &mut Builder, args: &[Value], settings: &Settings) -> Result<Vec<Val
     let layer = Layer::of_gates(input, time_major, &gates, Activation::Tanh, args[1..3].to_vec());
     let outputs = layer.emit(b, settings.form)?;
     let (h, c) = (outputs.states[0], outputs.states[1]);
-    let sequence =
-        if settings.last_step_only { b.expand_dims(h, time_axis)? } else { outputs.sequence };
-    Ok(vec![h, sequence, h, c, b.scalar(F32, RAN_ON_CPU)?])
+    let zero = b.scalar(F32, 0.0)?;
+    // Where Keras collects every step, it fails on a last output of none.
+    let (last, sequence) = match settings.last_step_only {
+        true => {
+            let last = layer.last_copy(b, 0, zero, h)?;
+            (last, b.expand_dims(last, time_axis)?)
+        }
+        false => (h, outputs.sequence),
+    };
+    Ok(vec![last, sequence, h, c, b.scalar(F32, RAN_ON_CPU)?])
 }

@@ -39,7 +39,7 @@ enum Final {
     },
     /// The shape of each row of the sequence, which a list keeps if the batch might change.
     Sizes,
-    /// The state with this number, with `leading` axes of size 1 before it.
+    /// The state with this number or a copy of it, with `leading` axes of size 1 before it.
     State {
         number: usize,
         leading: usize,
@@ -173,9 +173,14 @@ fn final_value(
     let measures_output = step.fact(next).dtype == DType::I32
         && step.fact(next).dims() == shape_of(&[1, 2])
         && matches!(&step.fact(next).known, Known::Dims(sizes) if sizes == output);
+    // Without a step, a copy keeps its first value, which must then broadcast to the state.
+    let (first, last) = (b.fact(scan.initial[slot]).dims(), step.fact(next).dims());
+    let fits = |(first, &last): (&Dim, &Dim)| first.is(1) || first.may_equal(last);
+    let starts_like_state =
+        steps.fixed().is_some() || first.len() == last.len() && first.iter().zip(last).all(fits);
     match (scan.roles[slot], states.iter().position(is_state)) {
         (Role::Invariant | Role::Counter(_), _) => Ok(Final::Counted),
-        (Role::Carried, Some(number)) => Ok(Final::State { number, leading }),
+        (Role::Carried, Some(number)) if starts_like_state => Ok(Final::State { number, leading }),
         (Role::Collected(list), Some(0))
             if leading == 1 && (fills(list) || fills_backwards(list)) =>
         {
@@ -213,7 +218,8 @@ impl Cell {
                 b.full_sizes(rows)
             }
             Final::State { number, leading } => {
-                (0..leading).try_fold(outputs.states[number], |state, _| b.expand_dims(state, 0))
+                let last = b.with_leading_ones(outputs.states[number], 2 + leading)?;
+                self.layer.last_copy(b, number, counted, last)
             }
         };
         self.results.iter().zip(counted).map(result).collect()

@@ -1,11 +1,11 @@
 //! One description of a recurrent layer, however the source spells it.
 
-use crate::compose::{Sizes, Slices};
+use crate::compose::{Arithmetic, Sizes, Slices};
 use crate::decision::{Checked, Decline, Declined, Fused};
 use crate::diagnostic::{Result, ensure};
 use crate::ir::{Builder, DType, Dim, Fact, Takes, Value, fixed_dims, may_be_empty};
 use crate::operators::{
-    Activation, BroadcastArgs, BroadcastTo, Cell, Fill, Lstm, Recurrent, Rnn, Steps,
+    Activation, Binary, BroadcastArgs, BroadcastTo, Cell, Fill, Lstm, Recurrent, Rnn, Steps,
 };
 use crate::options::RnnForm;
 use crate::profile::{Recurrence, RecurrentKernels};
@@ -61,6 +61,10 @@ pub fn check_form(form: Recurrence, state: &[&Fact]) -> Checked<()> {
 fn is_zeros(fact: &Fact) -> bool {
     let stored = fact.tensor().map(|tensor| tensor.splat_element().unwrap_or(tensor));
     stored.is_some_and(|stored| stored.floats().is_ok_and(|all| all.iter().all(|&x| x == 0.0)))
+}
+
+fn holds_zeros(b: &Builder, x: Value) -> bool {
+    is_zeros(b.fact(b.operands_of(x, Fill).map_or(x, |[_, element]| element)))
 }
 
 /// What tells the fused kernels and their variants apart.
@@ -155,11 +159,8 @@ impl Layer {
         form: Recurrence,
         gives_cell_state: bool,
     ) -> Checked<()> {
-        let is_zero = |first: Value| {
-            is_zeros(b.fact(b.operands_of(first, Fill).map_or(first, |[_, element]| element)))
-        };
         if form.fuses_only_from_zeros()
-            && (gives_cell_state || !self.state().into_iter().all(is_zero))
+            && (gives_cell_state || !self.state().into_iter().all(|first| holds_zeros(b, first)))
         {
             let reason =
                 "the int8 kernel of CMSIS-NN starts only from zeros, and gives no cell state";
@@ -191,6 +192,26 @@ impl Layer {
             results[0] = b.index_axis(sequence, steps.time_axis(), -1)?;
         }
         Ok(Outputs { sequence, states: results })
+    }
+
+    /// What a variable holds at the end that starts as `first`, and to which each step copies state
+    /// `number`. Keras keeps its last output so. Without a step that is not the `last` state.
+    pub fn last_copy(
+        &self,
+        b: &mut Builder,
+        number: usize,
+        first: Value,
+        last: Value,
+    ) -> Result<Value> {
+        let (input, time) = (self.operands[Lstm::INPUT], usize::from(!self.time_major));
+        let state = self.state()[number];
+        let starts_alike = first == state || holds_zeros(b, first) && holds_zeros(b, state);
+        if starts_alike || !may_be_empty(&b.shape(input)[time..=time]) {
+            return Ok(last);
+        }
+        let (steps, zero) = (b.dim(input, time)?, b.int(0));
+        let has_run = b.binary(Binary::Greater, steps, zero)?;
+        b.select(has_run, last, first)
     }
 
     /// The source broadcasts a batch of one sequence over a larger batch of initial states.
