@@ -65,6 +65,50 @@ def test_layers_without_such_a_kernel_get_int8():
     assert worst_error(converted, model, [floats(8, 9, 9, 32)]) < 0.04
 
 
+def language_model(table, head, front=lambda x: x):
+    """Gives the model and some calls."""
+    width = table.shape[1]
+    middle, gain = floats(width, width, scale=width**-0.5), 1 + floats(width, scale=0.1)
+
+    def logits(ids):
+        x = tf.gather(table, ids)
+        return tf.matmul(front(x + 0.05 * (x @ middle)) * gain, head, transpose_b=True)
+
+    calls = [ints(2, 9, low=0, high=table.shape[0])]
+    return export(logits, spec(2, 9, dtype=tf.int32), track=[table, head]), calls
+
+
+def large_types(converted, shape):
+    return {t.type for t, _ in constants(converted) if np.prod(t.shape) == np.prod(shape)}
+
+
+@pytest.mark.parametrize("target", ["interpreter", "gpu"])
+@pytest.mark.parametrize("width", [64, 72])
+def test_a_tied_embedding_gets_8_bits_and_is_stored_once(width, target):
+    table = tf.Variable(floats(900, width))
+    model, calls = language_model(table, table, tf.tanh)
+    converted = convert(model, *INT4, "--target", target)
+    assert large_types(converted, table.shape) == {TYPES.INT8}
+    assert TYPES.INT4 in {tensor.type for tensor, _ in constants(converted)}
+    assert converted.report["size"] < 1.6 * 900 * width
+    assert worst_error(converted, model, calls) < 0.02
+
+
+@pytest.mark.parametrize("words", [300, 1200])
+def test_the_layer_that_gives_logits_gets_8_bits(words):
+    table, head = tf.Variable(floats(300, 96)), tf.Variable(floats(words, 96))
+    model, calls = language_model(table, head)
+    converted = convert(model, *INT4)
+    assert TYPES.INT8 in large_types(converted, head.shape)
+    assert TYPES.INT4 in large_types(converted, table.shape)
+    assert worst_error(converted, model, calls) < ERROR
+
+
+def test_a_wide_layer_in_front_of_another_keeps_4_bits():
+    converted = convert(stack((64,), L.Dense(1024, "relu"), L.Dense(64)), *INT4)
+    assert large_types(converted, (64, 1024)) == {TYPES.INT4}
+
+
 def test_xnnpack_runs_the_layer():
     lite = runtime.interpreter(convert(stack((64,), L.Dense(40), batch=1), *INT4).path)
     lite.allocate_tensors()

@@ -8,6 +8,7 @@ mod findings;
 mod layers;
 mod levels;
 mod prepare;
+mod vocabulary;
 mod weights;
 
 use std::collections::HashMap;
@@ -26,6 +27,7 @@ use blocks::LEAST_BLOCK;
 pub use findings::float_weights;
 use layers::{Int8Use, Layer, layer, layer_on_gpu};
 use levels::may_have_levels;
+use vocabulary::Vocabulary;
 use weights::{Form, Weights};
 
 /// A layer with fewer weights than this is not worth the loss of precision.
@@ -62,14 +64,19 @@ impl Storage {
 
 /// Comes before legalization.
 pub fn prepare(program: &mut Program, options: &Options, kept: &Kept) {
-    let rewrites = match Storage::of(options) {
+    let storage = Storage::of(options);
+    let rewrites = match storage {
         _ if options.target == Target::Micro => return,
-        Storage::Int4(_) => prepare::OF_ALL,
-        storage if storage.allows_hybrid_kernels(options.target) => prepare::OF_SOURCE,
+        _ if storage.allows_hybrid_kernels(options.target) => prepare::OF_SOURCE,
         _ => prepare::EXACT,
     };
     let is_offered = |node: &Node| kept.reason(node).is_none();
     program.graphs_mut().for_each(|graph| target::rewrite(graph, rewrites, &is_offered));
+    if let Storage::Int4(_) = storage {
+        let readers = Vocabulary::of(program).readers(program);
+        let is_offered = |node: &Node| is_offered(node) && !readers.contains(&node.origin);
+        program.graphs_mut().for_each(|graph| target::rewrite(graph, prepare::OF_ALL, &is_offered));
+    }
 }
 
 pub fn narrow_weights(
@@ -78,7 +85,11 @@ pub fn narrow_weights(
     kept: &Kept,
 ) -> Result<Option<String>> {
     let (storage, target) = (Storage::of(options), options.target);
-    let mut job = Job { storage, target, kept, weights: Weights::default() };
+    let vocabulary = match storage {
+        Storage::Int4(_) => Vocabulary::of(program),
+        _ => Vocabulary::default(),
+    };
+    let mut job = Job { storage, target, kept, vocabulary, weights: Weights::default() };
     program.graphs_mut().try_for_each(|graph| job.narrow(graph))?;
     Ok(None)
 }
@@ -87,6 +98,7 @@ struct Job<'a> {
     storage: Storage,
     target: Target,
     kept: &'a Kept,
+    vocabulary: Vocabulary,
     weights: Weights,
 }
 
@@ -171,11 +183,12 @@ impl Narrowing<'_, '_> {
         let is_plain = |dense: &FullyConnected| dense.activation == Activation::None;
         // The GPU accelerator crashes on a table in blocks.
         let is_lookup = node.op == EmbeddingLookup && self.job.target != Target::Gpu;
-        let takes_blocks = (node.op.get().is_some_and(is_plain) || is_lookup)
-            && prepare::matrix(self.graph.fact(node.inputs[layer.slots[0]]).tensor()).is_some();
+        let matrix = prepare::matrix(self.graph.fact(node.inputs[layer.slots[0]]).tensor());
+        let takes_blocks = (node.op.get().is_some_and(is_plain) || is_lookup) && matrix.is_some();
+        let needs_bytes = || matrix.is_some_and(|matrix| self.job.vocabulary.has(matrix));
         let (storage, int8) = (self.job.storage, Form::I8 { axis: layer.axis });
         let rounded = match storage {
-            Storage::Int4(size) if takes_blocks => Some(Form::I4 { size }),
+            Storage::Int4(size) if takes_blocks && !needs_bytes() => Some(Form::I4 { size }),
             _ => None,
         };
         let last = match storage {

@@ -22,8 +22,8 @@ pub const EXACT: &[Rewrite] = &[expanded_from_nibbles];
 /// For the same weights, if the faster kernel may take them.
 pub const OF_SOURCE: &[Rewrite] = &[stored_in_nibbles];
 
-/// For all weights.
-pub const OF_ALL: &[Rewrite] = &[stored_in_nibbles, any_dense, any_lookup];
+/// For all weights that get 4 bits. It follows [`OF_SOURCE`].
+pub const OF_ALL: &[Rewrite] = &[any_dense, any_lookup];
 
 /// Without XNNPACK, a layer with fewer units gets a kernel that knows no blocks.
 const MIN_UNITS: i64 = 4;
