@@ -174,6 +174,30 @@ def test_the_report_names_large_weights_that_stay_float():
     assert "float_weights" not in convert(model).report
 
 
+def test_the_report_names_a_column_of_the_source_but_not_the_scales_of_a_table():
+    table, column = tf.Variable(floats(5000, 16)), tf.Variable(floats(4500, 1))
+    model = export(
+        lambda ids, x: (tf.gather(table, ids), x * tf.gather(column, ids)),
+        spec(3, dtype=tf.int32),
+        spec(3, 2),
+        track=[table, column],
+    )
+    found = convert(model, "--quantize", "dynamic-int8").report["float_weights"]
+    assert [x["shape"] for x in found] == [[4500, 1]]
+
+
+@pytest.mark.parametrize("mode", ["int8", "int4"])
+def test_the_report_leaves_out_the_scales_of_weights_that_keras_quantized(mode):
+    source = keras.Sequential([keras.Input((512,)), L.Dense(4200, use_bias=False)])
+    source.quantize(mode)
+    assert "float_weights" not in convert(export(source)).report
+
+
+def test_the_report_calls_a_bias_a_bias():
+    converted = convert(stack((8,), L.Dense(4200)), "--quantize", "dynamic-int8")
+    assert ["is a bias" in x["reason"] for x in converted.report["float_weights"]] == [True]
+
+
 @pytest.mark.parametrize("mode", ["dynamic-int8", "dynamic-int4"])
 def test_a_filterbank_in_front_of_a_logarithm_stays_float(mode):
     bank = tf.signal.linear_to_mel_weight_matrix(40, 257, 16000).numpy()

@@ -1,16 +1,17 @@
 //! Tells which large weights stay float32, and why.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::layers::layer;
+use super::levels::may_have_levels;
+use super::scales::row_scales;
 use crate::integer::Kept;
-use crate::ir::{DType, Graph, Node, Program, Tensor};
+use crate::interpret::address;
+use crate::ir::{DType, Graph, Node, Program, Role, Tensor, Value};
 use crate::operators::While;
 use crate::options::{Options, Quantization, Target};
 use crate::report::FloatWeights;
 use crate::target::Site;
-
-use super::levels::may_have_levels;
 
 /// Smaller constants are not worth a line in the report.
 const LARGE: i64 = 1 << 12;
@@ -23,16 +24,22 @@ pub fn float_weights(program: &Program, options: &Options, kept: &Kept) -> Vec<F
             && tensor.blocks().is_none()
             && (options.quantize.is_some() || may_have_levels(tensor))
     };
+    let mut scales = HashMap::new();
     for graph in program.graphs() {
         graph.walk(&mut |graph, node| {
-            let floats = graph.facts(&node.inputs).iter().filter(|x| x.stored_type() == DType::F32);
-            for tensor in floats.filter_map(|x| x.tensor()).filter(|tensor| is_listed(tensor)) {
-                if seen.insert((tensor.fingerprint(), &node.origin)) {
+            let scales = scales.entry(address(graph)).or_insert_with(|| row_scales(graph));
+            for x in node.operands().filter(|x| !scales.contains(x)) {
+                let fact = graph.fact(x);
+                if let Some(tensor) = fact.tensor()
+                    && fact.stored_type() == DType::F32
+                    && is_listed(tensor)
+                    && seen.insert((tensor.fingerprint(), &node.origin))
+                {
                     found.push(FloatWeights {
                         origin: node.origin.clone(),
                         shape: tensor.shape().to_vec(),
                         bytes: tensor.byte_len(),
-                        reason: reason(graph, node, options, kept),
+                        reason: reason(graph, node, x, options, kept),
                     });
                 }
             }
@@ -42,13 +49,15 @@ pub fn float_weights(program: &Program, options: &Options, kept: &Kept) -> Vec<F
     found
 }
 
-fn reason(graph: &Graph, node: &Node, options: &Options, kept: &Kept) -> String {
+fn reason(graph: &Graph, node: &Node, x: Value, options: &Options, kept: &Kept) -> String {
     let name = Site::of(graph, node).name();
+    let is_bias = node.op.slot(Role::Bias).and_then(|slot| node.inputs.get(slot)) == Some(&x);
     match (kept.reason(node), options.quantize) {
         (Some(reason), _) => reason.text().into(),
         (_, Some(Quantization::Int8 | Quantization::Int16x8)) => {
             format!("its {name} has no integer kernel")
         }
+        _ if is_bias => "it is a bias, which the kernel adds in float32".into(),
         _ if node.op.is::<While>() => {
             "a loop picks from it, as in a scan over layers. Unroll that loop in the source".into()
         }

@@ -8,6 +8,7 @@ mod findings;
 mod layers;
 mod levels;
 mod prepare;
+mod scales;
 mod vocabulary;
 mod weights;
 
