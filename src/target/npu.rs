@@ -8,7 +8,7 @@ use super::{micro, substitute};
 use crate::compose::{Joins, Reductions, Reshapes, Slices};
 use crate::diagnostic::Result;
 use crate::ir::{
-    Bits, Builder, DType, Dim, Fact, Pending, Program, Rewrite, Value, element_count, fixed_dims,
+    Bits, Builder, DType, Fact, Pending, Program, Rewrite, Value, fixed_dims, shape_of,
 };
 use crate::operators::*;
 use crate::report::CpuOperator;
@@ -17,6 +17,9 @@ use crate::schema::BuiltinOperator as B;
 
 /// A longer axis is not reversed slice by slice.
 const MAX_SLICES: i64 = 1 << 10;
+
+/// Each axis of a MEAN must be shorter.
+const MEAN_AXIS_LIMIT: i64 = 1 << 12;
 
 /// Why a node of the finished program stays on the CPU, if it does.
 pub fn why_on_cpu(site: &Site) -> Option<&'static str> {
@@ -107,7 +110,7 @@ fn takes_mean(shape: &[i64], axes: &Fact) -> bool {
     let (batch, image) = shape.split_at(shape.len().saturating_sub(3));
     let over_channels = axes.contains(&(shape.len() - 1));
     batch.iter().all(|&size| size == 1)
-        && axes.iter().all(|&axis| shape[axis] < 4096)
+        && axes.iter().all(|&axis| shape[axis] < MEAN_AXIS_LIMIT)
         && axes.iter().map(|&axis| shape[axis]).product::<i64>() <= 1 << 16
         && (!over_channels || image.len() < 3 || image.contains(&1))
 }
@@ -166,19 +169,33 @@ fn reverse_by_slices(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value
     one(b.concat_in_groups(slices, axis))
 }
 
-/// A mean over neighbouring axes is one over the width of an image.
+/// A mean over neighbouring axes is one over the width of an image. Of other axes, or of too many
+/// elements, it takes the last that fit, and the rest is offered again.
 fn mean_of_rows(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     let (Some(Reduce { kind: Reduction::Mean, .. }), &[x, axes]) = (node.op.get(), node.inputs)
     else {
         return Ok(None);
     };
-    let (shape, axes) = (b.shape(x), resolve_axes(&need!(b.ints(axes)), b.rank(x))?);
-    let (first, last) = (*need!(axes.iter().min()), *need!(axes.iter().max()));
-    let image =
-        [&[][..], &shape[..first], &shape[first..=last], &shape[last + 1..]].map(element_count);
-    require!(axes.len() == last + 1 - first && matches!(image[2], Dim::Fixed(..4096)));
-    let image = b.reshape_to(x, &image)?;
-    let means = b.reduce(Reduction::Mean, image, &[2], true)?;
+    let shape = need!(fixed_dims(&b.shape(x)));
+    let mut axes = resolve_axes(&need!(b.ints(axes)), shape.len())?;
+    axes.retain(|&axis| shape[axis] > 1);
+    let Some(&last) = axes.iter().max() else {
+        return one(b.reshape_to(x, node.results[0].dims()));
+    };
+    let apart = (0..last).rfind(|&axis| shape[axis] != 1 && !axes.contains(&axis));
+    let first = apart.map_or(0, |axis| axis + 1);
+    let [rows, count, channels]: [i64; 3] =
+        [&shape[..first], &shape[first..=last], &shape[last + 1..]].map(|x| x.iter().product());
+    let width = need!((2..MEAN_AXIS_LIMIT).rfind(|width| count % width == 0));
+    let image = b.reshape_to(x, &shape_of(&[1, rows * count / width, width, channels]))?;
+    let mut means = b.reduce(Reduction::Mean, image, &[2], true)?;
+    axes.retain(|&axis| axis < first);
+    axes.extend((count > width).then_some(first));
+    if !axes.is_empty() {
+        let rest = [&shape[..first], &[count / width, channels]].concat();
+        means = b.reshape_to(means, &shape_of(&rest))?;
+        means = b.reduce(Reduction::Mean, means, &axes, true)?;
+    }
     one(b.reshape_to(means, node.results[0].dims()))
 }
 

@@ -2,14 +2,17 @@
 //!
 //! - [`way`] says how a node runs in integers, if it can.
 //! - `forms` writes those that cannot in others that can, while they are still float.
+//! - `flat` does so for 3-D convolutions, and `untabulated` for functions on an NPU, which has no GATHER.
 //! - `masks` shrinks the huge numbers with which attention masks its scores.
 //! - `stages` splits sums that would overflow.
 //! - `resizing` knows the sizes that RESIZE_BILINEAR gets right.
 
+mod flat;
 mod forms;
 mod masks;
 mod resizing;
 mod stages;
+mod untabulated;
 
 use super::site::Site;
 use super::{Filter, micro, npu, rewrite};
@@ -92,8 +95,9 @@ pub fn prepare(
     is_quantized: Filter,
 ) -> Option<Program> {
     let source = program.clone();
-    let passes: [(&'static [Rewrite], bool); 11] = [
+    let passes: [(&'static [Rewrite], bool); 13] = [
         (&[masks::shrink], true),
+        (&[flat::convolution], true),
         (forms::WIDE, bits == Bits::Sixteen),
         (forms::WIDE_ON_LITERT, bits == Bits::Sixteen && has_tables(target, bits)),
         (forms::LIFTABLE, widest == Bits::Sixteen),
@@ -104,6 +108,7 @@ pub fn prepare(
         (forms::ON_MICRO_AND_NPU, matches!(target, Target::Micro | Target::Npu)),
         (forms::ON_MICRO, target == Target::Micro),
         (forms::ALWAYS, true),
+        (&[untabulated::function, untabulated::power], target == Target::Npu),
     ];
     for (rewrites, _) in passes.into_iter().filter(|&(_, applies)| applies) {
         program.graphs_mut().for_each(|graph| rewrite(graph, rewrites, is_quantized));
