@@ -101,6 +101,7 @@ impl Operator for Lstm {
     }
 
     fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
+        let is_hybrid = self.grids.is_none() && x[Self::INPUT_TO_FORGET].scales().is_some();
         let gate = |number: usize, peephole: Option<usize>, run: &mut Run| {
             let [input, recurrent, bias, norm] =
                 [Self::INPUT_WEIGHTS, Self::RECURRENT_WEIGHTS, Self::BIASES, Self::NORMS]
@@ -113,6 +114,7 @@ impl Operator for Lstm {
                         peephole: vector(x, peephole)?,
                         bound: self.grids.map_or(f32::INFINITY, |_| Self::GATE_GRID.range().high),
                         norm: vector(x, Some(norm))?,
+                        is_hybrid,
                         ..plain
                     })
                 })
@@ -163,7 +165,7 @@ impl Operator for Lstm {
                     .zip(sigmoid(leave.sums(row, h, c)))
                     .for_each(|(y, open)| *y *= open);
                 match &projection {
-                    Some(projection) => projection.multiply(&output, h),
+                    Some(projection) => multiply(projection, is_hybrid, &output, h),
                     None => *h = output,
                 }
                 Activation::None.after_bias(projection_bias.as_deref(), h);
@@ -456,6 +458,24 @@ fn matrix(x: Operands<Tensor>, slot: usize, run: &mut Run) -> Result<std::sync::
     run.prepared(slot, &x[slot], || Matrix::new(&x[slot], fast))
 }
 
+/// `x` may have more rows than `results`.
+fn multiply(matrix: &Matrix, is_hybrid: bool, x: &[f32], results: &mut [f32]) {
+    let read = results.len() / matrix.outputs.max(1) * matrix.depth;
+    match is_hybrid {
+        true => matrix.multiply(&round_rows(&x[..read], matrix.depth), results),
+        false => matrix.multiply(x, results),
+    }
+}
+
+/// What a hybrid kernel makes of its input: each row gets 8 bits over its own range.
+pub fn round_rows(elements: &[f32], width: usize) -> Vec<f32> {
+    let mut rounded = elements.to_vec();
+    for row in rounded.chunks_mut(width.max(1)) {
+        Grid::covering(ir::Range::of(row), Bits::Eight).snap(row);
+    }
+    rounded
+}
+
 fn vector(x: Operands<Tensor>, slot: Option<usize>) -> Result<Option<Vec<f32>>> {
     slot.and_then(|slot| x.get(slot)).map(|x| Ok(x.f32s()?.to_vec())).transpose()
 }
@@ -469,6 +489,8 @@ struct Gate {
     norm: Option<Vec<f32>>,
     /// Where the input's share of the sum saturates, with the bias.
     bound: f32,
+    /// Whether the weights are int8 in a float model.
+    is_hybrid: bool,
 }
 
 impl Gate {
@@ -482,9 +504,18 @@ impl Gate {
                 diagonal if diagonal.shape().len() == 1 => Err(diagonal.f32s()?.to_vec()),
                 _ => Ok(matrix(x, recurrent, run)?),
             };
+        let is_hybrid = x[input].scales().is_some();
         let (input, bias) = (matrix(x, input, run)?, vector(x, Some(bias))?);
         let bias = bias.unwrap_or_else(|| vec![0.0; input.outputs]);
-        Ok(Self { input, recurrent, bias, peephole: None, norm: None, bound: f32::INFINITY })
+        Ok(Self {
+            input,
+            recurrent,
+            bias,
+            peephole: None,
+            norm: None,
+            bound: f32::INFINITY,
+            is_hybrid,
+        })
     }
 
     /// What goes into the gate's activation, for each row of the batch.
@@ -492,7 +523,7 @@ impl Gate {
         let units = self.input.outputs;
         let rows = h.len() / self.recurrent.as_ref().map_or(units, |matrix| matrix.depth).max(1);
         let (mut sums, mut from_h) = (vec![0.0; rows * units], vec![0.0; rows * units]);
-        self.input.multiply(x, &mut sums);
+        multiply(&self.input, self.is_hybrid, x, &mut sums);
         if self.bound.is_finite() {
             for (sum, bias) in sums.iter_mut().zip(self.bias.iter().cycle()) {
                 *sum = sum.clamp(-self.bound - bias, self.bound - bias);
@@ -506,7 +537,7 @@ impl Gate {
         };
         match &self.recurrent {
             Ok(matrix) => {
-                matrix.multiply(h, &mut from_h);
+                multiply(matrix, self.is_hybrid, h, &mut from_h);
                 add(&[1.0], &from_h);
             }
             Err(diagonal) => add(diagonal, h),

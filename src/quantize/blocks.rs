@@ -42,6 +42,19 @@ pub fn in_blocks(weights: &Tensor, size: i64, pick: fn(&[f32]) -> f32) -> Result
     Ok(weights.clone().with_blocks(Blocks { size, levels, scales }))
 }
 
+/// The float32 weights that a matrix [`in_blocks`] stands for.
+pub fn expanded(weights: &Tensor) -> Result<Tensor> {
+    let Some(Blocks { size, levels, scales }) = weights.blocks() else {
+        return Ok(weights.clone());
+    };
+    let (levels, scales, mut reals) = (levels.bytes()?, scales.f32s()?, Vec::new());
+    for (block, scale) in levels.chunks(*size as usize / 2).zip(scales.iter()) {
+        let levels = block.iter().flat_map(|&pair| [(pair << 4) as i8 >> 4, pair as i8 >> 4]);
+        reals.extend(levels.map(|level| f32::from(level) * scale));
+    }
+    Tensor::from_f32s(DType::F32, weights.shape(), reals)
+}
+
 /// Of a few scales, the one that leaves the least squared error.
 pub fn best_scale(block: &[f32]) -> f32 {
     let chunks = block.as_chunks::<LANES>().0;

@@ -7,6 +7,7 @@ mod blocks;
 mod findings;
 mod layers;
 mod levels;
+mod measure;
 mod prepare;
 mod scales;
 mod vocabulary;
@@ -28,6 +29,7 @@ use blocks::LEAST_BLOCK;
 pub use findings::float_weights;
 use layers::{Int8Use, Layer, layer, layer_on_gpu};
 use levels::may_have_levels;
+pub use measure::measure;
 use vocabulary::Vocabulary;
 use weights::{Form, Weights};
 
