@@ -15,7 +15,7 @@ use crate::lower::{self, Lowered};
 use crate::operators::Refused;
 use crate::optimize::optimize;
 use crate::options::{IoType, Kernels, Options, Quantization, RangeMethod, Remedy, Target};
-use crate::report::{Float16, FloatWeights, Fusion, Inspection, IntegerModel, Report};
+use crate::report::{Float16, FloatWeights, Fusion, Inspection, IntegerModel, Report, WeightsOnly};
 use crate::target::{Fit, micro};
 use crate::tflite::Plan;
 use crate::{cut, describe, fuse, import, metadata, order, quantize, recurrent, target};
@@ -64,6 +64,7 @@ struct Finished {
     quantization: Option<IntegerModel>,
     float16: Option<Float16>,
     float_weights: Vec<FloatWeights>,
+    weights_only: Option<WeightsOnly>,
     notes: Vec<String>,
     warnings: Vec<String>,
 }
@@ -74,7 +75,7 @@ impl Built {
             program,
             target,
             kernels,
-            finished: Finished { fit, quantization, float16, float_weights, notes, warnings },
+            finished: Finished { fit, quantization, float16, float_weights, notes, warnings, .. },
             ..
         } = self;
         Report {
@@ -90,6 +91,7 @@ impl Built {
             warnings: [describe::differences(&self.fusions), warnings.clone()].concat(),
             quantization: quantization.clone(),
             float_weights: float_weights.clone(),
+            weights_only: self.finished.weights_only.clone(),
             could_be_int8: self.could_be_int8,
             cpu_operators: target::cpu_operators(program, *target),
             float16: float16.clone(),
@@ -269,7 +271,6 @@ fn check_options(options: &Options) -> Result<()> {
     let (is_integer, help) =
         (options.bits().is_some(), "pass --quantize int8 --calibration samples.npz");
     let needs_integers = [
-        ("--calibration", options.calibration.is_some() && options.target != Target::Gpu),
         ("--io-type", [options.input_type, options.output_type] != [IoType::Float32; 2]),
         ("--min-snr", options.min_snr.is_some()),
         ("--ranges", options.ranges != RangeMethod::Auto),
@@ -280,6 +281,11 @@ fn check_options(options: &Options) -> Result<()> {
         return Err(
             error!(InvalidOption, "{flag} is only for --quantize int8 and int16x8").with_help(help)
         );
+    }
+    if options.calibration.is_some() && options.quantize.is_none() && options.target != Target::Gpu
+    {
+        let error = error!(InvalidOption, "--calibration is only for --quantize and --target gpu");
+        return Err(error.with_help(help));
     }
     ensure!(
         options.kernels.is_none() || options.target == Target::Micro,
@@ -317,6 +323,7 @@ fn finish(
     steps: &HashSet<Origin>,
 ) -> Result<Finished, Vec<Diagnostic>> {
     let (mut quantization, mut warnings) = (None, Vec::new());
+    let weights_only = quantize::measure(program, options, kept).map_err(|error| vec![error])?;
     let half =
         (options.target == Target::Gpu).then(|| target::fit_float16(program, options, steps));
     let half = half.transpose().map_err(|error| vec![error])?.unwrap_or_default();
@@ -343,7 +350,15 @@ fn finish(
         notes.extend(describe::faster_form(program));
         notes.extend(target::keep_off_compiled_model(program).map(String::from));
     }
-    Ok(Finished { fit, quantization, float16: half.report, float_weights, notes, warnings })
+    Ok(Finished {
+        fit,
+        quantization,
+        float16: half.report,
+        float_weights,
+        weights_only,
+        notes,
+        warnings,
+    })
 }
 
 fn check(program: &Program, stage: &str) {

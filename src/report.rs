@@ -52,6 +52,9 @@ pub struct Report {
     /// For an integer model, how well it follows the source.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quantization: Option<IntegerModel>,
+    /// For a mode that narrows only the weights, with samples, how well it follows the source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weights_only: Option<WeightsOnly>,
     /// The constants of more than 4,096 elements that stay float32, the largest first. Without
     /// quantization, only those that the source stores as integers.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -95,6 +98,28 @@ pub struct IntegerModel {
     pub extreme_samples: Vec<u64>,
     /// What measured better than plain rounding to the least and greatest values.
     pub refinements: Vec<String>,
+}
+
+/// What samples showed of a model with smaller weights.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct WeightsOnly {
+    /// How many calls of the model were measured.
+    pub samples: u64,
+    /// An estimate for each output of the signatures that had samples.
+    pub outputs: Vec<RankedOutput>,
+}
+
+/// How close one output is to the float32 model's, also as a classifier's scores.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct RankedOutput {
+    /// Its name and its error.
+    #[serde(flatten)]
+    pub quality: OutputQuality,
+    /// For real numbers, the share of the rows on the last axis whose largest element stays in place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub top1_agreement: Option<f64>,
 }
 
 /// What samples showed of a model in float16, in which the GPU computes by default.
@@ -169,6 +194,7 @@ pub struct FloatOperator {
 impl Eq for OutputQuality {}
 impl Eq for LayerLoss {}
 impl Eq for PartQuality {}
+impl Eq for RankedOutput {}
 impl Eq for TensorSpec {}
 
 /// Operators of one kind that stay on the CPU for one reason.

@@ -25,6 +25,7 @@ impl Display for Report {
         write_targets(f, &self.runs_on)?;
         write_needs(f, self)?;
         write_float16(f, self)?;
+        write_weights_only(f, self)?;
         write_integers(f, self)?;
         write_float_weights(f, &self.float_weights)?;
         write_fusions(f, &self.fusions, SHOWN)?;
@@ -121,6 +122,15 @@ fn write_float16(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
         0 => Ok(()),
         count => writeln!(f, "nodes rescaled to fit float16: {count}"),
     }
+}
+
+fn write_weights_only(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
+    for output in report.weights_only.iter().flat_map(|found| &found.outputs) {
+        let (name, error) = (Printable(&output.quality.name), estimate(&output.quality));
+        let top1 = output.top1_agreement.map(|share| format!(", {:.1}% top-1", 100.0 * share));
+        writeln!(f, "with smaller weights: output {name}{error}{}", top1.unwrap_or_default())?;
+    }
+    Ok(())
 }
 
 fn write_float_weights(f: &mut Formatter<'_>, all: &[FloatWeights]) -> fmt::Result {

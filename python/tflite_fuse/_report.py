@@ -112,6 +112,15 @@ class Float16(TypedDict):
     rescaled: list[Origin]
 
 
+class RankedOutput(OutputQuality, total=False):
+    top1_agreement: float
+
+
+class WeightsOnly(TypedDict):
+    samples: int
+    outputs: list[RankedOutput]
+
+
 class _AnyReport(TypedDict):
     size: int
     min_runtime_version: str
@@ -141,6 +150,7 @@ class Report(_AnyReport, total=False):
     min_micro_release: str
     register: list[str]
     quantization: IntegerModel
+    weights_only: WeightsOnly
     could_be_int8: bool
 
 
