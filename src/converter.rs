@@ -157,7 +157,8 @@ impl Converter {
         self
     }
 
-    /// Calibrates an integer model on these samples. They are read once, in order, by the next conversion.
+    /// Calibrates an integer model on these samples, or measures one with smaller weights. They are
+    /// read once, in order, by the next conversion.
     pub fn calibration(
         mut self,
         samples: impl IntoIterator<Item = Sample, IntoIter: Send + 'static>,

@@ -77,7 +77,8 @@ pub use known_ops::{KnownOp, known_ops};
 pub use options::{IoType, Kernels, Quantization, RangeMethod, RnnForm, Target};
 pub use report::{
     Check, CpuOperator, CustomKernel, Float16, FloatOperator, FloatWeights, Fusion, Inspection,
-    IntegerModel, LayerLoss, OutputQuality, PartQuality, Report, Signature, TensorSpec,
+    IntegerModel, LayerLoss, OutputQuality, PartQuality, RankedOutput, Report, Signature,
+    TensorSpec, WeightsOnly,
 };
 pub use samples::{Element, Sample};
 

@@ -153,7 +153,7 @@ def test_signatures_that_share_a_variable():
     [
         (["--quantize", "int8"], "needs samples"),
         (["--io-type", "int8"], "--io-type is only for"),
-        (["--quantize", "fp16", "--calibration", "x.npz"], "--calibration is only for"),
+        (["--calibration", "x.npz"], "--calibration is only for"),
         (["--min-snr", "20"], "--min-snr is only for"),
         (["--quantize", "int8", "--min-snr", "nan"], "must be a number"),
         (["--block-size", "64"], "only for --quantize dynamic-int4"),

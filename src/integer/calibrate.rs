@@ -16,7 +16,7 @@ use crate::samples::{Calibration, Progress};
 use crate::target::integer::MASKED;
 
 /// What one call may take, which is far more than any model for a device does.
-const PER_CALL: Budget = Budget { steps: 1 << 42, elements: 1 << 31 };
+pub const PER_CALL: Budget = Budget { steps: 1 << 42, elements: 1 << 31 };
 
 #[derive(Default)]
 pub struct Measurements {

@@ -179,7 +179,7 @@ pub fn describe(
     })
 }
 
-fn rounded(x: f64, steps: f64) -> f64 {
+pub fn rounded(x: f64, steps: f64) -> f64 {
     (x * steps).round() / steps
 }
 

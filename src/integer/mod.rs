@@ -25,7 +25,7 @@ mod ranges;
 mod relations;
 mod remedies;
 mod rounding;
-mod score;
+pub mod score;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -46,6 +46,8 @@ use ranges::{Groups, Reach, ranges};
 use remedies::Goal;
 use search::Search;
 
+pub use calibrate::PER_CALL;
+pub use findings::rounded;
 pub use kept::Kept;
 pub use remedies::next_attempt;
 
