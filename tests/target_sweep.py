@@ -8,6 +8,8 @@ import targets
 
 # They look at what `docs/targets.md` says a GPU does not keep: NaN, and tiny results of tanh.
 BEYOND_A_GPU = {"binary-Less-1", "unary-Erf-2", "unary-Expm1-1"}
+# The trial in float16 notices these, so the file for the GPU keeps them on the CPU.
+NOTICED = {"unary-Expm1-1"}
 
 
 def check_fixed_sizes(export, name):
@@ -17,7 +19,8 @@ def check_fixed_sizes(export, name):
     plain = harness.convert(model, *flags) if row.shapes else export.converted
 
     def holds(converted, target):
-        if target == "gpu" and name in BEYOND_A_GPU:
+        is_noticed = converted is not plain and name in NOTICED
+        if target == "gpu" and name in BEYOND_A_GPU and not is_noticed:
             with pytest.raises(AssertionError, match="y[0-9]+ of call"):
                 converted.matches_on(target, calls, expected, row.tolerance)
         else:

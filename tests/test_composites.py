@@ -107,7 +107,9 @@ def test_the_gpu_still_crashes_on_a_composite():
     targets.need("gpu")
     call = heads(1, 2, 2)
     converted = convert(export(composite(attention, ATTENTION), call))
-    assert "gpu" not in converted.report["runs_on"] and "GPU" in converted.report["warnings"][0]
+    assert (
+        "gpu" not in converted.report["runs_on"] and "GPU accelerator crashes" in converted.summary
+    )
     assert targets.run("gpu", converted.path, converted.named([call])).status < 0
 
 

@@ -155,3 +155,10 @@ def test_a_border_next_to_a_dynamic_dimension(shape, first):
 
     calls = [floats(*(size or free for size in shape)) for free in (1, 3)]
     check(export(serve, spec(*shape)), calls)
+
+
+@pytest.mark.parametrize("name", ["scaled output", "log in a layer", "multiplier"])
+def test_inspect_does_not_vouch_for_such_a_file_from_tensorflow(name):
+    model, path = export(FAULTS[name], spec(1, 6, 3)), harness.scratch() / "theirs.tflite"
+    path.write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(model)).convert())
+    assert harness.cli("inspect", path, "--check", "--target", "gpu").returncode == 1

@@ -102,6 +102,18 @@ def test_long_sums_take_in_every_term(name):
     assert not on_cpu(check_half(export(SUMS[name], x), [x]))
 
 
+def test_weights_that_took_in_a_small_factor_keep_their_digits():
+    model = export(lambda x: (x / 32768) @ floats(16, 4, scale=0.003), spec(2, 16))
+    assert not on_cpu(check_half(model, [floats(2, 16, scale=9000)]))
+
+
+def test_a_model_that_seeded_inputs_say_nothing_about_stays_on_the_cpu():
+    model = export(lambda x: x @ floats(2, 2, scale=1e20) * 1e20, spec(1, 2))
+    calls = [floats(1, 2, scale=1e-30)]
+    assert "FULLY_CONNECTED" in on_cpu(check_half(model, calls))
+    harness.convert(model).matches_on("gpu", calls, harness.tensorflow_outputs(model, calls))
+
+
 def test_indices_beyond_2048_stay_whole():
     x, ids = floats(2, 5000), np.float32([4099, 2049, 7])
     x[:, [4097, 4999]] = [[9, 8], [8, 9]]
@@ -233,3 +245,16 @@ def test_a_model_that_was_not_tried_says_so():
     model = export(lambda x: tf.nn.conv2d(x, weights, 1, "SAME"), spec(1, 128, 128, 64))
     assert "Pass --calibration" in harness.convert(model, "--target", "gpu").summary
     assert "--calibration" not in harness.convert(model).summary
+
+
+@pytest.mark.parametrize("mode", ["fp16", "dynamic-int8", "dynamic-int4"])
+def test_smaller_weights_go_with_pieces_and_with_nodes_on_the_cpu(mode):
+    def serve(x):
+        x = tf.tanh(x @ floats(512, 128, scale=0.02)) @ floats(128, 64, scale=0.1)
+        return x, tf.math.top_k(x @ floats(64, 128), 2).values
+
+    model, calls = export(serve, spec(20, 512)), [floats(20, 512)]
+    made = harness.convert(model, "--target", "gpu", "--quantize", mode)
+    tolerance = 0.6 if mode == "dynamic-int4" else 0.1
+    made.matches(calls, harness.tensorflow_outputs(model, calls), tolerance, interpreted=False)
+    assert made.operators["FULLY_CONNECTED"] == 6 and "float_weights" not in made.report

@@ -410,9 +410,8 @@ def test_the_operators_to_register_are_methods_of_micros_resolver():
         "AddUnidirectionalSequenceLSTM",
     ]
     assert made.report["register"] == wanted
-    assert (
-        f"arena: {made.report['arena_bytes']} bytes\nregister: {', '.join(wanted)}" in made.summary
-    )
+    assert f"\narena: {made.report['arena_bytes']} bytes" in made.summary
+    assert f"\nregister: {', '.join(wanted)}\n" in made.summary
 
 
 SMALL_MODELS = {

@@ -193,6 +193,13 @@ def test_a_file_is_verified_on_its_target(target):
     assert done.returncode == 0 and "the model matches" in done.stdout, done.stderr
 
 
+def test_the_gpu_runs_with_its_default_options():
+    targets.need("gpu")
+    model = export(lambda x: tf.abs(x + 3000) - 3000, spec(2, 4))
+    assert not verify(model, convert(model).path, target="gpu")
+    assert verify(model, convert(model, "--target", "gpu").path, target="gpu")
+
+
 def test_the_target_is_what_runs_the_file():
     targets.need("micro")
     model, _ = layers.build(

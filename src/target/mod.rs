@@ -79,9 +79,9 @@ pub fn legalize(program: &mut Program, target: Target, is_integer: bool) {
     let is_mended = std::ptr::eq(rewrites, &MENDED) || target == Target::Gpu;
     for graph in program.graphs_mut() {
         let mut has_update = false;
-        graph.walk(&mut |_, node| has_update |= gpu::corner::is_update(node));
+        graph.walk(&mut |_, node| has_update |= gpu::corner::is_unclamped(node));
         if is_mended && has_update {
-            rewrite(graph, &[gpu::corner::clamp], &gpu::corner::is_update);
+            rewrite(graph, &[gpu::corner::clamp], &gpu::corner::is_unclamped);
         }
         for forms in gpu::half::SAFE_FORMS.into_iter().filter(|_| target == Target::Gpu) {
             rewrite(graph, forms, &|_| true);

@@ -16,11 +16,16 @@ pub fn judge(model: &Model, mut found: Findings) -> Findings {
     shapes::need_fixed(model, &mut found);
     let mut others = BTreeSet::new();
     for graph in &model.subgraphs {
-        let pads = model.nodes_of(graph).filter(|node| node.builtin() == "PAD");
-        let padded: HashSet<_> = pads.flat_map(|node| &node.operator.outputs).collect();
+        let (mut padded, outputs) =
+            (HashSet::<usize>::new(), HashSet::<_>::from_iter(&graph.outputs));
         for node in model.nodes_of(graph) {
-            let is_padded = node.operator.inputs.iter().flatten().any(|x| padded.contains(x));
-            if !is_plain(model, node, is_padded) {
+            let mut operands = node.operator.inputs.iter().flatten();
+            let is_padded = operands.clone().any(|x| padded.contains(x));
+            if node.builtin() == "PAD" || node.builtin() == "RESHAPE" && is_padded {
+                padded.extend(&node.operator.outputs);
+            }
+            // It may merge the node with the one before, and then not write that output.
+            if operands.any(|x| outputs.contains(x)) || !is_plain(model, node, is_padded) {
                 others.insert(node.builtin());
             }
         }
@@ -45,12 +50,20 @@ fn is_plain(model: &Model, node: Node, is_padded: bool) -> bool {
             && (other.shape.is_empty()
                 || y.shape.len() > 1 && other.shape == y.shape[y.shape.len() - 1..])
     };
+    // These can leave a NaN beyond the last channel, which a later sum takes in.
+    let fills_lanes = y.shape.last().is_some_and(|last| last.is_some_and(|size| size % 4 == 0));
+    let has_multiplier = x.shape.last() != y.shape.last() && x.shape.last() != Some(&Some(1));
+    let is_one_tap = node.input(1).is_some_and(|filter| match filter.shape[..] {
+        [_, Some(1), Some(1), depth] => node.builtin() == "DEPTHWISE_CONV_2D" || depth == Some(1),
+        _ => false,
+    });
     let fits = match node.builtin() {
+        "SQRT" | "RSQRT" | "EXP" | "LOG" | "DIV" if !fills_lanes => false,
         "RELU" | "RELU6" | "RELU_N1_TO_1" | "LOGISTIC" | "TANH" | "HARD_SWISH" | "ELU" | "GELU" => {
             true
         }
         "ABS" | "NEG" | "SQUARE" | "SQRT" | "RSQRT" | "EXP" | "LOG" | "SIN" | "COS" => true,
-        "CONV_2D" | "DEPTHWISE_CONV_2D" => has_weights,
+        "CONV_2D" | "DEPTHWISE_CONV_2D" => has_weights && !(is_one_tap && has_multiplier),
         "FULLY_CONNECTED" => has_weights && x.shape.len() > 1,
         "SOFTMAX" => x.shape.len() > 1,
         "AVERAGE_POOL_2D" | "MAX_POOL_2D" => !is_padded,

@@ -16,14 +16,13 @@ use crate::target::site::Site;
 use crate::target::substitute;
 use std::collections::HashMap;
 
+/// These add no RESHAPE.
+pub const AT_ANY_SIZE: &[Rewrite] =
+    &[later_version, wide_indices, substitute::rectifier, substitute::whole_power, constant_last];
+
 pub const REWRITES: &[Rewrite] = &[
-    later_version,
-    wide_indices,
     separate_copies,
     separate_bias,
-    substitute::rectifier,
-    substitute::whole_power,
-    constant_last,
     stretch_for_constant,
     pad_by_joining,
     |b, node| {

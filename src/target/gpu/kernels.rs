@@ -100,7 +100,7 @@ pub fn lacks_type(site: &Site, fact: &Fact) -> bool {
 
 /// A dense layer or a convolution.
 pub fn is_layer(op: &Op) -> bool {
-    op.weights().is_some() && *op != EmbeddingLookup
+    op.weights().is_some() && *op != EmbeddingLookup && op.slot(Role::State).is_none()
 }
 
 /// These are the nodes for whose sake a model goes to the GPU.

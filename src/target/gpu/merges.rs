@@ -27,6 +27,7 @@ pub fn keep_apart(graph: &mut Graph, starts_on_cpu: bool, is_thorough: bool) {
             leaves[operand.index()] |= maker(operand, parts.claimed(at)).is_none();
         }
     }
+    let moderate = if is_thorough { MODERATE_IN_HALF } else { MODERATE };
     let mut needs_reader = vec![false; graph.value_count()];
     for (at, second) in
         graph.nodes.iter().enumerate().filter(|(at, _)| parts.claimed(*at).is_some())
@@ -41,7 +42,7 @@ pub fn keep_apart(graph: &mut Graph, starts_on_cpu: bool, is_thorough: bool) {
                 Vec::from_iter(std::iter::successors(made(operand), before).take(MAX_RESHAPES));
             let Some(&(_, first)) = chain.last() else { continue };
             let pair = Pair { graph, first, second };
-            needs_reader[first.outputs[0].index()] |= pair.is_wrong(&producers);
+            needs_reader[first.outputs[0].index()] |= pair.is_wrong(&producers, moderate);
             if is_thorough && part == parts.largest() || pair.may_merge() {
                 chain
                     .iter()
@@ -59,7 +60,11 @@ pub fn keep_apart(graph: &mut Graph, starts_on_cpu: bool, is_thorough: bool) {
     }
 }
 
-/// Longer chains of them are not followed, which would take quadratic time.
+/// Weights stay in range under factors up to this and its inverse, in float32 and in float16.
+const MODERATE: f64 = (1 << 24) as f64;
+const MODERATE_IN_HALF: f64 = 16.0;
+
+/// Longer chains of RESHAPEs are not followed, which would take quadratic time.
 const MAX_RESHAPES: usize = 16;
 
 struct Pair<'a> {
@@ -100,13 +105,20 @@ impl Pair<'_> {
             || in_mish
     }
 
-    fn is_wrong(&self, producers: &[Option<usize>]) -> bool {
+    fn is_wrong(&self, producers: &[Option<usize>], moderate: f64) -> bool {
         let Self { graph, first, second } = *self;
         // A constant that widens a single channel would go into weights that have only that one.
         let widens = |node: &Node| {
             let channels = |value: Value| graph.fact(value).dims().last();
             self.computed_operand(node).is_some_and(|x| channels(x) != channels(node.outputs[0]))
         };
+        let is_extreme = |node: &Node| {
+            let is_product = matches!(node.op.get(), Some(Pairwise(Binary::Mul | Binary::Div, _)));
+            let mut factors = node.operands().filter_map(|x| graph.fact(x).floats()).flatten();
+            is_product
+                && factors.any(|x| x != 0.0 && !(1.0 / moderate..=moderate).contains(&x.abs()))
+        };
+        let spoils_weights = |node| widens(node) || is_extreme(node);
         // A pool skips its own padding, which the border becomes. No zero beats what a ReLU gave.
         let counts_border = |pool: &Pool| {
             let source = producers[first.inputs[0].index()].map(|at| &graph.nodes[at]);
@@ -114,8 +126,8 @@ impl Pair<'_> {
         };
         // It takes a split and a join for the identity, even on different axes.
         let splits = first.op.is::<Unpack>() || first.op.is::<Split>() || first.op.is::<SplitV>();
-        is_layer(&first.op) && widens(second)
-            || widens(first) && is_layer(&second.op)
+        is_layer(&first.op) && spoils_weights(second)
+            || spoils_weights(first) && is_layer(&second.op)
             || self.is_border(first) && second.op.get().is_some_and(counts_border)
             || splits && (second.op.is::<Concat>() || second.op.is::<Pack>())
     }

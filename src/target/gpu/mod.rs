@@ -38,10 +38,17 @@ pub use partition::cpu_operators;
 pub fn mend(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     let site = Site::pending(b, node);
     require!(matches!(placement(&site), Placement::Faulty(_)) && !node.op.is::<Attention>());
+    if let Some(values) = first_of(faults::AT_ANY_SIZE, b, node)? {
+        return Ok(Some(values));
+    }
     // With more free sizes, a RESHAPE would make a dynamic tensor.
     require!(
-        site.tensors()
-            .all(|fact| fact.dims().iter().filter(|dim| dim.fixed().is_none()).count() <= 1)
+        Site::pending(b, node).tensors().all(|fact| fact
+            .dims()
+            .iter()
+            .filter(|dim| dim.fixed().is_none())
+            .count()
+            <= 1)
     );
     first_of(faults::REWRITES, b, node)
 }

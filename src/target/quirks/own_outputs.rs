@@ -112,6 +112,9 @@ fn must_be_dynamic(graph: &Graph, kind: Kind) -> bool {
 
 /// Whether the node's results may be dynamic tensors, because contents decide their sizes.
 fn sizes_at_run_time(graph: &Graph, node: &Node) -> bool {
+    if let Some(OnCpu { body, .. }) = node.op.get() {
+        return body.nodes.iter().any(|node| sizes_at_run_time(body, node));
+    }
     let x = graph.facts(&node.inputs);
     let is_computed_size =
         |slot: usize| node.op.role(slot) == Role::Sizes && x[slot].tensor().is_none();

@@ -1,7 +1,7 @@
 //! Makes a program right in float16, in which the accelerator computes unless an app asks otherwise.
 //!
-//! Before legalization, `norms`, `masks`, `logarithms`, `epsilons` and `sums` write functions in forms
-//! that stay in float16's range, and that give the same results in float32. After it:
+//! Before legalization, `norms`, `masks`, `logarithms`, `epsilons`, `weights` and `sums` write functions
+//! in forms that stay in float16's range, and give the same results in float32. After it:
 //!
 //! - `exact` says which nodes need float32 whatever the inputs are.
 //! - `peaks` finds the tensors that are too large on samples, and `rescale` brings them into the range.
@@ -19,6 +19,7 @@ mod search;
 mod seeds;
 mod sums;
 mod trial;
+mod weights;
 
 use std::collections::HashSet;
 
@@ -48,6 +49,7 @@ pub const SAFE_FORMS: [&[Rewrite]; 2] = [
         norms::root,
         epsilons::logarithm,
         epsilons::zero_times_large,
+        weights::faint,
         sums::mean,
         sums::in_pieces,
         sums::running,

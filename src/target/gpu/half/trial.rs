@@ -21,8 +21,8 @@ pub type Inputs = Vec<Tensor>;
 pub const PER_SAMPLE: Budget = Budget { steps: 1 << 42, elements: 1 << 31 };
 
 /// What seeded calls may take. Errors grow from step to step in a recurrent model, so it gets more.
-const SEEDED: Budget = Budget { steps: 1 << 28, elements: 1 << 24 };
-const RECURRENT: i64 = 8;
+const SEEDED: Budget = Budget { steps: 1 << 27, elements: 1 << 24 };
+const RECURRENT: i64 = 16;
 
 /// A CPU runs this many steps about as soon as a GPU has been handed the inputs.
 const LIGHT: i64 = 1 << 23;
@@ -101,9 +101,7 @@ impl<'a> Trial<'a> {
         if work > SEEDED.steps * if is_recurrent { RECURRENT } else { 1 } {
             return None;
         }
-        let count = (4 * LIGHT / work)
-            .min(MAX_CALLS[usize::from(has_state)])
-            .max(1 + i64::from(is_recurrent));
+        let count = (4 * LIGHT / work).clamp(2, MAX_CALLS[usize::from(has_state)]);
         let calls = seeds::calls(graph, count as usize, is_recurrent, has_state, SEEDED.elements)?;
         Self::new(program, entry, calls, false).ok()
     }
@@ -167,9 +165,9 @@ impl Outcome {
             }
             false => errors.decibels() >= MIN_SNR,
         };
-        self.0
-            .as_ref()
-            .is_some_and(|all| all.iter().all(|errors| errors.changed == 0.0 && passes(errors)))
+        self.0.as_ref().is_some_and(|all| {
+            all.iter().all(|errors| errors.is_telling() && errors.changed == 0.0 && passes(errors))
+        })
     }
 }
 
@@ -179,7 +177,9 @@ struct Errors {
     noise: f64,
     peak: f64,
     worst: f64,
+    /// The elements that were compared, and those that float32 itself has no number for.
     count: f64,
+    skipped: f64,
     /// The integers and truth values that differ.
     changed: f64,
 }
@@ -197,6 +197,9 @@ impl Errors {
             self.count += expected.len() as f64;
             return Ok(());
         }
+        let finite = expected.f32s()?.iter().filter(|y| y.is_finite()).count() as f64;
+        (self.count, self.skipped) =
+            (self.count + finite, self.skipped + expected.len() as f64 - finite);
         for (&x, &y) in actual.f32s()?.iter().zip(&*expected.f32s()?).filter(|(_, y)| y.is_finite())
         {
             let (size, error) = (f64::from(y).abs(), (f64::from(x) - f64::from(y)).abs());
@@ -205,6 +208,10 @@ impl Errors {
             (self.peak, self.worst) = (self.peak.max(size), self.worst.max(error));
         }
         Ok(())
+    }
+
+    fn is_telling(&self) -> bool {
+        self.count > 0.0 || self.skipped == 0.0
     }
 
     fn decibels(&self) -> f64 {
@@ -298,8 +305,10 @@ impl Watcher for Half<'_> {
                 .filter(|_| is_logistic)
                 .for_each(|y| *y = f16::from_f32(y.recip()).to_f32().recip());
             let Some(share) = share else { return };
-            // The running sum is about as large as its end, or as the row's other sums.
-            let power = row.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>() / row.len() as f64;
+            // The running sum is about as large as its end, or as the row's ordinary sums. The mean
+            // magnitude shows those better than the mean square, which a few loud channels decide.
+            let size = row.iter().map(|&x| f64::from(x.abs())).sum::<f64>() / row.len() as f64;
+            let power = size * size * std::f64::consts::FRAC_PI_2;
             for x in row.iter_mut().filter(|x| **x != 0.0 && power.is_finite()) {
                 let spread = share * (1.5 * (f64::from(*x).powi(2) + power)).sqrt();
                 *x += self.noise.between(-spread, spread) as f32;
