@@ -103,7 +103,7 @@ def test_long_sums_take_in_every_term(name):
 
 
 def test_weights_that_took_in_a_small_factor_keep_their_digits():
-    model = export(lambda x: (x / 32768) @ floats(16, 4, scale=0.003), spec(2, 16))
+    model = export(lambda x: x @ floats(16, 4, scale=2e-7) + floats(4, scale=0.002), spec(2, 16))
     assert not on_cpu(check_half(model, [floats(2, 16, scale=9000)]))
 
 

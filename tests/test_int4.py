@@ -100,7 +100,9 @@ def test_targets(target):
     calls = [ints(2, 6, low=0, high=100) for _ in range(2)]
     assert worst_error(converted, model, calls) < 2 * ERROR
     converted.matches_on(target, calls, converted.run(calls), 0.05)
-    assert "gpu" not in convert(model, *INT4).report["runs_on"]
+    plain = convert(model, *INT4)
+    assert target in plain.report["runs_on"]
+    plain.matches_on(target, calls, plain.run(calls), 0.05)
 
 
 def test_a_runtime_that_would_misread_blocks_refuses_them():
