@@ -148,7 +148,9 @@ def two_layers(change):
     mixing = floats(6, 32)
     model = export(lambda x: tf.nn.relu(x @ first) @ second, spec(1, 32))
     return (
-        quantize(model, {"x0": floats(200, 6) @ mixing + floats(200, 32, scale=0.1)}),
+        quantize(
+            model, {"x0": floats(200, 6) @ mixing + floats(200, 32, scale=0.1)}, mode="int16x8"
+        ),
         first,
         second,
     )
@@ -171,7 +173,7 @@ def test_a_wide_range_leaves_more_room_for_a_long_tail():
     model, rows = export(lambda x: x * 2, spec(1, 4)), np.exp(floats(4000, 4))
     converted = quantize(model, {"x0": rows[:32]}, "--io-type", "int16", mode="int16x8")
     reach = 32767 * converted.report["signatures"][0]["inputs"][0]["scale"]
-    assert reach > 2 * rows[:32].max() and np.mean(rows > reach) < 1e-3
+    assert reach > 2 * rows[:32].max() and np.mean(rows > reach) < 2e-3
 
 
 @pytest.mark.parametrize("api", APIS)

@@ -153,7 +153,10 @@ def test_row(name):
                 continue
             end = "float32" if target == "interpreter" else mode.removesuffix("x8")
             converted = harness.convert(model, *flags, "--io-type", end)
-            assert not integers.float_tensors(converted)
+            # The parts of a float output that one scale would not serve are joined in float.
+            assert bool(integers.float_tensors(converted)) == (
+                name == "concat" and end == "float32"
+            )
             if (mode, target) == ("int8", "interpreter"):
                 compiled = (
                     harness.convert(model, *flags[:-1], "compiled") if "dense" in name else None

@@ -72,10 +72,17 @@ def test_positions_are_those_of_the_keras_model():
     assert scales["z_loud"] > 20 * scales["a_quiet"]
 
 
-def test_a_poor_model_is_a_warning():
-    model, rows = export(lambda x: x[:, 1:] * 2, spec(1, 4)), floats(20, 4) + [1e4, 0, 0, 0]
+def test_a_poor_model_is_remedied_or_refused_or_a_warning():
+    model, rows = export(lambda x: x[:, 1:] * 2, spec(1, 4)), floats(20, 4) + [1e3, 0, 0, 0]
+    # A generator is read once, though the remedy takes a second attempt.
+    once = ([row[None]] for row in np.float32(rows))
+    assert tflite_fuse.convert(model, quantize="int8", calibration=once).report["quantization"][
+        "lifted"
+    ]
+    with pytest.raises(tflite_fuse.ConversionError, match="too-noisy"):
+        tflite_fuse.convert(model, quantize="int8", calibration=rows, io_type="int8")
     with pytest.warns(tflite_fuse.ConversionWarning, match="signal-to-noise"):
-        tflite_fuse.convert(model, quantize="int8", calibration=rows)
+        tflite_fuse.convert(model, quantize="int8", calibration=rows, min_snr=0)
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,8 @@ pub fn pairs(model: &Model, found: &Measurements, ranges: &Ranges) -> Vec<[Id; 2
             let mut outputs =
                 Vec::from_iter(entry.outputs.iter().zip(graph.outputs.iter().copied()));
             outputs.retain(|(_, y)| real(y) && graph.fact(*y).dims() == graph.fact(x).dims());
+            let is_taken = |other: &str| entry.inputs.iter().any(|input| are_alike(input, other));
+            outputs.retain(|(other, _)| are_alike(name, other) || !is_taken(other));
             let reached = if outputs.is_empty() { continue } else { dependents(graph, x) };
             outputs.retain(|(_, y)| reached.contains(y));
             let factor = |y| (width(x) / width(y)).max(width(y) / width(x));

@@ -92,6 +92,7 @@ pub fn quantize(
     };
     let best = match options.target {
         Target::Micro => search.share_scales(best, goal.map(|goal| goal.least))?,
+        Target::Interpreter if found.calls == 0 => search.share_scales(best, None)?,
         _ => best,
     };
     let estimate = search.estimate(&best)?;

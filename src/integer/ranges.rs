@@ -44,6 +44,8 @@ pub enum Reach {
     /// The rarest values may also give way to finer steps.
     Clipped,
     MinMax,
+    /// The same without the samples that are held out, which then show what other inputs lose on it.
+    Fitted,
 }
 
 pub fn ranges(
@@ -58,7 +60,7 @@ pub fn ranges(
     } else {
         (&none, 0.0)
     };
-    let bytes = from_bytes(model);
+    let (bytes, held_out) = (from_bytes(model), found.trials.held_out());
     let reach = if model.options.ranges == RangeMethod::MinMax { Reach::MinMax } else { reach };
     let of_class = model.relations.classes.iter().zip(&useful).map(|(class, useful)| {
         let of_member = |id: &Id, bits: Bits| {
@@ -74,6 +76,9 @@ pub fn ranges(
                 }
                 // Bytes that fill most of their type lose nothing on its own levels.
                 _ if bytes.contains(id) && seen.high > BYTES.high / 2.0 => BYTES,
+                _ if reach == Reach::Fitted => {
+                    scaled.unwrap_or(observed.range(&held_out, 0.0).within(useful))
+                }
                 _ if reach == Reach::MinMax => scaled.unwrap_or(seen),
                 (Bits::Eight, None) => observed.least_error(seen, useful, reach == Reach::Clipped),
                 // Its histogram is that of the channels as they were, so only the room to spare carries over.
@@ -186,9 +191,16 @@ fn useful_ranges(model: &Model, found: &Measurements) -> Vec<[Range; 2]> {
         };
         // What only picks among its operands needs no more of them than is read of its result.
         let result = activations(graph, &node.outputs).next().filter(|_| part == Part::Joins);
-        let Some(own) = own.or_else(|| limit(&limited, model.class(graph, result?))) else {
-            continue;
+        let scaled = || {
+            let factor = graph.facts(&node.inputs).iter().find_map(|x| x.uniform())? as f32;
+            let is_scaled =
+                node.op == Binary::Mul.plain() && factor > 0.0 && part == Part::Computes;
+            let ranges = limit(&limited, model.class(graph, node.outputs[0])).filter(|_| is_scaled);
+            Some(ranges?.map(|range| range.times(factor.recip())))
         };
+        let picked = || limit(&limited, model.class(graph, result?));
+        let is_pairwise = node.op.is::<Pairwise>();
+        let Some(own) = own.or_else(picked).or_else(|| is_pairwise.then(scaled)?) else { continue };
         for x in operands {
             let (readers, ranges) = &mut limited[model.class(graph, x)];
             (*readers, *ranges) = (*readers + 1, [0, 1].map(|at| ranges[at].hull(own[at])));

@@ -25,9 +25,8 @@ const CHEAP: i64 = 1 << 32;
 /// The work of finding how much each layer loses, and of dropping lifts that are not needed.
 const SEARCH_STEPS: i64 = 1 << 38;
 
-/// No sample is clipped by the range from the least value to the greatest, but other inputs will be.
-/// So it must bring the noise below this share, which is a decibel.
-const MIN_MAX_LOSS: f64 = 0.8;
+/// Ranges without room to spare must halve the noise, since a rare input may lose far more on them.
+const MIN_MAX_LOSS: f64 = 0.5;
 
 /// Per-tensor scales may add this much to the noise, which is half a decibel.
 const PER_TENSOR_LOSS: f64 = 1.12;
@@ -128,12 +127,11 @@ impl<'a> Search<'a> {
         if self.model.options.ranges != RangeMethod::Auto || !has_narrow_ranges {
             return Ok(best);
         }
-        let next = self.tried_on(rows, Choices { reach: Reach::MinMax, ..best.choices.clone() })?;
-        let is_complete = rows >= self.found.trials.len();
-        let loss = if is_complete { Score::loss } else { Score::first_loss };
-        match loss(&next.score) < MIN_MAX_LOSS * loss(&best.score) {
-            true if is_complete => Ok(next),
-            true => self.candidate(next.choices),
+        let with = |reach| Choices { reach, ..best.choices.clone() };
+        let loss = if rows >= self.found.trials.len() { Score::loss } else { Score::first_loss };
+        let tried = self.tried_on(rows, with(Reach::Fitted))?;
+        match loss(&tried.score) < MIN_MAX_LOSS * loss(&best.score) {
+            true => self.candidate(with(Reach::MinMax)),
             false => Ok(best),
         }
     }

@@ -95,6 +95,7 @@ fn matrix(tensor: Tensor) -> Matrix {
         is_dense: true,
         readers: 1,
         largest: 1.0,
+        is_clustered: false,
     }
 }
 
@@ -151,7 +152,8 @@ fn only_the_ends_are_converted() {
 fn a_quiet_tensor_keeps_its_grid_beside_a_loud_one() {
     let result = quantized(graph([&[1, 8]], |b, [x]| {
         let loud = b.with_scalar(crate::operators::Binary::Mul, x, 100.0)?;
-        b.concat(&[x, loud], 1)
+        let both = b.concat(&[x, loud], 1)?;
+        b.reduce(crate::operators::Reduction::Mean, both, &[1], false)
     }));
     let graph = &result.program.entries[0].graph;
     let scales = graph.nodes.iter().filter_map(|node| Some(node.op.get::<Quantize>()?.0.scale));

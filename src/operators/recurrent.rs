@@ -112,7 +112,7 @@ impl Operator for Lstm {
                 .map(|plain| {
                     Ok(Gate {
                         peephole: vector(x, peephole)?,
-                        bound: self.grids.map_or(f32::INFINITY, |_| Self::GATE_GRID.range().high),
+                        grid: self.grids.map(|_| Self::GATE_GRID),
                         norm: vector(x, Some(norm))?,
                         is_hybrid,
                         ..plain
@@ -137,6 +137,11 @@ impl Operator for Lstm {
         let projection_bias = vector(x, Some(Self::PROJECTION_BIAS))?;
         let sigmoid =
             |sums: Vec<f32>| Vec::from_iter(sums.into_iter().map(|x| 1.0 / (1.0 + libm::expf(-x))));
+        let activate = |sums: &mut [f32]| {
+            self.activation.apply(sums);
+            // LiteRT's fixed-point tanh is only about as fine as its operand.
+            self.grids.iter().for_each(|_| Self::GATE_GRID.snap(sums));
+        };
         let mut cell = ir::Range::default();
         let results =
             unroll(self.steps, x, [Self::OUTPUT_STATE, Self::CELL_STATE], run, |row, [h, c]| {
@@ -146,7 +151,7 @@ impl Operator for Lstm {
                     |gate| sigmoid(gate.sums(row, h, c)),
                 );
                 let mut added = candidate.sums(row, h, c);
-                self.activation.apply(&mut added);
+                activate(&mut added);
                 // The integer kernel rounds each product. A gate that is nearly open adds up those errors.
                 let cell_grid = self.grids.map(|[_, of_c]| of_c);
                 let rounded = |x: f32| cell_grid.map_or(x, |grid| grid.real(grid.level(x)));
@@ -159,7 +164,7 @@ impl Operator for Lstm {
 
                 cell = cell.hull(ir::Range::of(c));
                 let mut output = c.clone();
-                self.activation.apply(&mut output);
+                activate(&mut output);
                 output
                     .iter_mut()
                     .zip(sigmoid(leave.sums(row, h, c)))
@@ -487,8 +492,8 @@ struct Gate {
     bias: Vec<f32>,
     peephole: Option<Vec<f32>>,
     norm: Option<Vec<f32>>,
-    /// Where the input's share of the sum saturates, with the bias.
-    bound: f32,
+    /// In the integer kernel, that of the input's share of the sum with the bias, and of the state's.
+    grid: Option<Grid>,
     /// Whether the weights are int8 in a float model.
     is_hybrid: bool,
 }
@@ -507,15 +512,7 @@ impl Gate {
         let is_hybrid = x[input].scales().is_some();
         let (input, bias) = (matrix(x, input, run)?, vector(x, Some(bias))?);
         let bias = bias.unwrap_or_else(|| vec![0.0; input.outputs]);
-        Ok(Self {
-            input,
-            recurrent,
-            bias,
-            peephole: None,
-            norm: None,
-            bound: f32::INFINITY,
-            is_hybrid,
-        })
+        Ok(Self { input, recurrent, bias, peephole: None, norm: None, grid: None, is_hybrid })
     }
 
     /// What goes into the gate's activation, for each row of the batch.
@@ -524,9 +521,9 @@ impl Gate {
         let rows = h.len() / self.recurrent.as_ref().map_or(units, |matrix| matrix.depth).max(1);
         let (mut sums, mut from_h) = (vec![0.0; rows * units], vec![0.0; rows * units]);
         multiply(&self.input, self.is_hybrid, x, &mut sums);
-        if self.bound.is_finite() {
+        if let Some(stored) = self.grid.map(Grid::nearest) {
             for (sum, bias) in sums.iter_mut().zip(self.bias.iter().cycle()) {
-                *sum = sum.clamp(-self.bound - bias, self.bound - bias);
+                *sum = stored(*sum + bias) - bias;
             }
         }
         let mut add = |weights: &[f32], state: &[f32]| {
@@ -538,6 +535,7 @@ impl Gate {
         match &self.recurrent {
             Ok(matrix) => {
                 multiply(matrix, self.is_hybrid, h, &mut from_h);
+                self.grid.iter().for_each(|grid| grid.snap(&mut from_h));
                 add(&[1.0], &from_h);
             }
             Err(diagonal) => add(diagonal, h),

@@ -201,6 +201,10 @@ impl Emitter<'_, '_> {
                     Resizing::of(&Site::of(old, node)).filter(|sizes| !sizes.suits_the_kernel());
                 match (bits.map(|bits| self.shared.grid(id, bits)), resizing) {
                     (Some(grid), _) if node.op.is::<Cast>() => self.cast(node, grid),
+                    // Bytes on a grid have no CAST.
+                    (None, _) if node.op.is::<Cast>() && self.stored(node.inputs[0]).is_some() => {
+                        self.cast(node, Grid::new(DType::I8, 1.0, -128))
+                    }
                     (Some(grid), Some(resizing)) => self.exact_resize(node, resizing, grid),
                     (grid, _) => self.uniform(node, grid),
                 }

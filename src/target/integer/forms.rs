@@ -40,6 +40,13 @@ pub const WIDE_ON_LITERT: &[Rewrite] = &[elu, |b, node| {
     substitute::normalization(b, node)
 }];
 
+/// Micro's ELU takes only 8 bits, which the positive half need not pass through.
+pub const WIDE_ON_MICRO: &[Rewrite] = &[|b, node| {
+    let x = need!(node.inputs.first().filter(|_| *node.op == Unary::Elu && is_real(node)));
+    require!(b.operands_of::<2>(*x, Binary::Minimum.plain()).is_none());
+    one(b.formula([*x], |[x]| x.max(0.0) + x.min(0.0).unary(Unary::Elu)))
+}];
+
 /// Its float substitute for GELU would round after each of many steps.
 pub const ON_MICRO: &[Rewrite] = &[row_by_slicing, long_dense, |b, node| {
     require!(node.op.is::<Gelu>() && is_real(node));

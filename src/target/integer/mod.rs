@@ -95,11 +95,12 @@ pub fn prepare(
     is_quantized: Filter,
 ) -> Option<Program> {
     let source = program.clone();
-    let passes: [(&'static [Rewrite], bool); 13] = [
+    let passes: [(&'static [Rewrite], bool); 14] = [
         (&[masks::shrink], true),
         (&[flat::convolution], true),
         (forms::WIDE, bits == Bits::Sixteen),
         (forms::WIDE_ON_LITERT, bits == Bits::Sixteen && has_tables(target, bits)),
+        (forms::WIDE_ON_MICRO, bits == Bits::Sixteen && target == Target::Micro),
         (forms::LIFTABLE, widest == Bits::Sixteen),
         (forms::LIFTABLE_ON_CPU, widest == Bits::Sixteen && target != Target::Npu),
         (&[stages::fixed_sizes, stages::large_window], true),

@@ -29,6 +29,7 @@ fn program(graph: &Graph) -> Program {
 fn made_for(graph: &Graph, target: Target) -> Program {
     let mut program = program(graph);
     legalize(&mut program, target, false);
+    super::micro::avoid_faults(&mut program, target);
     guard_gpu(&mut program, target).unwrap();
     program.graphs_mut().for_each(|graph| guard_memory(graph, target));
     assert_same(graph, &program.entries[0].graph);

@@ -123,13 +123,8 @@ fn s3_depthwise(c: &Convolution) -> i64 {
         (2 * (filter + c.pixels() * channels) + 32, c.output[0] * c.output[1]);
     let bordered = |rows: i64, columns: i64| (c.input[0] + rows) * (c.input[1] + columns);
     match c.filter {
-        _ if !c.keeps_channels() => {
-            if c.output_channels / channels % 4 == 0 {
-                in_16_bits
-            } else {
-                32
-            }
-        }
+        _ if !c.keeps_channels() && c.output_channels % (4 * channels) == 0 => in_16_bits,
+        _ if !c.keeps_channels() => 32,
         [3, 3] if channels % 16 == 0 => match [rows + columns, below + right] {
             [0, 0] => filter + 16,
             [0, _] => filter + bordered(below, right) * channels + 16,
