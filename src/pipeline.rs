@@ -332,8 +332,7 @@ fn finish(
         (*program, quantization, warnings) =
             (quantized.program, Some(quantized.report), quantized.warnings);
     } else {
-        warnings
-            .extend(quantize::narrow_weights(program, options, kept).map_err(|error| vec![error])?);
+        quantize::narrow_weights(program, options, kept).map_err(|error| vec![error])?;
     }
     micro::avoid_faults(program, options.target);
     check(program, "quantization");

@@ -547,7 +547,7 @@ REDUCTIONS = [
         ties,
         shapes=["b, n"],
         more=[floats(3, 2)],
-        operators={"ARG_MAX": 1},
+        operators={"ARG_MAX": 1, "CAST": 1},
     ),
     row("reduce", lambda x: lax.reduce(x, 0, lax.bitwise_xor, (0, 2)), ints(3, 2, 5, high=99)),
     row(

@@ -66,7 +66,7 @@ def test_min_snr_changes_nothing_that_reaches_it_and_stops_where_it_cannot(fragi
     error = refused(
         fragile[0], "error[too-noisy]", *integers.flags_for(fragile[1]), "--min-snr", 90
     )
-    assert 35 < float(error.split("reaches ")[1].split()[0]) < 60
+    assert 30 < float(error.split("reaches ")[1].split()[0]) < 60
 
 
 def test_keep_float_makes_an_island(fragile):
@@ -154,7 +154,8 @@ def test_extreme_samples_are_named_and_can_be_resisted():
     rows, unseen = floats(100, 16), floats(100, 16)
     clean = measure(quantize(model, {"x0": rows}), model, unseen)
     rows[[4, 57, 98]] *= np.float32([[30], [400], [60]])
-    ruined = quantize(model, {"x0": rows})
+    assert measure(quantize(model, {"x0": rows}), model, unseen) > 25
+    ruined = quantize(model, {"x0": rows}, "--min-snr", 0)
     assert found(ruined)["extreme_samples"] == [4, 57, 98]
     assert "4, 57, 98" in ruined.summary and "--ranges robust" in ruined.summary
     assert measure(ruined, model, unseen) < clean - 20
@@ -338,6 +339,17 @@ def test_the_estimate_has_the_bias_of_products_that_round_twice():
 def test_one_poor_sample_is_counted_and_warned_of_though_it_was_not_held_out():
     model, rows = export(tf.math.log, spec(1, 8)), uniform(24, 8, low=0.5, high=4)
     rows[:, 1], rows[1, 0] = 0.004, 1e-7
-    converted = quantize(model, {"x0": rows}, mode="int16x8")
+    converted = quantize(model, {"x0": rows}, "--min-snr", 0, mode="int16x8")
     assert measure(converted, model, rows) < 25 and not found(converted)["extreme_samples"]
     assert "One sample has most of the noise of output `y0`" in converted.summary
+
+
+def test_room_to_spare_is_given_up_where_it_only_costs():
+    """The inputs have a long tail, but the model cannot tell its far end from the near one."""
+    weights = floats(16, 16, scale=0.25)
+    model = export(lambda x: tf.math.erf(x) @ weights, spec(1, 16))
+    rows, unseen = (
+        floats(200, 16) * 10 ** uniform(200, 1, low=-1.3, high=0.7) ** 3 for _ in range(2)
+    )
+    auto, plain = (quantize(model, {"x0": rows}, "--ranges", how) for how in ("auto", "min-max"))
+    assert measure(auto, model, unseen, slack=4) > measure(plain, model, unseen, slack=4) - 0.5

@@ -75,7 +75,7 @@ def test_a_path_gives_what_the_command_gives(tmp_path):
     assert set(in_memory.report) == tflite_fuse.Report.__required_keys__
     pinned = {"input_shapes": {"frames": (1, 3, 8)}}
     reports = [tflite_fuse.convert(LSTM, target=t, **pinned).report for t in ("gpu", "micro")]
-    of_quantizing = {"quantization", "could_be_int8", "float_weights", "weights_only"}
+    of_quantizing = {"quantization", "could_be_int8", "float_weights", "weights_only", "float16"}
     assert of_quantizing.union(*reports) == set(tflite_fuse.Report.__annotations__)
 
 
@@ -371,6 +371,7 @@ def test_notes_that_affect_results_are_warnings():
     assert relu.report["target"] == "micro"
     assert set(relu.report) == set(tflite_fuse.Report.__annotations__) - {
         "cpu_operators",
+        "float16",
         "quantization",
         "could_be_int8",
         "float_weights",

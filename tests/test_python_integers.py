@@ -132,7 +132,8 @@ def test_the_default_optimization_makes_a_trained_model_int8():
     whole = converter(tf.quantization.fake_quant_with_min_max_args)
     assert whole.convert() and set(whole.report["operators"]) == {
         "QUANTIZE",
-        "FULLY_CONNECTED",
+        "RESHAPE",
+        "CONV_2D",
         "DEQUANTIZE",
     }
     partial = converter(tf.identity)

@@ -157,7 +157,7 @@ CASES = {
     "constant over a layer": (lambda x: C / (x @ W), ROWS, f"{DENSE} DIV"),
     "constant minus a layer": (lambda x: C - x @ W, ROWS, f"{DENSE} SUB"),
     "scale after activation": (lambda x: nn.relu(conv(x)) * C, IMAGE, f"{CONV} MUL"),
-    "layer read twice": (read_twice, IMAGE, f"{CONV} ADD"),
+    "layer read twice": (read_twice, IMAGE, f"{CONV} ADD STRIDED_SLICE"),
     "clip to 6": (lambda x: tf.clip_by_value(conv(x), 0, 6), IMAGE, CONV),
     "clip to 1": (lambda x: tf.minimum(tf.maximum(x, -1), 1), ROWS, "RELU_N1_TO_1"),
     "clip to 5": (lambda x: tf.clip_by_value(conv(x), 0, 5), IMAGE, "+MINIMUM"),

@@ -132,7 +132,7 @@ pub struct Source {
     /// How many weights share a scale in dynamic-int4: 32, 64, 128 or 256 [default: 32]
     #[arg(long, value_name = "N", help_heading = SMALLER)]
     block_size: Option<u32>,
-    /// Typical inputs, to calibrate int8 and int16x8 or to measure another mode: an array for each input, stacked along the first axis
+    /// Typical inputs, to calibrate int8 and int16x8 or to measure another mode or --target gpu: an array for each input, stacked along the first axis
     #[arg(long, value_name = "FILE.npz", help_heading = SMALLER)]
     calibration: Option<PathBuf>,
     /// The type of an integer model's real inputs and outputs, or one for each: float32, int8, uint8 or int16

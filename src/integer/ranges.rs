@@ -27,6 +27,9 @@ const MAX_SATURATION: f32 = (1 << 14) as f32;
 /// With `--ranges robust`, this share of the samples is clipped even if none stands out.
 const RARE: f32 = 0.01;
 
+/// [`Reach::Short`] leaves out this share of the samples, and at least two.
+const FURTHEST: f32 = 0.05;
+
 /// By this factor a range may grow to save a QUANTIZE, for 8 and for 16 bits.
 const TOLERANCE: [f32; 2] = [1.1, 8.0];
 
@@ -44,8 +47,8 @@ pub enum Reach {
     /// The rarest values may also give way to finer steps.
     Clipped,
     MinMax,
-    /// The same without the samples that are held out, which then show what other inputs lose on it.
-    Fitted,
+    /// The same without the samples that reach furthest, which then show what clipping costs.
+    Short,
 }
 
 pub fn ranges(
@@ -60,7 +63,7 @@ pub fn ranges(
     } else {
         (&none, 0.0)
     };
-    let (bytes, held_out) = (from_bytes(model), found.trials.held_out());
+    let bytes = from_bytes(model);
     let reach = if model.options.ranges == RangeMethod::MinMax { Reach::MinMax } else { reach };
     let of_class = model.relations.classes.iter().zip(&useful).map(|(class, useful)| {
         let of_member = |id: &Id, bits: Bits| {
@@ -76,8 +79,13 @@ pub fn ranges(
                 }
                 // Bytes that fill most of their type lose nothing on its own levels.
                 _ if bytes.contains(id) && seen.high > BYTES.high / 2.0 => BYTES,
-                _ if reach == Reach::Fitted => {
-                    scaled.unwrap_or(observed.range(&held_out, 0.0).within(useful))
+                _ if reach == Reach::Short => {
+                    let part = observed
+                        .range(ignored, FURTHEST.max(2.5 / found.calls as f32))
+                        .within(useful);
+                    scaled.map_or(part, |all| {
+                        all.times(part.width() / seen.width().max(f32::MIN_POSITIVE))
+                    })
                 }
                 _ if reach == Reach::MinMax => scaled.unwrap_or(seen),
                 (Bits::Eight, None) => observed.least_error(seen, useful, reach == Reach::Clipped),

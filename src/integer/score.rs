@@ -129,6 +129,11 @@ impl Score {
         loss(&self.held_out)
     }
 
+    /// The same with the calls that were not held out.
+    pub fn loss_on_all(&self) -> f64 {
+        loss(&vec![self.both().map(|(_, all)| all).collect()])
+    }
+
     pub fn first_loss(&self) -> f64 {
         loss(&self.first)
     }

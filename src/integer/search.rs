@@ -25,8 +25,8 @@ const CHEAP: i64 = 1 << 32;
 /// The work of finding how much each layer loses, and of dropping lifts that are not needed.
 const SEARCH_STEPS: i64 = 1 << 38;
 
-/// Ranges without room to spare must halve the noise, since a rare input may lose far more on them.
-const MIN_MAX_LOSS: f64 = 0.5;
+/// Ranges without room to spare must bring the noise below this share, which is 1.5 decibels.
+const MIN_MAX_LOSS: f64 = 0.7;
 
 /// Per-tensor scales may add this much to the noise, which is half a decibel.
 const PER_TENSOR_LOSS: f64 = 1.12;
@@ -121,7 +121,8 @@ impl<'a> Search<'a> {
         self.or_min_max(best, self.found.trials.len())
     }
 
-    /// Takes the plainest ranges if they are clearly better on so many of the trials.
+    /// Takes the ranges from the least value to the greatest if they are better even where they clip,
+    /// first on so many `rows` of the trials and then on all.
     fn or_min_max(&mut self, best: Candidate, rows: usize) -> Outcome<Candidate> {
         let has_narrow_ranges = self.model.bits == Bits::Eight && self.found.calls > 0;
         if self.model.options.ranges != RangeMethod::Auto || !has_narrow_ranges {
@@ -129,8 +130,14 @@ impl<'a> Search<'a> {
         }
         let with = |reach| Choices { reach, ..best.choices.clone() };
         let loss = if rows >= self.found.trials.len() { Score::loss } else { Score::first_loss };
-        let tried = self.tried_on(rows, with(Reach::Fitted))?;
-        match loss(&tried.score) < MIN_MAX_LOSS * loss(&best.score) {
+        if loss(&self.tried_on(rows, with(Reach::Short))?.score) >= MIN_MAX_LOSS * loss(&best.score)
+        {
+            return Ok(best);
+        }
+        let tried = self.candidate(with(Reach::Short))?;
+        match self.estimate(&tried)?.loss_on_all()
+            < MIN_MAX_LOSS * self.estimate(&best)?.loss_on_all()
+        {
             true => self.candidate(with(Reach::MinMax)),
             false => Ok(best),
         }

@@ -141,11 +141,6 @@ impl Trials {
         }
     }
 
-    /// The numbers of the samples that the scores compare.
-    pub fn held_out(&self) -> BTreeSet<u64> {
-        self.rows.iter().filter(|row| row.is_held_out).map(|row| row.call.number).collect()
-    }
-
     pub fn len(&self) -> usize {
         self.rows.len()
     }

@@ -82,19 +82,14 @@ pub fn prepare(program: &mut Program, options: &Options, kept: &Kept) {
     }
 }
 
-pub fn narrow_weights(
-    program: &mut Program,
-    options: &Options,
-    kept: &Kept,
-) -> Result<Option<String>> {
+pub fn narrow_weights(program: &mut Program, options: &Options, kept: &Kept) -> Result<()> {
     let (storage, target) = (Storage::of(options), options.target);
     let vocabulary = match storage {
         Storage::Int4(_) => Vocabulary::of(program),
         _ => Vocabulary::default(),
     };
     let mut job = Job { storage, target, kept, vocabulary, weights: Weights::default() };
-    program.graphs_mut().try_for_each(|graph| job.narrow(graph))?;
-    Ok(None)
+    program.graphs_mut().try_for_each(|graph| job.narrow(graph))
 }
 
 struct Job<'a> {
@@ -110,7 +105,11 @@ impl Job<'_> {
         let (nodes, mut values) = (std::mem::take(&mut graph.nodes), HashMap::new());
         graph.nodes.reserve(nodes.len());
         for mut node in nodes {
+            // What is kept from the GPU gets the CPU's kernels.
+            let own = if node.op.is::<target::OnCpu>() { Target::Compiled } else { self.target };
+            let outer = std::mem::replace(&mut self.target, own);
             node.op.subgraphs_mut().try_for_each(|inner| self.narrow(inner))?;
+            self.target = outer;
             if self.kept.reason(&node).is_none() {
                 node = Narrowing { graph, job: self, values: &mut values }.node(node)?;
             }

@@ -46,6 +46,7 @@ pub use float64::replace_float64;
 pub use gpu::guard as guard_gpu;
 pub use gpu::half::fit as fit_float16;
 pub use largest::LargestSizes;
+pub use on_cpu::OnCpu;
 pub use quirks::{guard_memory, keep_off_compiled_model};
 pub use site::Site;
 
