@@ -353,3 +353,19 @@ def test_room_to_spare_is_given_up_where_it_only_costs():
     )
     auto, plain = (quantize(model, {"x0": rows}, "--ranges", how) for how in ("auto", "min-max"))
     assert measure(auto, model, unseen, slack=4) > measure(plain, model, unseen, slack=4) - 0.5
+
+
+@pytest.mark.parametrize("target", ["interpreter", "micro"])
+def test_a_skip_connection_gains_no_bias_on_its_way_to_a_coarser_grid(target):
+    """The reference kernel of QUANTIZE would add a quarter of a step, which the sum adds up."""
+
+    def serve(x):
+        both = tf.concat([x, tf.abs(x) * 3], -1)
+        return both @ np.float32(np.repeat([[1, 0.5], [-0.3, 0.2]], 256, 0))
+
+    model, rows = export(serve, spec(1, 256)), uniform(60, 256)
+    converted = quantize(model, {"x0": rows}, "--target", target)
+    calls = list(rows[:, None])
+    expected = np.stack([y["y0"] for y in tensorflow_outputs(model, calls)])
+    for results in integers.runs(converted, calls).values():
+        assert abs(np.mean(np.stack([y["y0"] for y in results]) - expected)) < 0.15

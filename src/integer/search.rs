@@ -28,6 +28,9 @@ const SEARCH_STEPS: i64 = 1 << 38;
 /// Ranges without room to spare must bring the noise below this share, which is 1.5 decibels.
 const MIN_MAX_LOSS: f64 = 0.7;
 
+/// Where they clip more than they will, they may raise it by this factor.
+const CLIPPED_LOSS: f64 = 2.0;
+
 /// Per-tensor scales may add this much to the noise, which is half a decibel.
 const PER_TENSOR_LOSS: f64 = 1.12;
 
@@ -100,7 +103,7 @@ impl<'a> Search<'a> {
             if best.score.first_loss() >= to_beat {
                 best = self.candidate(plain)?;
             }
-            return self.or_min_max(best, rows);
+            return self.or_min_max(best);
         }
         let changes: [&dyn Fn(&mut Choices); 5] = [
             &|choices| choices.refines = true,
@@ -118,29 +121,31 @@ impl<'a> Search<'a> {
                 best = if next.score.loss() < best.score.loss() { next } else { best };
             }
         }
-        self.or_min_max(best, self.found.trials.len())
+        self.or_min_max(best)
     }
 
-    /// Takes the ranges from the least value to the greatest if they are better even where they clip,
-    /// first on so many `rows` of the trials and then on all.
-    fn or_min_max(&mut self, best: Candidate, rows: usize) -> Outcome<Candidate> {
+    /// Takes the ranges from the least value to the greatest if they are clearly better. They clip no
+    /// sample, but will clip other inputs, so ranges that clip the furthest samples must do well too.
+    fn or_min_max(&mut self, best: Candidate) -> Outcome<Candidate> {
         let has_narrow_ranges = self.model.bits == Bits::Eight && self.found.calls > 0;
         if self.model.options.ranges != RangeMethod::Auto || !has_narrow_ranges {
             return Ok(best);
         }
         let with = |reach| Choices { reach, ..best.choices.clone() };
-        let loss = if rows >= self.found.trials.len() { Score::loss } else { Score::first_loss };
-        if loss(&self.tried_on(rows, with(Reach::Short))?.score) >= MIN_MAX_LOSS * loss(&best.score)
-        {
+        if self.found.trials.steps() > CHEAP {
+            let first =
+                self.tried_on(FEW * self.model.program.entries.len(), with(Reach::MinMax))?;
+            if first.score.first_loss() >= MIN_MAX_LOSS * best.score.first_loss() {
+                return Ok(best);
+            }
+        }
+        let (to_beat, plain) =
+            (self.estimate(&best)?.loss_on_all(), self.candidate(with(Reach::MinMax))?);
+        if self.estimate(&plain)?.loss_on_all() >= MIN_MAX_LOSS * to_beat {
             return Ok(best);
         }
-        let tried = self.candidate(with(Reach::Short))?;
-        match self.estimate(&tried)?.loss_on_all()
-            < MIN_MAX_LOSS * self.estimate(&best)?.loss_on_all()
-        {
-            true => self.candidate(with(Reach::MinMax)),
-            false => Ok(best),
-        }
+        let short = self.candidate(with(Reach::Short))?;
+        Ok(if self.estimate(&short)?.loss_on_all() < CLIPPED_LOSS * to_beat { plain } else { best })
     }
 
     /// Gives 16 bits to as few layers as it takes to reach `goal`, and says to which.

@@ -5,8 +5,10 @@ use super::observed::Observed;
 use super::rounding::{Method, round};
 use super::{Kept, Quantized, quantize};
 use crate::Sample;
+use crate::compose::Reductions;
 use crate::compose::{Arithmetic, Joins, Products};
 use crate::ir::{Bits, EntryPoint, Graph, Grid, Program, Range, Tensor};
+use crate::operators::Reduction;
 use crate::operators::{Dequantize, Quantize, Unary};
 use crate::options::Options;
 use crate::samples::Calibration;
@@ -153,7 +155,7 @@ fn a_quiet_tensor_keeps_its_grid_beside_a_loud_one() {
     let result = quantized(graph([&[1, 8]], |b, [x]| {
         let loud = b.with_scalar(crate::operators::Binary::Mul, x, 100.0)?;
         let both = b.concat(&[x, loud], 1)?;
-        b.reduce(crate::operators::Reduction::Mean, both, &[1], false)
+        Reductions::reduce(b, Reduction::Mean, both, &[1], false)
     }));
     let graph = &result.program.entries[0].graph;
     let scales = graph.nodes.iter().filter_map(|node| Some(node.op.get::<Quantize>()?.0.scale));

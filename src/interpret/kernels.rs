@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::diagnostic::Result;
-use crate::ir::{Bits, DType, Graph, Grid, Node, PIECE, Tensor, zeros};
+use crate::ir::{Bits, DType, Graph, Grid, Node, PIECE, Scaling, Tensor, zeros};
 use crate::operators::{Binary, Normalize, Pairwise, Quantize, Reduce, Reduction};
 
 /// The least power in the table of the 16-bit SOFTMAX, beside 1 for the row's peak. It is about
@@ -28,6 +28,9 @@ pub fn stored(
     let (Some(Some(input)), Some(from)) = (operands.first(), scale(0)) else {
         return rounded(exact, grid, 0.0);
     };
+    if node.op.integers().scaling == Scaling::Averages {
+        return halves_away_from_level_0(exact, grid);
+    }
     let summed = match node.op.get().map(|&Reduce { kind, .. }| kind) {
         Some(Reduction::Mean) => Some((input.len() / exact.len().max(1)).max(1)),
         Some(Reduction::Sum) => Some(1),
@@ -56,6 +59,8 @@ pub fn stored(
         if (1..=MAX_SHIFT).contains(&shift) { grid.scale / (2 << shift) as f32 } else { 0.0 };
     // Only Micro's SUM does so. One file runs on both, so the estimate lies between them.
     let is_sum = matches!(node.op.get(), Some(Reduce { kind: Reduction::Sum, .. }));
+    // The result of a QUANTIZE is on the grid already.
+    let exact = if node.op.is::<Quantize>() { input } else { exact };
     rounded(exact, grid, if is_sum { bias * SUM_SHARE } else { bias })
 }
 
@@ -76,6 +81,14 @@ fn rounded(exact: &Tensor, grid: Grid, bias: f32) -> Result<Tensor> {
         round(&reals, &mut stored);
     }
     Tensor::from_f32s(DType::F32, exact.shape(), stored)
+}
+
+/// An average often lies halfway between two levels. After a ReLU most levels are negative, so most
+/// of those go down, which the next layer adds up.
+fn halves_away_from_level_0(exact: &Tensor, grid: Grid) -> Result<Tensor> {
+    let (nearest, middle, nudge) = (grid.nearest(), grid.real(0), grid.scale / 512.0);
+    let reals = exact.f32s()?.iter().map(|&x| nearest(x + nudge.copysign(x - middle))).collect();
+    Tensor::from_f32s(DType::F32, exact.shape(), reals)
 }
 
 /// The integer kernel has no least norm.

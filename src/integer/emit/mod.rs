@@ -351,6 +351,9 @@ impl Emitter<'_, '_> {
             value = self.add(AtVersion(Cast { to: DType::F32 }, (3, "2.8.0")), vec![value], fact);
         }
         let fact = Fact { dtype: DType::F32, grid, ..self.new.fact(value).without_value() };
+        if let Some(zero) = self.zero_to_add(value, grid) {
+            return self.add(Binary::Add.plain(), vec![value, zero], fact);
+        }
         self.add(grid.map_or(Dequantize.into(), |grid| Op::from(Quantize(grid))), vec![value], fact)
     }
 

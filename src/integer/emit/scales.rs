@@ -1,9 +1,10 @@
 //! The scales that kernels take for their operands. Past these they abort, overflow or wrap around.
 
-use super::Emitter;
+use super::{Emitter, quantized};
 use crate::diagnostic::Result;
-use crate::ir::{Bits, Grid, Node, Op, Value};
+use crate::ir::{Bits, DType, Grid, Node, Op, Tensor, Value};
 use crate::operators::{Activation, Binary, Normalize, Unary, activation_mut};
+use crate::options::Target;
 
 /// Their fixed-point multipliers cannot express a finer one. No result of theirs can tell it from 0.
 const FINEST: f32 = 1.0 / (1 << 22) as f32;
@@ -19,6 +20,9 @@ const COARSEST_FOR_LOG_SOFTMAX: f32 = 7.99;
 
 /// QUANTIZE too shifts left before it multiplies, so it refines by at most this factor.
 pub const MAX_REFINEMENT: f32 = (1 << 14) as f32;
+
+/// Past these, the bias of a QUANTIZE is below a thirtieth of a step.
+const BIASED_FACTORS: std::ops::Range<f32> = 2.0..16.0;
 
 /// The bound of a RELU6 is counted in levels, in an int32.
 const FINEST_FOR_BOUNDS: f32 = 6.0 / (1 << 30) as f32;
@@ -51,6 +55,19 @@ pub fn is_identity_on(op: &Op, grid: Grid) -> bool {
 }
 
 impl Emitter<'_, '_> {
+    /// The other operand, if an ADD is to bring `x` to the grid `to`. An int8 QUANTIZE that makes steps
+    /// a few times coarser rounds twice, which adds up to a quarter of a step to each element.
+    pub(super) fn zero_to_add(&mut self, x: Value, to: Option<Grid>) -> Option<Value> {
+        let (plan, fact) = (self.shared.plan, self.new.fact(x));
+        let (from, to) = (fact.grid?, to?);
+        let is_biased = [from.dtype, to.dtype] == [DType::I8; 2]
+            && BIASED_FACTORS.contains(&(to.scale / from.scale))
+            && plan.model.options.target != Target::Npu;
+        let fits = is_biased && plan.found.calls > 0 && fact.rank().is_some_and(|rank| rank <= 4);
+        let zero = Tensor::zeros(DType::F32, &[]).ok().filter(|_| fits)?;
+        Some(self.new.add_value(quantized(&zero, Grid { zero: 0, ..from }).ok()?))
+    }
+
     /// The first operand of `node`, on a grid that its kernel takes.
     pub(super) fn within_limits(&mut self, node: &Node, x: Value) -> Result<Value> {
         let Some(grid) = self.new.fact(x).grid else { return Ok(x) };
