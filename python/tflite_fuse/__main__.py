@@ -6,11 +6,10 @@ import math
 import os
 import signal
 import sys
-import tempfile
 from pathlib import Path
 from typing import get_args
 
-from . import _keras, _native
+from . import _native
 from ._report import Target
 from ._saved import Source
 from ._source import is_keras_file, on_disk
@@ -61,9 +60,6 @@ def _verify(arguments: list[str]) -> int:
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
-        if vars(options).pop("trust_code") and is_keras_file(path := Path(options.model)):
-            with tempfile.TemporaryDirectory(prefix="tflite-fuse-") as folder:
-                options.model = _keras.load(path, Path(folder), trust_code=True)
         result = verify(**vars(options))
     except (ImportError, ValueError, VerificationError) as error:
         print(f"error: {printable(error)}", file=sys.stderr)

@@ -48,6 +48,7 @@ def verify(
     input_signature: Sequence[object] | None = None,
     trackable: object = None,
     custom_op_registerers: Sequence[object] = (),
+    trust_code: bool = False,
 ) -> Verification:
     """Compares every signature of `converted` with `model`, which is given as to `convert`.
 
@@ -81,7 +82,7 @@ def verify(
         raise VerificationError("an NPU runs only integer models, so use the target micro")
     if min_snr is None and ends.is_integer_model and not has_tolerance:
         min_snr = MIN_SNR
-    with on_disk(model, input_signature, trackable) as source:
+    with on_disk(model, input_signature, trackable, trust_code=trust_code) as source:
 
         def load() -> _runners.SourceModel:
             reference: _runners.SourceModel = _reference(source, names(tags), lite.signatures)
