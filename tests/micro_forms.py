@@ -52,6 +52,8 @@ def _cases(name, options, x, y):
         cases["of a vector"] = any(len(_shape(one)) == 1 and _shape(one) != [1] for one in x)
     elif name == "SOFTMAX" and is_int8:
         cases["with a short second axis"] = len(shape) < 2 or shape[1] < shape[-1]
+    elif name in ("SUM", "MEAN"):
+        cases["over three axes"] = _shape(x[1]) > [2]
     elif name == "CAST":
         cases["with bools"] = TYPES.BOOL in (x[0].type, y.type)
     return cases

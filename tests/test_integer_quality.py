@@ -346,11 +346,8 @@ def test_one_poor_sample_is_counted_and_warned_of_though_it_was_not_held_out():
 
 def test_room_to_spare_is_given_up_where_it_only_costs():
     """The inputs have a long tail, but the model cannot tell its far end from the near one."""
-    weights = floats(16, 16, scale=0.25)
-    model = export(lambda x: tf.math.erf(x) @ weights, spec(1, 16))
-    rows, unseen = (
-        floats(200, 16) * 10 ** uniform(200, 1, low=-1.3, high=0.7) ** 3 for _ in range(2)
-    )
+    model = export(tf.math.erf, spec(1, 16))
+    rows, unseen = (floats(count, 16) ** 3 for count in (40, 200))
     auto, plain = (quantize(model, {"x0": rows}, "--ranges", how) for how in ("auto", "min-max"))
     assert measure(auto, model, unseen, slack=4) > measure(plain, model, unseen, slack=4) - 0.5
 

@@ -44,6 +44,9 @@ def test_row(name):
         scaled = lambda x, size=size: x * np.float32(size) if x.dtype.kind == "f" else x
         calls = [tuple(map(scaled, call)) for call in plain]
         expected = [function(*map(tf.constant, call)) for call in calls]
+        if name == "elu":
+            # TensorFlow's exp(x) - 1 is itself noise for tiny inputs in float32.
+            expected = [{"y0": np.float32(tf.nn.elu(np.float64(x)))} for (x,) in calls]
         samples = integers.saved(integers.one_by_one(calls))
         for mode in ("int8", "int16x8"):
             for target in targets[: 1 if name in REFUSED["micro"] else 2]:

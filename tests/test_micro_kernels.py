@@ -96,6 +96,8 @@ def test_the_search_for_faulty_forms_finds_them():
         (lambda x: tf.matmul(x, x[:1], transpose_a=True), (3, 4, 5)),
         (lambda x: tf.transpose(x, (0, 2, 1, 4, 3)), (1, 3, 4, 2, 5)),
         (lambda x: tf.reverse(x, [1]), (3, 4)),
+        (lambda x: tf.reduce_mean(x, [0, 1, 3]), (2, 3, 4, 5)),
+        (lambda x: tf.reduce_sum(x, [0, 2, 4], keepdims=True), (2, 3, 4, 2, 3)),
     ],
 )
 def test_a_float_model_is_right_on_older_releases(function, shape):

@@ -359,10 +359,11 @@ def test_notes_that_affect_results_are_warnings():
         return tflite_fuse.TFLiteConverter.from_keras_model(keras.Model(x, layer(x)))
 
     relu = converter(keras.layers.LSTM(4, activation="relu"))
-    with pytest.warns(
-        tflite_fuse.ConversionWarning, match="Micro computes this activation wrongly"
-    ):
+    relu.optimizations = [tflite_fuse.Optimize.DEFAULT]
+    relu.representative_dataset = lambda: ([x] for x in floats(3, 1, 5, 3))
+    with pytest.warns(tflite_fuse.ConversionWarning, match="fewer than 16 samples"):
         relu.convert()
+    relu = converter(keras.layers.LSTM(4, activation="relu"))
     relu.options["target"] = "micro"
     with warnings.catch_warnings():
         warnings.simplefilter("error", tflite_fuse.ConversionWarning)

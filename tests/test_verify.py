@@ -207,7 +207,12 @@ def test_the_target_is_what_runs_the_file():
     )
     path = harness.convert(model).path
     assert tflite_fuse.verify(model, path)
-    result = tflite_fuse.verify(model, path, target="micro")
+    with pytest.raises(tflite_fuse.VerificationError, match="convert it with --target micro"):
+        tflite_fuse.verify(model, path, target="micro")
+    other = harness.convert(harness.export(lambda x: x * 2, harness.spec(3)), "--target", "micro")
+    result = tflite_fuse.verify(
+        harness.export(lambda x: x * 3, harness.spec(3)), other.path, target="micro"
+    )
     assert not result and "on micro" in str(result)
     with pytest.raises(tflite_fuse.VerificationError, match="convert it with --target compiled"):
         tflite_fuse.verify(model, path, target="compiled")

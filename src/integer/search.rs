@@ -25,11 +25,11 @@ const CHEAP: i64 = 1 << 32;
 /// The work of finding how much each layer loses, and of dropping lifts that are not needed.
 const SEARCH_STEPS: i64 = 1 << 38;
 
-/// Ranges without room to spare must bring the noise below this share, which is 1.5 decibels.
-const MIN_MAX_LOSS: f64 = 0.7;
+/// Ranges without room to spare must bring the noise below this share, which is 3 decibels.
+const MIN_MAX_LOSS: f64 = 0.5;
 
 /// Where they clip more than they will, they may raise it by this factor.
-const CLIPPED_LOSS: f64 = 2.0;
+const CLIPPED_LOSS: f64 = 1.6;
 
 /// Per-tensor scales may add this much to the noise, which is half a decibel.
 const PER_TENSOR_LOSS: f64 = 1.12;

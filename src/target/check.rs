@@ -153,9 +153,10 @@ impl<'a> Survey<'a> {
             Target::Interpreter => None,
             Target::Compiled => compiled::obstacle(&site),
             Target::Gpu => {
-                compiled::obstacle(&site).or_else(|| gpu::obstacle(&site)).or_else(|| {
-                    gpu::fault(graph, node).filter(|_| !self.on_cpu.contains(&address(graph)))
-                })
+                let is_offered = !self.on_cpu.contains(&address(graph));
+                compiled::obstacle(&site)
+                    .or_else(|| gpu::obstacle(&site, is_offered))
+                    .or_else(|| gpu::fault(graph, node).filter(|_| is_offered))
             }
             Target::Micro => micro::obstacle(&site),
             Target::Npu => npu::why_on_cpu(&site).and_then(|_| micro::obstacle(&site)),

@@ -313,7 +313,12 @@ impl Emitter<'_, '_> {
         let copy = match (fact.tensor(), grid) {
             (Some(tensor), Some(grid)) => self.new.add_value(quantized(tensor, grid)?),
             (Some(_), None) => self.new.add_value(fact.clone()),
-            (None, _) => self.convert(copies[0], grid),
+            (None, _) => {
+                let (first, is_float) = (copies[0], self.stored(value).is_none());
+                let stopover = grid.filter(|_| is_float).and_then(|to| self.stopover(value, to));
+                let from = stopover.map_or(first, |own| self.convert(first, Some(own)));
+                self.convert(from, grid)
+            }
         };
         self.copies[value.index()].push(copy);
         Ok(copy)

@@ -24,10 +24,13 @@ pub const MAX_REFINEMENT: f32 = (1 << 14) as f32;
 /// Past these, the bias of a QUANTIZE is below a thirtieth of a step.
 const BIASED_FACTORS: std::ops::Range<f32> = 2.0..16.0;
 
-/// The bound of a RELU6 is counted in levels, in an int32.
-const FINEST_FOR_BOUNDS: f32 = 6.0 / (1 << 30) as f32;
+/// Kernels count levels in an int32.
+const MAX_LEVELS: f32 = (1 << 30) as f32;
 
-/// Below this size ELU is its operand, while its kernel subtracts 1 from a power that rounds to 1.
+/// So they do for the bound of a RELU6.
+const FINEST_FOR_BOUNDS: f32 = 6.0 / MAX_LEVELS;
+
+/// Below this size ELU is its operand, while Micro subtracts 1 from a power that rounds to 1.
 const QUIET_ELU: f32 = 1e-3;
 
 /// Takes out the bounds of an activation that lie too far beyond the `grid` of its result.
@@ -55,6 +58,16 @@ pub fn is_identity_on(op: &Op, grid: Grid) -> bool {
 }
 
 impl Emitter<'_, '_> {
+    /// The grid that a float32 `value` must pass through on its way `to` another, if any. QUANTIZE
+    /// counts the levels in an int32 before it clips them.
+    pub(super) fn stopover(&self, value: Value, to: Grid) -> Option<Grid> {
+        let plan = self.shared.plan;
+        let id = plan.model.values.id(self.old, value);
+        let largest = plan.found.observed.get(&id)?.range(&Default::default(), 0.0).magnitude();
+        plan.grid(id, to.bits())
+            .filter(|own| largest / to.scale > MAX_LEVELS && own.scale > to.scale)
+    }
+
     /// The other operand, if an ADD is to bring `x` to the grid `to`. An int8 QUANTIZE that makes steps
     /// a few times coarser rounds twice, which adds up to a quarter of a step to each element.
     pub(super) fn zero_to_add(&mut self, x: Value, to: Option<Grid>) -> Option<Value> {

@@ -110,11 +110,11 @@ pub fn improve(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     found.map_or_else(|| mend(b, node), |values| Ok(Some(values)))
 }
 
-/// What keeps a file from loading, although its shapes are fixed.
-pub fn obstacle(site: &Site) -> Option<Obstacle> {
+/// What keeps a file from loading, although its shapes are fixed. `is_offered` is false for a node on the CPU.
+pub fn obstacle(site: &Site, is_offered: bool) -> Option<Obstacle> {
     // It lays out the result as a constant in one place, and as a computed tensor in another.
     let expands_int8 = site.name() == "DEQUANTIZE" && site.x[0].dtype == DType::I8;
-    if expands_int8 && site.is_constant(0) && site.rank() == 2 {
+    if is_offered && expands_int8 && site.is_constant(0) && site.rank() == 2 {
         return Obstacle::new(
             "cannot load a matrix that is expanded from int8",
             "use --target gpu",

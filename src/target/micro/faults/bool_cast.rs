@@ -2,7 +2,7 @@
 
 use super::{Fault, Remedy, gives};
 use crate::diagnostic::Result;
-use crate::ir::{DType, Fact, Node, Tensor, Value};
+use crate::ir::{DType, Fact, Node, Tensor, Value, element_count};
 use crate::operators::{Binary, Cast, Select};
 use crate::rule::one;
 use crate::schema::BuiltinOperator as B;
@@ -27,8 +27,13 @@ fn compare(e: &mut Editor, node: &Node) -> Result<Option<Vec<Value>>> {
     if !matches!(e.fact(x).dtype, DType::F32 | DType::I32) {
         x = e.add(Cast { to: DType::I32 }, &[x], x)?;
     }
+    // Comparisons broadcast over four axes at most.
+    if e.dims(x).len() > 4 {
+        x = e.reshaped(x, &[element_count(&e.dims(x))])?;
+    }
     let zero = e.constant(Fact::constant(Tensor::from_floats(e.fact(x).dtype, &[], [0.0])?));
-    one(e.add(Binary::NotEqual.plain(), &[x, zero], node.outputs[0]))
+    let y = e.add(Binary::NotEqual.plain(), &[x, zero], node.outputs[0])?;
+    one(e.as_result(node, y))
 }
 
 fn select(e: &mut Editor, node: &Node) -> Result<Option<Vec<Value>>> {

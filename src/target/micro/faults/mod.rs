@@ -11,6 +11,7 @@ mod half_pixel;
 mod long_axes;
 mod low_ranks;
 mod lstm_state;
+mod many_axes;
 mod softmax_rows;
 mod strided_1d;
 pub mod transposed;
@@ -56,6 +57,7 @@ const FAULTS: &[Fault] = &[
     low_ranks::PAD,
     low_ranks::EXTREME,
     softmax_rows::FAULT,
+    many_axes::FAULT,
     adjoint::FAULT,
     half_pixel::FAULT,
     bool_cast::FROM,
