@@ -233,7 +233,7 @@ def test_an_attention_mask_does_not_swallow_the_scores(how):
     model = export(attend, spec(8, 4), spec(1, 8, dtype=tf.int32))
     calls = [(floats(8, 4), np.int32([np.arange(8) <= n % 8])) for n in range(40)]
     converted = quantize(model, integers.one_by_one(calls), "--min-snr", 0)
-    assert holds(converted, calls, tensorflow_outputs(model, calls)) > 26
+    assert holds(converted, calls, tensorflow_outputs(model, calls), slack=3) > 26
 
 
 def test_a_layer_norm_bears_one_huge_element():

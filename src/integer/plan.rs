@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use super::calibrate::Measurements;
 use super::equalize::Equalization;
+use super::groups::Groups;
 use super::layers::weight_slots;
 use super::model::Model;
-use super::ranges::{Groups, Reach, ranges};
+use super::ranges::{Reach, ranges};
 use super::relations::{Fixed, Part};
 use super::values::{Id, activations, reals};
 use crate::diagnostic::Result;

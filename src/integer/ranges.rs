@@ -1,25 +1,21 @@
-//! The range of each class, and which linked classes share a grid.
+//! The range of each class.
 
 use std::collections::BTreeSet;
 
 use super::calibrate::Measurements;
 use super::equalize::Equalization;
-use super::feedback;
 use super::model::Model;
-use super::relations::{Class, Fixed, Link, Part, hull};
+use super::relations::{Class, Fixed, Part, hull};
 use super::values::{Id, activations};
 use crate::ir::{Bits, DType, Graph, Node, Range};
 use crate::operators::*;
-use crate::options::{IoType, RangeMethod};
+use crate::options::RangeMethod;
 
 /// 16 bits have levels to spare for values that no sample reached.
 const HEADROOM: f32 = 1.5;
 
 /// Up to this size, a tanh is nearer to its operand than to a level of its kernel, for 8 and for 16 bits.
 const QUIET_TANH: [f32; 2] = [0.25, 0.04];
-
-/// A part of an output is drowned if all parts together need this many times its range.
-const DROWNED: f32 = 2.0;
 
 /// Kernels overflow on a value that is many more times its range than this.
 const MAX_SATURATION: f32 = (1 << 14) as f32;
@@ -29,9 +25,6 @@ const RARE: f32 = 0.01;
 
 /// [`Reach::Short`] leaves out this share of the samples, and at least two.
 const FURTHEST: f32 = 0.05;
-
-/// By this factor a range may grow to save a QUANTIZE, for 8 and for 16 bits.
-const TOLERANCE: [f32; 2] = [1.1, 8.0];
 
 const BYTES: Range = Range::new(0.0, 255.0);
 
@@ -137,12 +130,13 @@ pub fn is_quiet_tanh(found: &Measurements, class: &Class, bits: Bits) -> bool {
     class.is_tanh && largest.is_some_and(|largest| largest < QUIET_TANH[bits as usize])
 }
 
-fn fixed(model: &Model, found: &Measurements, class: &Class) -> Option<Fixed> {
+/// The grid that a class has whatever its range.
+pub fn fixed(model: &Model, found: &Measurements, class: &Class) -> Option<Fixed> {
     let bits = if is_in_steps(model, class) { Bits::Sixteen } else { model.bits };
     class.fixed.filter(|_| !is_quiet_tanh(found, class, bits))
 }
 
-fn is_in_steps(model: &Model, class: &Class) -> bool {
+pub fn is_in_steps(model: &Model, class: &Class) -> bool {
     class.members.iter().all(|&id| model.steps.contains(model.values.origin(id)))
 }
 
@@ -250,79 +244,4 @@ fn useful_to(
         }
         _ => None,
     }
-}
-
-/// The classes that share a grid, each known by one of them.
-pub struct Groups {
-    /// For each value.
-    pub group_of: Vec<Id>,
-    pub fixed: Vec<Option<Fixed>>,
-    /// Those that lead to a float32 output and are moved in float32, since no one grid serves them.
-    pub floats: BTreeSet<Id>,
-    /// The classes of each part that an output's grid is too coarse for, and of that output.
-    pub drowned: Vec<[Id; 2]>,
-}
-
-impl Groups {
-    /// Goes from the last link to the first, so that a trained range reaches back to its layer.
-    pub fn new(model: &Model, found: &Measurements, ranges: &Ranges) -> Self {
-        let (classes, mut sets) = (&model.relations.classes, model.relations.sets());
-        let mut fixed = Vec::from_iter(classes.iter().map(|class| fixed(model, found, class)));
-        let mut are_fine = Vec::from_iter(classes.iter().map(|class| class.is_interpolated));
-        let (floats, drowned) = unequal_parts(model, ranges);
-        let mut spans = Vec::from_iter(ranges.iter().map(|both| both.map(|[narrow, _]| narrow)));
-        let is_in_integers =
-            |link: &&Link| !floats.contains(&link.from) && !floats.contains(&link.to);
-        for link in model.relations.links.iter().rev().filter(is_in_integers) {
-            let (from, to) = (sets.find(link.from), sets.find(link.to));
-            let is_wide = model.bits == Bits::Sixteen || is_in_steps(model, &classes[link.from]);
-            let both = hull(spans[from], spans[to]).unwrap_or_default();
-            let suits = |class: Id, tolerance: f32| {
-                let tolerance =
-                    if are_fine[class] { tolerance.min(TOLERANCE[0]) } else { tolerance };
-                spans[class].is_none_or(|own| both.width() <= tolerance * own.width())
-            };
-            let (is_only_reader, tolerance) =
-                (classes[link.from].readers == 1, TOLERANCE[usize::from(is_wide)]);
-            let unites = match (fixed[from], fixed[to]) {
-                (Some(one), Some(other)) => one == other,
-                (None, Some(Fixed::Trained(_))) => is_only_reader,
-                // Sharing a grid would hide that no sample reached it.
-                _ if spans[from].is_none() => false,
-                (None, Some(_)) => is_only_reader,
-                (Some(Fixed::Cell), None) => false,
-                (Some(_), None) => spans[to].is_some() && suits(from, 1.01) && suits(to, tolerance),
-                (None, None) => suits(to, tolerance) && (is_only_reader || suits(from, tolerance)),
-            };
-            if unites && from != to {
-                sets.unite(from, to);
-                (fixed[to], spans[to]) = (fixed[to].or(fixed[from]), hull(spans[from], spans[to]));
-                are_fine[to] |= are_fine[from];
-            }
-        }
-        for [input, output] in feedback::pairs(model, found, ranges) {
-            let (input, output) = (sets.find(input), sets.find(output));
-            if fixed[input].zip(fixed[output]).is_none_or(|(one, other)| one == other) {
-                sets.unite(input, output);
-                fixed[output] = fixed[output].or(fixed[input]);
-            }
-        }
-        Self { group_of: sets.flattened(), fixed, floats, drowned }
-    }
-}
-
-/// [`Groups::floats`] and [`Groups::drowned`].
-fn unequal_parts(model: &Model, ranges: &Ranges) -> (BTreeSet<Id>, Vec<[Id; 2]>) {
-    let (mut floats, mut drowned, whole) = (BTreeSet::new(), Vec::new(), &model.parts.whole);
-    let width = |class: Id| ranges[class].map_or(0.0, |[narrow, _]| narrow.width());
-    for tail in model.parts.tails.iter().filter(|tail| !tail.joined.is_empty()) {
-        let (output, before) = (tail.joined[0], drowned.len());
-        let is_drowned =
-            |&&part: &&Id| whole.contains(&part) || DROWNED * width(part) < width(output);
-        drowned.extend(tail.parts.iter().filter(is_drowned).map(|&part| [part, output]));
-        floats.extend(tail.joined.iter().filter(|_| drowned.len() > before));
-    }
-    floats.extend(model.outputs().map(|(.., class)| class).filter(|class| whole.contains(class)));
-    floats.retain(|_| model.options.output_type == IoType::Float32);
-    (floats, drowned)
 }

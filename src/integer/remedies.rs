@@ -1,8 +1,8 @@
 //! What is tried if an integer model is too noisy, and what the user is told if nothing helps.
 
+use super::groups::Groups;
 use super::kept::Kept;
 use super::model::Model;
-use super::ranges::Groups;
 use super::score::{Score, decibels};
 use crate::diagnostic::{Diagnostic, error};
 use crate::ir::{Bits, Program};

@@ -4,6 +4,8 @@
 //! are correlated, so the error of one weight can be made up for in those not yet rounded. What
 //! remains on average goes into the bias.
 
+use std::collections::BTreeMap;
+
 use rayon::prelude::*;
 
 use super::layers::{Matrix, Moments};
@@ -15,6 +17,9 @@ const LAST_LEVEL: f32 = 127.0;
 
 /// A row's scale is at least this share of the largest, which keeps kernels' multipliers in range.
 const LEAST_SHARE: f32 = 1.0 / (1 << 16) as f32;
+
+/// For clustered weights, between the finest step and twice that.
+const STEPS_TRIED: usize = 512;
 
 /// The share of the mean variance that is added to each, against directions that no sample shows.
 const DAMPING: f64 = 0.01;
@@ -110,11 +115,9 @@ fn column_factors(matrix: &Matrix, group: usize, channels: Option<&[f32]>) -> Ve
 fn scales(matrix: &Matrix, weights: &[f32], method: Method) -> Vec<f32> {
     let of = |weights: &[f32]| {
         let largest = Range::of(weights).magnitude();
-        method
-            .is_trained
-            .then(|| trained_step(weights, largest))
-            .flatten()
-            .unwrap_or(largest / LAST_LEVEL)
+        let trained = method.is_trained.then(|| trained_step(weights, largest)).flatten();
+        let clustered = || matrix.is_clustered.then(|| clustered_step(weights, largest));
+        trained.or_else(clustered).unwrap_or(largest / LAST_LEVEL)
     };
     let mut scales = match method.is_per_channel(matrix) {
         true => Vec::from_iter(weights.chunks(matrix.depth.max(1)).map(of)),
@@ -138,6 +141,23 @@ fn trained_step(weights: &[f32], largest: f32) -> Option<f32> {
         weights.iter().map(|w| w / step).all(|level| (level - level.round()).abs() < 1e-3)
     };
     (1..=LAST_LEVEL as u8).rev().map(|levels| largest / f32::from(levels)).find(fits)
+}
+
+/// The step whose levels come nearest to a few distinct values. All weights of a cluster share their
+/// error, so it does not average out.
+fn clustered_step(weights: &[f32], largest: f32) -> f32 {
+    let mut counts = BTreeMap::<u32, f32>::new();
+    weights.iter().for_each(|w| *counts.entry(w.to_bits()).or_default() += 1.0);
+    let error = |step: f32| {
+        let miss = |w: f32| (w / step).round() * step - w;
+        counts.iter().map(|(&w, count)| count * miss(f32::from_bits(w)).powi(2)).sum::<f32>()
+    };
+    let steps =
+        (0..STEPS_TRIED).map(|at| largest / LAST_LEVEL * (1.0 + at as f32 / STEPS_TRIED as f32));
+    steps
+        .map(|step| (error(step), step))
+        .min_by(|a, b| a.0.total_cmp(&b.0))
+        .map_or(0.0, |best| best.1)
 }
 
 /// Of the vectors that one group's rows are multiplied by.
