@@ -20,7 +20,7 @@ const SIDES: [&str; 13] = [
 
 /// Outputs within this factor of an input's range all share its scale. Otherwise the nearest does,
 /// up to the second factor.
-const ALIKE: [f32; 2] = [2.0, 8.0];
+const ALIKE: [f32; 2] = [2.0, 4.0];
 
 /// The classes of inputs and of outputs that get one grid.
 pub fn pairs(model: &Model, found: &Measurements, ranges: &Ranges) -> Vec<[Id; 2]> {

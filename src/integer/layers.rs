@@ -151,11 +151,9 @@ impl Matrix {
     fn find_clusters(&mut self) -> Result<()> {
         let (weights, depth) = (self.load()?, self.depth.max(1));
         let is_clustered = |weights: &[f32]| {
-            let (most, mut seen) = (MAX_CLUSTERS.min(weights.len() / 4), HashSet::new());
-            weights
-                .iter()
-                .filter(|&&x| x != 0.0)
-                .all(|x| !seen.insert(x.to_bits()) || seen.len() <= most)
+            let (kept, mut seen) = (weights.iter().filter(|&&x| x != 0.0), HashSet::new());
+            kept.clone().all(|x| !seen.insert(x.to_bits()) || seen.len() <= MAX_CLUSTERS)
+                && 4 * seen.len() <= kept.count()
         };
         let shares_values = is_clustered(&weights)
             && weights.chunks(depth).all(|row| Range::of(row).magnitude() >= self.largest / 4.0);
