@@ -162,3 +162,11 @@ fn a_quiet_tensor_keeps_its_grid_beside_a_loud_one() {
     let (finest, coarsest) = (scales.clone().fold(f32::MAX, f32::min), scales.fold(0.0, f32::max));
     assert!((coarsest / finest - 100.0).abs() < 1.0, "{graph}");
 }
+
+#[test]
+fn a_tensor_far_below_its_grid_loses_no_more_than_itself() {
+    let mut observed = Observed::default();
+    observed.add(&[1e-9, -3e-9, 2e-9], 0);
+    let ratio = observed.noise_ratio(Grid::covering(Range::new(-1.0, 1.0), Bits::Eight));
+    assert!((ratio - 1.0).abs() < 1e-9, "{ratio}");
+}
