@@ -16,71 +16,37 @@
 //!
 //! The default feature `cli` builds the `tflite-fuse` command. The library does not need it.
 
-mod c;
+mod api;
+mod backends;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-mod compose;
-mod converter;
-mod cut;
-mod decision;
-mod describe;
-mod destination;
-mod diagnostic;
-mod error;
-mod flexbuffer;
+mod frontend;
 mod fuse;
-mod import;
-mod inspect;
-mod integer;
-mod interpret;
 mod ir;
-mod known_ops;
-mod limits;
-mod location;
-mod lower;
-mod metadata;
-mod operators;
-mod optimize;
 mod options;
-mod order;
-mod profile;
-mod prune;
-mod quantize;
-mod rule;
-mod samples;
-mod schema;
-mod scope;
-mod seeded;
-mod target;
-
+mod passes;
 mod pipeline;
-#[cfg(feature = "python")]
-mod python;
-mod recurrent;
+mod quantize;
 mod report;
-#[cfg(test)]
-mod snapshots;
-mod summary;
-#[cfg(test)]
-mod testing;
+mod support;
 mod tflite;
 
-pub use converter::Converter;
-pub use diagnostic::{Code, Diagnostic, Origin};
-pub use error::Error;
-pub use inspect::{
-    AppMetadata, EndMetadata, TargetVerdict, TfliteFile, Verdict, Weight, inspect_tflite,
-    inspect_tflite_bytes,
-};
-pub use known_ops::{KnownOp, known_ops};
+pub use api::converter::Converter;
+pub use api::error::Error;
+pub use api::known_ops::{KnownOp, known_ops};
+pub use ir::samples::{Element, Sample};
 pub use options::{IoType, Kernels, Quantization, RangeMethod, RnnForm, Target};
 pub use report::{
     Check, CpuOperator, CustomKernel, Float16, FloatOperator, FloatWeights, Fusion, Inspection,
     IntegerModel, LayerLoss, OutputQuality, PartQuality, RankedOutput, Report, Signature,
     TensorSpec, WeightsOnly,
 };
-pub use samples::{Element, Sample};
+pub use support::diagnostic::{Code, Diagnostic, Origin};
+pub use tflite::inspect::{
+    AppMetadata, EndMetadata, TargetVerdict, TfliteFile, Verdict, Weight, inspect_tflite,
+    inspect_tflite_bytes,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -11,7 +11,8 @@ use serde::Serialize;
 use super::arguments::{Command, Source};
 use super::{Failure, print, progress};
 use crate::pipeline::Purpose;
-use crate::{Converter, inspect_tflite, summary};
+use crate::report::text;
+use crate::{Converter, inspect_tflite};
 
 /// The flags that mean something for a file that is already converted.
 const FOR_TFLITE: [&str; 3] = ["json", "check", "target"];
@@ -51,5 +52,5 @@ fn refuse_conversion_flags(given: &ArgMatches) -> Result<(), clap::Error> {
 }
 
 fn show(result: &(impl Display + Serialize), json: bool) -> Result<(), Failure> {
-    print(io::stdout(), &if json { summary::json(result) } else { result.to_string() })
+    print(io::stdout(), &if json { text::json(result) } else { result.to_string() })
 }

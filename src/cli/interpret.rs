@@ -11,9 +11,9 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 
 use super::arguments::Source;
-use crate::diagnostic::{Result, ensure, error};
-use crate::interpret::{Budget, Interpreter};
+use crate::ir::interpret::{Budget, Interpreter};
 use crate::ir::{DType, Tensor, Value};
+use crate::support::diagnostic::{Result, ensure, error};
 use crate::{Converter, Error};
 
 #[derive(Args)]

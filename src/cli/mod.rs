@@ -19,9 +19,12 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
 use self::arguments::Command;
 pub(crate) use self::arguments::{Export, Format};
-use crate::diagnostic::Printable;
-use crate::inspect::is_tflite;
-use crate::{Converter, Error, c, known_ops, summary};
+use crate::api::known_ops::known_ops;
+use crate::report::text;
+use crate::support::diagnostic::Printable;
+use crate::tflite::c;
+use crate::tflite::inspect::is_tflite;
+use crate::{Converter, Error};
 
 const HOW_TO_VERIFY: &str = "\
 error: `verify` runs TensorFlow and LiteRT, so it is part of the Python package
@@ -90,7 +93,7 @@ fn execute(given: &ArgMatches, export: Option<Export>) -> Result<(), Failure> {
                 check,
             );
         }
-        Command::Ops { json: true, .. } => summary::json(&Vec::from_iter(known_ops())),
+        Command::Ops { json: true, .. } => text::json(&Vec::from_iter(known_ops())),
         Command::Ops { markdown: true, .. } => op_table::markdown(),
         Command::Ops { .. } => op_table::text(),
         Command::Completions { shell } => completions::script(shell),

@@ -1,6 +1,6 @@
 //! The list of ops, for a terminal and for `docs/ops.md`.
 
-use crate::known_ops;
+use crate::api::known_ops::known_ops;
 
 pub fn text() -> String {
     let supported = || known_ops().filter(|op| op.supported);

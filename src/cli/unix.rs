@@ -9,7 +9,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
-use crate::destination;
+use crate::support::destination;
 
 /// Makes the signals that end the process remove its temporary files first.
 pub fn clean_up_on_signals() -> std::io::Result<()> {

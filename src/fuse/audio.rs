@@ -3,9 +3,9 @@
 use super::custom::CustomOp;
 use super::signature::{named, positive, require};
 use super::{Checked, Shipped};
-use crate::flexbuffer::{Flex, Map, encode};
 use crate::ir::source::Attrs;
 use crate::ir::{DType, Dim, Fact};
+use crate::support::flexbuffer::{Flex, Map, encode};
 
 pub fn spectrogram(operands: &[Fact], attrs: &Attrs) -> Checked<CustomOp> {
     let [audio] = named("operand", ["input"], operands)?;

@@ -3,12 +3,12 @@
 use super::annotation::public;
 use super::signature::{Call, named};
 use super::{Declined, Plan, Shipped, USER_KERNEL, audio, detection_postprocess};
-use crate::compose::Casts;
-use crate::diagnostic::{Result, ensure, error};
-use crate::flexbuffer::{Flex, encode};
+use crate::ir::build::Casts;
+use crate::ir::operators::Custom;
 use crate::ir::source::{Attr, Node};
 use crate::ir::{Builder, DType, Fact, Op, Value, tensor_type};
-use crate::operators::Custom;
+use crate::support::diagnostic::{Result, ensure, error};
+use crate::support::flexbuffer::{Flex, encode};
 
 /// A custom operator with the facts of its results.
 pub struct CustomOp {

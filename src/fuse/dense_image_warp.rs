@@ -3,8 +3,8 @@
 use super::custom::CustomOp;
 use super::signature::{Call, require};
 use super::{Argument, Checked, Plan, Probe};
+use crate::ir::operators::DenseImageWarp;
 use crate::ir::{DType, Dim, Fact};
-use crate::operators::DenseImageWarp;
 
 pub fn check(call: &Call) -> Checked<Plan> {
     let [image, flow] = call.arguments(["image", "flow"])?;

@@ -6,9 +6,9 @@
 use super::custom::CustomOp;
 use super::signature::{Call, Operand, positive, require};
 use super::{Checked, Plan};
+use crate::ir::operators::DetectionPostProcess;
 use crate::ir::source::Attrs;
 use crate::ir::{DType, Dim, Fact, shape_of};
-use crate::operators::DetectionPostProcess;
 
 pub const NAME: &str = DetectionPostProcess::NAME;
 pub const ARGUMENTS: [&str; 3] = ["encodings", "scores", "anchors"];

@@ -2,10 +2,10 @@
 
 use super::signature::{Call, require};
 use super::{Argument, Checked, Plan, Probe};
-use crate::compose::{Arithmetic, Casts, Reshapes, Sizes};
-use crate::diagnostic::Result;
+use crate::ir::build::{Arithmetic, Casts, Reshapes, Sizes};
+use crate::ir::operators::{Binary, EmbeddingLookup};
 use crate::ir::{Builder, DType, Dim, Fact, Tensor, Value};
-use crate::operators::{Binary, EmbeddingLookup};
+use crate::support::diagnostic::Result;
 
 pub fn check(call: &Call) -> Checked<Plan> {
     let [table, ids] = call.arguments(["table", "ids"])?;

@@ -5,8 +5,8 @@ use super::annotation::public;
 use super::custom::option_of;
 use super::signature::{Call, mismatch, require};
 use super::{Annotation, Checked, Plan};
-use crate::flexbuffer::{Map, encode};
 use crate::ir::Fact;
+use crate::support::flexbuffer::{Map, encode};
 
 const MARK: &str = "tfl_fusable_op";
 

@@ -2,14 +2,15 @@
 
 use super::signature::{Call, require};
 use super::{Argument, Checked, Plan, Probe};
-use crate::compose::{Reshapes, Slices, Transposes};
-use crate::diagnostic::Result;
+use crate::fuse::recurrent;
+use crate::fuse::recurrent::{Gate, Layer, Variant};
 use crate::ir::DType::F32;
+use crate::ir::build::{Reshapes, Slices, Transposes};
+use crate::ir::operators::Activation;
 use crate::ir::source::Function;
 use crate::ir::{Builder, Dim, Value};
-use crate::operators::Activation;
-use crate::profile::Recurrence;
-use crate::recurrent::{self, Gate, Layer, Variant};
+use crate::options::profile::Recurrence;
+use crate::support::diagnostic::Result;
 
 /// The last result tells Keras which device ran the layer.
 const RAN_ON_CPU: f64 = 1.0;

@@ -3,9 +3,9 @@
 use super::custom::CustomOp;
 use super::signature::{Call, mismatch, require};
 use super::{Argument, Checked, Plan, Probe};
-use crate::diagnostic::ensure;
+use crate::ir::operators::{MaxUnpooling, Padding};
 use crate::ir::{DType, Dim, Fact, Tensor, fixed_dims};
-use crate::operators::{MaxUnpooling, Padding};
+use crate::support::diagnostic::ensure;
 
 pub fn check(call: &Call) -> Checked<Plan> {
     let [values, indices] = call.arguments(["values", "indices"])?;

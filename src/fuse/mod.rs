@@ -7,10 +7,10 @@
 mod annotation;
 mod audio;
 mod custom;
+pub mod decision;
 mod dense_image_warp;
 mod detection_postprocess;
 mod embedding;
-
 mod fusable_op;
 mod keras_lstm;
 mod max_unpooling;
@@ -18,6 +18,7 @@ mod ngrams;
 mod odml;
 mod padded_nms;
 mod probe;
+pub mod recurrent;
 mod sgnn_projection;
 mod signature;
 mod simple_cell;
@@ -25,12 +26,12 @@ mod simple_cell;
 mod tests;
 mod whitespace_tokenizer;
 
-use crate::decision::{Checked, Decision, Decline, Declined, Finding};
-use crate::diagnostic::{Origin, Result};
+use crate::fuse::decision::{Checked, Decision, Decline, Declined, Finding};
+use crate::ir::operators::{Attention, PERCEPTION_KERNELS};
 use crate::ir::source::Function;
 use crate::ir::{Builder, Dim, Fact, Value};
-use crate::operators::{Attention, PERCEPTION_KERNELS};
 use crate::options::{Options, RnnForm};
+use crate::support::diagnostic::{Origin, Result};
 use annotation::Annotation;
 use signature::{Call, mismatch};
 

@@ -3,8 +3,8 @@
 
 use super::signature::{Call, Operand, mismatch, positive, require};
 use super::{Checked, Plan};
-use crate::flexbuffer::{Flex, encode};
 use crate::ir::{DType, Dim, Fact};
+use crate::support::flexbuffer::{Flex, encode};
 
 pub fn check(call: &Call) -> Checked<Plan> {
     let (given, declared) = (call.args.len(), call.results);

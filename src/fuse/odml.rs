@@ -2,14 +2,14 @@
 
 use super::signature::{Call, mismatch, require};
 use super::{Argument, Checked, Plan, Probe};
-use crate::compose::{Arithmetic, Formulas, Gathers, Products, Transposes};
-use crate::decision::{Decline, Declined};
-use crate::diagnostic::Result;
+use crate::fuse::decision::{Decline, Declined};
 use crate::ir::DType::F32;
+use crate::ir::build::{Arithmetic, Formulas, Gathers, Products, Transposes};
+use crate::ir::operators::{Attention, Binary, Normalize};
 use crate::ir::source::Attr;
 use crate::ir::{Builder, Dim, Fact, Value, fixed_dims};
-use crate::operators::{Attention, Binary, Normalize};
 use crate::options::Target;
+use crate::support::diagnostic::Result;
 
 /// Each head's key is listed in the decomposition.
 const MAX_HEADS: i64 = 1 << 12;

@@ -2,7 +2,7 @@
 
 use super::signature::{Call, Operand, mismatch, require};
 use super::{Argument, Checked, Plan, Probe};
-use crate::compose::Reshapes;
+use crate::ir::build::Reshapes;
 use crate::ir::{DType, Dim, Fact, Tensor, element_count};
 
 const DEFAULT_TILE_SIZE: i64 = 512;
@@ -64,7 +64,7 @@ pub fn check(call: &Call) -> Checked<Plan> {
         };
         let operands =
             [args[0], args[1], args[2], args[3], args[4], is_sorted, is_canonical, tile_size];
-        let [indices, count] = crate::compose::nms::padded_nms(b, operands)?;
+        let [indices, count] = crate::ir::build::nms::padded_nms(b, operands)?;
         Ok(vec![if is_flat { b.squeeze(indices, &[0])? } else { indices }, count])
     });
     Ok(plan

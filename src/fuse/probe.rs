@@ -1,8 +1,8 @@
 //! The seeded arguments on which a function's body is held against its fused form.
 
-use crate::diagnostic::{Result, ensure};
 use crate::ir::{DType, Dim, Tensor};
-use crate::seeded::Seeded;
+use crate::support::diagnostic::{Result, ensure};
+use crate::support::seeded::Seeded;
 
 pub struct Probe {
     /// The sizes that the arguments are made of, as the call has them.

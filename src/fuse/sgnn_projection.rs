@@ -2,9 +2,9 @@
 
 use super::signature::{Call, positive, require};
 use super::{Checked, Plan};
-use crate::compose::Casts;
-use crate::flexbuffer::{Flex, encode};
+use crate::ir::build::Casts;
 use crate::ir::{DType, Dim, Fact};
+use crate::support::flexbuffer::{Flex, encode};
 
 pub fn check(call: &Call) -> Checked<Plan> {
     let [values, splits] = call.arguments(["values", "row_splits"])?;

@@ -18,7 +18,7 @@ macro_rules! require {
 /// `mismatch!("format", ...)` builds the reason for a broken rule.
 macro_rules! mismatch {
     ($($reason:tt)+) => {
-        $crate::decision::Declined::new($crate::decision::Decline::Mismatch, format!($($reason)+))
+        $crate::fuse::decision::Declined::new($crate::fuse::decision::Decline::Mismatch, format!($($reason)+))
     };
 }
 

@@ -6,13 +6,13 @@
 
 use super::signature::{Call, require};
 use super::{Checked, Decline, Declined, Plan};
-use crate::compose::{Slices, Transposes};
-use crate::diagnostic::Result;
+use crate::fuse::recurrent;
+use crate::ir::build::{Slices, Transposes};
+use crate::ir::operators::{Activation, KeptState, Lstm, Steps};
 use crate::ir::{Builder, DType, Value, shape_of};
-use crate::operators::{Activation, KeptState, Lstm, Steps};
 use crate::options::RnnForm;
-use crate::profile::RecurrentKernels;
-use crate::recurrent;
+use crate::options::profile::RecurrentKernels;
+use crate::support::diagnostic::Result;
 
 /// The token that drops the input gate, which is then 1 minus the forget gate.
 pub const COUPLED: &str = "CoupleInputForgetGates";
@@ -93,7 +93,7 @@ impl Cell {
                 steps: Steps::One,
                 activation: Activation::Tanh,
                 cell_clip: CELL_CLIP,
-                grids: None,
+                quants: None,
             },
             &operands,
         )

@@ -1,5 +1,5 @@
 //! Builds a graph front to back. It infers each node's results, folds constants, and merges equal
-//! nodes. The helpers that compose operators are in `crate::compose`.
+//! nodes. The helpers that compose operators are in `crate::ir::build`.
 
 use std::any::TypeId;
 use std::collections::HashMap;
@@ -10,8 +10,8 @@ use super::fold::fold;
 use super::verify::check_results;
 use super::{DType, Dim, Dims, Fact, Graph, Known, Node, Op, Operands, Shape, Tensor, Value};
 use super::{Effect, Operator, Renaming, fixed_dims};
-use crate::diagnostic::{Diagnostic, Origin, Result, ensure, error};
-use crate::limits::{MAX_DIM, MAX_ELEMENTS, MAX_RANK, MAX_RESULTS};
+use crate::support::diagnostic::{Diagnostic, Origin, Result, ensure, error};
+use crate::support::limits::{MAX_DIM, MAX_ELEMENTS, MAX_RANK, MAX_RESULTS};
 
 /// Equal constants up to this many elements share a value, so that their users can be merged.
 const MAX_INTERNED: i64 = 64;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Builder, Dim, Fact, Graph, Node, Value};
-use crate::diagnostic::Result;
+use crate::support::diagnostic::Result;
 
 /// Symbols are renamed, so that a graph can be copied several times into one builder.
 pub struct Copier<'a> {

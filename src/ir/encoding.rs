@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, WIPOffset};
 
-use super::{DType, Graph, Grid};
-use crate::diagnostic::{Result, bail};
-use crate::schema::{BuiltinOperator, BuiltinOptions, BuiltinOptions2, TensorType};
+use super::{DType, Graph, QuantParams};
+use crate::support::diagnostic::{Result, bail};
+use crate::support::schema::{BuiltinOperator, BuiltinOptions, BuiltinOptions2, TensorType};
 
 /// An operator's version, and the TensorFlow Lite release that first had it. They agree with
 /// `op_version.cc` and `runtime_version.cc` in LiteRT.
@@ -32,8 +32,8 @@ pub struct Builtin<'a> {
     pub code: BuiltinOperator,
     pub version: Version,
     pub options: Option<Table<'a>>,
-    /// Empty tensors that tell the kernel the grids of what it computes inside.
-    pub intermediates: Vec<Grid>,
+    /// Empty tensors that tell the kernel the quantizations of what it computes inside.
+    pub intermediates: Vec<QuantParams>,
 }
 
 /// Writes a table of options.
@@ -79,9 +79,9 @@ macro_rules! options {
     (|$sink:ident| $table:ident $args:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {{
         let table: $crate::ir::Table = Box::new(move |$sink| {
             #[allow(clippy::needless_update)]
-            let args = $crate::schema::$args { $($field $(: $value)?,)* ..Default::default() };
-            let table = $crate::schema::$table::create($sink.builder(), &args);
-            Ok(($crate::ir::Union::First($crate::schema::BuiltinOptions::$table), table.as_union_value()))
+            let args = $crate::support::schema::$args { $($field $(: $value)?,)* ..Default::default() };
+            let table = $crate::support::schema::$table::create($sink.builder(), &args);
+            Ok(($crate::ir::Union::First($crate::support::schema::BuiltinOptions::$table), table.as_union_value()))
         });
         Some(table)
     }};

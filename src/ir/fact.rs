@@ -5,9 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::tensor::Scales;
-use super::{DType, Dim, Dims, Grid, Shape, Tensor, Value, element_count, may_equal, shape_of};
-use crate::diagnostic::{Result, ensure, error};
-use crate::limits::MAX_RANK;
+use super::{
+    DType, Dim, Dims, QuantParams, Shape, Tensor, Value, element_count, may_equal, shape_of,
+};
+use crate::support::diagnostic::{Result, ensure, error};
+use crate::support::limits::MAX_RANK;
 
 /// Integer tensors up to this size are tracked element by element, as shapes are.
 const MAX_TRACKED: i64 = 2 * MAX_RANK as i64;
@@ -22,7 +24,7 @@ pub struct Fact {
     pub shape: Option<Shape>,
     pub known: Known,
     /// In an integer model, how a float32 value is stored. Operators still mean the reals.
-    pub grid: Option<Grid>,
+    pub quant: Option<QuantParams>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -58,7 +60,7 @@ impl Fact {
     }
 
     pub fn unranked(dtype: DType) -> Self {
-        Self { dtype, shape: None, known: Known::Nothing, grid: None }
+        Self { dtype, shape: None, known: Known::Nothing, quant: None }
     }
 
     pub fn constant(tensor: Tensor) -> Self {
@@ -66,15 +68,15 @@ impl Fact {
         Self { known: Known::Constant(tensor), ..Self::new(dtype, shape) }
     }
 
-    /// A constant of an integer model. If its channels differ in scale, the grid is the first one's.
+    /// A constant of an integer model. If its channels differ in scale, the quantization is the first one's.
     pub fn quantized(levels: Tensor, scales: Scales) -> Self {
-        let grid = Some(Grid::new(levels.dtype(), scales.values[0], scales.zero));
-        Self { dtype: DType::F32, grid, ..Self::constant(levels.with_scales(scales)) }
+        let quant = Some(QuantParams::new(levels.dtype(), scales.values[0], scales.zero));
+        Self { dtype: DType::F32, quant, ..Self::constant(levels.with_scales(scales)) }
     }
 
     /// The type of its elements in the file.
     pub fn stored_type(&self) -> DType {
-        self.grid.map_or(self.dtype, |grid| grid.dtype)
+        self.quant.map_or(self.dtype, |quant| quant.dtype)
     }
 
     /// A list, a handle or an optional.
@@ -88,7 +90,7 @@ impl Fact {
             dtype: self.dtype,
             shape: self.shape.clone(),
             known: Known::Nothing,
-            grid: self.grid,
+            quant: self.quant,
         }
     }
 

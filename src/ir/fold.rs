@@ -1,8 +1,8 @@
 //! Turns a pure operator on constants into a constant. A large one is computed only when it is read.
 
 use super::{Constants, Effect, Fact, Folding, Op, Operands, Tensor, fixed_dims};
-use crate::diagnostic::Result;
-use crate::limits::MAX_FOLD_GROWTH;
+use crate::support::diagnostic::Result;
+use crate::support::limits::MAX_FOLD_GROWTH;
 
 /// A product of constants that needs more multiplications than this is left to the runtime.
 const MAX_STEPS: i64 = 1 << 28;

@@ -6,7 +6,7 @@
 use std::ops::{Deref, DerefMut};
 
 use super::{Effect, Fact, Op, Operands, Role};
-use crate::diagnostic::Origin;
+use crate::support::diagnostic::Origin;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Value(u32);

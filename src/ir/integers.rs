@@ -1,6 +1,6 @@
 //! What an operator is in an integer model.
 
-use super::{Bits, DType, Grid, Version};
+use super::{Bits, DType, QuantParams, Version};
 
 /// How an operator computes on quantized reals, and with which of LiteRT's kernels.
 #[derive(Clone, Copy)]
@@ -10,19 +10,19 @@ pub struct Integers {
     versions: [Option<Version>; 2],
 }
 
-/// How the grids of an operator's real operands and results depend on each other.
+/// How the quantizations of an operator's real operands and results depend on each other.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scaling {
     /// It needs float32.
     Float,
-    /// It moves or picks elements, so all have one grid.
+    /// It moves or picks elements, so all have one quantization.
     Moves,
-    /// All have one grid, and it averages elements.
+    /// All have one quantization, and it averages elements.
     Averages,
-    /// Each has a grid of its own.
+    /// Each has a quantization of its own.
     Free,
-    /// Like `Free`, but the kernel decides the result's grid for 8 and for 16 bits.
-    Fixed([Grid; 2]),
+    /// Like `Free`, but the kernel decides the result's quantization for 8 and for 16 bits.
+    Fixed([QuantParams; 2]),
     /// Like `Free`, with int8 weights, and a bias in the units of their products with the input.
     Layer,
     /// Only the order of the elements matters, and the result is not real.
@@ -33,10 +33,12 @@ pub enum Scaling {
 
 impl Scaling {
     /// For results from 0 to 1.
-    pub const PROBABILITY: Self = Self::Fixed([Grid::new(DType::I8, 1.0 / 256.0, -128), Grid::Q15]);
+    pub const PROBABILITY: Self =
+        Self::Fixed([QuantParams::new(DType::I8, 1.0 / 256.0, -128), QuantParams::Q15]);
 
     /// For results from -1 to 1.
-    pub const SIGNED_UNIT: Self = Self::Fixed([Grid::new(DType::I8, 1.0 / 128.0, 0), Grid::Q15]);
+    pub const SIGNED_UNIT: Self =
+        Self::Fixed([QuantParams::new(DType::I8, 1.0 / 128.0, 0), QuantParams::Q15]);
 
     /// With kernels for 8 and for 16 bits.
     pub const fn since(self, narrow: Version, wide: Version) -> Integers {
@@ -54,7 +56,7 @@ impl Scaling {
     }
 }
 
-impl Grid {
+impl QuantParams {
     const Q15: Self = Self::new(DType::I16, 1.0 / 32768.0, 0);
 }
 

@@ -4,21 +4,28 @@
 //!   because a body that is about to be fused may hold ops that are never supported.
 //! - [`Graph`] holds what will be written: [`Operator`]s, with a [`Fact`] for each value.
 
+pub mod build;
 mod builder;
 mod copier;
 mod encoding;
 mod fact;
 mod fold;
 mod graph;
-mod grid;
 mod integers;
+pub mod interpret;
 mod op;
 mod operands;
 mod operator;
+pub mod operators;
 mod print;
+mod quant_params;
+pub mod rule;
 mod run;
+pub mod samples;
 pub mod source;
 pub mod tensor;
+#[cfg(test)]
+pub mod testing;
 mod types;
 mod verify;
 
@@ -29,12 +36,12 @@ pub use encoding::{Builtin, Encoding, FIRST_RELEASE, Sink, Table, Union, Version
 pub use fact::{Fact, Known, List};
 pub use fold::{fold, fold_up_to};
 pub use graph::{EntryPoint, Graph, Node, Program, Subgraph, Value};
-pub use grid::{Bits, Grid, LEAST_SCALE, ROUNDING, Range};
 pub use integers::{Integers, Scaling};
 pub use op::Op;
 pub(crate) use operands::operands;
 pub use operands::{Arity, Operand, Operands, Role, Takes};
 pub use operator::{Effect, Folding, Operator};
+pub use quant_params::{Bits, LEAST_SCALE, QuantParams, ROUNDING, Range};
 pub use run::{Constants, Machine, PIECE, Run, zeros};
 pub use tensor::Tensor;
 pub use types::{DType, Dim, Dims, Shape, element_count, fixed_dims, shape_of};

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::fmt;
 
 use super::{Effect, Encoding, Fact, Graph, Machine, Operand, Operands, Operator, Role, Run};
-use super::{Grid, Integers, Tensor, Value, element_count, operands};
-use crate::diagnostic::Result;
+use super::{Integers, QuantParams, Tensor, Value, element_count, operands};
+use crate::support::diagnostic::Result;
 
 /// `op == Reshape` compares it with one operator, and `op.get::<Gather>()` looks at its options.
 pub struct Op(Box<dyn Erased>);
@@ -153,8 +153,8 @@ impl Op {
     pub fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
         let mut encoding = self.0.encode(x)?;
         if let Encoding::Builtin(builtin) = &mut encoding
-            && let Some(grid) = self.grid(x)
-            && let Some(version) = self.integers().version(grid.bits())
+            && let Some(quant) = self.quant(x)
+            && let Some(version) = self.integers().version(quant.bits())
         {
             builtin.version = builtin.version.max(version);
         }
@@ -165,10 +165,10 @@ impl Op {
         self.0.integers()
     }
 
-    /// The grid of its first quantized activation, whose type picks the kernel.
-    pub fn grid(&self, x: Operands<Fact>) -> Option<Grid> {
+    /// The quantization of its first quantized activation, whose type picks the kernel.
+    pub fn quant(&self, x: Operands<Fact>) -> Option<QuantParams> {
         let is_activation = |&slot: &usize| matches!(self.role(slot), Role::Data | Role::Other);
-        (0..x.len()).filter(is_activation).find_map(|slot| x.get(slot)?.grid)
+        (0..x.len()).filter(is_activation).find_map(|slot| x.get(slot)?.quant)
     }
 
     pub fn steps_per_element(&self, x: Operands<Fact>) -> i64 {

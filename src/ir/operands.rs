@@ -3,7 +3,7 @@
 use std::ops::Index;
 
 use super::{Fact, Value};
-use crate::diagnostic::{Result, bail, ensure};
+use crate::support::diagnostic::{Result, bail, ensure};
 
 /// Lists operands in the order of the TFLite kernel. Each name becomes a constant of the operator
 /// that holds the operand's position.

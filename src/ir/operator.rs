@@ -1,12 +1,12 @@
-//! What there is to say about an operator. `crate::operators` says it for each one.
+//! What there is to say about an operator. `crate::ir::operators` says it for each one.
 
 use std::fmt::Debug;
 
 use super::{Encoding, Fact, Graph, Integers, Operands, Run, Takes, Tensor};
-use crate::diagnostic::Result;
+use crate::support::diagnostic::Result;
 
 /// An operator's meaning, for every type and rank at which it has one. What a runtime's kernel
-/// accepts is the business of `crate::target`.
+/// accepts is the business of `crate::backends`.
 ///
 /// The struct's fields are its options. `operands!` names its operands.
 pub trait Operator: Takes + Clone + Debug + PartialEq + Send + Sync + 'static {

@@ -39,8 +39,8 @@ fn print(f: &mut fmt::Formatter<'_>, graph: &Graph, depth: usize) -> fmt::Result
     let uses = |values: &[Value]| values.iter().map(name).collect::<Vec<_>>().join(", ");
     let typed = |value: &Value| {
         let fact = graph.fact(*value);
-        let grid = fact.grid.map(|grid| format!(" as {grid}")).unwrap_or_default();
-        format!("{}: {fact}{grid}", name(value))
+        let quant = fact.quant.map(|quant| format!(" as {quant}")).unwrap_or_default();
+        format!("{}: {fact}{quant}", name(value))
     };
     let definitions = |values: &[Value]| values.iter().map(typed).collect::<Vec<_>>().join(", ");
 

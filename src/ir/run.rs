@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::builder::check_shape;
 use super::{DType, Fact, Graph, Op, Range, Tensor, element_count, fixed_dims};
-use crate::diagnostic::{Result, bail, error};
+use crate::support::diagnostic::{Result, bail, error};
 
 /// Fewer elements than this are not worth another thread.
 pub const PIECE: usize = 1 << 14;

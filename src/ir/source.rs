@@ -16,8 +16,8 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 
 use super::{DType, Fact, Shape, Tensor};
-use crate::diagnostic::{Diagnostic, Origin, Result, error};
-use crate::location::Location;
+use crate::support::diagnostic::{Diagnostic, Origin, Result, error};
+use crate::support::location::Location;
 
 pub type Name = Arc<str>;
 

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::{Fact, Graph, Node, Value};
-use crate::diagnostic::{Result, ensure};
+use crate::support::diagnostic::{Result, ensure};
 
 /// Panics if `pass` has left a broken graph. A build without debug assertions checks only on request.
 pub fn verify_after(pass: &str, graph: &Graph) {

@@ -11,8 +11,8 @@ use super::stream::{Stream, extend_to};
 use super::view::View;
 use super::window::{Axis, Window};
 use super::{Compute, Data, MAX_EAGER, MAX_REPEATED, MAX_STEPS, Reader, Tensor};
-use crate::diagnostic::{Result, ensure, error};
 use crate::ir::DType;
+use crate::support::diagnostic::{Result, ensure, error};
 
 /// Taking less than one element in this many reads only those, and not the whole tensor.
 const SPARSE_RATIO: i64 = 256;

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use half::{bf16, f16};
 
 use super::{Data, Scales, Tensor};
-use crate::diagnostic::{Result, bail};
-use crate::ir::{DType, Grid};
+use crate::ir::{DType, QuantParams};
+use crate::support::diagnostic::{Result, bail};
 
 fn decode<const N: usize, T>(bytes: &[u8], element: impl Fn([u8; N]) -> T) -> Vec<T> {
     bytes.as_chunks().0.iter().map(|&chunk| element(chunk)).collect()
@@ -77,10 +77,10 @@ impl Tensor {
         Ok(reals)
     }
 
-    /// The float32 tensor of the nearest reals that `grid` has.
-    pub fn snapped(&self, grid: Grid) -> Result<Self> {
+    /// The float32 tensor of the nearest reals that `quant` has.
+    pub fn snapped(&self, quant: QuantParams) -> Result<Self> {
         let mut reals = self.f32s()?.to_vec();
-        grid.snap(&mut reals);
+        quant.snap(&mut reals);
         Self::from_f32s(DType::F32, &self.shape, reals)
     }
 

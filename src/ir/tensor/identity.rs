@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::{Data, Tensor};
-use crate::diagnostic::Result;
+use crate::support::diagnostic::Result;
 
 impl Tensor {
     /// A number that tensors share if they are made in the same way from data with equal checksums.

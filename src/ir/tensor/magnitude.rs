@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use super::Tensor;
-use crate::diagnostic::{Result, ensure};
 use crate::ir::DType;
+use crate::support::diagnostic::{Result, ensure};
 
 /// Weights up to this count are read before any factor is folded into them.
 const ALWAYS_READ: i64 = 1 << 14;

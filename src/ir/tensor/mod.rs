@@ -31,7 +31,7 @@ use view::View;
 
 use super::builder::check_shape;
 use super::{DType, Dims, shape_of};
-use crate::diagnostic::{Result, bail, ensure, error};
+use crate::support::diagnostic::{Result, bail, ensure, error};
 
 /// A tensor with at most this many elements, made of inputs as small, is kept in memory.
 const MAX_EAGER: i64 = 1 << 12;

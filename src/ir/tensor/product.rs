@@ -3,8 +3,8 @@
 use std::sync::OnceLock;
 
 use super::{Floats, Tensor};
-use crate::diagnostic::Result;
 use crate::ir::DType;
+use crate::support::diagnostic::Result;
 
 /// Partial sums, which the compiler keeps in vector registers.
 const LANES: usize = 8;

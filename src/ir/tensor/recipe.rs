@@ -8,8 +8,8 @@ use bytes::Bytes;
 use super::copy::copy;
 use super::window::{Axis, Window};
 use super::{Compute, Data, Reader, Tensor};
-use crate::diagnostic::{Result, ensure};
 use crate::ir::DType;
+use crate::support::diagnostic::{Result, ensure};
 
 /// Skipping this many bytes of a file costs more than reading them.
 const MAX_GAP: i64 = 256;

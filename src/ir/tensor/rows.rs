@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::computed::Step;
 use super::{Data, Reader, Stream, Tensor};
-use crate::diagnostic::Result;
 use crate::ir::DType;
+use crate::support::diagnostic::Result;
 
 /// Adds the bytes that one row becomes.
 pub(super) type RowMap = dyn Fn(&[f32], &mut Vec<u8>) + Send + Sync;

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::checksum::Tally;
-use crate::diagnostic::error;
-use crate::diagnostic::{Diagnostic, Result, ensure};
-use crate::location::{Location, Opened};
+use crate::support::diagnostic::error;
+use crate::support::diagnostic::{Diagnostic, Result, ensure};
+use crate::support::location::{Location, Opened};
 
 /// Bytes per read where a range is read only for its checksum.
 const VERIFY_CHUNK: u64 = 1 << 17;

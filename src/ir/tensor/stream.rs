@@ -9,7 +9,7 @@ use super::copy::copy;
 use super::recipe::Recipe;
 use super::window::{Window, common_sizes};
 use super::{Reader, Tensor};
-use crate::diagnostic::{Result, error};
+use crate::support::diagnostic::{Result, error};
 
 /// Elements per read from a file that make up for the cost of the call.
 const READ_RUN: i64 = 512;
@@ -187,9 +187,9 @@ impl Tile {
     fn divide(&self, most: Vec<i64>) -> impl Iterator<Item = Self> + use<> {
         let (origin, sizes) = (self.start.clone(), self.sizes.clone());
         let counts = sizes.iter().zip(&most).map(|(size, most)| (size + most - 1) / most);
-        let grid = Window::dense(&Vec::from_iter(counts));
-        (0..grid.len()).map(move |number| {
-            let axes = grid.axes.iter().enumerate().map(|(at, axis)| {
+        let quant = Window::dense(&Vec::from_iter(counts));
+        (0..quant.len()).map(move |number| {
+            let axes = quant.axes.iter().enumerate().map(|(at, axis)| {
                 let skipped = number / axis.step % axis.size * most[at];
                 (origin[at] + skipped, most[at].min(sizes[at] - skipped))
             });

@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 use tempfile::NamedTempFile;
 
 use super::*;
-use crate::diagnostic::Code;
+use crate::support::diagnostic::Code;
 
 /// The elements 0, 1, 2 and so on, behind a few other bytes of a file. One byte may be damaged.
 fn stored(dtype: DType, shape: &[i64], damaged: Option<usize>) -> (Tensor, NamedTempFile) {

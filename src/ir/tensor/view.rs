@@ -2,7 +2,7 @@
 
 use super::window::{Axis, Window};
 use super::{Data, MAX_EAGER, MAX_STEPS, Tensor};
-use crate::diagnostic::{Result, ensure};
+use crate::support::diagnostic::{Result, ensure};
 
 /// A window on the flat elements of `base`.
 #[derive(Clone)]

@@ -1,0 +1,111 @@
+//! Makes a program right in float16, in which the accelerator computes unless an app asks otherwise.
+//!
+//! Before legalization, `norms`, `masks`, `logarithms`, `epsilons`, `weights` and `sums` write functions
+//! in forms that stay in float16's range, and give the same results in float32. After it:
+//!
+//! - `exact` says which nodes need float32 whatever the inputs are.
+//! - `peaks` finds the tensors that are too large on samples, and `rescale` brings them into the range.
+//! - `trial` imitates float16 on the interpreter, with samples or `seeds`, and `search` finds what else
+//!   the CPU must run.
+
+mod epsilons;
+mod exact;
+mod logarithms;
+mod masks;
+mod norms;
+mod peaks;
+mod rescale;
+mod search;
+mod seeds;
+mod sums;
+mod trial;
+mod weights;
+
+use std::collections::HashSet;
+
+use crate::ir::{Program, Rewrite};
+use crate::options::Options;
+use crate::report::Float16;
+use crate::support::diagnostic::{Origin, Result, error};
+use exact::Kept;
+use trial::Trial;
+
+/// The largest float16.
+const LARGEST: f64 = 65504.0;
+
+/// The least float16 with all its digits. A GPU may take smaller ones for 0.
+const LEAST: f64 = 1.0 / (1 << 14) as f64;
+
+/// Two passes, since the second would hide whole norms from the first.
+pub const SAFE_FORMS: [&[Rewrite]; 2] = [
+    &[
+        norms::l2,
+        norms::normalized,
+        masks::softmax,
+        logarithms::of_exponentials,
+        logarithms::softmax,
+    ],
+    &[
+        norms::root,
+        epsilons::logarithm,
+        epsilons::zero_times_large,
+        weights::faint,
+        sums::mean,
+        sums::in_pieces,
+        sums::running,
+    ],
+];
+
+const UNTRIED: &str = "The model was not tried in float16, the GPU's default precision, since it is \
+                       too large or takes no seeded inputs. Pass --calibration to have it tried.";
+
+#[derive(Default)]
+pub struct Findings {
+    /// Only with samples.
+    pub report: Option<Float16>,
+    pub note: Option<&'static str>,
+}
+
+/// Leaves on the GPU only what float16 can carry. `steps` are the nodes of recurrent cells.
+pub fn fit(program: &mut Program, options: &Options, steps: &HashSet<Origin>) -> Result<Findings> {
+    let measured =
+        options.calibration.as_ref().map(|samples| peaks::measure(program, samples, options));
+    let measured = measured.transpose()?;
+    let rescaled = measured.as_ref().map(|found| rescale::into_range(program, &found.peaks));
+    let rescaled = rescaled.transpose()?.unwrap_or_default();
+    let (mut kept, mut findings, mut outputs) = (Kept::default(), Findings::default(), Vec::new());
+    for (index, entry) in program.entries.iter().enumerate() {
+        let work = trial::work(&entry.graph);
+        kept.add_exact(&entry.graph, trial::is_light(work));
+        kept.add_makers(&entry.graph, rescaled.unscaled.get(index));
+        let trial = match &measured {
+            Some(found) => Some(Trial::new(program, entry, found.calls[index].clone(), true)?),
+            None => Trial::seeded(program, entry, !steps.is_empty()),
+        };
+        let Some(trial) = trial else {
+            findings.note = Some(UNTRIED);
+            continue;
+        };
+        let mut outcome = trial.run(&kept);
+        if !outcome.passes(&trial) {
+            if let Some((origin, peak)) = rescaled.beyond.get(index).and_then(Option::as_ref) {
+                let error = error!(
+                    UnsupportedByTarget,
+                    "LiteRT's GPU accelerator computes in float16, which ends at {LARGEST}, but a \
+                     tensor here reaches {peak:.3e} on the samples, and no exact rescaling avoids that"
+                );
+                let help = "scale it down in the model, or use --target compiled";
+                return Err(error.with_help(help).within(origin.op()).at(origin));
+            }
+            kept = search::most_on_gpu(&trial, kept, steps);
+            outcome = trial.run(&kept);
+        }
+        if measured.is_some() {
+            outputs.extend(trial.estimates(&kept, outcome));
+        }
+    }
+    findings.report =
+        measured.map(|found| Float16 { samples: found.count, outputs, rescaled: rescaled.origins });
+    program.entries.iter_mut().try_for_each(|entry| kept.apply(&mut entry.graph))?;
+    Ok(findings)
+}

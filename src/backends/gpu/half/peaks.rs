@@ -1,0 +1,103 @@
+//! Runs the samples once in float32, and keeps the largest magnitude of each tensor.
+
+use std::collections::HashMap;
+
+use super::trial::{self, Inputs};
+use crate::ir::interpret::{Interpreter, Watcher, address};
+use crate::ir::samples::{Calibration, Progress};
+use crate::ir::{DType, Graph, Node, Program, Tensor, Value};
+use crate::options::Options;
+use crate::support::diagnostic::{Result, error};
+
+/// The trial takes up to this many calls of an entry, and more only within this many steps.
+const MAX_CALLS: i64 = 32;
+const MAX_STEPS: i64 = 1 << 35;
+
+/// Of the finite elements, by the address of a graph and a value in it.
+#[derive(Default)]
+pub struct Peaks {
+    found: HashMap<(usize, Value), f32>,
+    /// Over all computed tensors of the running call.
+    of_call: f32,
+}
+
+impl Peaks {
+    pub fn of(&self, graph: usize, value: Value) -> f64 {
+        self.found.get(&(graph, value)).copied().unwrap_or(0.0).into()
+    }
+
+    fn see(&mut self, graph: &Graph, value: Value, tensor: &Tensor) -> Result<f32> {
+        if tensor.dtype() != DType::F32 {
+            return Ok(0.0);
+        }
+        let elements = tensor.f32s()?;
+        let peak = elements.iter().map(|x| x.abs()).filter(|x| x.is_finite()).fold(0.0, f32::max);
+        let known = self.found.entry((address(graph), value)).or_default();
+        *known = known.max(peak);
+        Ok(peak)
+    }
+}
+
+impl Watcher for Peaks {
+    fn input(&mut self, graph: &Graph, value: Value, tensor: &mut Tensor) -> Result<()> {
+        self.see(graph, value, tensor).map(drop)
+    }
+
+    fn node(
+        &mut self,
+        graph: &Graph,
+        node: &Node,
+        _: &[Option<Tensor>],
+        results: &mut [Tensor],
+    ) -> Result<()> {
+        for x in node.operands() {
+            if let Some(constant) = graph.fact(x).tensor()
+                && !self.found.contains_key(&(address(graph), x))
+            {
+                self.see(graph, x, constant)?;
+            }
+        }
+        for (&y, result) in node.outputs.iter().zip(results) {
+            self.of_call = self.see(graph, y, result)?.max(self.of_call);
+        }
+        Ok(())
+    }
+}
+
+pub struct Measured {
+    pub count: u64,
+    pub peaks: Peaks,
+    /// For each entry, its first calls, and then the later one with the largest tensor.
+    pub calls: Vec<Vec<Inputs>>,
+}
+
+pub fn measure(program: &Program, samples: &Calibration, options: &Options) -> Result<Measured> {
+    let mut interpreter = Interpreter::watched(Peaks::default());
+    interpreter.start(program)?;
+    let room = program.entries.iter().map(|entry| MAX_STEPS / trial::work(&entry.graph).max(1));
+    let room = Vec::from_iter(room.map(|count| count.clamp(2, MAX_CALLS) as usize));
+    let (mut calls, mut loudest) = (vec![Vec::new(); room.len()], vec![0.0; room.len()]);
+    let mut count = 0;
+    samples.read(program, &options.input_order, &mut |call, total| {
+        (interpreter.budget, interpreter.watcher.of_call) = (trial::PER_SAMPLE, 0.0);
+        let ran = interpreter.run(&program.entries[call.entry].graph, call.inputs.clone());
+        ran.map_err(|error| error.within(format!("running sample {}", call.number)))?;
+        let (own, peak) = (&mut calls[call.entry], interpreter.watcher.of_call);
+        if own.len() < room[call.entry] || peak > loudest[call.entry] {
+            own.truncate(room[call.entry] - 1);
+            own.push(call.inputs);
+            loudest[call.entry] = peak;
+        }
+        count += 1;
+        options.on_sample.iter().for_each(|Progress(progress)| progress(call.number + 1, total));
+        Ok(())
+    })?;
+    if let Some((entry, _)) = program.entries.iter().zip(&calls).find(|(_, calls)| calls.is_empty())
+    {
+        let help =
+            "add samples for it under keys such as `0/NAME`, or pick others with --signature";
+        let error = error!(InvalidOption, "no sample has the inputs of signature `{}`", entry.key);
+        return Err(error.with_help(help));
+    }
+    Ok(Measured { count, peaks: interpreter.watcher, calls })
+}

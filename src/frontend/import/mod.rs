@@ -1,0 +1,110 @@
+//! Readers: from a path to a [`Module`].
+
+mod budget;
+mod bundle;
+mod endpoints;
+mod files;
+mod finding;
+mod graph;
+mod graph_def;
+mod library;
+mod mlir;
+mod nodes;
+mod op_defs;
+mod pixels;
+mod proto;
+mod saved_model;
+mod session;
+mod stablehlo;
+#[cfg(test)]
+mod tests;
+
+use bytes::Bytes;
+
+use crate::frontend::cut;
+use crate::ir::source::Module;
+use crate::options::Options;
+use crate::support::diagnostic::{Result, ensure};
+use crate::support::location::Location;
+use files::in_file;
+use finding::{SAVED_MODEL_FILES, extension};
+use proto::{GraphDef, SavedModel};
+
+pub fn read(path: &Location, options: &Options) -> Result<Module> {
+    let mut module = read_file(&finding::model_file(path)?, options)?;
+    if options.metadata.normalizes_in_model {
+        pixels::normalize_in_model(&mut module, options)
+            .map_err(|error| error.within("--normalize-in-model"))?;
+    }
+    Ok(module)
+}
+
+fn read_file(path: &Location, options: &Options) -> Result<Module> {
+    if let Some(bytecode) = stablehlo::bytecode_in(path)? {
+        return stablehlo::from_bytecode(&bytecode, options).map_err(in_file(path));
+    }
+    let mut module = match &*extension(path.path()) {
+        "mlir" => mlir::parse(&files::read(path)?, path, options)?,
+        _ => {
+            finding::refuse_other_formats(path.path())?;
+            parse(&read_protobuf(path)?, path, options)?
+        }
+    };
+    stablehlo::expand_calls(&mut module, path).map_err(in_file(path))?;
+    Ok(module)
+}
+
+fn read_protobuf(path: &Location) -> Result<Bytes> {
+    let length = files::checked_length(path)?;
+    let first = files::read_range(path, 0, length.min(1))?;
+    let is_binary = extension(path.path()) != "pbtxt" && (1..=files::MAX_READ).contains(&length);
+    let skimmed =
+        is_binary.then(|| stablehlo::skim::read(path, length, is_binary_saved_model(&first, path)));
+    skimmed.flatten().map_or_else(|| files::read(path), Ok)
+}
+
+/// A SavedModel, a GraphDef or MLIR text, given the contents of the file at `path`.
+pub fn parse(bytes: &Bytes, path: &Location, options: &Options) -> Result<Module> {
+    // The contents decide, because graphs get saved under either name and in either encoding.
+    let (is_saved_model, binary) = match proto::first_field(bytes) {
+        "module" | "func.func" => return mlir::parse(bytes, path, options),
+        "saved_model_schema_version" | "meta_graphs" => {
+            (true, proto::from_text::<SavedModel>(bytes))
+        }
+        field if field == "node" || extension(path.path()) == "pbtxt" => {
+            (false, proto::from_text::<GraphDef>(bytes))
+        }
+        _ => (is_binary_saved_model(bytes, path), Ok(bytes.clone())),
+    };
+    let binary = binary.map_err(in_file(path))?;
+    refuse_platforms(options)?;
+    if is_saved_model {
+        let mut module = saved_model::parse(&binary, path, options)?;
+        if cut::is_asked(options) {
+            cut::apply(&mut module, options)?;
+        }
+        Ok(module)
+    } else {
+        ensure!(
+            options.tags.is_empty(),
+            InvalidOption,
+            "--tags is for a SavedModel, not a GraphDef"
+        );
+        graph_def::parse(&binary, options).map_err(in_file(path))
+    }
+}
+
+fn refuse_platforms(options: &Options) -> Result<()> {
+    let is_absent = options.platforms.is_empty();
+    ensure!(is_absent, InvalidOption, "--platforms is only for a StableHLO module on its own");
+    Ok(())
+}
+
+/// Field 1 is a SavedModel's version, which is a number, and a GraphDef's nodes.
+fn is_binary_saved_model(bytes: &[u8], path: &Location) -> bool {
+    match bytes.first() {
+        Some(0x08) => true,
+        Some(0x0a) => false,
+        _ => path.path().ends_with(SAVED_MODEL_FILES[0]),
+    }
+}

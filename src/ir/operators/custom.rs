@@ -1,0 +1,96 @@
+//! Nodes whose meaning the converter does not know.
+
+use crate::ir::{
+    DType, Effect, Encoding, Fact, Graph, Integers, Operands, Operator, Run, Tensor, operands,
+};
+use crate::support::diagnostic::{Diagnostic, Result, bail, error};
+
+/// A custom operator that only its kernel can evaluate.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Custom {
+    pub name: String,
+    pub options: Vec<u8>,
+    /// Where an app gets the kernel, or `None` if stock LiteRT has it.
+    pub kernel_source: Option<String>,
+    pub results: Vec<DType>,
+    pub must_run: bool,
+}
+
+operands!(Custom { INPUTS: Other as Repeated });
+
+impl Operator for Custom {
+    const EFFECT: Effect = Effect::Varies;
+
+    fn infer(&self, _: Operands<Fact>) -> Result<Vec<Fact>> {
+        Ok(self.results.iter().copied().map(Fact::unranked).collect())
+    }
+
+    fn eval(&self, _: Operands<Tensor>, _: &mut Run) -> Result<Vec<Tensor>> {
+        bail!(UnsupportedOp, "only its kernel computes `{}`", self.name)
+    }
+
+    fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
+        let source = self.kernel_source.as_deref();
+        Ok(Encoding::Custom { name: &self.name, options: self.options.clone(), source })
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
+    }
+
+    fn effect(&self) -> Effect {
+        if self.must_run { Effect::Writes } else { Effect::Varies }
+    }
+}
+
+/// A node that cannot be converted. It is an error only if pruning leaves it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refused {
+    /// Without one, it merely depends on another such node.
+    pub reason: Option<Diagnostic>,
+    pub results: Vec<DType>,
+    pub must_run: bool,
+}
+
+operands!(Refused { INPUTS: Other as Repeated });
+
+impl Operator for Refused {
+    const EFFECT: Effect = Effect::Varies;
+
+    fn infer(&self, _: Operands<Fact>) -> Result<Vec<Fact>> {
+        Ok(self.results.iter().copied().map(Fact::unranked).collect())
+    }
+
+    fn eval(&self, _: Operands<Tensor>, _: &mut Run) -> Result<Vec<Tensor>> {
+        Err(self.error())
+    }
+
+    fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
+        Err(self.error())
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
+    }
+
+    fn effect(&self) -> Effect {
+        if self.must_run { Effect::Writes } else { Effect::Varies }
+    }
+}
+
+impl Refused {
+    fn error(&self) -> Diagnostic {
+        self.reason.clone().unwrap_or_else(|| error!(UnsupportedOp, "not converted"))
+    }
+
+    /// Why these graphs cannot be written: one diagnostic for each source node at fault.
+    pub fn reasons<'a>(graphs: impl IntoIterator<Item = &'a Graph>) -> Vec<Diagnostic> {
+        let mut reasons = indexmap::IndexSet::new();
+        for graph in graphs {
+            graph.walk(&mut |_, node| {
+                reasons.extend(node.op.get().and_then(|refused: &Self| refused.reason.clone()))
+            });
+        }
+        reasons.into_iter().collect()
+    }
+}

@@ -1,0 +1,139 @@
+//! Virtual operators that round float32 to the levels of an integer type and leave it float32. Each
+//! follows the steps of TensorFlow's kernel, because another order would move values across a level.
+
+use crate::ir::DType::F32;
+use crate::ir::operators::broadcast_shape;
+use crate::ir::{Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands};
+use crate::support::diagnostic::{Result, ensure};
+
+/// The range from `LOW` to `HIGH`, which broadcast to the input, is moved so that 0 is a level.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct FakeQuant {
+    /// The lowest and the highest level.
+    pub levels: [f32; 2],
+    /// Whether it gets to levels by dividing by the step, and not by multiplying by its inverse.
+    pub divides: bool,
+}
+
+operands!(FakeQuant { INPUT: Data, LOW: Data, HIGH: Data });
+
+impl Operator for FakeQuant {
+    const EFFECT: Effect = Effect::ELEMENTWISE;
+
+    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
+        broadcast_float32(x)
+    }
+
+    fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
+        let [first, last] = self.levels;
+        with_range(x, run, |x, low, high| {
+            if low == 0.0 && high == 0.0 {
+                return 0.0;
+            }
+            let ((step, ends), inverse) = (self.steps([low, high]), (last - first) / (high - low));
+            let [low, high] = ends.map(|end| end * step);
+            let shifted = x.min(high).max(low) - low;
+            let levels = if self.divides { shifted / step } else { shifted * inverse };
+            round_half_up(levels - round_half_up(-low * inverse)) * step
+        })
+    }
+
+    fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
+        Ok(Encoding::Virtual)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
+    }
+}
+
+impl FakeQuant {
+    /// The step for this range, and how many steps from 0 its ends are once they have moved.
+    pub fn steps(&self, [low, high]: [f32; 2]) -> (f32, [f32; 2]) {
+        let [first, last] = self.levels;
+        let step = (high - low) / (last - first);
+        let zero = round_half_up((first - low / step).min(last).max(first));
+        (step, [first - zero, last - zero])
+    }
+}
+
+/// Like [`FakeQuant`], but level 0 stands for 0, and one end of the range moves to its last level.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SymmetricFakeQuant {
+    pub levels: [f32; 2],
+    /// Whether the input may lie outside the range.
+    pub clamps: bool,
+    /// Whether ties round up, and not to the even level.
+    pub half_up: bool,
+}
+
+operands!(SymmetricFakeQuant { INPUT: Data, LOW: Data, HIGH: Data });
+
+impl Operator for SymmetricFakeQuant {
+    const EFFECT: Effect = Effect::ELEMENTWISE;
+
+    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
+        broadcast_float32(x)
+    }
+
+    fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
+        let [first, last] = self.levels;
+
+        with_range(x, run, |x, low, high| {
+            let (from_low, from_high) = (scale_to(first, low), scale_to(last, high));
+            let (step, low, high) = match from_low < from_high {
+                true => (low / first, low, last * (low / first)),
+                false => (high / last, first * (high / last), high),
+            };
+            let levels =
+                if self.clamps { x.min(high).max(low) } else { x } * from_low.min(from_high);
+            (if self.half_up { round_half_up(levels) } else { levels.round_ties_even() }) * step
+        })
+    }
+
+    fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
+        Ok(Encoding::Virtual)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
+    }
+}
+
+impl SymmetricFakeQuant {
+    /// Like [`FakeQuant::steps`].
+    pub fn steps(&self, [low, high]: [f32; 2]) -> (f32, [f32; 2]) {
+        let [first, last] = self.levels;
+        (
+            if scale_to(first, low) < scale_to(last, high) { low / first } else { high / last },
+            self.levels,
+        )
+    }
+}
+
+/// The factor that takes one `end` of a range to its `level`.
+fn scale_to(level: f32, end: f32) -> f32 {
+    if end * level > 0.0 { level / end } else { f32::MAX }
+}
+
+fn broadcast_float32(x: Operands<Fact>) -> Result<Vec<Fact>> {
+    ensure!(x[0].dtype == F32, UnsupportedUse, "takes float32, not {}", x[0].dtype);
+    Ok(vec![Fact::new(F32, broadcast_shape(x.iter().map(Fact::dims))?)])
+}
+
+fn with_range(
+    x: Operands<Tensor>,
+    run: &Run,
+    f: impl Fn(f32, f32, f32) -> f32 + Sync,
+) -> Result<Vec<Tensor>> {
+    let shape = run.shape()?;
+    let [input, low, high] = x.first().map(|operand| operand.broadcast(&shape)?.f32s());
+    let (input, low, high) = (input?, low?, high?);
+    run.produce(1, |start, piece| {
+        (start..).zip(piece).for_each(|(at, y)| *y = f(input[at], low[at], high[at]));
+    })
+}
+
+fn round_half_up(x: f32) -> f32 {
+    (x + 0.5).floor()
+}

@@ -1,0 +1,152 @@
+//! Resizing at any image size. Positions are found in float32, because rounding decides the pixels.
+
+use super::gather::gathered;
+use crate::ir::DType::F32;
+use crate::ir::{
+    DType, Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Tensor,
+    operands, options,
+};
+use crate::support::diagnostic::{Result, ensure};
+use crate::support::schema::BuiltinOperator as B;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sampling {
+    pub align_corners: bool,
+    pub half_pixel_centers: bool,
+}
+
+impl Sampling {
+    /// Input pixels for each output pixel.
+    pub fn step(self, from: i64, to: i64) -> f32 {
+        let corner = i64::from(self.align_corners && to > 1);
+        (from - corner) as f32 / (to - corner) as f32
+    }
+
+    /// The input pixel that output pixel `at` repeats.
+    pub fn nearest(self, at: i64, from: i64, to: i64) -> i64 {
+        let exact = (at as f32 + self.centre()) * self.step(from, to);
+        (if self.align_corners { exact.round() } else { exact } as i64).min(from - 1)
+    }
+
+    /// Where the centre of a pixel is, counted from its index.
+    pub fn centre(self) -> f32 {
+        if self.half_pixel_centers { 0.5 } else { 0.0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ResizeBilinear(pub Sampling);
+
+operands!(ResizeBilinear { IMAGES: Data, SIZE: Sizes });
+
+impl Operator for ResizeBilinear {
+    const EFFECT: Effect = Effect::FOLDED;
+
+    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
+        ensure!(x[Self::IMAGES].dtype == F32, InvalidModel, "the images must be float32");
+        resized(x)
+    }
+
+    fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
+        let ([images], shape, Self(sampling)) = (x.first(), run.shape()?, self);
+        let [rows, columns] = [1, 2].map(|axis| {
+            let (from, to) = (images.shape()[axis], shape[axis]);
+            let neighbours = |at: i64| {
+                let exact =
+                    (at as f32 + sampling.centre()) * sampling.step(from, to) - sampling.centre();
+                let inside = |at: f32| (at as i64).clamp(0, from - 1) as usize;
+                ([inside(exact.floor()), inside(exact.ceil())], exact - exact.floor())
+            };
+            Vec::from_iter((0..to).map(neighbours))
+        });
+        let [height, width, channels] = [1, 2, 3].map(|axis| images.shape()[axis] as usize);
+        let images = images.f32s()?;
+        run.produce(channels, |start, piece| {
+            for (pixel, blended) in (start / channels..).zip(piece.chunks_mut(channels)) {
+                let line = pixel / columns.len();
+                let ((ys, down), (xs, across)) =
+                    (rows[line % rows.len()], columns[pixel % columns.len()]);
+                let corners = ys.map(|y| {
+                    xs.map(|x| &images[((line / rows.len() * height + y) * width + x) * channels..])
+                });
+                blend(corners, [down, across], blended);
+            }
+        })
+    }
+
+    fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
+        let Sampling { align_corners, half_pixel_centers } = self.0;
+        let options = options!(ResizeBilinearOptions ResizeBilinearOptionsArgs { align_corners, half_pixel_centers });
+        let version = if half_pixel_centers { (3, "2.2.0") } else { (1, "1.7.0") };
+        Encoding::builtin(B::RESIZE_BILINEAR, version, options)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Averages.since((2, "1.14.0"), (4, "2.5.0"))
+    }
+}
+
+/// The channels of a point between two rows of two pixels.
+pub(super) fn blend(corners: [[&[f32]; 2]; 2], [down, across]: [f32; 2], blended: &mut [f32]) {
+    for (at, y) in blended.iter_mut().enumerate() {
+        let [top, bottom] = corners.map(|[left, right]| left[at] + (right[at] - left[at]) * across);
+        *y = top + (bottom - top) * down;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ResizeNearest(pub Sampling);
+
+operands!(ResizeNearest { IMAGES: Data, SIZE: Sizes });
+
+impl Operator for ResizeNearest {
+    const EFFECT: Effect = Effect::FOLDED;
+
+    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
+        resized(x)
+    }
+
+    fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
+        let (mut images, shape, Self(sampling)) = (x[Self::IMAGES].clone(), run.shape()?, self);
+        for axis in [1, 2] {
+            let mut sizes = images.shape().to_vec();
+            let from = std::mem::replace(&mut sizes[axis], shape[axis]);
+            let nearest = |at| sampling.nearest(at, from, shape[axis]);
+            images =
+                gathered(&images, &Vec::from_iter((0..shape[axis]).map(nearest)), axis, 0, &sizes)?;
+        }
+        Ok(vec![images])
+    }
+
+    fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
+        let Sampling { align_corners, half_pixel_centers } = self.0;
+        let options = options!(ResizeNearestNeighborOptions ResizeNearestNeighborOptionsArgs { align_corners, half_pixel_centers });
+        let version =
+            if align_corners || half_pixel_centers { (3, "2.3.0") } else { (1, "1.13.1") };
+        Encoding::builtin(B::RESIZE_NEAREST_NEIGHBOR, version, options)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "1.14.0"), (4, "2.4.0"))
+    }
+}
+
+fn resized(x: Operands<Fact>) -> Result<Vec<Fact>> {
+    let [images, size] = x.first();
+    let [batch, rows, columns, channels] = images.of_rank("the images")?;
+    ensure!(!rows.is(0) && !columns.is(0), InvalidModel, "the images are empty");
+    let [height, width] = new_size(size)?;
+    Ok(vec![Fact::new(images.dtype, [batch, height, width, channels])])
+}
+
+/// What is known of the height and width that `size` asks for.
+pub fn new_size(size: &Fact) -> Result<[Dim; 2]> {
+    let [length] = size.of_rank("the size")?;
+    let sound = size.dtype == DType::I32 && length.may_equal(Dim::Fixed(2));
+    ensure!(sound, InvalidModel, "the size must be two int32 values, not {size}");
+    let sizes = size.elements().and_then(|sizes| sizes.try_into().ok());
+    let sizes = sizes.unwrap_or([Dim::Unknown; 2]);
+    let positive = sizes.iter().filter_map(|size| size.fixed()).all(|size| size > 0);
+    ensure!(positive, InvalidModel, "the size must be positive");
+    Ok(sizes)
+}

@@ -1,0 +1,329 @@
+//! Operators that read or write a block of a tensor.
+
+use super::broadcast::volume;
+use super::layout::rearranged;
+use crate::ir::DType::{Bool, I8, I16, I64, U32};
+use crate::ir::tensor::Stride;
+use crate::ir::{
+    DType, Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Shape, Tensor,
+    Value, operands, options, shape_of,
+};
+use crate::support::diagnostic::{Result, bail, ensure};
+use crate::support::limits::MAX_DIM;
+use crate::support::schema::BuiltinOperator as B;
+
+/// A bound of a slice. `T` says where one comes from that is not constant.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Bound<T = Value> {
+    Constant(i64),
+    Computed(T),
+}
+
+/// What a slice does to one axis.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cut<T = Value> {
+    Span {
+        start: Option<Bound<T>>,
+        end: Option<Bound<T>>,
+        step: Bound<T>,
+    },
+    /// Keeps one element and drops the axis.
+    Index(Bound<T>),
+}
+
+impl<T: Copy + PartialEq> Cut<T> {
+    pub const WHOLE: Self = Self::Span { start: None, end: None, step: Bound::Constant(1) };
+
+    pub const REVERSED: Self = Self::Span { start: None, end: None, step: Bound::Constant(-1) };
+
+    pub fn between(start: i64, end: Option<i64>) -> Self {
+        let (start, end) = (Some(Bound::Constant(start)), end.map(Bound::Constant));
+        Self::Span { start, end, step: Bound::Constant(1) }
+    }
+
+    /// The size that it leaves of an axis, unless it drops the axis.
+    pub fn size_left(self, size: Dim) -> Option<Dim> {
+        match self {
+            Self::Index(_) => None,
+            _ if self == Self::WHOLE || self == Self::REVERSED => Some(size),
+            _ => {
+                Some(size.fixed().and_then(|size| self.stride(size)).map(|kept| kept.count).into())
+            }
+        }
+    }
+
+    /// The elements that constant bounds keep of an axis of this size.
+    pub fn stride(self, size: i64) -> Option<Stride> {
+        let (start, end, step) = match self {
+            Self::Index(Bound::Constant(index)) => {
+                let start = if index < 0 { index + size } else { index };
+                return Some(Stride { start, count: 1, step: 1 });
+            }
+            Self::Span { start, end, step: Bound::Constant(step) } => (start, end, step),
+            _ => return None,
+        };
+        let step = step.clamp(-MAX_DIM, MAX_DIM);
+        let (first, last) = if step > 0 { (0, size) } else { (size - 1, -1) };
+        let resolve = |bound, default| match bound {
+            None => Some(default),
+            Some(Bound::Constant(at)) => {
+                Some(if at < 0 { at + size } else { at }.clamp(first.min(last), first.max(last)))
+            }
+            Some(Bound::Computed(_)) => None,
+        };
+        let (start, end) = (resolve(start, first)?, resolve(end, last)?);
+        let count = ((end - start + step - step.signum()) / step).max(0);
+        Some(Stride { start: if count > 0 { start } else { 0 }, count, step })
+    }
+}
+
+/// A slice by Python's rules, with one bit of each mask for each axis.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StridedSlice {
+    pub begin_mask: i32,
+    pub end_mask: i32,
+    pub shrink_mask: i32,
+}
+
+operands!(StridedSlice { INPUT: Data, BEGIN: Sizes, END: Sizes, STRIDES: Sizes });
+
+impl Operator for StridedSlice {
+    const EFFECT: Effect = Effect::VIEW;
+
+    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
+        let cuts = self.cuts(x)?;
+        let axes = || cuts.iter().zip(x[Self::INPUT].dims());
+        for (cut, size) in axes() {
+            match (*cut, size.fixed()) {
+                (Cut::Span { step: Bound::Constant(0), .. }, _) => {
+                    bail!(InvalidModel, "a stride is 0")
+                }
+                (Cut::Index(Bound::Constant(index)), Some(size)) => {
+                    let exists = (-size..size).contains(&index);
+                    ensure!(
+                        exists,
+                        InvalidModel,
+                        "index {index} is outside an axis of size {size}"
+                    );
+                }
+                _ => {}
+            }
+        }
+        rearranged(self, x, axes().filter_map(|(cut, &size)| cut.size_left(size)).collect())
+    }
+
+    fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
+        let [input, begin, end, strides] = x.first();
+        let cuts =
+            self.cuts_at([begin.ints()?, end.ints()?, strides.ints()?].map(|at| shape_of(&at)));
+        let kept = cuts.iter().zip(input.shape()).filter_map(|(cut, &size)| cut.stride(size));
+        Ok(vec![input.slice(&Vec::from_iter(kept))?.reshape(&run.shape()?)?])
+    }
+
+    fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
+        let [input] = x.first();
+        let version = match (input.dtype, input.dims().len()) {
+            (U32, _) => (7, "2.14.0"),
+            (DType::String, _) => (5, "2.5.0"),
+            (_, 5..) => (4, "2.2.0"),
+            (Bool, _) => (3, "2.1.0"),
+            (I8, _) => (2, "1.14.0"),
+            _ => (1, "1.6.0"),
+        };
+        let &Self { begin_mask, end_mask, shrink_mask: shrink_axis_mask } = self;
+        let options = options!(StridedSliceOptions StridedSliceOptionsArgs { begin_mask, end_mask, shrink_axis_mask });
+        Encoding::builtin(B::STRIDED_SLICE, version, options)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "1.14.0"), (2, "2.3.0"))
+    }
+}
+
+impl StridedSlice {
+    /// What it does to each axis of these operands.
+    pub fn cuts(&self, x: Operands<Fact>) -> Result<Vec<Cut<()>>> {
+        let bounds = |slot: usize| x[slot].per_axis(&x[Self::INPUT], "each bound");
+        Ok(self.cuts_at([bounds(Self::BEGIN)?, bounds(Self::END)?, bounds(Self::STRIDES)?]))
+    }
+
+    fn cuts_at(&self, [begin, end, strides]: [Vec<Dim>; 3]) -> Vec<Cut<()>> {
+        let bound = |at: Dim| at.fixed().map_or(Bound::Computed(()), Bound::Constant);
+        let cut = |axis: usize| {
+            let unless = |mask: i32, at: Dim| (mask >> axis & 1 == 0).then_some(bound(at));
+            let (start, end) =
+                (unless(self.begin_mask, begin[axis]), unless(self.end_mask, end[axis]));
+            match self.shrink_mask >> axis & 1 {
+                0 => Cut::Span { start, end, step: bound(strides[axis]) },
+                _ => Cut::Index(bound(begin[axis])),
+            }
+        };
+        (0..begin.len()).map(cut).collect()
+    }
+}
+
+/// A block, given by its corner and its sizes. A size of -1 reaches to the end of its axis.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Slice;
+
+operands!(Slice { INPUT: Data, BEGIN: Sizes, SIZES: Sizes });
+
+impl Operator for Slice {
+    const EFFECT: Effect = Effect::VIEW;
+
+    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
+        let [input, begin, sizes] = x.first();
+        let (starts, sizes) = (begin.per_axis(input, "begin")?, sizes.per_axis(input, "size")?);
+        let size_left = |((&whole, start), size): ((&Dim, Dim), Dim)| {
+            let (first, count) = (start.fixed().unwrap_or(0), size.fixed().unwrap_or(0));
+            let end = first.saturating_add(count.max(0));
+            let inside =
+                first >= 0 && count >= -1 && whole.fixed().is_none_or(|whole| end <= whole);
+            ensure!(
+                inside,
+                InvalidModel,
+                "{size} elements from {start} are outside an axis of size {whole}"
+            );
+            Ok(if size.is(-1) { whole + start.map(|start| -start) } else { size })
+        };
+        let shape =
+            input.dims().iter().zip(starts).zip(sizes).map(size_left).collect::<Result<Shape>>()?;
+        Ok(vec![Fact::new(input.dtype, shape)])
+    }
+
+    fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
+        let ranges = x[Self::BEGIN].ints()?.into_iter().zip(run.shape()?);
+        let ranges = Vec::from_iter(ranges.map(|(start, count)| Stride { start, count, step: 1 }));
+        Ok(vec![x[Self::INPUT].slice(&ranges)?])
+    }
+
+    fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
+        let [input] = x.first();
+        let version = match (input.dtype, input.dims().len()) {
+            (U32, _) => (6, "2.14.0"),
+            (_, 5..) => (5, "2.5.0"),
+            (I16, _) => (4, "2.4.0"),
+            (DType::String, _) => (3, "1.14.0"),
+            (I8, _) => (2, "1.14.0"),
+            _ => (1, "1.14.0"),
+        };
+        Encoding::builtin(B::SLICE, version, None)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((2, "1.14.0"), (4, "2.4.0"))
+    }
+}
+
+/// Overwrites a block. Its corner moves as far as is needed for the block to fit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DynamicUpdateSlice;
+
+operands!(DynamicUpdateSlice { INPUT: Data, UPDATE: Data, CORNER: Index });
+
+impl Operator for DynamicUpdateSlice {
+    const EFFECT: Effect = Effect::UNFOLDED;
+
+    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
+        let [whole, part, corner] = x.first();
+        corner.per_axis(whole, "the corner")?;
+        let larger =
+            |(part, whole): (&Dim, &Dim)| whole.fixed().is_some() && part.fixed() > whole.fixed();
+        let fits = part.rank() == whole.rank() && !part.dims().iter().zip(whole.dims()).any(larger);
+        ensure!(fits, InvalidModel, "cannot write {part} into {whole}");
+        Ok(vec![whole.without_value()])
+    }
+
+    fn eval(&self, x: Operands<Tensor>, _: &mut Run) -> Result<Vec<Tensor>> {
+        let [whole, part, corner] = x.first();
+        Ok(vec![overwritten(whole, part, &corner.ints()?)?])
+    }
+
+    fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
+        let version = match (x[Self::INPUT].dtype, x[Self::CORNER].dtype) {
+            (I16, _) => (4, "2.20.0"),
+            (_, I64) => (2, "2.17.0"),
+            _ => (1, "2.9.0"),
+        };
+        Encoding::builtin(B::DYNAMIC_UPDATE_SLICE, version, None)
+    }
+
+    fn integers(&self) -> Integers {
+        Scaling::Moves.since((1, "2.9.0"), (4, "2.20.0"))
+    }
+}
+
+/// Virtual: overwrites the rows of a tensor list from a position on. The list's elements are padded
+/// with zeros until the new ones fit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct WriteRows {
+    /// Whether the list gets longer if it must.
+    pub lengthens: bool,
+}
+
+operands!(WriteRows { LIST: Data, ROWS: Data, POSITION: Sizes });
+
+impl Operator for WriteRows {
+    const EFFECT: Effect = Effect::UNFOLDED;
+
+    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
+        let [list, rows, position] = x.first();
+        ensure!(list.rank() == rows.rank(), InvalidModel, "cannot write {rows} into {list}");
+        let larger = |(&a, &b): (&Dim, &Dim)| match (a, b) {
+            (Dim::Fixed(a), Dim::Fixed(b)) => Dim::Fixed(a.max(b)),
+            _ => a.join(b),
+        };
+        let mut shape: Shape = list.dims().iter().zip(rows.dims()).map(larger).collect();
+        let end = position.single_element("the position")? + rows.axis(0)?;
+        shape[0] = if self.lengthens { larger((&list.axis(0)?, &end)) } else { list.axis(0)? };
+        let fits = shape[0].fixed().is_none() || rows.axis(0)?.fixed() <= shape[0].fixed();
+        ensure!(fits, InvalidModel, "cannot write {rows} into {list}");
+        Ok(vec![Fact::new(list.dtype, shape)])
+    }
+
+    fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
+        let ([list, rows, position], shape) = (x.first(), run.shape()?);
+        let mut corner = vec![0; shape.len()];
+        let grown = match list.shape() == shape {
+            true => list.clone(),
+            false => overwritten(&Tensor::zeros(list.dtype(), &shape)?, list, &corner)?,
+        };
+        corner[0] = position.ints()?[0];
+        Ok(vec![overwritten(&grown, rows, &corner)?])
+    }
+
+    fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
+        Ok(Encoding::Virtual)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::NONE
+    }
+}
+
+/// `whole` with `part` written into it, as near to `corner` as it fits.
+pub(super) fn overwritten(whole: &Tensor, part: &Tensor, corner: &[i64]) -> Result<Tensor> {
+    let (shape, sizes) = (whole.shape(), part.shape());
+    let width = sizes.last().map_or(1, |&size| size as usize);
+    let start_of = |row: usize| {
+        let place = |axis: usize| {
+            let index = row * width / volume(&sizes[axis + 1..]) % sizes[axis] as usize;
+            (corner[axis].clamp(0, shape[axis] - sizes[axis]) as usize + index)
+                * volume(&shape[axis + 1..])
+        };
+        (0..shape.len()).map(place).sum::<usize>()
+    };
+    let starts = (0..volume(sizes) / width.max(1)).map(start_of);
+    let Some(size) = whole.dtype().size() else {
+        let mut strings = whole.strings()?;
+        for (start, row) in starts.zip(part.strings()?.chunks(width.max(1))) {
+            strings[start..][..width].clone_from_slice(row);
+        }
+        return Tensor::from_strings(shape, strings);
+    };
+    let mut bytes = Vec::from(whole.bytes()?);
+    for (start, row) in starts.zip(part.bytes()?.chunks((width * size).max(1))) {
+        bytes[start * size..][..row.len()].copy_from_slice(row);
+    }
+    Tensor::from_bytes(whole.dtype(), shape, bytes.into())
+}

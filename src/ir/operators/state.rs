@@ -1,0 +1,64 @@
+//! The variable tensors in which the fused recurrent kernels keep their state.
+
+use crate::ir::DType::F32;
+use crate::ir::{
+    Effect, Encoding, Fact, Integers, Operand, Operands, Operator, Run, Takes, Tensor, operands,
+    shape_of,
+};
+use crate::support::diagnostic::Result;
+
+/// A variable tensor that holds whatever the last invocation left, and at first zeros.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct KeptState {
+    pub shape: [i64; 2],
+}
+
+operands!(KeptState {});
+
+impl Operator for KeptState {
+    const EFFECT: Effect = Effect::Varies;
+
+    fn infer(&self, _: Operands<Fact>) -> Result<Vec<Fact>> {
+        Ok(vec![Fact::new(F32, shape_of(&self.shape))])
+    }
+
+    fn eval(&self, _: Operands<Tensor>, _: &mut Run) -> Result<Vec<Tensor>> {
+        Ok(vec![Tensor::zeros(F32, &self.shape)?])
+    }
+
+    fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
+        Ok(Encoding::TensorOnly)
+    }
+
+    fn integers(&self) -> Integers {
+        Integers::CARRIED
+    }
+}
+
+/// An operator that writes or reads a variable tensor, and so is neither folded nor merged.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct OnState<T>(pub T);
+
+impl<T: Operator> Takes for OnState<T> {
+    const OPERANDS: &[Operand] = T::OPERANDS;
+}
+
+impl<T: Operator> Operator for OnState<T> {
+    const EFFECT: Effect = Effect::Varies;
+
+    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
+        self.0.infer(x)
+    }
+
+    fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
+        self.0.eval(x, run)
+    }
+
+    fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
+        self.0.encode(x)
+    }
+
+    fn integers(&self) -> Integers {
+        self.0.integers()
+    }
+}

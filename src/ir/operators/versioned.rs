@@ -1,0 +1,38 @@
+//! An operator under a later version than it needs.
+
+use crate::ir::{
+    Effect, Encoding, Fact, Integers, Operand, Operands, Operator, Run, Takes, Tensor, Version,
+};
+use crate::support::diagnostic::Result;
+
+/// A builtin that is written with at least this version, whatever its operands need.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AtVersion<T>(pub T, pub Version);
+
+impl<T: Operator> Takes for AtVersion<T> {
+    const OPERANDS: &[Operand] = T::OPERANDS;
+}
+
+impl<T: Operator> Operator for AtVersion<T> {
+    const EFFECT: Effect = Effect::UNFOLDED;
+
+    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
+        self.0.infer(x)
+    }
+
+    fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
+        self.0.eval(x, run)
+    }
+
+    fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
+        let mut encoding = self.0.encode(x)?;
+        if let Encoding::Builtin(builtin) = &mut encoding {
+            builtin.version = builtin.version.max(self.1);
+        }
+        Ok(encoding)
+    }
+
+    fn integers(&self) -> Integers {
+        self.0.integers()
+    }
+}

@@ -1,0 +1,36 @@
+//! Each rule is shown a graph that it rewrites, and near misses that it must leave.
+
+mod activations;
+mod layers;
+mod layout;
+mod normalization;
+
+use super::optimize;
+use crate::ir::build::{Arithmetic, Pads, Products, Reductions, Reshapes, Transposes};
+use crate::ir::operators::*;
+use crate::ir::testing::*;
+use crate::ir::{Builder, DType, Graph, Op, Tensor, Value, shape_of};
+use crate::support::diagnostic::Result;
+
+macro_rules! list {
+    ($($op:expr),*) => { [$(Op::from($op)),*] };
+}
+use list;
+
+/// The optimized graph, which has given the same numbers.
+#[track_caller]
+fn optimized(graph: &Graph) -> Graph {
+    let after = optimize(graph.clone()).unwrap();
+    assert_same(graph, &after);
+    after
+}
+
+#[track_caller]
+fn becomes<const N: usize>(graph: Graph, wanted: [Op; N]) {
+    assert_eq!(ops(&optimized(&graph)), wanted.each_ref());
+}
+
+#[track_caller]
+fn stays(graph: Graph) {
+    assert_eq!(optimized(&graph).to_string(), graph.to_string());
+}

@@ -1,0 +1,410 @@
+//! The stages of a conversion.
+
+mod describe;
+
+use std::collections::HashSet;
+use std::io;
+
+use indexmap::IndexSet;
+
+use crate::backends::{Fit, micro};
+use crate::frontend::lower;
+use crate::frontend::lower::Lowered;
+use crate::frontend::{cut, import, order};
+use crate::fuse::decision;
+use crate::fuse::decision::{Decision, Finding};
+use crate::fuse::recurrent;
+use crate::ir::operators::Refused;
+use crate::ir::source::Module;
+use crate::ir::{Node, Program, verify_after};
+use crate::options::{IoType, Kernels, Options, Quantization, RangeMethod, Remedy, Target};
+use crate::passes::optimize::optimize;
+use crate::quantize::integer;
+use crate::quantize::integer::Kept;
+use crate::quantize::weights;
+use crate::report::{Float16, FloatWeights, Fusion, Inspection, IntegerModel, Report, WeightsOnly};
+use crate::support::diagnostic::{Code, Diagnostic, Origin, Result, ensure, error};
+use crate::support::location::Location;
+use crate::tflite::metadata;
+use crate::tflite::write::Plan;
+use crate::{backends, fuse};
+
+pub struct Built {
+    pub program: Program,
+    fusions: Vec<Fusion>,
+    notes: Vec<String>,
+    target: Target,
+    /// Only for TFLite Micro.
+    kernels: Option<Kernels>,
+    finished: Finished,
+    could_be_int8: bool,
+}
+
+/// A program on its way, with what the stages so far have found.
+#[derive(Default)]
+pub struct Translated {
+    pub lowered: Lowered,
+    problems: Vec<Diagnostic>,
+    /// The nodes of recurrent cells that were not fused.
+    steps: HashSet<Origin>,
+    kept: Kept,
+    /// The program before it was prepared for integers, if that changed it.
+    source: Option<Program>,
+    could_be_int8: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Plain `inspect`, which also takes a model with no signature or a declined fusion.
+    Describe,
+    /// `convert` and `inspect --check`, which must refuse the same models.
+    Convert,
+}
+
+/// A program as far as the stages got with it.
+struct Attempt {
+    lowered: Lowered,
+    outcome: Result<Finished, Vec<Diagnostic>>,
+    could_be_int8: bool,
+}
+
+struct Finished {
+    fit: Fit,
+    quantization: Option<IntegerModel>,
+    float16: Option<Float16>,
+    float_weights: Vec<FloatWeights>,
+    weights_only: Option<WeightsOnly>,
+    notes: Vec<String>,
+    warnings: Vec<String>,
+}
+
+impl Built {
+    pub fn report(&self, plan: &Plan) -> Report {
+        let Self {
+            program,
+            target,
+            kernels,
+            finished: Finished { fit, quantization, float16, float_weights, notes, warnings, .. },
+            ..
+        } = self;
+        Report {
+            target: *target,
+            runs_on: fit.runs_on.clone(),
+            size: plan.size(),
+            min_runtime_version: plan.min_runtime_version().to_string(),
+            signatures: describe::signatures(&self.program),
+            operators: plan.operator_counts().clone(),
+            fusions: self.fusions.clone(),
+            custom_kernels: describe::custom_kernels(&self.program),
+            notes: [&self.notes[..], notes].concat(),
+            warnings: [describe::differences(&self.fusions), warnings.clone()].concat(),
+            quantization: quantization.clone(),
+            float_weights: float_weights.clone(),
+            weights_only: self.finished.weights_only.clone(),
+            could_be_int8: self.could_be_int8,
+            cpu_operators: backends::cpu_operators(program, *target),
+            float16: float16.clone(),
+            kernels: *kernels,
+            arena_bytes: kernels.map(|kernels| micro::arena_bytes(program, kernels)),
+            min_micro_release: kernels.map(|_| micro::oldest_release(program).to_string()),
+            register: kernels.map(|_| micro::resolver_methods(plan.operator_counts().keys())),
+        }
+    }
+}
+
+pub fn build(path: &Location, options: &Options) -> Result<Built, Vec<Diagnostic>> {
+    let module = import::read(path, options).map_err(|error| vec![error])?;
+    let Attempt { lowered, outcome, could_be_int8 } =
+        best_attempt(&module, options, Purpose::Convert);
+    let finished = outcome.map_err(|problems| with_cut(problems, path, options))?;
+    let Lowered { program, decisions, notes } = lowered;
+    let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
+    let kernels = (options.target == Target::Micro).then(|| options.kernels.unwrap_or_default());
+    Ok(Built { program, fusions, notes, target: options.target, kernels, finished, could_be_int8 })
+}
+
+/// Goes through the remedies for an integer model that is too noisy.
+fn best_attempt(module: &Module, options: &Options, purpose: Purpose) -> Attempt {
+    let is_too_noisy = |attempt: &Attempt| {
+        attempt.outcome.as_ref().is_err_and(|all| all[0].code() == Code::TooNoisy)
+    };
+    let (mut last, mut options) = (attempt(module, options, purpose), options.clone());
+    while is_too_noisy(&last)
+        && let Some(next) = integer::next_attempt(&options, &last.lowered.program)
+    {
+        match attempt(module, &next, purpose) {
+            other if other.outcome.is_ok() || is_too_noisy(&other) => {
+                (last, options) = (other, next)
+            }
+            _ => break,
+        }
+    }
+    last
+}
+
+fn attempt(module: &Module, options: &Options, purpose: Purpose) -> Attempt {
+    let Translated { mut lowered, problems, steps, kept, source, could_be_int8 } =
+        match translate(module, options) {
+            Ok(translated) if purpose == Purpose::Convert => with_demands(translated, options),
+            Ok(translated) => translated,
+            Err(problem) => {
+                let lowered = Lowered { notes: module.notes.clone(), ..Lowered::default() };
+                Translated { lowered, problems: vec![problem], ..Translated::default() }
+            }
+        };
+    let outcome = match problems.is_empty() {
+        true => finish(&mut lowered.program, source.as_ref(), options, &kept, &steps),
+        false => Err(problems),
+    };
+    Attempt { lowered, outcome, could_be_int8 }
+}
+
+/// Adds the problems that stop a conversion, but not a look at the model's functions.
+fn with_demands(translated: Translated, options: &Options) -> Translated {
+    let Translated { lowered, mut problems, .. } = translated;
+    if lowered.program.entries.is_empty() {
+        let help = "export it with tf.saved_model.save(..., signatures=...) or model.export(...)";
+        problems.push(error!(InvalidModel, "the model has no signature").with_help(help));
+    }
+    if options.require_fusion {
+        let required = lowered.decisions.iter().filter_map(Decision::as_error);
+        problems = Vec::from_iter(IndexSet::<_>::from_iter(problems.into_iter().chain(required)));
+    }
+    Translated { lowered, problems, ..translated }
+}
+
+/// Adds the flags that leave out the refused nodes, if those lie at an end and the rest converts.
+fn with_cut(mut problems: Vec<Diagnostic>, path: &Location, options: &Options) -> Vec<Diagnostic> {
+    let is_refusal =
+        |d: &&Diagnostic| matches!(d.code(), Code::UnsupportedOp | Code::UnsupportedUse);
+    let refused =
+        HashSet::from_iter(problems.iter().filter(is_refusal).filter_map(Diagnostic::origin));
+    let advice = || {
+        let declaring = Options { declares_all_results: true, ..options.clone() };
+        let proposal = cut::propose(&import::read(path, &declaring).ok()?, &refused)?;
+        let options = proposal.applied_to(options);
+        let trial = translate(&import::read(path, &options).ok()?, &options).ok()?;
+        let signature = describe::signatures(&trial.lowered.program).into_iter().next()?;
+        proposal.advice(&signature, &trial.problems)
+    };
+    let advice = if refused.is_empty() || cut::is_asked(options) { None } else { advice() };
+    problems.extend(advice);
+    problems
+}
+
+/// Every stage that can refuse a node or decide on a fusion.
+fn translate(module: &Module, options: &Options) -> Result<Translated> {
+    let Translated { mut lowered, mut problems, steps, .. } = meaning(module, options)?;
+    let (program, mut kept, mut source) = (&mut lowered.program, Kept::default(), None);
+    if Refused::reasons(program.graphs()).is_empty() {
+        kept = Kept::asked(program, &options.keep_float)?;
+    }
+    backends::replace_float64(program, options.float64_as_float32);
+    let could_be_int8 = options.bits().is_none() && describe::has_trained_ranges(program);
+    if let Some(bits) = options.bits() {
+        kept = kept.with_complex(program).with_counting(program);
+        if options.remedy == Remedy::FloatFrontEnd {
+            kept = kept.with_front_end(program);
+        }
+        let widest = options.widest_bits().unwrap_or(bits);
+        let is_quantized = |node: &Node| kept.reason(node).is_none();
+        source = backends::integer::prepare(program, options.target, [bits, widest], &is_quantized);
+        backends::legalize(program, options.target, true);
+        backends::integer::finish_preparing(program, &is_quantized);
+    } else {
+        lowered.notes.extend(could_be_int8.then(|| describe::TRAINED_RANGES.into()));
+        if matches!(options.quantize, Some(Quantization::DynamicInt8 | Quantization::DynamicInt4)) {
+            kept = kept.with_filterbanks(program);
+        }
+        weights::prepare(program, options, &kept);
+        backends::legalize(program, options.target, false);
+    }
+    check(program, "legalization");
+    problems.extend(Refused::reasons(program.graphs()));
+    let problems = [declines_behind(&problems, &lowered.decisions, module), problems].concat();
+    Ok(Translated { lowered, problems, steps, kept, source, could_be_int8 })
+}
+
+/// Why each function was not fused whose body, or a function that it calls, has one of the `problems`.
+fn declines_behind(
+    problems: &[Diagnostic],
+    decisions: &[Decision],
+    module: &Module,
+) -> Vec<Diagnostic> {
+    let at_fault = problems.iter().filter_map(|problem| Some(problem.origin()?.function()));
+    let at_fault = module.with_callers(at_fault.collect());
+    decisions
+        .iter()
+        .filter(|decision| at_fault.contains(&*decision.entry.function))
+        .filter_map(Decision::as_cause)
+        .collect()
+}
+
+/// The stages that know no runtime.
+pub fn meaning(module: &Module, options: &Options) -> Result<Translated> {
+    check_options(options)?;
+    let Lowered { mut program, decisions, notes } = lower::lower(module, options)?;
+    check(&program, "lowering");
+    if let Some(name) = options
+        .custom_ops
+        .iter()
+        .find(|&name| decisions.iter().all(|d| d.entry.annotation != *name))
+    {
+        let error = error!(
+            InvalidOption,
+            "--custom-op: the model calls nothing that is annotated `{name}`"
+        );
+        return Err(error.with_help("`tflite-fuse inspect` lists its annotations"));
+    }
+    let (mut on_loops, mut problems) = (recurrent::Findings::default(), Vec::new());
+    if Refused::reasons(program.graphs()).is_empty() {
+        for entry in &mut program.entries {
+            problems.extend(
+                recurrent::rewrite_loops(&mut entry.graph, options.recurrence(), &mut on_loops)
+                    .err(),
+            );
+        }
+        check(&program, "rewriting loops");
+        for graph in program.graphs_mut().filter(|_| !options.skip_optimization) {
+            *graph = optimize(std::mem::take(graph))?;
+        }
+        check(&program, "optimization");
+    }
+    let lowered =
+        Lowered { program, decisions: decision::merge(decisions, on_loops.decisions), notes };
+    Ok(Translated { lowered, problems, steps: on_loops.steps, ..Translated::default() })
+}
+
+/// Refuses options that contradict each other.
+fn check_options(options: &Options) -> Result<()> {
+    let (is_integer, help) =
+        (options.bits().is_some(), "pass --quantize int8 --calibration samples.npz");
+    let needs_integers = [
+        ("--io-type", [options.input_type, options.output_type] != [IoType::Float32; 2]),
+        ("--min-snr", options.min_snr.is_some()),
+        ("--ranges", options.ranges != RangeMethod::Auto),
+    ];
+    if let Some((flag, _)) =
+        needs_integers.into_iter().find(|&(_, is_given)| is_given && !is_integer)
+    {
+        return Err(
+            error!(InvalidOption, "{flag} is only for --quantize int8 and int16x8").with_help(help)
+        );
+    }
+    if options.calibration.is_some() && options.quantize.is_none() && options.target != Target::Gpu
+    {
+        let error = error!(InvalidOption, "--calibration is only for --quantize and --target gpu");
+        return Err(error.with_help(help));
+    }
+    ensure!(
+        options.kernels.is_none() || options.target == Target::Micro,
+        InvalidOption,
+        "--kernels is only for --target micro"
+    );
+    ensure!(
+        options.min_snr.is_none_or(f64::is_finite),
+        InvalidOption,
+        "--min-snr must be a number of decibels"
+    );
+    ensure!(
+        options.block_size.is_none() || options.quantize == Some(Quantization::DynamicInt4),
+        InvalidOption,
+        "--block-size is only for --quantize dynamic-int4"
+    );
+    ensure!(
+        options.block_size.is_none_or(|size| weights::BLOCK_SIZES.contains(&size.into())),
+        InvalidOption,
+        "--block-size must be 32, 64, 128 or 256"
+    );
+    match options.target {
+        Target::Npu if !is_integer => Err(error!(UnsupportedByTarget, "an NPU runs only integer models, and this one would be float").with_help(help)),
+        Target::Gpu if is_integer => Err(error!(UnsupportedByTarget, "LiteRT's GPU accelerator computes in floats, so integer activations would only lose accuracy").with_help("use --quantize fp16 or dynamic-int8")),
+        _ => Ok(()),
+    }
+}
+
+/// The last stages, after which the target must run every node.
+fn finish(
+    program: &mut Program,
+    source: Option<&Program>,
+    options: &Options,
+    kept: &Kept,
+    steps: &HashSet<Origin>,
+) -> Result<Finished, Vec<Diagnostic>> {
+    let (mut quantization, mut warnings) = (None, Vec::new());
+    let weights_only = weights::measure(program, options, kept).map_err(|error| vec![error])?;
+    let half =
+        (options.target == Target::Gpu).then(|| backends::fit_float16(program, options, steps));
+    let half = half.transpose().map_err(|error| vec![error])?.unwrap_or_default();
+    if let Some(bits) = options.bits() {
+        let quantized = integer::quantize(program, source, options, bits, kept, steps)?;
+        (*program, quantization, warnings) =
+            (quantized.program, Some(quantized.report), quantized.warnings);
+    } else {
+        weights::narrow_weights(program, options, kept).map_err(|error| vec![error])?;
+    }
+    micro::avoid_faults(program, options.target);
+    check(program, "quantization");
+    let float_weights = weights::float_weights(program, options, kept);
+    if quantization.is_none() {
+        backends::guard_gpu(program, options.target).map_err(|error| vec![error])?;
+    }
+    program.graphs_mut().for_each(|graph| backends::guard_memory(graph, options.target));
+    check(program, "guarding memory");
+    let fit = backends::check(program, options.target)?;
+    let mut notes = Vec::from_iter([half.note, fit.note].into_iter().flatten().map(String::from));
+    if options.target == Target::Interpreter {
+        notes.extend(describe::variable_tensors(program));
+        notes.extend(describe::faster_form(program));
+        notes.extend(backends::keep_off_compiled_model(program).map(String::from));
+    }
+    Ok(Finished {
+        fit,
+        quantization,
+        float16: half.report,
+        float_weights,
+        weights_only,
+        notes,
+        warnings,
+    })
+}
+
+fn check(program: &Program, stage: &str) {
+    program.graphs().for_each(|graph| verify_after(stage, graph));
+}
+
+/// Fails only if the model cannot be read. For [`Purpose::Convert`] it also makes the file's bytes,
+/// since only that meets damaged weights and the limits of the format.
+pub fn inspect(path: &Location, options: &Options, purpose: Purpose) -> Result<Inspection> {
+    let module = import::read(path, options)?;
+    let request = metadata::Request::read(&options.metadata)?;
+    let Attempt { lowered, outcome, .. } = best_attempt(&module, options, purpose);
+    let Lowered { mut program, mut decisions, notes } = lowered;
+    let ordered = order::reorder(&mut program, options);
+    let last_steps = || -> Result<()> {
+        let metadata = ordered.and_then(|()| request.describe(&program))?;
+        if purpose == Purpose::Convert {
+            Plan::new(&program, metadata.attachment.as_ref())?
+                .write_to(&mut io::sink(), &|_| {})?;
+        }
+        Ok(())
+    };
+    let (runs_on, problems) = match outcome {
+        Ok(finished) => match last_steps() {
+            Ok(()) => (finished.fit.runs_on, Vec::new()),
+            Err(problem) => (Vec::new(), vec![problem]),
+        },
+        Err(problems) => (Vec::new(), problems),
+    };
+    // A function that no call reached is judged by its declared signature.
+    let reached: IndexSet<String> = decisions.iter().map(|d| d.entry.function.clone()).collect();
+    for function in module.functions.values().filter(|f| !reached.contains(&*f.name)) {
+        let verdict = fuse::consider(function, &function.params, options);
+        decisions.extend(verdict.map(|verdict| {
+            verdict.decision(function, None, Finding::unchecked("no signature calls it"))
+        }));
+    }
+    let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
+    let problems = with_cut(problems, path, options);
+    Ok(Inspection { signatures: describe::signatures(&program), runs_on, fusions, problems, notes })
+}

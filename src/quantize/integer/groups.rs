@@ -1,0 +1,93 @@
+//! Which linked classes share a quantization, and which are better moved in float32.
+
+use std::collections::BTreeSet;
+
+use super::calibrate::Measurements;
+use super::feedback;
+use super::model::Model;
+use super::ranges::{Ranges, fixed, is_in_steps};
+use super::relations::{Fixed, Link, hull};
+use super::values::Id;
+use crate::ir::Bits;
+use crate::options::IoType;
+
+/// By this factor a range may grow to save a QUANTIZE, for 8 and for 16 bits.
+const TOLERANCE: [f32; 2] = [1.1, 8.0];
+
+/// A part of an output is drowned if all parts together need this many times its range.
+const DROWNED: f32 = 2.0;
+
+/// The classes that share a quantization, each known by one of them.
+pub struct Groups {
+    /// For each value.
+    pub group_of: Vec<Id>,
+    pub fixed: Vec<Option<Fixed>>,
+    /// Those that lead to a float32 output and are moved in float32, since no one quantization serves them.
+    pub floats: BTreeSet<Id>,
+    /// The classes of each part that an output's quantization is too coarse for, and of that output.
+    pub drowned: Vec<[Id; 2]>,
+}
+
+impl Groups {
+    /// Goes from the last link to the first, so that a trained range reaches back to its layer.
+    pub fn new(model: &Model, found: &Measurements, ranges: &Ranges) -> Self {
+        let (classes, mut sets) = (&model.relations.classes, model.relations.sets());
+        let mut fixed = Vec::from_iter(classes.iter().map(|class| fixed(model, found, class)));
+        let mut are_fine = Vec::from_iter(classes.iter().map(|class| class.is_interpolated));
+        let (floats, drowned) = unequal_parts(model, ranges);
+        let mut spans = Vec::from_iter(ranges.iter().map(|both| both.map(|[narrow, _]| narrow)));
+        let is_in_integers =
+            |link: &&Link| !floats.contains(&link.from) && !floats.contains(&link.to);
+        for link in model.relations.links.iter().rev().filter(is_in_integers) {
+            let (from, to) = (sets.find(link.from), sets.find(link.to));
+            let is_wide = model.bits == Bits::Sixteen || is_in_steps(model, &classes[link.from]);
+            let both = hull(spans[from], spans[to]).unwrap_or_default();
+            let suits = |class: Id, tolerance: f32| {
+                let tolerance =
+                    if are_fine[class] { tolerance.min(TOLERANCE[0]) } else { tolerance };
+                spans[class].is_none_or(|own| both.width() <= tolerance * own.width())
+            };
+            let (is_only_reader, tolerance) =
+                (classes[link.from].readers == 1, TOLERANCE[usize::from(is_wide)]);
+            let unites = match (fixed[from], fixed[to]) {
+                (Some(one), Some(other)) => one == other,
+                (None, Some(Fixed::Trained(_))) => is_only_reader,
+                // Sharing a quantization would hide that no sample reached it.
+                _ if spans[from].is_none() => false,
+                (None, Some(_)) => is_only_reader,
+                (Some(Fixed::Cell), None) => false,
+                (Some(_), None) => spans[to].is_some() && suits(from, 1.01) && suits(to, tolerance),
+                (None, None) => suits(to, tolerance) && (is_only_reader || suits(from, tolerance)),
+            };
+            if unites && from != to {
+                sets.unite(from, to);
+                (fixed[to], spans[to]) = (fixed[to].or(fixed[from]), hull(spans[from], spans[to]));
+                are_fine[to] |= are_fine[from];
+            }
+        }
+        for [input, output] in feedback::pairs(model, found, ranges) {
+            let (input, output) = (sets.find(input), sets.find(output));
+            if fixed[input].zip(fixed[output]).is_none_or(|(one, other)| one == other) {
+                sets.unite(input, output);
+                fixed[output] = fixed[output].or(fixed[input]);
+            }
+        }
+        Self { group_of: sets.flattened(), fixed, floats, drowned }
+    }
+}
+
+/// [`Groups::floats`] and [`Groups::drowned`].
+fn unequal_parts(model: &Model, ranges: &Ranges) -> (BTreeSet<Id>, Vec<[Id; 2]>) {
+    let (mut floats, mut drowned, whole) = (BTreeSet::new(), Vec::new(), &model.parts.whole);
+    let width = |class: Id| ranges[class].map_or(0.0, |[narrow, _]| narrow.width());
+    for tail in model.parts.tails.iter().filter(|tail| !tail.joined.is_empty()) {
+        let (output, before) = (tail.joined[0], drowned.len());
+        let is_drowned =
+            |&&part: &&Id| whole.contains(&part) || DROWNED * width(part) < width(output);
+        drowned.extend(tail.parts.iter().filter(is_drowned).map(|&part| [part, output]));
+        floats.extend(tail.joined.iter().filter(|_| drowned.len() > before));
+    }
+    floats.extend(model.outputs().map(|(.., class)| class).filter(|class| whole.contains(class)));
+    floats.retain(|_| model.options.output_type == IoType::Float32);
+    (floats, drowned)
+}

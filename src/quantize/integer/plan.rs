@@ -1,0 +1,298 @@
+//! The width of each node, and the quantizations of each value.
+
+use std::collections::BTreeSet;
+
+use super::calibrate::Measurements;
+use super::equalize::Equalization;
+use super::groups::Groups;
+use super::layers::weight_slots;
+use super::model::Model;
+use super::ranges::{Reach, ranges};
+use super::relations::{Fixed, Part};
+use super::values::{Id, activations, reals};
+use crate::backends::Site;
+use crate::backends::integer::{Way, way};
+use crate::ir::interpret::address;
+use crate::ir::operators::*;
+use crate::ir::{Bits, DType, Graph, Node, QuantParams, Range, Role, Value};
+use crate::options::IoType;
+use crate::support::diagnostic::Result;
+
+/// A kernel's result may be at most this much finer than its operands or their products. XNNPACK
+/// fails on more, and other kernels overflow.
+const MAX_GAIN: f32 = 100.0;
+
+/// What is tried and compared.
+#[derive(Clone, Default, PartialEq)]
+pub struct Choices {
+    pub reach: Reach,
+    /// Whether weights are rounded, and biases corrected, by what the samples show.
+    pub refines: bool,
+    /// The strength of equalization.
+    pub equalizes: Option<f32>,
+    /// The groups that have 16 bits in an int8 model.
+    pub lifted: BTreeSet<Id>,
+    /// The matrices that have one scale for all rows.
+    pub per_tensor: BTreeSet<usize>,
+}
+
+/// In what a value can be had, or is wanted.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Width {
+    Integer(Bits),
+    /// Whatever suits the other side, as for a constant or a float32 end of the model.
+    Any,
+    Float,
+}
+
+const WIDE: Width = Width::Integer(Bits::Sixteen);
+
+pub struct Plan<'a> {
+    pub model: &'a Model<'a>,
+    pub found: &'a Measurements,
+    pub groups: &'a Groups,
+    pub choices: &'a Choices,
+    pub equalization: Equalization,
+    /// For each group that has a range.
+    quants: Vec<Option<[QuantParams; 2]>>,
+    /// For each group, the bits in which it is moved, unless that is in float32.
+    moved: Vec<Option<Bits>>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(
+        model: &'a Model,
+        found: &'a Measurements,
+        groups: &'a Groups,
+        choices: &'a Choices,
+    ) -> Result<Self> {
+        let equalization = choices.equalizes.map(|strength| {
+            Equalization::new(&model.chains, &model.layers, &found.channels, strength)
+        });
+        let equalization = equalization.unwrap_or_default();
+        let mut spans: Vec<Option<[Range; 2]>> = vec![None; model.values.count];
+        for (class, own) in
+            ranges(model, found, &equalization, choices.reach).into_iter().enumerate()
+        {
+            let span = &mut spans[groups.group_of[class]];
+            *span =
+                span.iter().copied().chain(own).reduce(|a, b| [0, 1].map(|at| a[at].hull(b[at])));
+        }
+        let quants = spans
+            .iter()
+            .zip(&groups.fixed)
+            .map(|(span, fixed)| Some(quants_of((*span)?, *fixed)))
+            .collect();
+        let mut plan =
+            Self { model, found, groups, choices, equalization, quants, moved: Vec::new() };
+        plan.moved = plan.moved_bits();
+        // A quantization that grows may be one that an earlier node reads.
+        for _ in 0..2 {
+            plan.coarsen_results()?;
+        }
+        Ok(plan)
+    }
+
+    pub fn group(&self, graph: &Graph, value: Value) -> Id {
+        self.groups.group_of[self.model.values.id(graph, value)]
+    }
+
+    pub fn quant(&self, id: Id, bits: Bits) -> Option<QuantParams> {
+        Some(self.quants[self.groups.group_of[id]]?[bits as usize])
+    }
+
+    pub fn moved(&self, id: Id) -> Option<Bits> {
+        self.moved[self.groups.group_of[id]]
+    }
+
+    /// How a node that [`Part::Computes`] runs.
+    pub fn way(&self, graph: &Graph, node: &Node) -> (Bits, Way) {
+        let mut tensors = activations(graph, &node.inputs).chain(activations(graph, &node.outputs));
+        let is_lifted = |group: Id| {
+            let is_trained_wide = matches!(self.groups.fixed[group], Some(Fixed::Trained(quant)) if quant.bits() == Bits::Sixteen);
+            is_trained_wide || self.choices.lifted.contains(&group)
+        };
+        let is_wide = self.model.steps.contains(&node.origin)
+            || tensors.any(|x| is_lifted(self.group(graph, x)));
+        let wanted = match node.op.get() {
+            Some(Quantize(quant)) => quant.bits(),
+            None if is_wide => Bits::Sixteen,
+            None => self.model.bits,
+        };
+        way(self.model.options.target, &Site::of(graph, node), wanted)
+            .expect("it has a way, or it would be an island")
+    }
+
+    /// Values are moved in the narrower of what their sources give and what their readers want.
+    fn moved_bits(&self) -> Vec<Option<Bits>> {
+        let (model, count) = (self.model, self.model.values.count);
+        let (mut has, mut wants) = (vec![None; count], vec![None; count]);
+        let raise = |widths: &mut [Option<Width>], group: Id, width: Width| {
+            widths[group] = widths[group].max(Some(width))
+        };
+        for (&(graph, node), &part) in model.values.nodes.iter().zip(&model.relations.parts) {
+            let is_table = (node.op.is::<Gather>() || node.op == GatherNd) && part == Part::Joins;
+            let width = match part {
+                Part::Island => Width::Float,
+                Part::Computes => Width::Integer(self.way(graph, node).0),
+                _ if is_table => Width::Integer(model.bits),
+                _ => continue,
+            };
+            activations(graph, &node.inputs)
+                .for_each(|x| raise(&mut wants, self.group(graph, x), width));
+            reals(graph, &node.outputs).for_each(|y| raise(&mut has, self.group(graph, y), width));
+            for slot in (0..node.inputs.len()).filter(|&slot| node.op.role(slot) == Role::State) {
+                let is_cell = part == Part::Computes && slot == Lstm::CELL_STATE;
+                for widths in [&mut has, &mut wants] {
+                    raise(
+                        widths,
+                        self.group(graph, node.inputs[slot]),
+                        if is_cell { Width::Integer(Bits::Sixteen) } else { width },
+                    );
+                }
+            }
+        }
+        let mut inner = [has.clone(), wants.clone()];
+        for graph in model.program.entries.iter().map(|entry| &entry.graph) {
+            let width = |end: IoType| io_bits(end).map_or(Width::Any, Width::Integer);
+            reals(graph, &graph.inputs).for_each(|x| {
+                raise(&mut has, self.group(graph, x), width(model.options.input_type))
+            });
+            reals(graph, &graph.outputs).for_each(|y| {
+                raise(&mut wants, self.group(graph, y), width(model.options.output_type))
+            });
+        }
+        self.choices
+            .lifted
+            .iter()
+            .for_each(|&group| raise(&mut has, group, Width::Integer(Bits::Sixteen)));
+        for &group in &self.groups.floats {
+            (has[group], wants[group]) = (Some(Width::Float), Some(Width::Float));
+        }
+        let links = Vec::from_iter(
+            model
+                .relations
+                .links
+                .iter()
+                .map(|link| [link.from, link.to].map(|class| self.groups.group_of[class])),
+        );
+        // The second round takes a loop's next values to its first step.
+        for _ in 0..2 {
+            for [has, wants] in [[&mut has, &mut wants], inner.each_mut()] {
+                links.iter().for_each(|&[from, to]| has[to] = has[to].max(has[from]));
+                links.iter().rev().for_each(|&[from, to]| wants[from] = wants[from].max(wants[to]));
+            }
+        }
+        let inner = inner[0].iter().copied().zip(inner[1].iter().copied());
+        let bits = |((has, wants), inner): ((Option<Width>, Option<Width>), _)| {
+            let (has, wants) = (has.unwrap_or(Width::Any), wants.unwrap_or(Width::Any));
+            match (has.min(wants), has.max(wants)) {
+                (Width::Integer(bits), _) => Some(bits),
+                (_, Width::Float) => None,
+                // A state that is given and returned in float32 is still computed with in between.
+                _ if inner == (Some(WIDE), Some(WIDE)) => Some(Bits::Sixteen),
+                _ => Some(model.bits),
+            }
+        };
+        has.into_iter().zip(wants).zip(inner).map(bits).collect()
+    }
+
+    fn coarsen_results(&mut self) -> Result<()> {
+        let model = self.model;
+        for &(graph, node) in model
+            .values
+            .nodes
+            .iter()
+            .filter(|(_, node)| model.roles[&address(*node)] == Part::Computes)
+        {
+            let Some(group) = reals(graph, &node.outputs).next().map(|y| self.group(graph, y))
+            else {
+                continue;
+            };
+            let (bits, Way::Kernel) = self.way(graph, node) else { continue };
+            let mut scales = Vec::new();
+            for (slot, &x) in node
+                .inputs
+                .iter()
+                .enumerate()
+                .filter(|&(slot, &x)| x != Value::ABSENT && node.op.role(slot) == Role::Data)
+            {
+                let quant = match graph.fact(node.inputs[slot]).tensor() {
+                    Some(tensor) => Some(QuantParams::covering(
+                        Range::of(&tensor.splat_element().unwrap_or(tensor).f32s()?),
+                        bits,
+                    )),
+                    None => self.quant(model.values.id(graph, x), bits),
+                };
+                scales.extend(quant.map(|quant| quant.scale));
+            }
+            let (largest, product) =
+                (scales.iter().copied().fold(0.0, f32::max), scales.iter().product::<f32>());
+            let weights = weight_slots(node).next().map(|(slot, _)| {
+                &model.layers.matrices[model.layers.number(&model.values, graph, node.inputs[slot])]
+            });
+            let least = match weights {
+                _ if node.op.is::<Lstm>() || node.op.is::<Quantize>() || scales.is_empty() => {
+                    continue;
+                }
+                Some(matrix) => largest * matrix.largest / 127.0 / MAX_GAIN,
+                None if matches!(node.op.get(), Some(Pairwise(Binary::Mul, _)))
+                    || node.op.is::<BatchMatMul>() =>
+                {
+                    if bits == Bits::Eight {
+                        product / MAX_GAIN
+                    } else {
+                        product
+                    }
+                }
+                None if node.op == Binary::SquaredDifference.plain() => {
+                    largest * largest / MAX_GAIN
+                }
+                None if matches!(node.op.get(), Some(Unary::Rsqrt | Unary::Exp | Unary::Log)) => {
+                    continue;
+                }
+                None => largest / MAX_GAIN,
+            };
+            if let (Some(quants), None) = (&mut self.quants[group], self.groups.fixed[group]) {
+                quants[bits as usize].scale = quants[bits as usize].scale.max(least);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn io_bits(end: IoType) -> Option<Bits> {
+    match end {
+        IoType::Float32 => None,
+        IoType::Int8 | IoType::Uint8 => Some(Bits::Eight),
+        IoType::Int16 => Some(Bits::Sixteen),
+    }
+}
+
+fn quants_of(ranges: [Range; 2], fixed: Option<Fixed>) -> [QuantParams; 2] {
+    let mut quants = Bits::BOTH.map(|bits| QuantParams::covering(ranges[bits as usize], bits));
+    match fixed {
+        Some(Fixed::Result(own)) => {
+            own.into_iter().for_each(|quant| quants[quant.bits() as usize] = quant)
+        }
+        Some(Fixed::Trained(quant)) => {
+            quants = Bits::BOTH.map(|bits| {
+                if bits == quant.bits() {
+                    quant
+                } else {
+                    QuantParams::covering(quant.range(), bits)
+                }
+            })
+        }
+        // The kernel's tanh takes up to 6 whole bits. With fewer than 3, CMSIS-NN of 2023 spoils the state.
+        Some(Fixed::Cell) => {
+            quants[1] = QuantParams::new(
+                DType::I16,
+                (ranges[1].magnitude().log2().ceil().clamp(3.0, 6.0) - 15.0).exp2(),
+                0,
+            )
+        }
+        None => {}
+    }
+    quants
+}

@@ -1,0 +1,119 @@
+//! What is tried if an integer model is too noisy, and what the user is told if nothing helps.
+
+use super::groups::Groups;
+use super::kept::Kept;
+use super::model::Model;
+use super::score::{Score, decibels};
+use crate::ir::samples::Calibration;
+use crate::ir::{Bits, Program};
+use crate::options::{IoType, Options, Remedy, RnnForm, Target};
+use crate::support::diagnostic::{Diagnostic, error};
+
+/// Below this, an output is more noise than any use bears.
+pub const POOR_DECIBELS: f64 = 15.0;
+
+/// A remedy goes on to this figure, since other inputs may fare worse than the samples.
+const FAIR_DECIBELS: f64 = 25.0;
+
+/// In decibels, for each output and each part of one.
+#[derive(Clone, Copy)]
+pub struct Goal {
+    /// Below this, conversion stops.
+    pub least: f64,
+    /// Layers are lifted to reach this, if they can.
+    pub aim: f64,
+}
+
+impl Goal {
+    pub fn of(options: &Options) -> Option<Self> {
+        let aim = if options.remedy == Remedy::None { POOR_DECIBELS } else { FAIR_DECIBELS };
+        match options.min_snr {
+            Some(asked) => (asked > 0.0).then_some(Self { least: asked, aim: asked }),
+            None => Some(Self { least: POOR_DECIBELS, aim }),
+        }
+    }
+}
+
+/// The options for the next attempt, after `program` came out too noisy with these.
+pub fn next_attempt(options: &Options, program: &Program) -> Option<Options> {
+    // Only a file can be read again.
+    let Some(Calibration::File(_)) = options.calibration else { return None };
+    let (mut next, may_unfuse) =
+        (options.clone(), options.rnn.is_none() && !options.require_fusion);
+    if options.widest_bits() == Some(Bits::Eight) {
+        next.remedy = Remedy::Wide;
+    } else if may_unfuse && program.has_variable_tensors() {
+        // A fused LSTM cannot be lifted to 16 bits, but its loop can.
+        next.rnn = Some(RnnForm::Loop);
+    } else if options.remedy < Remedy::FloatFrontEnd
+        && is_on_litert(options)
+        && Kept::has_front_end(program)
+    {
+        next.remedy = Remedy::FloatFrontEnd;
+    } else {
+        return None;
+    }
+    Some(next)
+}
+
+fn is_on_litert(options: &Options) -> bool {
+    matches!(options.target, Target::Interpreter | Target::Compiled)
+}
+
+/// The error, if the worst of a `score` is a part that its output's one scale cannot serve.
+pub fn needs_split(model: &Model, groups: &Groups, score: &Score) -> Option<Diagnostic> {
+    let (kind, worst) = (model.options.output_type, score.worst()?);
+    let source = model.parts.sources.get_index(worst.label.checked_sub(1)?)?;
+    let (_, name, class) = model.outputs().nth(worst.output)?;
+    let is_drowned = groups
+        .drowned
+        .iter()
+        .any(|&[part, output]| output == class && model.values.origin(part) == source);
+    if kind == IoType::Float32 || !is_drowned {
+        return None;
+    }
+    let labels = score.estimates().nth(worst.output)?.into_iter().enumerate().skip(1);
+    let sources = labels.filter(|(_, tally)| tally.is_measured).take(8);
+    let names = sources.map(|(label, _)| format!("`{}`", model.parts.sources[label - 1].node()));
+    let (names, figure) = (Vec::from_iter(names).join(", "), decibels(worst.tally.ratio()));
+    let error = error!(
+        TooNoisy,
+        "one integer scale cannot serve all parts of output `{name}`: that from `{}` has {figure:.1} dB",
+        source.node()
+    );
+    let input = format!("{:?}", model.options.input_type).to_lowercase();
+    Some(error.with_help(format!(
+        "return the results of {names} as outputs of their own, in place of joining them. \
+         Or pass --io-type {input},float32, which joins them in float32"
+    )))
+}
+
+pub fn too_noisy(model: &Model, score: &Score, goal: Goal) -> Diagnostic {
+    let (options, worst) = (model.options, score.worst().unwrap_or_default());
+    let name = model.outputs().nth(worst.output).map_or("", |(_, name, _)| name);
+    let source = worst.label.checked_sub(1).map(|label| model.parts.sources[label].node());
+    let part = source.map(|node| format!("the part from `{node}` of ")).unwrap_or_default();
+    let wanted = match options.min_snr {
+        Some(asked) => format!("--min-snr asks for {asked}"),
+        None => format!("below {} dB it is mostly noise", goal.least),
+    };
+    let has_integer_ends = [options.input_type, options.output_type]
+        .iter()
+        .any(|end| matches!(end, IoType::Int8 | IoType::Uint8));
+    let advice = [
+        (
+            options.widest_bits() == Some(Bits::Eight),
+            "pass --min-snr 25, which gives layers 16 bits",
+        ),
+        (has_integer_ends, "use an --io-type of float32 or int16"),
+        (is_on_litert(options), "use --quantize dynamic-int8, whose activations stay float"),
+        (true, "name the layers that lose most with --keep-float"),
+    ];
+    let advice = Vec::from_iter(advice.into_iter().filter(|one| one.0).map(|one| one.1));
+    let figure = decibels(worst.tally.ratio());
+    error!(TooNoisy, "{part}output `{name}` reaches {figure:.1} dB at best, and {wanted}")
+        .with_help(format!(
+            "{}. --min-snr 0 writes the file anyway, and names those layers",
+            advice.join("; or ")
+        ))
+}

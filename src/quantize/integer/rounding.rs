@@ -1,0 +1,260 @@
+//! Rounds weights to int8.
+//!
+//! Rounding each to its nearest level is best for that weight, but not for the layer's result. Inputs
+//! are correlated, so the error of one weight can be made up for in those not yet rounded. What
+//! remains on average goes into the bias.
+
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+
+use super::layers::{Matrix, Moments};
+use crate::ir::tensor::Scales;
+use crate::ir::{DType, Fact, LEAST_SCALE, ROUNDING, Range, Tensor};
+use crate::support::diagnostic::{Result, ensure};
+
+const LAST_LEVEL: f32 = 127.0;
+
+/// A row's scale is at least this share of the largest, which keeps kernels' multipliers in range.
+const LEAST_SHARE: f32 = 1.0 / (1 << 16) as f32;
+
+/// For clustered weights, between the finest step and twice that.
+const STEPS_TRIED: usize = 512;
+
+/// The share of the mean variance that is added to each, against directions that no sample shows.
+const DAMPING: f64 = 0.01;
+
+#[derive(Clone, Copy, Default)]
+pub struct Method<'a> {
+    pub moments: Option<&'a Moments>,
+    /// Whether rows may lie on the levels that they were trained with.
+    pub is_trained: bool,
+    /// Factors by which equalization has scaled the input channels, and the output channels.
+    pub input_factors: Option<&'a [f32]>,
+    pub output_factors: Option<&'a [f32]>,
+    /// Whether all rows get one scale, although the kernel takes one for each.
+    pub is_per_tensor: bool,
+    /// For each row, if its bias needs one.
+    pub least_scales: Option<&'a [f32]>,
+}
+
+impl Method<'_> {
+    pub fn is_per_channel(self, matrix: &Matrix) -> bool {
+        matrix.has_row_scales && !self.is_per_tensor
+    }
+}
+
+#[derive(Clone)]
+pub struct Rounded {
+    pub fact: Fact,
+    /// For each row.
+    pub scales: Vec<f32>,
+    /// What the rounding adds to each channel of the result, on average.
+    pub drift: Vec<f32>,
+    /// The power of the weights' errors over their own.
+    pub noise_ratio: f64,
+}
+
+pub fn round(matrix: &Matrix, method: Method) -> Result<Rounded> {
+    ensure!(
+        matrix.largest.is_finite(),
+        UnsupportedUse,
+        "weights that are not finite cannot be quantized"
+    );
+    let (mut weights, depth) = (matrix.load()?, matrix.depth.max(1));
+    let group_of = |row: usize| row / (matrix.rows / matrix.groups).max(1);
+    let factors = Vec::from_iter(
+        (0..matrix.groups).map(|group| column_factors(matrix, group, method.input_factors)),
+    );
+    if method.input_factors.or(method.output_factors).is_some() {
+        for (row, weights) in weights.chunks_mut(depth).enumerate() {
+            let own = method.output_factors.map_or(1.0, |factors| factors[row]);
+            weights
+                .iter_mut()
+                .zip(&factors[group_of(row)])
+                .for_each(|(weight, factor)| *weight *= own / factor);
+        }
+    }
+    let scales = scales(matrix, &weights, method);
+    let statistics = |group| {
+        let moments = method.moments.filter(|moments| moments.count > 0)?;
+        Statistics::new(moments, group, &factors[group], matrix.is_clustered)
+    };
+    let statistics = Vec::from_iter((0..matrix.groups).map(statistics));
+    let mut levels = vec![0; weights.len()];
+    let rows = weights.par_chunks(depth).zip(levels.par_chunks_mut(depth)).zip(&scales).enumerate();
+    let sums: Vec<[f64; 3]> = rows
+        .map(|(row, ((weights, levels), &scale))| {
+            round_row(weights, scale, statistics[group_of(row)].as_ref(), levels)
+        })
+        .collect();
+    let total = |at: usize| sums.iter().map(|row| row[at]).sum::<f64>();
+    let levels =
+        Tensor::from_bytes(DType::I8, &[matrix.rows as i64, matrix.depth as i64], levels.into())?;
+    let (values, axis) = if method.is_per_channel(matrix) {
+        (scales.clone(), Some(matrix.axis))
+    } else {
+        (vec![scales[0]], None)
+    };
+    Ok(Rounded {
+        fact: Fact::quantized(matrix.stored(&levels)?, Scales { values, axis, zero: 0 }),
+        drift: sums.iter().map(|row| row[0] as f32).collect(),
+        noise_ratio: total(1) / total(2).max(f64::MIN_POSITIVE),
+        scales,
+    })
+}
+
+/// For each weight of a row in `group`, the factor of the channel that it reads.
+fn column_factors(matrix: &Matrix, group: usize, channels: Option<&[f32]>) -> Vec<f32> {
+    let own = channels.map_or(&[1.0][..], |all| {
+        &all[group * all.len() / matrix.groups..][..all.len() / matrix.groups]
+    });
+    own.iter().copied().cycle().take(matrix.depth).collect()
+}
+
+fn scales(matrix: &Matrix, weights: &[f32], method: Method) -> Vec<f32> {
+    let of = |weights: &[f32]| {
+        let largest = Range::of(weights).magnitude();
+        let trained = method.is_trained.then(|| trained_step(weights, largest)).flatten();
+        let clustered = || matrix.is_clustered.then(|| clustered_step(weights, largest));
+        trained.or_else(clustered).unwrap_or(largest / LAST_LEVEL)
+    };
+    let mut scales = match method.is_per_channel(matrix) {
+        true => Vec::from_iter(weights.chunks(matrix.depth.max(1)).map(of)),
+        false => vec![of(weights); matrix.rows],
+    };
+    let least = (Range::of(&scales).high * LEAST_SHARE).max(LEAST_SCALE);
+    let shared = method
+        .least_scales
+        .filter(|_| !method.is_per_channel(matrix))
+        .map_or(0.0, |all| Range::of(all).high);
+    for (row, scale) in scales.iter_mut().enumerate() {
+        *scale = scale.max(least).max(shared).max(method.least_scales.map_or(0.0, |all| all[row]));
+    }
+    scales
+}
+
+/// The finest step of which all `weights` are whole multiples that fit int8. It survives the batch
+/// norms that were folded in after training rounded them.
+fn trained_step(weights: &[f32], largest: f32) -> Option<f32> {
+    let fits = |step: &f32| {
+        weights.iter().map(|w| w / step).all(|level| (level - level.round()).abs() < 1e-3)
+    };
+    (1..=LAST_LEVEL as u8).rev().map(|levels| largest / f32::from(levels)).find(fits)
+}
+
+/// The step whose levels come nearest to a few distinct values. All weights of a cluster share their
+/// error, so it does not average out.
+fn clustered_step(weights: &[f32], largest: f32) -> f32 {
+    let mut counts = BTreeMap::<u32, f32>::new();
+    weights.iter().for_each(|w| *counts.entry(w.to_bits()).or_default() += 1.0);
+    let error = |step: f32| {
+        let miss = |w: f32| (w / step).round() * step - w;
+        counts.iter().map(|(&w, count)| count * miss(f32::from_bits(w)).powi(2)).sum::<f32>()
+    };
+    let steps =
+        (0..STEPS_TRIED).map(|at| largest / LAST_LEVEL * (1.0 + at as f32 / STEPS_TRIED as f32));
+    steps
+        .map(|step| (error(step), step))
+        .min_by(|a, b| a.0.total_cmp(&b.0))
+        .map_or(0.0, |best| best.1)
+}
+
+/// Of the vectors that one group's rows are multiplied by.
+struct Statistics {
+    mean: Vec<f32>,
+    /// The columns by ascending variance, and in that order the Cholesky factor of their covariance.
+    order: Vec<usize>,
+    factor: Vec<f32>,
+}
+
+impl Statistics {
+    /// With `only_mean`, each weight goes to its nearest level, so equal ones stay equal.
+    fn new(moments: &Moments, group: usize, factors: &[f32], only_mean: bool) -> Option<Self> {
+        let (depth, count) = (factors.len(), moments.count as f64);
+        let mean =
+            Vec::from_iter(moments.sums[group * depth..][..depth].iter().map(|sum| sum / count));
+        let scaled_mean =
+            mean.iter().zip(factors).map(|(&mean, factor)| mean as f32 * factor).collect();
+        let Some(products) =
+            moments.products.chunks((depth * depth).max(1)).nth(group).filter(|_| !only_mean)
+        else {
+            return Some(Self { mean: scaled_mean, order: Vec::new(), factor: Vec::new() });
+        };
+        let covariance = |i: usize, j: usize| {
+            let product = f64::from(products[i.max(j) * depth + i.min(j)]) / count;
+            (product - mean[i] * mean[j]) * f64::from(factors[i] * factors[j])
+        };
+        let mut order = Vec::from_iter(0..depth);
+        order.sort_by(|&i, &j| covariance(i, i).total_cmp(&covariance(j, j)));
+        let damping = DAMPING * (0..depth).map(|i| covariance(i, i)).sum::<f64>() / depth as f64;
+        // With few vectors for their length, most correlations are chance.
+        let doubt = 1.0 + 0.5 * depth as f64 / count;
+        let damped = |i: usize, j: usize| match covariance(order[i], order[j]) {
+            own if i == j => own * doubt + damping,
+            other => other,
+        };
+        let factor = cholesky(depth, damped).unwrap_or_default();
+        Some(Self { mean: scaled_mean, order, factor })
+    }
+}
+
+/// The lower triangle whose product with its transpose has these elements, if there is one.
+fn cholesky(size: usize, element: impl Fn(usize, usize) -> f64) -> Option<Vec<f32>> {
+    let mut lower = vec![0.0; size * size];
+    for i in 0..size {
+        for j in 0..=i {
+            let rest = element(i, j) - dot(&lower[i * size..][..j], &lower[j * size..][..j]);
+            lower[i * size + j] = if i == j {
+                Some(rest).filter(|&rest| rest > 0.0 && rest.is_finite())?.sqrt()
+            } else {
+                rest / lower[j * size + j]
+            };
+        }
+    }
+    Some(lower.into_iter().map(|x| x as f32).collect())
+}
+
+/// In lanes, which become vector instructions.
+fn dot(left: &[f64], right: &[f64]) -> f64 {
+    let ((lefts, left), (rights, right), mut sums) =
+        (left.as_chunks::<8>(), right.as_chunks::<8>(), [0.0; 8]);
+    for (x, y) in lefts.iter().zip(rights) {
+        (0..8).for_each(|lane| sums[lane] += x[lane] * y[lane]);
+    }
+    sums.iter().sum::<f64>() + left.iter().zip(right).map(|(x, y)| x * y).sum::<f64>()
+}
+
+/// Gives the row's drift, the power of its errors, and its own.
+fn round_row(
+    weights: &[f32],
+    scale: f32,
+    statistics: Option<&Statistics>,
+    levels: &mut [u8],
+) -> [f64; 3] {
+    let nearest = |x: f32| (x / scale).clamp(-LAST_LEVEL, LAST_LEVEL) + ROUNDING - ROUNDING;
+    let mut rounded = Vec::from_iter(weights.iter().map(|&weight| nearest(weight)));
+    if let Some(Statistics { order, factor, .. }) =
+        statistics.filter(|known| !known.factor.is_empty())
+    {
+        // What the errors so far add to the result, along each axis of the factor.
+        let mut owed = vec![0.0; weights.len()];
+        for (at, (&column, row)) in order.iter().zip(factor.chunks(weights.len())).enumerate().rev()
+        {
+            // A weight that was pruned stays 0.
+            if weights[column] != 0.0 {
+                rounded[column] = nearest(weights[column] - owed[at] / row[at]);
+            }
+            let error = rounded[column] * scale - weights[column];
+            owed[..at].iter_mut().zip(row).for_each(|(owed, share)| *owed += share * error);
+        }
+    }
+    levels
+        .iter_mut()
+        .zip(&rounded)
+        .for_each(|(level, &rounded)| *level = (rounded + ROUNDING).to_bits() as u8);
+    let errors = || rounded.iter().zip(weights).map(|(level, weight)| level * scale - weight);
+    let drift = statistics
+        .map_or(0.0, |known| errors().zip(&known.mean).map(|(error, mean)| error * mean).sum());
+    [drift, errors().map(|x| x * x).sum(), weights.iter().map(|x| x * x).sum()].map(f64::from)
+}

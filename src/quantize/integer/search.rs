@@ -1,0 +1,261 @@
+//! Tries ways to quantize on the samples that were held out, and keeps what measures best.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
+use super::blame::{losses, suspects};
+use super::calibrate::Measurements;
+use super::emit::{Roundings, emit};
+use super::groups::Groups;
+use super::model::Model;
+use super::plan::{Choices, Plan};
+use super::ranges::Reach;
+use super::remedies::{Goal, POOR_DECIBELS, needs_split, too_noisy};
+use super::rounding::{Method, round};
+use super::score::Score;
+use super::trials::{FEW, Reference};
+use super::values::Id;
+use crate::ir::interpret::Interpreter;
+use crate::ir::{Bits, Program};
+use crate::options::RangeMethod;
+use crate::support::diagnostic::{Diagnostic, Origin, Result};
+
+/// With trials that take more work than this, the refinements are tried together and not one by one.
+const CHEAP: i64 = 1 << 32;
+
+/// The work of finding how much each layer loses, and of dropping lifts that are not needed.
+const SEARCH_STEPS: i64 = 1 << 38;
+
+/// Ranges without room to spare must bring the noise below this share, which is 3 decibels.
+const MIN_MAX_LOSS: f64 = 0.5;
+
+/// Where they clip more than they will, they may raise it by this factor.
+const CLIPPED_LOSS: f64 = 1.6;
+
+/// Per-tensor scales may add this much to the noise, which is half a decibel.
+const PER_TENSOR_LOSS: f64 = 1.12;
+
+/// If not all dense layers can have them, so many of the largest are tried one by one.
+const PER_TENSOR_TRIES: usize = 12;
+
+pub struct Search<'a> {
+    pub model: &'a Model<'a>,
+    pub found: &'a Measurements,
+    pub groups: &'a Groups,
+    pub roundings: Roundings,
+}
+
+pub struct Candidate {
+    pub choices: Choices,
+    pub program: Program,
+    pub score: Score,
+    estimate: OnceCell<Result<Score>>,
+}
+
+type Outcome<T> = Result<T, Vec<Diagnostic>>;
+
+impl<'a> Search<'a> {
+    pub fn plan<'c>(&self, choices: &'c Choices) -> Outcome<Plan<'c>>
+    where
+        'a: 'c,
+    {
+        Plan::new(self.model, self.found, self.groups, choices).map_err(|error| vec![error])
+    }
+
+    fn candidate(&mut self, choices: Choices) -> Outcome<Candidate> {
+        self.tried_on(self.found.trials.len(), choices)
+    }
+
+    fn tried_on(&mut self, rows: usize, choices: Choices) -> Outcome<Candidate> {
+        let (program, trials) =
+            (emit(&self.plan(&choices)?, &mut self.roundings)?, &self.found.trials);
+        let score = match rows {
+            0 => Score::default(),
+            _ => trials
+                .score(&program, &mut Interpreter::fast(), rows, Reference::Source)
+                .map_err(|error| vec![error])?,
+        };
+        Ok(Candidate { choices, program, score, estimate: OnceCell::new() })
+    }
+
+    /// The score on all the calls that were kept, which the report gives.
+    pub fn estimate(&self, candidate: &Candidate) -> Outcome<Score> {
+        let complete = || self.found.trials.complete(&candidate.program, candidate.score.clone());
+        candidate.estimate.get_or_init(complete).clone().map_err(|error| vec![error])
+    }
+
+    fn reaches(&self, candidate: &Candidate, goal: f64) -> Outcome<bool> {
+        let reaches = |score: &Score| score.least_decibels() >= goal;
+        Ok(reaches(&candidate.score) && reaches(&self.estimate(candidate)?))
+    }
+
+    /// Starts from `plain`, and adds each refinement that lowers the loss.
+    pub fn refine(&mut self, plain: Choices) -> Outcome<Candidate> {
+        let method = self.model.options.ranges;
+        let clipped = if method == RangeMethod::MinMax { Reach::default() } else { Reach::Clipped };
+        // The ranges of channels hold the extreme samples too.
+        let equalizes = !self.model.chains.is_empty() && method != RangeMethod::Robust;
+        if self.found.trials.steps() > CHEAP {
+            let equalizes = equalizes.then_some(0.4);
+            let all = Choices { refines: true, reach: clipped, equalizes, ..plain.clone() };
+            let rows = FEW * self.model.program.entries.len();
+            let to_beat = self.tried_on(rows, plain.clone())?.score.first_loss();
+            let mut best = self.candidate(all)?;
+            if best.score.first_loss() >= to_beat {
+                best = self.candidate(plain)?;
+            }
+            return self.or_min_max(best);
+        }
+        let changes: [&dyn Fn(&mut Choices); 5] = [
+            &|choices| choices.refines = true,
+            &|choices| choices.reach = clipped,
+            &|choices| choices.equalizes = equalizes.then_some(0.4),
+            &|choices| choices.equalizes = equalizes.then_some(0.7),
+            &|choices| choices.refines = true,
+        ];
+        let mut best = self.candidate(plain)?;
+        for change in changes.into_iter().filter(|_| self.found.calls > 0) {
+            let mut choices = best.choices.clone();
+            change(&mut choices);
+            if choices != best.choices {
+                let next = self.candidate(choices)?;
+                best = if next.score.loss() < best.score.loss() { next } else { best };
+            }
+        }
+        self.or_min_max(best)
+    }
+
+    /// Takes the ranges from the least value to the greatest if they are clearly better. They clip no
+    /// sample, but will clip other inputs, so ranges that clip the furthest samples must do well too.
+    fn or_min_max(&mut self, best: Candidate) -> Outcome<Candidate> {
+        let has_narrow_ranges = self.model.bits == Bits::Eight && self.found.calls > 0;
+        if self.model.options.ranges != RangeMethod::Auto || !has_narrow_ranges {
+            return Ok(best);
+        }
+        let with = |reach| Choices { reach, ..best.choices.clone() };
+        if self.found.trials.steps() > CHEAP {
+            let first =
+                self.tried_on(FEW * self.model.program.entries.len(), with(Reach::MinMax))?;
+            if first.score.first_loss() >= MIN_MAX_LOSS * best.score.first_loss() {
+                return Ok(best);
+            }
+        }
+        let (to_beat, plain) =
+            (self.estimate(&best)?.loss_on_all(), self.candidate(with(Reach::MinMax))?);
+        if self.estimate(&plain)?.loss_on_all() >= MIN_MAX_LOSS * to_beat {
+            return Ok(best);
+        }
+        let short = self.candidate(with(Reach::Short))?;
+        Ok(if self.estimate(&short)?.loss_on_all() < CLIPPED_LOSS * to_beat { plain } else { best })
+    }
+
+    /// Gives 16 bits to as few layers as it takes to reach `goal`, and says to which.
+    pub fn lift(&mut self, start: Candidate, goal: Goal) -> Outcome<(Candidate, Vec<Origin>)> {
+        let (model, first) = (self.model, self.estimate(&start)?);
+        if first.least_decibels() >= goal.aim {
+            return Ok((start, Vec::new()));
+        }
+        let is_poor = |score: &Score| score.least_decibels() < goal.least.min(POOR_DECIBELS);
+        if let Some(error) = needs_split(model, self.groups, &first).filter(|_| is_poor(&first)) {
+            return Err(vec![error]);
+        }
+        // What helps most changes once the activations no longer drown the weights' errors.
+        let may_lift = model.options.widest_bits() == Some(Bits::Sixteen);
+        let all = if may_lift { self.ranked(&start.choices)? } else { Vec::new() };
+        let widest = (!all.is_empty()).then(|| self.refine(lifting(&Choices::default(), &all)));
+        let widest = widest.transpose()?;
+        let last = widest.as_ref().map_or(Ok(first.clone()), |widest| self.estimate(widest))?;
+        let Some(widest) = widest.filter(|_| last.least_decibels() > first.least_decibels()) else {
+            let is_enough = first.least_decibels() >= goal.least;
+            return if is_enough {
+                Ok((start, Vec::new()))
+            } else {
+                Err(vec![too_noisy(model, &first, goal)])
+            };
+        };
+        if last.least_decibels() < goal.least {
+            return Err(vec![too_noisy(model, &last, goal)]);
+        }
+        // The last decibel would take nearly all layers.
+        let goal = goal.aim.min(last.least_decibels() - 1.0).max(goal.least);
+        let (mut low, mut high, mut best) = (0, all.len(), widest);
+        while high - low > 1 {
+            let middle = (low + high) / 2;
+            let next = self.candidate(lifting(&best.choices, &all[..middle]))?;
+            if self.reaches(&next, goal)? { (high, best) = (middle, next) } else { low = middle }
+        }
+        // A layer may no longer be needed once its neighbours are lifted.
+        let mut chosen = all[..high].to_vec();
+        let tries = (SEARCH_STEPS / 4 / self.found.trials.steps().max(1)) as usize;
+        for at in (0..high.saturating_sub(1)).rev().take(tries) {
+            let fewer = [&chosen[..at], &chosen[at + 1..]].concat();
+            let next = self.candidate(lifting(&best.choices, &fewer))?;
+            if self.reaches(&next, goal)? {
+                (chosen, best) = (fewer, next);
+            }
+        }
+        Ok((best, chosen.into_iter().map(|(origin, _)| origin).collect()))
+    }
+
+    /// Gives dense layers one scale where that costs little. On a microcontroller they then stay
+    /// FULLY_CONNECTED, which takes less flash and RAM than the convolution that per-channel scales need.
+    pub fn share_scales(&mut self, start: Candidate, goal: Option<f64>) -> Outcome<Candidate> {
+        let matrices = &self.model.layers.matrices;
+        let mut dense = Vec::from_iter((0..matrices.len()).filter(|&at| matrices[at].is_dense));
+        dense.sort_by_key(|&at| std::cmp::Reverse(matrices[at].tensor.len()));
+        if self.found.calls == 0 {
+            let is_exact = |&at: &usize| {
+                let method = Method { is_trained: true, is_per_tensor: true, ..Method::default() };
+                round(&matrices[at], method).is_ok_and(|rounded| rounded.noise_ratio < 1e-9)
+            };
+            let per_tensor = dense.into_iter().filter(is_exact).collect();
+            return self.candidate(Choices { per_tensor, ..start.choices });
+        }
+        let tries = if self.found.trials.steps() > CHEAP { 0 } else { PER_TENSOR_TRIES };
+        let singles = dense.chunks(1).take(tries).filter(|_| dense.len() > 1);
+        let (allowed, mut best) = (start.score.loss() * PER_TENSOR_LOSS, start);
+        for more in [&dense[..]].into_iter().chain(singles) {
+            let mut choices = best.choices.clone();
+            choices.per_tensor.extend(more);
+            if choices != best.choices {
+                let next = self.candidate(choices)?;
+                if next.score.loss() <= allowed
+                    && goal.map_or(Ok(true), |goal| self.reaches(&next, goal))?
+                {
+                    best = next;
+                }
+            }
+        }
+        Ok(best)
+    }
+
+    /// The layers that have 8-bit results, from the one whose rounding the outputs feel most.
+    fn ranked(&self, choices: &Choices) -> Outcome<Vec<(Origin, BTreeSet<Id>)>> {
+        let plan = self.plan(choices)?;
+        let mut suspects = suspects(&plan);
+        suspects.retain(|_, suspect| !suspect.narrow_groups(&plan).is_empty());
+        let rows = self.affordable_rows(suspects.len(), SEARCH_STEPS).max(1);
+        let losses = losses(&plan, suspects.values(), false, rows).collect::<Result<Vec<_>>>();
+        let losses = losses.map_err(|error| vec![error])?;
+        let mut ranked = Vec::from_iter(suspects.iter().zip(losses));
+        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+        Ok(ranked
+            .into_iter()
+            .map(|((&origin, suspect), _)| (origin.clone(), suspect.narrow_groups(&plan)))
+            .collect())
+    }
+
+    /// How many of the trials can run `runs` times within this many `steps`.
+    pub fn affordable_rows(&self, runs: usize, steps: i64) -> usize {
+        let trials = &self.found.trials;
+        let each = trials.steps() / trials.len().max(1) as i64;
+        ((steps / each.max(1) / runs.max(1) as i64) as usize).min(trials.len())
+    }
+}
+
+fn lifting(choices: &Choices, layers: &[(Origin, BTreeSet<Id>)]) -> Choices {
+    Choices {
+        lifted: layers.iter().flat_map(|(_, groups)| groups).copied().collect(),
+        ..choices.clone()
+    }
+}

@@ -1,0 +1,13 @@
+//! The generated bindings of `schema/tflite.fbs` and `schema/metadata.fbs`.
+
+#[allow(warnings, clippy::all)]
+#[rustfmt::skip]
+#[path = "../../schema/tflite_generated.rs"]
+mod generated;
+
+pub use generated::*;
+
+#[allow(warnings, clippy::all)]
+#[rustfmt::skip]
+#[path = "../../schema/metadata_generated.rs"]
+pub mod metadata;

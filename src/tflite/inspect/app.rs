@@ -1,0 +1,68 @@
+//! Reads TFLite metadata.
+
+use std::collections::BTreeMap;
+
+use super::flat::{Pages, Table};
+use super::model::Buffer;
+use super::report::{AppMetadata, EndMetadata};
+use crate::support::diagnostic::{Result, bail, ensure};
+use crate::support::schema::metadata::{
+    AssociatedFile, MODEL_METADATA_IDENTIFIER, ModelMetadata as M, NormalizationOptions,
+    ProcessUnit, ProcessUnitOptions, SubGraphMetadata as S, TensorMetadata as T,
+};
+
+const ABOUT: [(&str, u16); 5] = [
+    ("name", M::VT_NAME),
+    ("description", M::VT_DESCRIPTION),
+    ("version", M::VT_VERSION),
+    ("author", M::VT_AUTHOR),
+    ("license", M::VT_LICENSE),
+];
+
+pub fn read(pages: &Pages, buffer: Buffer) -> Result<AppMetadata> {
+    let is_known =
+        buffer.size >= 8 && pages.text(buffer.start + 4, 4)? == MODEL_METADATA_IDENTIFIER;
+    ensure!(is_known, Corrupt, "it does not start with `{MODEL_METADATA_IDENTIFIER}`");
+    let root = pages.table(buffer.start)?;
+    let mut about = BTreeMap::new();
+    for (key, field) in ABOUT {
+        about.extend(root.string(field)?.map(|text| (key.to_owned(), text)));
+    }
+    let files = file_names(root, M::VT_ASSOCIATED_FILES)?;
+    let mut metadata = AppMetadata { about, inputs: Vec::new(), outputs: Vec::new(), files };
+    if let Some(&first) = root.each(M::VT_SUBGRAPH_METADATA, "subgraph", Ok)?.first() {
+        metadata.inputs = first.each(S::VT_INPUT_TENSOR_METADATA, "input", end)?;
+        metadata.outputs = first.each(S::VT_OUTPUT_TENSOR_METADATA, "output", end)?;
+        metadata.files.extend(file_names(first, S::VT_ASSOCIATED_FILES)?);
+    }
+    let ends = || metadata.inputs.iter().chain(&metadata.outputs);
+    let file = metadata.files.iter().chain(ends().flat_map(|end| &end.files)).next();
+    if let Some(file) = file.filter(|_| !ends_in_archive(pages)) {
+        bail!(Corrupt, "it names `{file}`, but the model is cut short or has no files packed");
+    }
+    Ok(metadata)
+}
+
+/// A zip archive without a comment ends in a record of 22 bytes, which starts with a signature.
+fn ends_in_archive(pages: &Pages) -> bool {
+    pages.text(pages.length.saturating_sub(22), 4).is_ok_and(|start| start == "PK\x05\x06")
+}
+
+fn file_names(owner: Table, field: u16) -> Result<Vec<String>> {
+    owner.each(field, "file", |file| Ok(file.string(AssociatedFile::VT_NAME)?.unwrap_or_default()))
+}
+
+fn end(table: Table) -> Result<EndMetadata> {
+    let (mut mean, mut std) = (Vec::new(), Vec::new());
+    for unit in table.each(T::VT_PROCESS_UNITS, "process unit", Ok)? {
+        if unit.get::<u8>(ProcessUnit::VT_OPTIONS_TYPE)?
+            == ProcessUnitOptions::NormalizationOptions.0
+            && let Some(options) = unit.table(ProcessUnit::VT_OPTIONS)?
+        {
+            mean = options.scalars(NormalizationOptions::VT_MEAN)?.collect::<Result<_>>()?;
+            std = options.scalars(NormalizationOptions::VT_STD_)?.collect::<Result<_>>()?;
+        }
+    }
+    let name = table.string(T::VT_NAME)?.unwrap_or_default();
+    Ok(EndMetadata { name, mean, std, files: file_names(table, T::VT_ASSOCIATED_FILES)? })
+}

@@ -1,0 +1,174 @@
+//! Describes a `.tflite` file from any converter, without reading its weights.
+//!
+//! - `flat` reads flatbuffers, and `model` and `app` the two that a file can have.
+//! - `codes` and `node` say what the operators are, and `verdict` where they run.
+//! - `warnings` finds what runs, but not as an app would expect.
+//! - `report` is the result, and `text` displays it.
+
+mod app;
+mod codes;
+mod flat;
+mod model;
+mod node;
+mod report;
+mod text;
+mod verdict;
+mod warnings;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::io::Cursor;
+use std::path::Path;
+
+use bytes::Bytes;
+
+use crate::api::error::Error;
+use crate::report::{Signature, TensorSpec};
+use crate::support::diagnostic::{Diagnostic, Result, bail, ensure, error};
+use crate::support::location::{Location, Opened};
+use crate::support::schema::{BuiltinOperator as B, MODEL_IDENTIFIER};
+use crate::tflite::write::METADATA_ENTRY;
+use flat::Pages;
+use model::{Model, SignatureDef, Tensor};
+
+pub use report::{AppMetadata, EndMetadata, TargetVerdict, TfliteFile, Verdict, Weight};
+
+const LARGEST_WEIGHTS: usize = 10;
+
+/// Describes a `.tflite` file from any converter. Its weights are not read.
+pub fn inspect_tflite(path: impl AsRef<Path>) -> Result<TfliteFile, Error> {
+    let path = path.as_ref();
+    Ok(describe(&open(path)?).map_err(|error| error.within(path.display()))?)
+}
+
+/// Like [`inspect_tflite`], for a file in memory.
+pub fn inspect_tflite_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Result<TfliteFile, Error> {
+    let bytes = Bytes::from_owner(bytes);
+    let length = bytes.len() as u64;
+    let pages = Pages::new(Opened::Buffer(Cursor::new(bytes)), length);
+    Ok(describe(&pages).map_err(|error| error.within("the model"))?)
+}
+
+/// Whether the name or the contents say that it is a `.tflite` file.
+#[cfg(feature = "cli")]
+pub fn is_tflite(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    !path.is_dir() && (extension == "tflite" || extension == "lite")
+        || open(path).is_ok_and(|pages| has_identifier(&pages))
+}
+
+fn open(path: &Path) -> Result<Pages> {
+    let failed = |error| Diagnostic::io("read", path, &error);
+    let location = Location::from(path);
+    let Some(length) = location.length().map_err(failed)? else {
+        bail!(Io, "cannot read {}: it is not a regular file", path.display());
+    };
+    Ok(Pages::new(location.open().map_err(failed)?, length))
+}
+
+fn has_identifier(pages: &Pages) -> bool {
+    pages.text(4, 4).is_ok_and(|text| text == MODEL_IDENTIFIER)
+}
+
+fn describe(pages: &Pages) -> Result<TfliteFile> {
+    ensure!(pages.length > 0, Corrupt, "it is empty");
+    if pages.text(0, pages.length.min(64))?.starts_with("version https://git-lfs") {
+        let error = error!(Corrupt, "it is a Git LFS pointer, not the file itself");
+        return Err(error.with_help("run `git lfs pull` in its repository"));
+    }
+    ensure!(
+        has_identifier(pages),
+        Corrupt,
+        "it is not a .tflite file, which has `{MODEL_IDENTIFIER}` in bytes 4 to 7"
+    );
+    let model = model::read(pages)?;
+    let entry = |name| model.metadata.iter().find(|(key, _)| key == name).map(|&(_, at)| at);
+    let release =
+        entry("min_runtime_version").map(|at| pages.text(at.start, at.size)).transpose()?;
+
+    let mut uses = vec![0; model.codes.len()];
+    model.nodes().for_each(|node| uses[node.operator.code] += 1);
+    let (mut operators, mut custom) = (BTreeMap::new(), BTreeSet::new());
+    for (code, count) in model.codes.iter().zip(uses).filter(|&(_, count)| count > 0) {
+        *operators.entry(code.name.clone()).or_default() += count;
+        custom.extend((code.builtin == B::CUSTOM).then(|| code.name.clone()));
+    }
+    let (flex_operators, custom_operators) = custom.into_iter().partition(|n| verdict::is_flex(n));
+
+    let mut warnings = warnings::of(&model);
+    // The runtime never reads it, so the rest of the file is still of use.
+    let metadata = entry(METADATA_ENTRY).and_then(|buffer| {
+        let damaged =
+            |error: Diagnostic| format!("Its TFLite metadata is damaged: {}.", error.message());
+        app::read(pages, buffer).map_err(|error| warnings.push(damaged(error))).ok()
+    });
+    let (weight_bytes, largest_weights) = weights(&model)?;
+    let targets = verdict::judge(&model)?;
+    let running = targets.iter().filter(|on| on.verdict == Verdict::Runs);
+    Ok(TfliteFile {
+        size: pages.length,
+        description: model.description.clone(),
+        min_runtime_version: release
+            .map(|text| text.trim_end_matches('\0').to_owned())
+            .filter(|text| !text.is_empty()),
+        signatures: signatures(&model)?,
+        operators,
+        custom_operators,
+        flex_operators,
+        weight_bytes,
+        largest_weights,
+        metadata_entries: model.metadata.iter().map(|(name, at)| (name.clone(), at.size)).collect(),
+        metadata,
+        runs_on: running.map(|on| on.target).collect(),
+        targets,
+        warnings,
+    })
+}
+
+/// `marks_ranks` says whether the file's converter tells a scalar from a tensor of unknown rank.
+fn spec(name: String, tensor: &Tensor, marks_ranks: bool) -> TensorSpec {
+    let is_ranked = tensor.has_rank || !marks_ranks || !tensor.shape.is_empty();
+    let only = tensor.first_scale.filter(|(scale, _)| tensor.scales == 1 && scale.is_finite());
+    let (scale, zero_point) = only.map(|(scale, zero)| (scale, zero as i32)).unzip();
+    let shape = is_ranked.then(|| tensor.shape.clone());
+    TensorSpec { name, dtype: tensor.kind.name(), shape, scale, zero_point }
+}
+
+/// Ends are in the order of their subgraph, which is the one that counts for an app that goes by position.
+fn signatures(model: &Model) -> Result<Vec<Signature>> {
+    let marks_ranks = model.tensors().any(|tensor| tensor.has_rank);
+    let places = |ends: &[usize]| HashMap::from_iter(ends.iter().copied().zip(0..));
+    let graphs = model.subgraphs.iter();
+    let places: Vec<[HashMap<usize, usize>; 2]> =
+        graphs.map(|graph| [places(&graph.inputs), places(&graph.outputs)]).collect();
+    let signature = |def: &SignatureDef| {
+        let [inputs, outputs] = [(&def.inputs, 0), (&def.outputs, 1)].map(|(ends, side)| {
+            let (tensors, mut ends) = (&model.subgraphs[def.subgraph].tensors, ends.clone());
+            ends.sort_by_key(|(_, end)| places[def.subgraph][side].get(end).unwrap_or(&usize::MAX));
+            ends.into_iter().map(|(name, end)| spec(name, &tensors[end], marks_ranks)).collect()
+        });
+        Signature { key: def.key.clone(), inputs, outputs }
+    };
+    if !model.signatures.is_empty() {
+        return Ok(model.signatures.iter().map(signature).collect());
+    }
+    let graph = &model.subgraphs[0];
+    let named = |ends: &[usize]| -> Result<Vec<_>> {
+        ends.iter().map(|&end| Ok((graph.tensors[end].name()?, end))).collect()
+    };
+    let (inputs, outputs) = (named(&graph.inputs)?, named(&graph.outputs)?);
+    Ok(vec![signature(&SignatureDef { key: String::new(), subgraph: 0, inputs, outputs })])
+}
+
+fn weights(model: &Model) -> Result<(u64, Vec<Weight>)> {
+    let (size, mut seen) = (|tensor: &Tensor| model.buffers[tensor.buffer].size, HashSet::new());
+    let stored = model.tensors().filter(|tensor| tensor.is_constant && size(tensor) > 0);
+    let mut stored = Vec::from_iter(stored.filter(|tensor| seen.insert(tensor.buffer)));
+    stored.sort_by_key(|tensor| Reverse(size(tensor)));
+    let largest = stored.iter().take(LARGEST_WEIGHTS).map(|&tensor| {
+        let described = spec(tensor.name()?, tensor, false);
+        Ok(Weight { tensor: described, bytes: size(tensor), scales: tensor.scales })
+    });
+    let total = stored.iter().fold(0, |total: u64, tensor| total.saturating_add(size(tensor)));
+    Ok((total, largest.collect::<Result<_>>()?))
+}

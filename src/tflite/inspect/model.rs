@@ -1,0 +1,279 @@
+//! The description in a `.tflite` file, with every index in it checked.
+
+use super::codes::{self, Type};
+use super::flat::{Pages, Table};
+use crate::ir::DType;
+use crate::support::diagnostic::{Result, ensure, error};
+use crate::support::limits::MAX_RANK;
+use crate::support::schema;
+use crate::support::schema::BuiltinOperator as B;
+
+/// Fields that only other converters write.
+const TENSOR_SPARSITY: u16 = slot(6);
+const TENSOR_EXTERNAL_BUFFER: u16 = slot(10);
+
+/// TFLite Micro's tools shrink buffers, and say how in this entry.
+const COMPRESSION_ENTRY: &str = "COMPRESSION_METADATA";
+
+const HARMLESS_LEVELS: f64 = 2.0;
+
+const fn slot(index: u16) -> u16 {
+    4 + 2 * index
+}
+
+pub struct Model<'a> {
+    pub pages: &'a Pages,
+    pub description: Option<String>,
+    pub codes: Vec<Code>,
+    pub buffers: Vec<Buffer>,
+    /// Never empty.
+    pub subgraphs: Vec<Subgraph<'a>>,
+    pub signatures: Vec<SignatureDef>,
+    pub metadata: Vec<(String, Buffer)>,
+}
+
+impl Model<'_> {
+    /// The values of an int32 constant that is short enough to hold sizes, axes or widths.
+    pub fn short_list(&self, tensor: &Tensor) -> Option<Vec<i32>> {
+        let Buffer { start, size, .. } = self.buffers[tensor.buffer];
+        let is_list = tensor.is_constant && tensor.kind.dtype() == DType::I32;
+        if !is_list || tensor.is_stored_specially || size / 4 > 2 * MAX_RANK as u64 {
+            return None;
+        }
+        (0..size / 4).map(|index| self.pages.scalar(start + 4 * index).ok()).collect()
+    }
+}
+
+pub struct Code {
+    pub builtin: B,
+    /// As the report counts it.
+    pub name: String,
+    pub version: i32,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Buffer {
+    pub start: u64,
+    pub size: u64,
+    /// Whether it lies behind the flatbuffer, as in a file past 2 GiB.
+    pub is_by_offset: bool,
+}
+
+pub struct Subgraph<'a> {
+    pub tensors: Vec<Tensor<'a>>,
+    pub inputs: Vec<usize>,
+    pub outputs: Vec<usize>,
+    pub operators: Vec<Operator<'a>>,
+}
+
+pub struct Tensor<'a> {
+    table: Table<'a>,
+    pub kind: Type,
+    /// With `None` for a free size.
+    pub shape: Vec<Option<i64>>,
+    /// Old converters never set it.
+    pub has_rank: bool,
+    pub buffer: usize,
+    pub is_constant: bool,
+    pub is_variable: bool,
+    /// Whether it is sparse, compressed, kept in another file, or quantized in an unknown way.
+    pub is_stored_specially: bool,
+    pub is_in_blocks: bool,
+    /// Whether its scales are as many as the channels that they are for.
+    pub scales_fit: bool,
+    /// How many scales it has, and the first with its zero point.
+    pub scales: usize,
+    pub first_scale: Option<(f32, i64)>,
+}
+
+impl Tensor<'_> {
+    pub fn name(&self) -> Result<String> {
+        Ok(self.table.string(schema::Tensor::VT_NAME)?.unwrap_or_default())
+    }
+
+    pub fn is_quantized(&self) -> bool {
+        self.scales > 0 && !self.kind.dtype().is_float()
+    }
+
+    pub fn has_free_size(&self) -> bool {
+        self.shape.contains(&None)
+    }
+
+    /// By how many levels its integers can be off when `other` takes them as they are, if that is
+    /// more than rounding.
+    pub fn quant_gap(&self, other: &Tensor) -> Option<f64> {
+        let (own, theirs) =
+            self.first_scale.zip(other.first_scale).filter(|_| self.is_quantized())?;
+        let real = |(scale, zero): (f32, i64), level: f64| f64::from(scale) * (level - zero as f64);
+        let gap = |level| (real(theirs, level) - real(own, level)).abs() / f64::from(own.0);
+        let half = (self.kind.bits() as f64 - 1.0).exp2();
+        Some(gap(-half).max(gap(half - 1.0))).filter(|&levels| levels > HARMLESS_LEVELS)
+    }
+}
+
+pub struct Operator<'a> {
+    pub code: usize,
+    /// With `None` for an operand that is left out.
+    pub inputs: Vec<Option<usize>>,
+    pub outputs: Vec<usize>,
+    /// They hold no data, only the scales for values inside the kernel.
+    pub intermediates: Vec<usize>,
+    pub options: Option<Table<'a>>,
+}
+
+pub struct SignatureDef {
+    pub key: String,
+    pub subgraph: usize,
+    pub inputs: Vec<(String, usize)>,
+    pub outputs: Vec<(String, usize)>,
+}
+
+pub fn read(pages: &Pages) -> Result<Model<'_>> {
+    use schema::Model as M;
+    let root = pages.table(0)?;
+    let version = root.get::<u32>(M::VT_VERSION)?;
+    ensure!(version == 3, UnsupportedFormat, "it has version {version} of the format, not 3");
+    let codes = root.each(M::VT_OPERATOR_CODES, "operator code", code)?;
+    let mut buffers = root.each(M::VT_BUFFERS, "buffer", |table| buffer(pages, table))?;
+    // Buffer 0 stands for none, also in a file that has no buffers.
+    buffers.resize(buffers.len().max(1), Buffer::default());
+    let metadata = root.each(M::VT_METADATA, "metadata entry", |entry| {
+        let index = entry.get::<u32>(schema::Metadata::VT_BUFFER)?;
+        let name = entry.string(schema::Metadata::VT_NAME)?.unwrap_or_default();
+        Ok((name, buffers[checked(index.into(), buffers.len(), "buffer")?]))
+    })?;
+    let is_compressed = metadata.iter().any(|(name, _)| name == COMPRESSION_ENTRY);
+    let subgraphs = root.each(M::VT_SUBGRAPHS, "subgraph", |table| {
+        let tensors = table.each(schema::SubGraph::VT_TENSORS, "tensor", |table| {
+            tensor(table, &buffers, is_compressed)
+        })?;
+        subgraph(table, tensors, codes.len())
+    })?;
+    ensure!(!subgraphs.is_empty(), Corrupt, "it has no subgraph");
+    let signatures = root.each(M::VT_SIGNATURE_DEFS, "signature", |t| signature(t, &subgraphs))?;
+    let description = root.string(M::VT_DESCRIPTION)?;
+    Ok(Model { pages, description, codes, buffers, subgraphs, signatures, metadata })
+}
+
+fn checked(index: i64, count: usize, kind: &str) -> Result<usize> {
+    let found = usize::try_from(index).ok().filter(|&index| index < count);
+    found.ok_or_else(|| error!(Corrupt, "it refers to {kind} {index}, and there are {count}"))
+}
+
+fn code(table: Table) -> Result<Code> {
+    use schema::OperatorCode as C;
+    // Old files have only the narrow field, and in new ones it stops at 127.
+    let narrow = table.get::<i8>(C::VT_DEPRECATED_BUILTIN_CODE)?;
+    let builtin = B(table.get::<i32>(C::VT_BUILTIN_CODE)?.max(narrow.into()));
+    let custom = if builtin == B::CUSTOM { table.string(C::VT_CUSTOM_CODE)? } else { None };
+    let name = custom.unwrap_or_else(|| codes::name(builtin));
+    Ok(Code { builtin, name, version: table.optional(C::VT_VERSION)?.unwrap_or(1) })
+}
+
+fn buffer(pages: &Pages, table: Table) -> Result<Buffer> {
+    let offset = table.get::<u64>(schema::Buffer::VT_OFFSET)?;
+    let is_by_offset = offset > 1;
+    let (start, size) = match is_by_offset {
+        true => (offset, table.get(schema::Buffer::VT_SIZE)?),
+        false => table.extent(schema::Buffer::VT_DATA, 1)?,
+    };
+    pages.check_range(start, size)?;
+    Ok(Buffer { start, size, is_by_offset })
+}
+
+fn sizes(table: Table, field: u16) -> Result<Vec<Option<i64>>> {
+    let sizes = table.scalars::<i32>(field)?;
+    ensure!(sizes.len() <= MAX_RANK, Corrupt, "it has {} dimensions", sizes.len());
+    sizes.map(|size| Ok(Some(size?.into()).filter(|&size| size >= 0))).collect()
+}
+
+fn tensor<'a>(table: Table<'a>, buffers: &[Buffer], is_compressed: bool) -> Result<Tensor<'a>> {
+    use schema::{QuantizationDetails as D, QuantizationParameters as Q, Tensor as T};
+    let kind = Type(table.get(T::VT_TYPE_)?);
+    let (declared, signature) = (sizes(table, T::VT_SHAPE)?, sizes(table, T::VT_SHAPE_SIGNATURE)?);
+    let buffer = checked(table.get::<u32>(T::VT_BUFFER)?.into(), buffers.len(), "buffer")?;
+    let size = if buffer == 0 { 0 } else { buffers[buffer].size };
+
+    let (mut scales, mut first_scale, mut details) = (0, None, D::NONE);
+    let mut axis = 0;
+    if let Some(quantization) = table.table(T::VT_QUANTIZATION)? {
+        axis = quantization.get::<i32>(Q::VT_QUANTIZED_DIMENSION)? as usize;
+        let mut all = quantization.scalars::<f32>(Q::VT_SCALE)?;
+        let zero_point = quantization.scalars::<i64>(Q::VT_ZERO_POINT)?.next().transpose()?;
+        scales = all.len();
+        first_scale = all.next().transpose()?.map(|scale| (scale, zero_point.unwrap_or(0)));
+        details = D(quantization.get(Q::VT_DETAILS_TYPE)?);
+    }
+
+    let has_channels = |&size| scales == 1 || size == Some(scales as i64);
+    let scales_fit =
+        scales == 0 || declared.is_empty() || declared.get(axis).is_some_and(has_channels);
+    let is_elsewhere = table.get::<u32>(TENSOR_EXTERNAL_BUFFER)? != 0;
+    // The shape of a scalar needs no data to be a constant.
+    let is_empty_list = declared == [Some(0)] && kind.dtype() == DType::I32;
+    let is_sparse = table.has(TENSOR_SPARSITY)?;
+    let bits = declared.iter().flatten().fold(kind.bits(), |all, &n| all.saturating_mul(n as u64));
+    let is_short = size > 0 && size < bits.div_ceil(8);
+    ensure!(
+        !is_short || is_sparse || is_compressed,
+        Corrupt,
+        "its shape needs {} bytes, and its buffer has {size}",
+        bits.div_ceil(8)
+    );
+    Ok(Tensor {
+        table,
+        kind,
+        shape: if signature.is_empty() { declared } else { signature },
+        has_rank: table.get::<u8>(T::VT_HAS_RANK)? != 0,
+        buffer,
+        is_constant: size > 0 || is_elsewhere || is_empty_list,
+        is_variable: table.get::<u8>(T::VT_IS_VARIABLE)? != 0,
+        is_stored_specially: is_short
+            || is_sparse
+            || is_elsewhere
+            || ![D::NONE, D::BlockwiseQuantization].contains(&details),
+        is_in_blocks: details == D::BlockwiseQuantization,
+        scales,
+        scales_fit,
+        first_scale,
+    })
+}
+
+fn subgraph<'a>(table: Table<'a>, tensors: Vec<Tensor<'a>>, codes: usize) -> Result<Subgraph<'a>> {
+    use schema::{Operator as O, SubGraph as S};
+    let optional = |table: Table, field| -> Result<Vec<Option<usize>>> {
+        let tensor =
+            |index: i32| (index != -1).then(|| checked(index.into(), tensors.len(), "tensor"));
+        table.scalars(field)?.map(|index| tensor(index?).transpose()).collect()
+    };
+    let present =
+        |table, field| optional(table, field).map(|all| all.into_iter().flatten().collect());
+    let operators = table.each(S::VT_OPERATORS, "operator", |operator| {
+        Ok(Operator {
+            code: checked(operator.get::<u32>(O::VT_OPCODE_INDEX)?.into(), codes, "operator code")?,
+            inputs: optional(operator, O::VT_INPUTS)?,
+            outputs: present(operator, O::VT_OUTPUTS)?,
+            intermediates: present(operator, O::VT_INTERMEDIATES)?,
+            options: operator.table(O::VT_BUILTIN_OPTIONS)?,
+        })
+    })?;
+    let (inputs, outputs) = (present(table, S::VT_INPUTS)?, present(table, S::VT_OUTPUTS)?);
+    Ok(Subgraph { tensors, inputs, outputs, operators })
+}
+
+fn signature(table: Table, subgraphs: &[Subgraph]) -> Result<SignatureDef> {
+    use schema::{SignatureDef as S, TensorMap as M};
+    let subgraph =
+        checked(table.get::<u32>(S::VT_SUBGRAPH_INDEX)?.into(), subgraphs.len(), "subgraph")?;
+    let end = |end: Table| {
+        let index = end.get::<u32>(M::VT_TENSOR_INDEX)?;
+        let tensor = checked(index.into(), subgraphs[subgraph].tensors.len(), "tensor")?;
+        Ok((end.string(M::VT_NAME)?.unwrap_or_default(), tensor))
+    };
+    Ok(SignatureDef {
+        key: table.string(S::VT_SIGNATURE_KEY)?.unwrap_or_default(),
+        subgraph,
+        inputs: table.each(S::VT_INPUTS, "input", end)?,
+        outputs: table.each(S::VT_OUTPUTS, "output", end)?,
+    })
+}

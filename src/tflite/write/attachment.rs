@@ -1,0 +1,68 @@
+//! TFLite metadata in the file: a buffer that describes the model, and a zip archive at the end.
+
+use std::io::{self, Cursor, Seek, SeekFrom, Write};
+
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, System, ZipWriter};
+
+use crate::support::diagnostic::{Result, error};
+
+/// The name of the model's metadata entry that holds [`Attachment::metadata`].
+pub const METADATA_ENTRY: &str = "TFLITE_METADATA";
+
+pub struct Attachment {
+    /// A flatbuffer of `schema/metadata.fbs`.
+    pub metadata: Vec<u8>,
+    /// The name and the text of each file that it refers to.
+    pub files: Vec<(String, String)>,
+}
+
+impl Attachment {
+    /// The archive that starts at `start` in the file. Readers map its members, so they are stored
+    /// as they are, and find them by offsets from the start of the whole file.
+    pub(super) fn archive(&self, start: u64) -> Result<Vec<u8>> {
+        if self.files.is_empty() {
+            return Ok(Vec::new());
+        }
+        let options = SimpleFileOptions::DEFAULT
+            .compression_method(CompressionMethod::Stored)
+            .system(System::Unix);
+        let pack = || -> zip::result::ZipResult<_> {
+            let mut archive = ZipWriter::new(Tail { start, bytes: Cursor::default() });
+            for (name, text) in &self.files {
+                archive.start_file(name, options)?;
+                archive.write_all(text.as_bytes())?;
+            }
+            Ok(archive.finish()?.bytes.into_inner())
+        };
+        pack().map_err(|cause| error!(Io, "cannot pack the labels: {cause}"))
+    }
+}
+
+/// The part of a file from `start` on.
+struct Tail {
+    start: u64,
+    bytes: Cursor<Vec<u8>>,
+}
+
+impl Write for Tail {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.bytes.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Seek for Tail {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let to = match to {
+            SeekFrom::Start(at) => {
+                SeekFrom::Start(at.checked_sub(self.start).ok_or(io::ErrorKind::InvalidInput)?)
+            }
+            relative => relative,
+        };
+        Ok(self.start + self.bytes.seek(to)?)
+    }
+}
