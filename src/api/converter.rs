@@ -8,7 +8,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::api::error::Error;
-use crate::frontend::order;
 use crate::ir::Program;
 use crate::ir::samples::{Calibration, Progress, Sample};
 use crate::options::{
@@ -22,8 +21,8 @@ use crate::support::destination::Destination;
 use crate::support::diagnostic::{Result, ensure, error};
 use crate::support::limits::{MAX_DIM, MAX_RANK};
 use crate::support::location::Location;
+use crate::tflite::c;
 use crate::tflite::write::Plan;
-use crate::tflite::{c, metadata};
 
 /// A source model and the choices for converting it.
 ///
@@ -390,15 +389,10 @@ impl Converter {
         let report_file = self.report_path.as_deref().map(open).transpose()?;
         let collide = report_file.iter().any(|a| outputs.iter().any(|b| a.collides_with(b)));
         ensure!(!collide, InvalidOption, "the report and the converted model need different paths");
-        let request = metadata::Request::read(&self.options.metadata)?;
-
-        let mut built = pipeline::build(&self.model, &self.options).map_err(Error::new)?;
-        order::reorder(&mut built.program, &self.options)?;
-        let metadata = request.describe(&built.program)?;
-        let plan = Plan::new(&built.program, metadata.attachment.as_ref())?;
-        let mut report = built.report(&plan);
-        report.notes.extend(metadata.notes);
-        write(&plan, (&built.program, &report), &|written| (self.progress)(written, report.size))?;
+        let report = pipeline::convert(&self.model, &self.options, |plan, program, report| {
+            write(plan, (program, report), &|written| (self.progress)(written, report.size))
+        });
+        let report = report.map_err(Error::new)?;
         if let Some(file) = &report_file {
             file.write(&text::json(&report))?;
         }

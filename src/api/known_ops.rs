@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
+use crate::frontend::lower::source_op::Rule;
 use crate::frontend::lower::stablehlo;
 use crate::frontend::lower::tensorflow;
-use crate::frontend::lower::tensorflow::Rule;
 
 /// An op of TensorFlow or of StableHLO that the converter knows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -111,9 +111,18 @@ pub enum Edge {
     },
 }
 
+/// The set of ops in which a node's op is looked up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    TensorFlow,
+    /// With CHLO, and the few other ops of MLIR that JAX writes beside it.
+    StableHlo,
+}
+
 #[derive(Clone, Debug)]
 pub struct Node {
     pub name: Name,
+    pub dialect: Dialect,
     pub op: Name,
     pub inputs: Vec<Edge>,
     pub attrs: Attrs,
@@ -121,6 +130,13 @@ pub struct Node {
     pub results: Vec<Fact>,
     /// Whether a control edge or the function's end waits for this node.
     pub awaited: bool,
+}
+
+impl Dialect {
+    pub fn node(self, name: Name, op: &str, inputs: Vec<Edge>, attrs: Attrs) -> Node {
+        let (op, results) = (op.into(), Vec::new());
+        Node { name, dialect: self, op, inputs, attrs, results, awaited: false }
+    }
 }
 
 impl Node {

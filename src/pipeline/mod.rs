@@ -25,12 +25,13 @@ use crate::quantize::weights;
 use crate::report::{Float16, FloatWeights, Fusion, Inspection, IntegerModel, Report, WeightsOnly};
 use crate::support::diagnostic::{Code, Diagnostic, Origin, Result, ensure, error};
 use crate::support::location::Location;
-use crate::tflite::metadata;
-use crate::tflite::write::Plan;
+use crate::tflite::metadata::{self, Metadata};
+use crate::tflite::write::{Attachment, Plan};
 use crate::{backends, fuse};
 
 pub struct Built {
     pub program: Program,
+    attachment: Option<Attachment>,
     fusions: Vec<Fusion>,
     notes: Vec<String>,
     target: Target,
@@ -59,6 +60,14 @@ pub enum Purpose {
     Describe,
     /// `convert` and `inspect --check`, which must refuse the same models.
     Convert,
+}
+
+/// What `convert` and `inspect` both start from.
+struct Run {
+    module: Module,
+    lowered: Lowered,
+    outcome: Result<(Finished, Metadata), Vec<Diagnostic>>,
+    could_be_int8: bool,
 }
 
 /// A program as far as the stages got with it.
@@ -112,15 +121,42 @@ impl Built {
     }
 }
 
+/// Runs every stage but the last. It fails only if a file cannot be read.
+fn run(path: &Location, options: &Options, purpose: Purpose) -> Result<Run> {
+    let request = metadata::Request::read(&options.metadata)?;
+    let module = import::read(path, options)?;
+    let Attempt { mut lowered, outcome, could_be_int8 } = best_attempt(&module, options, purpose);
+    let ordered = order::reorder(&mut lowered.program, options);
+    let outcome = outcome.map_err(|all| with_cut(all, path, options)).and_then(|finished| {
+        let metadata = ordered.and_then(|()| request.describe(&lowered.program));
+        Ok((finished, metadata.map_err(|error| vec![error])?))
+    });
+    Ok(Run { module, lowered, outcome, could_be_int8 })
+}
+
 pub fn build(path: &Location, options: &Options) -> Result<Built, Vec<Diagnostic>> {
-    let module = import::read(path, options).map_err(|error| vec![error])?;
-    let Attempt { lowered, outcome, could_be_int8 } =
-        best_attempt(&module, options, Purpose::Convert);
-    let finished = outcome.map_err(|problems| with_cut(problems, path, options))?;
+    let Run { lowered, outcome, could_be_int8, .. } =
+        run(path, options, Purpose::Convert).map_err(|error| vec![error])?;
+    let (mut finished, Metadata { attachment, notes }) = outcome?;
+    finished.notes.extend(notes);
     let Lowered { program, decisions, notes } = lowered;
     let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
     let kernels = (options.target == Target::Micro).then(|| options.kernels.unwrap_or_default());
-    Ok(Built { program, fusions, notes, target: options.target, kernels, finished, could_be_int8 })
+    let target = options.target;
+    Ok(Built { program, attachment, fusions, notes, target, kernels, finished, could_be_int8 })
+}
+
+/// Converts the model, and has `write` put the file wherever it goes.
+pub fn convert(
+    path: &Location,
+    options: &Options,
+    write: impl FnOnce(&Plan, &Program, &Report) -> Result<()>,
+) -> Result<Report, Vec<Diagnostic>> {
+    let built = build(path, options)?;
+    let plan = Plan::new(&built.program, built.attachment.as_ref()).map_err(|error| vec![error])?;
+    let report = built.report(&plan);
+    write(&plan, &built.program, &report).map_err(|error| vec![error])?;
+    Ok(report)
 }
 
 /// Goes through the remedies for an integer model that is too noisy.
@@ -376,24 +412,18 @@ fn check(program: &Program, stage: &str) {
 /// Fails only if the model cannot be read. For [`Purpose::Convert`] it also makes the file's bytes,
 /// since only that meets damaged weights and the limits of the format.
 pub fn inspect(path: &Location, options: &Options, purpose: Purpose) -> Result<Inspection> {
-    let module = import::read(path, options)?;
-    let request = metadata::Request::read(&options.metadata)?;
-    let Attempt { lowered, outcome, .. } = best_attempt(&module, options, purpose);
-    let Lowered { mut program, mut decisions, notes } = lowered;
-    let ordered = order::reorder(&mut program, options);
-    let last_steps = || -> Result<()> {
-        let metadata = ordered.and_then(|()| request.describe(&program))?;
+    let Run { module, lowered, outcome, .. } = run(path, options, purpose)?;
+    let Lowered { program, mut decisions, notes } = lowered;
+    let outcome = outcome.and_then(|(finished, metadata)| {
         if purpose == Purpose::Convert {
-            Plan::new(&program, metadata.attachment.as_ref())?
-                .write_to(&mut io::sink(), &|_| {})?;
+            Plan::new(&program, metadata.attachment.as_ref())
+                .and_then(|plan| plan.write_to(&mut io::sink(), &|_| {}))
+                .map_err(|error| vec![error])?;
         }
-        Ok(())
-    };
+        Ok(finished.fit.runs_on)
+    });
     let (runs_on, problems) = match outcome {
-        Ok(finished) => match last_steps() {
-            Ok(()) => (finished.fit.runs_on, Vec::new()),
-            Err(problem) => (Vec::new(), vec![problem]),
-        },
+        Ok(runs_on) => (runs_on, Vec::new()),
         Err(problems) => (Vec::new(), problems),
     };
     // A function that no call reached is judged by its declared signature.
@@ -405,6 +435,5 @@ pub fn inspect(path: &Location, options: &Options, purpose: Purpose) -> Result<I
         }));
     }
     let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
-    let problems = with_cut(problems, path, options);
     Ok(Inspection { signatures: describe::signatures(&program), runs_on, fusions, problems, notes })
 }

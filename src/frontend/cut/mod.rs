@@ -130,7 +130,7 @@ fn between(
 }
 
 fn writing_functions(module: &Module) -> HashSet<&str> {
-    let is_writer = |node: &Node| lower::entry(&node.op).is_some_and(|entry| entry.effect);
+    let is_writer = |node: &Node| lower::entry(node).is_some_and(|entry| entry.effect);
     let writers = module
         .functions
         .values()
@@ -142,7 +142,7 @@ fn writing_functions(module: &Module) -> HashSet<&str> {
 fn writes(flat: &Flat, node: &Inlined, writers: &HashSet<&str>) -> bool {
     let is_variable = |edge: &Edge| matches!(*edge, Edge::Result { node, .. } if &*flat.nodes[node].source.op == "VarHandleOp");
     let calls_writer = |name: &Name| writers.contains(&**name);
-    match lower::entry(&node.source.op) {
+    match lower::entry(node.source) {
         Some(entry) => entry.effect || node.source.attrs.functions().any(calls_writer),
         None => node.source.awaited && node.inputs.iter().any(is_variable),
     }

@@ -2,9 +2,9 @@
 
 use super::equal_signatures::are_the_same;
 use super::form::{self, Form};
+use super::source_op::{Args, Control};
+use super::values::Conditions;
 use super::{Lowering, refusal};
-use crate::frontend::lower::tensorflow::flow::identity::Conditions;
-use crate::frontend::lower::tensorflow::{Args, Control};
 use crate::ir::build::{Arithmetic, Reshapes};
 use crate::ir::operators::{Binary, If};
 use crate::ir::source::{Function, Name};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::frontend::lower::tensorflow::Rule;
+use super::source_op::Rule;
 use crate::ir::source::{Module, Name, Node};
 use crate::support::diagnostic::{Diagnostic, Result, bail, error};
 use crate::support::limits::MAX_NODES;
@@ -18,7 +18,7 @@ pub fn check<'a>(module: &'a Module, roots: impl Iterator<Item = &'a Name>) -> R
     };
     let callees = |name: &Name| {
         let runs_them = |node: &&Node| {
-            super::entry(&node.op)
+            super::entry(node)
                 .is_some_and(|entry| matches!(entry.rule, Rule::Control(_) | Rule::WithRegion(_)))
         };
         nodes(name).iter().filter(runs_them).flat_map(|node| node.attrs.functions())

@@ -28,7 +28,7 @@ fn same_function(module: &Module, names: [&Name; 2], depth: usize) -> bool {
     let calls = first.nodes.iter().flat_map(|node| node.attrs.functions()).count();
     let same_node = |a: &Node, b: &Node| {
         let [mine, theirs] = [a, b].map(|node| node.attrs.iter().collect::<Vec<_>>());
-        (&a.op, &a.inputs, a.awaited) == (&b.op, &b.inputs, b.awaited)
+        (a.dialect, &a.op, &a.inputs, a.awaited) == (b.dialect, &b.op, &b.inputs, b.awaited)
             && pairwise(&mine, &theirs, |a, b| a.0 == b.0 && same_attr(module, a.1, b.1, depth - 1))
     };
     depth > 0

@@ -3,8 +3,9 @@
 //! Only tensors can cross at run time. A [`Form`] says which tensors stand for a value, and how the
 //! other side puts the value together again. Constants and handles need none.
 
-use crate::frontend::lower::tensorflow::flow::identity::Conditions;
-use crate::frontend::lower::tensorflow::flow::list::ListValues;
+use super::list::ListValues;
+use super::refusal::{refuse, tensors_in};
+use super::values::Conditions;
 use crate::ir::build::Lists;
 use crate::ir::{Builder, DType, Dim, Fact, Known, List, Shape, Value};
 use crate::support::diagnostic::{Result, bail, ensure};
@@ -23,18 +24,6 @@ fn component(b: &Builder, value: Value) -> Result<Form> {
     let nested = matches!(b.fact(value).known, Known::Optional(Some(_)));
     ensure!(!nested, UnsupportedUse, "an optional inside an optional enters a loop or branch");
     Form::of(b, value)
-}
-
-/// The tensors that a value is made of.
-pub fn tensors_in(b: &Builder, value: Value) -> Vec<Value> {
-    match &b.fact(value).known {
-        Known::Variable(_) | Known::Table(_) | Known::Optional(_) => Vec::new(),
-        Known::List(list) => match **list {
-            List::Blank { length, .. } => vec![length],
-            List::Stacked { rows, sizes } => [rows].into_iter().chain(sizes).collect(),
-        },
-        _ => vec![value],
-    }
 }
 
 impl Form {
@@ -190,7 +179,7 @@ impl Form {
         Ok(match (self, b.fact(value).known.clone()) {
             (Self::Static(_) | Self::Optional(None), _) => Vec::new(),
             _ if self.is_refused() && !b.fact(value).is_refused() => {
-                vec![super::refusal::refuse(b, None, &[value], false)?]
+                vec![refuse(b, None, &[value], false)?]
             }
             (Self::Optional(Some(forms)), Known::Optional(Some(parts))) => {
                 take_all_apart(b, forms, &parts)?

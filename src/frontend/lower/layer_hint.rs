@@ -3,7 +3,7 @@
 
 use Size::*;
 
-use crate::frontend::lower::tensorflow::Args;
+use super::source_op::Args;
 use crate::fuse::recurrent::Layer;
 use crate::ir::operators::{Activation, Lstm};
 use crate::ir::{Builder, DType, Dim, Dims, Value};

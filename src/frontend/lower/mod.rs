@@ -8,33 +8,45 @@ mod branch;
 mod budget;
 mod check;
 mod equal_signatures;
+mod float64;
 mod form;
 mod inputs;
 mod layer_hint;
+mod list;
 mod pinning;
 mod refusal;
+mod resources;
+pub mod source_op;
 pub mod stablehlo;
 pub mod tensorflow;
 #[cfg(test)]
 mod tests;
 mod unread_state;
+mod values;
 mod walk;
 mod while_loop;
 
-use crate::frontend::lower::tensorflow::{Resources, SourceOp};
 use crate::fuse::decision::Decision;
-use crate::ir::source::{Function, Module, Name, Signature};
+use crate::ir::source::{self, Dialect, Function, Module, Name, Signature};
 use crate::ir::{Builder, EntryPoint, Graph, Node, Program};
 use crate::options::Options;
 use crate::passes::prune::prune;
 use crate::support::diagnostic::{Result, ensure, error};
 use crate::support::limits::MAX_NODES;
 pub use budget::check as check_calls;
+use resources::Resources;
+use source_op::SourceOp;
 use unread_state::drop_unread_state;
 
-/// The entry for an op of TensorFlow or of StableHLO.
-pub fn entry(op: &str) -> Option<&'static SourceOp> {
-    tensorflow::entry(op).or_else(|| stablehlo::entry(op))
+pub fn entry(node: &source::Node) -> Option<&'static SourceOp> {
+    entry_of(node.dialect, &node.op)
+}
+
+fn entry_of(dialect: Dialect, op: &str) -> Option<&'static SourceOp> {
+    match dialect {
+        Dialect::TensorFlow => tensorflow::entry(op),
+        Dialect::StableHlo => stablehlo::entry(op),
+    }
 }
 
 #[derive(Default)]

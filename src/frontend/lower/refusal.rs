@@ -2,15 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::form;
 use crate::ir::operators::{If, Refused};
-use crate::ir::{Builder, DType, Graph, Value};
+use crate::ir::{Builder, DType, Graph, Known, List, Value};
 use crate::passes::prune::prune;
 use crate::support::diagnostic::{Diagnostic, Result};
-
-/// What [`DType::Unknown`] stands for in a source model.
-pub const FOREIGN_TYPE: &str =
-    "a type that cannot be converted, such as a 4-bit integer, an 8-bit float or a quantized one";
 
 /// Appends a refused node. It keeps its operands alive, so that their faults are reported too.
 pub fn refuse(
@@ -19,8 +14,7 @@ pub fn refuse(
     operands: &[Value],
     effect: bool,
 ) -> Result<Value> {
-    let operands: Vec<Value> =
-        operands.iter().flat_map(|&value| form::tensors_in(b, value)).collect();
+    let operands: Vec<Value> = operands.iter().flat_map(|&value| tensors_in(b, value)).collect();
     b.push(Refused { reason, results: vec![DType::Unknown], must_run: effect }, &operands)
 }
 
@@ -54,4 +48,16 @@ pub fn first_reason(b: &Builder, value: Value) -> Option<Diagnostic> {
         pending.extend(node.operands());
     }
     None
+}
+
+/// The tensors that a value is made of.
+pub fn tensors_in(b: &Builder, value: Value) -> Vec<Value> {
+    match &b.fact(value).known {
+        Known::Variable(_) | Known::Table(_) | Known::Optional(_) => Vec::new(),
+        Known::List(list) => match **list {
+            List::Blank { length, .. } => vec![length],
+            List::Stacked { rows, sizes } => [rows].into_iter().chain(sizes).collect(),
+        },
+        _ => vec![value],
+    }
 }

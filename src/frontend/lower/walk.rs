@@ -3,8 +3,9 @@
 use super::refusal::{any_refused, refuse};
 use super::{Lowering, budget};
 
-use crate::frontend::lower::stablehlo::REGION;
-use crate::frontend::lower::tensorflow::{Args, Control, Rule, SourceOp, check_data, in_float32};
+use super::float64::in_float32;
+use super::source_op::{Args, Control, Rule, SourceOp, check_data};
+use super::stablehlo::REGION;
 use crate::fuse;
 use crate::fuse::decision::{Decision, Decline, Declined, Finding};
 use crate::fuse::recurrent::check_form;
@@ -97,7 +98,7 @@ impl<'a> Lowering<'a> {
             let origin = node.origin(frame.function).in_scope(frame.scope.clone());
             b.origin = origin.clone();
             let inputs = frame.values(b, &node.inputs)?;
-            let entry = super::entry(&node.op).filter(|entry| !matches!(entry.rule, Rule::LeftOut));
+            let entry = super::entry(node).filter(|entry| !matches!(entry.rule, Rule::LeftOut));
             let step = match entry {
                 Some(entry) => {
                     self.supported(b, entry, node, &inputs).map_err(|e| e.within(&node.op))
@@ -218,7 +219,7 @@ impl<'a> Lowering<'a> {
                 }
             });
         }
-        let help = match super::entry(&node.op) {
+        let help = match super::entry(node) {
             Some(entry) => entry.note,
             None => {
                 "if the app has a kernel for it, write it as a custom op with --allow-custom-ops"

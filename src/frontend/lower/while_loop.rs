@@ -3,8 +3,8 @@
 use super::Lowering;
 use super::form::{self, Form};
 use super::refusal::{first_reason, refuse};
-use crate::frontend::lower::tensorflow::Args;
-use crate::frontend::lower::tensorflow::flow::identity::Conditions;
+use super::source_op::Args;
+use super::values::Conditions;
 use crate::ir::operators::While;
 use crate::ir::source::{Edge, Function};
 use crate::ir::{Builder, Value};

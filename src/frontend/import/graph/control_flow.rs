@@ -273,7 +273,7 @@ impl Functionalizer<'_> {
         for &index in &copied {
             let node = &self.graph.nodes[index];
             let inputs = node.inputs.iter().map(&mut edge).collect();
-            let copy = new_node(node.name.clone(), &node.op, inputs, node.attrs.clone());
+            let copy = node.dialect.node(node.name.clone(), &node.op, inputs, node.attrs.clone());
             let copy = Node { results: node.results.clone(), ..copy };
             body.push(copy, waits(&self.graph.controls[index]));
         }

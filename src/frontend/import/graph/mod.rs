@@ -8,7 +8,7 @@ mod tensor_arrays;
 pub use references::{is_variable, is_writer};
 
 use crate::ir::Tensor;
-use crate::ir::source::{Attr, Attrs, Body, Edge, Module, Name, Node};
+use crate::ir::source::{Attr, Attrs, Body, Dialect, Edge, Module, Name, Node};
 use crate::support::diagnostic::{Diagnostic, Result, bail, error};
 
 /// Unlike in a [`Body`], an edge may point to any node.
@@ -23,7 +23,7 @@ pub struct Graph {
 }
 
 pub fn new_node(name: Name, op: &str, inputs: Vec<Edge>, attrs: Attrs) -> Node {
-    Node { name, op: op.into(), inputs, attrs, results: Vec::new(), awaited: false }
+    Dialect::TensorFlow.node(name, op, inputs, attrs)
 }
 
 pub fn constant(name: Name, value: Tensor) -> Node {

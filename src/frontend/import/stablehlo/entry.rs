@@ -6,9 +6,9 @@ use std::collections::HashMap;
 use super::functions::{Translation, call_of};
 use super::functions_in;
 use super::tree::{Id, Operation, Param, TOKEN};
-use crate::frontend::import::graph::new_node;
 use crate::frontend::import::mlir::Names;
 use crate::frontend::lower::stablehlo::UNKNOWN_PLATFORM;
+use crate::ir::source::Dialect::{StableHlo, TensorFlow};
 use crate::ir::source::{Attr, Attrs, Body, DEFAULT_KEY, Edge, Function, Module, Name, Signature};
 use crate::ir::{DType, Tensor};
 use crate::options::Options;
@@ -92,7 +92,8 @@ impl<'t> Main<'t> {
                 },
             };
             params.extend(is_data.then(|| fact.clone()));
-            nodes.push(new_node(
+            let dialect = if op == UNKNOWN_PLATFORM { StableHlo } else { TensorFlow };
+            nodes.push(dialect.node(
                 name.clone().unwrap_or("argument".into()),
                 op,
                 inputs,

@@ -9,10 +9,10 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexSet;
 
 use super::tree::{Id, Operation, Region};
-use crate::frontend::import::graph::new_node;
 use crate::frontend::import::mlir::Names;
 use crate::frontend::lower::stablehlo::{self as ops, CUSTOM_CALL, REGION};
 use crate::ir::Fact;
+use crate::ir::source::Dialect::StableHlo;
 use crate::ir::source::{Attr, Attrs, Body, COMPOSITE, Edge, Function, Module, Name, Node};
 use crate::support::diagnostic::{Origin, Result, bail, ensure, error};
 use crate::support::limits::{MAX_NODES, MAX_RESULTS};
@@ -41,7 +41,7 @@ struct Frame {
 }
 
 pub fn call_of(name: Name, callee: Name, inputs: Vec<Edge>) -> Node {
-    new_node(name, "func.call", inputs, [("f", function_attr(callee))].into_iter().collect())
+    StableHlo.node(name, "func.call", inputs, [("f", function_attr(callee))].into_iter().collect())
 }
 
 fn function_attr(name: Name) -> Attr {
@@ -139,7 +139,7 @@ impl<'t> Translation<'t> {
             if let (None, Some(op)) = (frame.edges.get(id), self.constants.get(id)) {
                 let mut attrs = op.attrs.clone();
                 attrs.set("dtype", Attr::Type(op.results[0].1.dtype));
-                frame.push(new_node(node_name(op), &op.op, Vec::new(), attrs), op);
+                frame.push(StableHlo.node(node_name(op), &op.op, Vec::new(), attrs), op);
             }
             frame
                 .edges
@@ -156,8 +156,12 @@ impl<'t> Translation<'t> {
             Limit,
             "a node has more than {MAX_RESULTS} results"
         );
-        let mut node =
-            new_node(node_name(op), &op.op, self.edges(frame, &op.operands)?, op.attrs.clone());
+        let mut node = StableHlo.node(
+            node_name(op),
+            &op.op,
+            self.edges(frame, &op.operands)?,
+            op.attrs.clone(),
+        );
         match &*op.op {
             "func.call" => {
                 node = call_of(node.name, self.symbol(&op.attrs, "callee")?, node.inputs)

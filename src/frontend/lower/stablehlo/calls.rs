@@ -1,7 +1,6 @@
 //! Calls, control flow, checks and tokens, and the ops that are left out.
 
-use crate::frontend::lower::tensorflow::flow::control;
-use crate::frontend::lower::tensorflow::{Args, Control, SourceOp, left_out, multi, op};
+use crate::frontend::lower::source_op::{Args, Control, SourceOp, control, left_out, multi, op};
 use crate::ir::{Builder, DType, Tensor, Value};
 use crate::support::diagnostic::{Result, bail, error};
 

@@ -3,7 +3,7 @@
 use super::slices::{border, computed_border, scalars, spaced};
 use super::window::is_same_padding;
 use super::{Attributes, as_tensorflow, list, text};
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{Casts, Formulas, Joins, Reshapes, Sizes, Transposes};
 use crate::ir::operators::inverse_order;
 use crate::ir::source::Attr;

@@ -2,7 +2,7 @@
 
 use super::compact::spread;
 use super::{Attributes, as_tensorflow, spelled};
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{
     Arithmetic, Casts, ComplexNumbers, Formula, Formulas, Term, angle, truncated_mod,
 };

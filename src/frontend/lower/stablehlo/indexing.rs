@@ -5,7 +5,7 @@
 
 use super::slices::{clamped_start, index, scalars};
 use super::{Attributes, as_tensorflow, other_axes, region, resize};
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op, with_region};
+use crate::frontend::lower::source_op::{Args, SourceOp, op, with_region};
 use crate::ir::build::{
     Arithmetic, Fills, Formulas, Gathers, Joins, Pads, Reshapes, Sizes, Slices, Transposes,
 };

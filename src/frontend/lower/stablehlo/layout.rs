@@ -3,8 +3,8 @@
 use super::compact::compact;
 use super::slices::scalars;
 use super::{Attributes, KEEPS_FREE_SIZES, as_tensorflow, resize};
-use crate::frontend::lower::tensorflow::flow::identity::constant;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
+use crate::frontend::lower::values::constant;
 use crate::ir::build::{Casts, Fills, Joins, Reshapes, Sizes, Transposes};
 use crate::ir::operators::Reshape;
 use crate::ir::{Builder, DType, Dim, Shape, Value};

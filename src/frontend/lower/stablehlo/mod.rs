@@ -21,11 +21,10 @@ mod window;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use super::refusal::FOREIGN_TYPE;
 use easy_ext::ext;
 
-use super::tensorflow::{self, Args, Rule, SourceOp};
-use crate::ir::source::{Attr, Attrs};
+use super::source_op::{Args, FOREIGN_TYPE, Rule, SourceOp};
+use crate::ir::source::{Attr, Attrs, Dialect};
 use crate::ir::{Builder, DType, Shape, Value};
 use crate::support::diagnostic::{Result, bail, ensure, error};
 
@@ -77,7 +76,7 @@ fn as_tensorflow<const N: usize>(
     attrs: [(&str, Attr); N],
 ) -> Result<Value> {
     let args = Args { op, inputs, attrs: &attrs.into_iter().collect::<Attrs>() };
-    match tensorflow::entry(op).map(|entry| &entry.rule) {
+    match super::entry_of(Dialect::TensorFlow, op).map(|entry| &entry.rule) {
         Some(Rule::One(lower)) => lower(b, &args),
         Some(Rule::Many(lower)) => Ok(lower(b, &args)?[0]),
         _ => unreachable!("{op} has no plain rule"),

@@ -1,7 +1,7 @@
 //! Matrix products, and the ops that are built on them.
 
 use super::{Attributes, as_tensorflow, other_axes, resize, text};
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{Casts, Formulas, Reshapes};
 use crate::ir::operators::Unary;
 use crate::ir::{Builder, Value};

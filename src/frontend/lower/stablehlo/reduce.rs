@@ -2,7 +2,7 @@
 
 use super::compact::compact;
 use super::{Attributes, region};
-use crate::frontend::lower::tensorflow::{Args, SourceOp, with_region};
+use crate::frontend::lower::source_op::{Args, SourceOp, with_region};
 use crate::ir::build::{
     Arithmetic, Casts, Fills, Joins, Reductions, Reshapes, Sizes, Slices, Transposes,
 };

@@ -1,7 +1,7 @@
 //! Slices and borders, with constant or computed bounds.
 
 use super::Attributes;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{
     Arithmetic, Casts, Fills, Formulas, Gathers, Joins, Pads, Reshapes, Sizes, Slices,
 };

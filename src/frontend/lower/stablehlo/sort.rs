@@ -1,7 +1,7 @@
 //! Sorting, with TOPK_V2 of all elements, which keeps equal ones in their order.
 
 use super::{Attributes, region};
-use crate::frontend::lower::tensorflow::{Args, SourceOp, multi, with_region};
+use crate::frontend::lower::source_op::{Args, SourceOp, multi, with_region};
 use crate::ir::build::{Casts, Formulas, Gathers, Reductions, Sizes, Transposes};
 use crate::ir::{Builder, DType, Graph, Value, resolve_axis};
 use crate::support::diagnostic::{Result, bail, ensure, error};

@@ -4,7 +4,7 @@ use super::reduce::inputs_and_firsts;
 use super::slices::{border, scalars, spaced};
 use super::spelled::is_number;
 use super::{Attributes, as_tensorflow, other_axes, region};
-use crate::frontend::lower::tensorflow::{SourceOp, with_region};
+use crate::frontend::lower::source_op::{SourceOp, with_region};
 use crate::ir::build::{
     Arithmetic, Fills, Joins, Pads, Reductions, Reshapes, Sizes, Slices, Transposes,
 };

@@ -16,8 +16,8 @@ use super::derived::{self, fact};
 use super::fault::{At, Fault, fault};
 use super::symbols::Symbols;
 use super::syntax::{Attribute, Operation, Region, Type};
-use crate::frontend::import::graph::{Graph, is_variable, is_writer, new_node};
-use crate::ir::source::{Attr, Attrs, Edge, Name, Node};
+use crate::frontend::import::graph::{Graph, is_variable, is_writer};
+use crate::ir::source::{Attr, Attrs, Dialect, Edge, Name, Node};
 use crate::ir::{DType, Tensor};
 use crate::support::limits::MAX_RESULTS;
 use values::{Frame, Scope, Value};
@@ -192,7 +192,9 @@ impl<'a> Walk<'_, '_, 'a> {
         let name =
             located.or_else(result).or(self.frame.island.clone()).unwrap_or_else(|| kind.into());
         let tensors = op.result_types.iter().filter(|ty| !matches!(ty, Type::Token));
-        Node { results: tensors.map(fact).collect(), ..new_node(name, kind, inputs, attrs) }
+        // Only TensorFlow's ops have lost their prefix.
+        let dialect = if kind.contains('.') { Dialect::StableHlo } else { Dialect::TensorFlow };
+        Node { results: tensors.map(fact).collect(), ..dialect.node(name, kind, inputs, attrs) }
     }
 
     fn push(&mut self, node: Node, mut controls: Vec<usize>) -> usize {

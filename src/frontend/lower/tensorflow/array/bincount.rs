@@ -2,9 +2,9 @@
 
 use easy_ext::ext;
 
+use crate::frontend::lower::source_op::{SourceOp, op};
 use crate::frontend::lower::tensorflow::array::ragged::RaggedRows;
 use crate::frontend::lower::tensorflow::array::segment::Segments;
-use crate::frontend::lower::tensorflow::{SourceOp, op};
 use crate::ir::build::{Arithmetic, Fills, Gathers, Reshapes, Sizes, Slices};
 use crate::ir::operators::{Binary, Reduction};
 use crate::ir::{Builder, Value, element_count};

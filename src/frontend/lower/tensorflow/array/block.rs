@@ -1,6 +1,6 @@
 //! Ops that move blocks of an image into the batch or the channels, and back.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{Sizes, Transposes};
 use crate::ir::operators::{BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth};
 use crate::ir::{Builder, Op, Value};

@@ -1,6 +1,6 @@
 //! Ops that join tensors.
 
-use crate::frontend::lower::tensorflow::{SourceOp, op};
+use crate::frontend::lower::source_op::{SourceOp, op};
 use crate::ir::build::{AnyAxis, Joins};
 use crate::ir::{Builder, Value, resolve_axis};
 use crate::support::diagnostic::{Result, bail, error};

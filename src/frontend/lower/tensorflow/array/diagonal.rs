@@ -2,7 +2,7 @@
 
 use easy_ext::ext;
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{Arithmetic, Fills, Gathers, Reshapes, Sizes};
 use crate::ir::operators::{Binary, MatrixDiag, MatrixSetDiag};
 use crate::ir::{Builder, Value};

@@ -1,7 +1,7 @@
 //! Ops that make a large tensor from a small one.
 
-use crate::frontend::lower::tensorflow::flow::list::ListValues;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, check_data, op};
+use crate::frontend::lower::list::ListValues;
+use crate::frontend::lower::source_op::{Args, SourceOp, check_data, op};
 use crate::ir::build::{Arithmetic, Casts, Fills, Reshapes, Sizes};
 use crate::ir::operators::{Binary, OneHot};
 use crate::ir::{Builder, DType, Tensor, Value, resolve_axis};

@@ -1,6 +1,6 @@
 //! Ops that pick elements by index.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{AnyAxis, Gathers, Joins, Reshapes, Sizes};
 use crate::ir::{Builder, Value, resolve_axis};
 use crate::support::diagnostic::{Result, bail, ensure};

@@ -3,7 +3,7 @@
 use super::scatter::Scatters;
 use super::search::Searches;
 use super::strided::Subscripts;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, multi, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, multi, op};
 use crate::ir::build::{
     AnyAxis, Arithmetic, Casts, Fills, Formulas, Joins, Lookups, Pads, Reshapes, Sizes, Slices,
 };

@@ -27,7 +27,7 @@ mod transpose;
 
 pub use scatter::SCATTERED_INFINITY;
 
-use super::SourceOp;
+use crate::frontend::lower::source_op::SourceOp;
 
 pub const FAMILIES: &[&[SourceOp]] = &[
     bincount::ENTRIES,

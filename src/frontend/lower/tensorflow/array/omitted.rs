@@ -1,6 +1,6 @@
 //! Ops of this group that are not converted, each with its reason.
 
-use crate::frontend::lower::tensorflow::{SourceOp, left_out};
+use crate::frontend::lower::source_op::{SourceOp, left_out};
 
 const HASH: &str = "No builtin operator has TensorFlow's hash function.";
 const IN_PLACE: &str = "Use `tf.tensor_scatter_nd_update` or its kin.";

@@ -1,6 +1,6 @@
 //! Ops that add a border.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{Pads, Sizes};
 use crate::ir::operators::{MirrorPad, borders};
 use crate::ir::{Builder, Value};

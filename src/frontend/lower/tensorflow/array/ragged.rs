@@ -2,8 +2,8 @@
 
 use easy_ext::ext;
 
+use crate::frontend::lower::source_op::{Args, SourceOp, multi, op};
 use crate::frontend::lower::tensorflow::array::segment::Segments;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, multi, op};
 use crate::ir::build::{
     Arithmetic, Casts, Fills, Gathers, Joins, Pads, Reductions, Reshapes, Sizes, Slices,
 };

@@ -1,6 +1,6 @@
 //! Ops that keep every element in its place.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, check_data, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, check_data, op};
 use crate::ir::build::{AnyAxis, Reshapes};
 use crate::ir::operators::Reduce;
 use crate::ir::{Builder, Dim, Dims, Value, fixed_dims, resolve_axis};

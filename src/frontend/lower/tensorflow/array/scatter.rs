@@ -6,9 +6,9 @@
 use easy_ext::ext;
 
 use super::gather::check_index_policy;
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::frontend::lower::tensorflow::array::segment::Segments;
 use crate::frontend::lower::tensorflow::array::strided::Subscripts;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
 use crate::ir::build::{Arithmetic, Casts, Fills, Gathers, Joins, Reshapes, Sizes};
 use crate::ir::operators::{Binary, Reduction, SparseToDense, check_updates};
 use crate::ir::source::Attrs;

@@ -4,7 +4,7 @@
 
 use easy_ext::ext;
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{Arithmetic, Casts, Fills, Gathers, Reductions, Reshapes, Sizes};
 use crate::ir::operators::{Binary, Reduction, Unary, UnsortedSegment};
 use crate::ir::{Builder, Dim, Value};

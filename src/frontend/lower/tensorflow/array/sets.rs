@@ -1,7 +1,7 @@
 //! Sets of integers. The last axis of a tensor holds one set, and the other axes count the sets.
 
 use super::sparse::SparseTensors;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, multi, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, multi, op};
 use crate::ir::DType::{Bool, I32};
 use crate::ir::build::{
     Arithmetic, Casts, Fills, Formulas, Gathers, Joins, Reductions, Reshapes, Sizes, Transposes,

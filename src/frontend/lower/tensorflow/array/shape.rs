@@ -1,6 +1,6 @@
 //! Ops that give shapes.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, multi, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, multi, op};
 use crate::ir::build::{Casts, Sizes};
 use crate::ir::operators::{BroadcastArgs, broadcast_shape};
 use crate::ir::{Builder, DType, Tensor, Value, element_count};

@@ -1,6 +1,6 @@
 //! Reading and writing a block that is given by its corner and its size.
 
-use crate::frontend::lower::tensorflow::{SourceOp, op};
+use crate::frontend::lower::source_op::{SourceOp, op};
 use crate::ir::build::{Formulas, Sizes, Slices};
 use crate::ir::operators::DynamicUpdateSlice;
 use crate::ir::{Builder, Op, Value};

@@ -2,10 +2,10 @@
 
 use easy_ext::ext;
 
+use crate::frontend::lower::source_op::{Args, SourceOp, multi, op};
 use crate::frontend::lower::tensorflow::array::scatter::Scatters;
 use crate::frontend::lower::tensorflow::array::search::Searches;
 use crate::frontend::lower::tensorflow::array::segment::Segments;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, multi, op};
 use crate::ir::build::{
     Arithmetic, Casts, ComplexNumbers, Fills, Gathers, Joins, Lookups, Pads, Reductions, Reshapes,
     Sizes, Slices, Transposes,

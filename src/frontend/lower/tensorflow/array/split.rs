@@ -1,6 +1,6 @@
 //! Ops that cut a tensor into several.
 
-use crate::frontend::lower::tensorflow::{SourceOp, multi};
+use crate::frontend::lower::source_op::{SourceOp, multi};
 use crate::ir::build::{AnyAxis, Joins};
 use crate::ir::resolve_axis;
 

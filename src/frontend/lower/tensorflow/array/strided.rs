@@ -2,7 +2,7 @@
 
 use easy_ext::ext;
 
-use crate::frontend::lower::tensorflow::{SourceOp, op};
+use crate::frontend::lower::source_op::{SourceOp, op};
 use crate::ir::build::{Reshapes, Sizes, Slices};
 use crate::ir::operators::{Bound, Cut};
 use crate::ir::source::Attrs;

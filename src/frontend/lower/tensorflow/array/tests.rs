@@ -6,7 +6,7 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::FAMILIES;
-use crate::frontend::lower::tensorflow::{Args, Rule};
+use crate::frontend::lower::source_op::{Args, Rule};
 use crate::ir::build::{Fills, Gathers, Joins, Reshapes, Slices, Transposes};
 use crate::ir::source::{Attr, Attrs};
 use crate::ir::{Builder, DType, Dim, Fact, Tensor, Value, shape_of};

@@ -2,7 +2,7 @@
 
 use easy_ext::ext;
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{
     AnyAxis, Arithmetic, Casts, ComplexNumbers, Fills, Gathers, Joins, Reshapes, Sizes, Slices,
     Transposes,

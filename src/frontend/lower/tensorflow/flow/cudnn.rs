@@ -4,7 +4,7 @@
 //! weights `[units, units]`, then the biases of the former and of the latter. The gates are input,
 //! forget, candidate, output for an LSTM, and reset, update, candidate for a GRU.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, multi};
+use crate::frontend::lower::source_op::{Args, SourceOp, multi};
 use crate::ir::build::{
     Arithmetic, Gathers, Joins, Lists, Loops, Products, Reshapes, Sizes, Transposes,
 };

@@ -1,14 +1,10 @@
 //! Constants, ops that pass their operands on, checks, and optionals.
 
-use easy_ext::ext;
-
-use crate::frontend::lower::refusal::FOREIGN_TYPE;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, check_data, multi, op};
-use crate::ir::build::{Arithmetic, Fills, Reshapes, Sizes};
-use crate::ir::operators::Binary;
-use crate::ir::{Builder, DType, Dim, Dims, Fact, Known, Shape, Tensor, Value, element_count};
-use crate::support::diagnostic::{Result, bail, ensure, error};
-use crate::support::limits::MAX_FOLD_GROWTH;
+use crate::frontend::lower::source_op::{Args, SourceOp, multi, op};
+use crate::frontend::lower::values::{Conditions, constant};
+use crate::ir::build::Reshapes;
+use crate::ir::{Builder, DType, Dim, Dims, Known, Shape, Value};
+use crate::support::diagnostic::{Result, bail, error};
 
 const NOT_CHECKED: &str = "Dropped: the converted model does not make this check.";
 const NOT_PRINTED: &str = "Dropped: the converted model prints nothing.";
@@ -51,21 +47,6 @@ const fn dropped(name: &'static str) -> SourceOp {
     multi(name, |_, _| Ok(Vec::new())).taking_anything()
 }
 
-pub fn constant(b: &mut Builder, node: &Args) -> Result<Value> {
-    let dtype = node.attrs.get_or("dtype", DType::F32)?;
-    ensure!(dtype != DType::Unknown, UnsupportedUse, "it has {FOREIGN_TYPE}");
-    ensure!(dtype.is_data(), UnsupportedUse, "a constant of type {dtype} is not supported");
-    let tensor: Option<&Tensor> = node.attrs.optional("value")?;
-    let tensor =
-        tensor.ok_or_else(|| error!(InvalidModel, "the file does not hold its elements"))?;
-    // FILL leaves a huge splat to run time.
-    if let Some(element) = tensor.splat_element().filter(|_| tensor.len() > MAX_FOLD_GROWTH) {
-        let (sizes, element) = (b.int_vector(tensor.shape()), b.constant(element.load()?));
-        return b.fill(sizes, element);
-    }
-    Ok(b.constant(tensor.clone().load_if_small()?))
-}
-
 fn device_index(b: &mut Builder, node: &Args) -> Result<Value> {
     let devices: Vec<&str> = node.attrs.get("device_names")?;
     Ok(b.int(devices.iter().position(|&device| device == "CPU").unwrap_or(devices.len()) as i64))
@@ -98,31 +79,4 @@ fn has_value(b: &mut Builder, node: &Args) -> Result<Value> {
 
 fn get_value(b: &mut Builder, node: &Args) -> Result<Vec<Value>> {
     components(b, node)?.clone().ok_or_else(|| error!(InvalidModel, "the optional is empty"))
-}
-
-#[ext(Conditions)]
-pub impl Builder {
-    fn optional(&mut self, components: Option<Vec<Value>>) -> Value {
-        self.value(Fact::handle(DType::Variant, Known::Optional(components)))
-    }
-
-    /// A condition as TensorFlow reads it: a scalar is true unless it is zero or an empty string,
-    /// and any other tensor unless it has no elements.
-    fn truth(&mut self, x: Value) -> Result<Value> {
-        check_data(self, x, "the condition")?;
-        let fact = self.fact(x).clone();
-        match (fact.dims(), element_count(fact.dims())) {
-            ([], _) if fact.dtype == DType::Bool => Ok(x),
-            ([], _) => {
-                let zero = self.constant(Tensor::zeros(fact.dtype, &[])?);
-                self.binary(Binary::NotEqual, x, zero)
-            }
-            (_, Dim::Fixed(count)) => self.scalar(DType::Bool, count as f64),
-            _ => {
-                let flat = self.reshape_to(x, &[Dim::Unknown])?;
-                let count = self.dim(flat, 0)?;
-                self.truth(count)
-            }
-        }
-    }
 }

@@ -1,9 +1,8 @@
 //! The TensorList ops, which `tf.TensorArray`, `tf.map_fn` and recurrent layers are made of.
 
-use super::list::Stack;
+use crate::frontend::lower::list::{ListValues, Stack};
+use crate::frontend::lower::source_op::{Args, SourceOp, multi, op};
 use crate::frontend::lower::tensorflow::array::scatter::Scatters;
-use crate::frontend::lower::tensorflow::flow::list::ListValues;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, multi, op};
 use crate::ir::build::{
     Arithmetic, Casts, Fills, Gathers, Lists, Pads, Reductions, Reshapes, Sizes, Slices,
 };

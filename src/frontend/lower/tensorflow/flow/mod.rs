@@ -1,21 +1,14 @@
 //! Ops that carry values without computing: calls, control flow, lists, variables and tables.
 
 mod cudnn;
-pub mod identity;
-pub mod list;
+mod identity;
 mod list_ops;
 mod optimizer;
-mod resources;
-
 mod table;
 mod variable;
 mod vocabulary;
 
-pub use resources::Resources;
-
-use super::{Args, Rule, SourceOp, left_out};
-use crate::ir::{Builder, Value};
-use crate::support::diagnostic::Result;
+use crate::frontend::lower::source_op::{Control, SourceOp, control, left_out};
 
 pub const FAMILIES: &[&[SourceOp]] = &[
     ENTRIES,
@@ -26,18 +19,6 @@ pub const FAMILIES: &[&[SourceOp]] = &[
     table::ENTRIES,
     variable::ENTRIES,
 ];
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Control {
-    Call,
-    /// A call whose last operand picks a device.
-    CallOnDevice,
-    If,
-    Case,
-    While,
-    /// A whole recurrent layer, whose form depends on the options.
-    LayerHint,
-}
 
 const ENTRIES: &[SourceOp] = &[
     control("PartitionedCall", Control::Call),
@@ -78,17 +59,3 @@ const CHECKPOINT: &str = "No builtin operator reads or writes files. Export a si
     that takes them, `def restore(**saved): return {k: weights[int(k[1:])].assign(w) for k, w in saved.items()}`, \
     and let the app store the arrays. Until then, --signature picks the other signatures.";
 const CALLS_PYTHON: &str = "It calls Python. Write the function with TensorFlow ops.";
-
-pub const fn control(name: &'static str, kind: Control) -> SourceOp {
-    SourceOp::new(name, Rule::Control(kind)).taking_anything()
-}
-
-type StatefulRule = fn(&mut Builder, &mut Resources, &Args) -> Result<Vec<Value>>;
-
-const fn reads(name: &'static str, lower: StatefulRule) -> SourceOp {
-    SourceOp::new(name, Rule::Stateful(lower)).taking_anything()
-}
-
-const fn writes(name: &'static str, lower: StatefulRule) -> SourceOp {
-    SourceOp { effect: true, ..reads(name, lower) }
-}

@@ -1,9 +1,9 @@
 //! The fused steps of optimizers. Their first operands are variables: the weights, and then the slots
 //! in which the optimizer keeps its state.
 
-use super::{Resources, writes};
+use crate::frontend::lower::resources::Resources;
+use crate::frontend::lower::source_op::{Args, SourceOp, check_data, writes};
 use crate::frontend::lower::tensorflow::array::scatter::Scatters;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, check_data};
 use crate::ir::build::{Formulas, Gathers, Reshapes, Term};
 use crate::ir::operators::{Unary, Unique};
 use crate::ir::{Builder, Value, may_equal};

@@ -3,8 +3,9 @@
 //! TFLite's table maps only strings to int64 and back. With other types a key is first turned into
 //! a row number, by that table or by a binary search, and the row's value is then gathered.
 
-use super::{Resources, reads, vocabulary, writes};
-use crate::frontend::lower::tensorflow::{Args, SourceOp, left_out};
+use super::vocabulary;
+use crate::frontend::lower::resources::Resources;
+use crate::frontend::lower::source_op::{Args, SourceOp, left_out, reads, writes};
 use crate::ir::build::{Arithmetic, Fills, Gathers, Joins, Reshapes, Sizes};
 use crate::ir::operators::{Binary, Hashtable, HashtableFind};
 use crate::ir::source::Name;

@@ -4,7 +4,7 @@ mod eliminate;
 mod orthogonal;
 mod sweep;
 
-use super::{Args, SourceOp, multi, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, multi, op};
 use crate::ir::build::{
     Arithmetic, Casts, Fills, Formulas, Lookups, Products, Reductions, Reshapes, Sizes,
 };

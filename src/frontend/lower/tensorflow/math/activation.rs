@@ -1,7 +1,7 @@
 //! Activations other than the plain builtins of `unary`, their gradients, and losses.
 
 use super::arithmetic::lower;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, multi, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, multi, op};
 use crate::ir::build::{Arithmetic, Broadcasts, Fills, Formulas, Reductions, Reshapes, Sizes};
 use crate::ir::operators::{LeakyRelu, Normalize, Reduction, Unary};
 use crate::ir::{Builder, Dim, Value};

@@ -1,7 +1,7 @@
 //! Arithmetic and tests that are a few builtins.
 
-use crate::frontend::lower::tensorflow::flow::list::ListValues;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, check_data, op};
+use crate::frontend::lower::list::ListValues;
+use crate::frontend::lower::source_op::{Args, SourceOp, check_data, op};
 use crate::ir::build::{
     Arithmetic, Casts, Formula, Formulas, Gathers, Reductions, Reshapes, Term, truncated_mod,
 };

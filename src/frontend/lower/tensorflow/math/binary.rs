@@ -1,6 +1,6 @@
 //! Ops of two operands that have a builtin.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::DType::Bool;
 use crate::ir::build::{Arithmetic, Broadcasts};
 use crate::ir::operators::Binary;

@@ -1,6 +1,6 @@
 //! Changes of type, and the choice of a type that a kernel can compute in.
 
-use crate::frontend::lower::tensorflow::{SourceOp, op};
+use crate::frontend::lower::source_op::{SourceOp, op};
 use crate::ir::DType;
 use crate::ir::build::Casts;
 use crate::support::diagnostic::ensure;

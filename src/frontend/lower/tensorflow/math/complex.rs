@@ -1,7 +1,7 @@
 //! Ops that make complex numbers and take them apart.
 
 use super::arithmetic::lower;
-use crate::frontend::lower::tensorflow::{SourceOp, op};
+use crate::frontend::lower::source_op::{SourceOp, op};
 use crate::ir::build::{ComplexNumbers, Pair};
 use crate::ir::operators::Unary;
 

@@ -1,6 +1,6 @@
 //! Ops that round reals to the levels of an integer type and leave them real.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{Reductions, Reshapes};
 use crate::ir::operators::{FakeQuant, Reduction, SymmetricFakeQuant};
 use crate::ir::{Builder, Value, resolve_axis};

@@ -5,7 +5,7 @@ use std::f64::consts::{PI, TAU};
 
 use easy_ext::ext;
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{
     Beside, Formulas, Gathers, Pair, Products, Reshapes, Slices, Term, Transposes,
 };

@@ -1,6 +1,6 @@
 //! Real functions that have no builtin.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::operators::RealFunction;
 use crate::ir::{Builder, Value};
 use crate::support::diagnostic::Result;

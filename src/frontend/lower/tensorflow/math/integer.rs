@@ -1,6 +1,6 @@
 //! Bitwise ops that have no builtin.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::DType::I64;
 use crate::ir::build::{Casts, Formulas, Term, by_halves, power_of_two};
 use crate::ir::operators::check_type;

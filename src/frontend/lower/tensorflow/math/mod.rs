@@ -24,7 +24,7 @@ mod stateless;
 mod tests;
 mod unary;
 
-use super::SourceOp;
+use crate::frontend::lower::source_op::SourceOp;
 
 pub const FAMILIES: &[&[SourceOp]] = &[
     activation::ENTRIES,

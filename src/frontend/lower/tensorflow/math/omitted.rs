@@ -1,6 +1,6 @@
 //! Arithmetic ops that are not converted, and why.
 
-use crate::frontend::lower::tensorflow::{SourceOp, left_out};
+use crate::frontend::lower::source_op::{SourceOp, left_out};
 
 const SPECIAL: &str = "LiteRT has no kernel for this special function.";
 const REJECTION: &str = "LiteRT has no kernel that samples this distribution.";

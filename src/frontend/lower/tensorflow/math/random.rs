@@ -2,7 +2,7 @@
 
 use easy_ext::ext;
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::DType::{F32, I32, I64};
 use crate::ir::build::{Casts, Formulas, Gathers, Joins, Reductions, Sizes, Term};
 use crate::ir::operators::{Multinomial, Random, Reduction, Seeds};

@@ -1,6 +1,6 @@
 //! Reductions along axes.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::DType::I32;
 use crate::ir::build::{Arithmetic, Casts, Formulas, Reductions};
 use crate::ir::operators::{Reduce, Reduction, Unary};

@@ -2,7 +2,7 @@
 
 use easy_ext::ext;
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::DType::{I32, I64};
 use crate::ir::build::{
     AnyAxis, Arithmetic, Casts, Fills, Formulas, Gathers, Loops, Reductions, Reshapes, Sizes,

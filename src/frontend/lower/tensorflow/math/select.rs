@@ -1,6 +1,6 @@
 //! The choice between two tensors, element by element.
 
-use crate::frontend::lower::tensorflow::{SourceOp, op};
+use crate::frontend::lower::source_op::{SourceOp, op};
 use crate::ir::build::{Arithmetic, Reshapes};
 
 const NO_STRINGS: &str = "Strings only if all operands are constant.";

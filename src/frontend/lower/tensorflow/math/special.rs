@@ -2,7 +2,7 @@
 
 use std::f64::consts::SQRT_2;
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{Beside, Casts, Formula, Formulas, Term};
 use crate::ir::{Builder, Value};
 use crate::support::diagnostic::Result;

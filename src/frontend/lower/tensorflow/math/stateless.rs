@@ -3,8 +3,8 @@
 
 use std::f64::consts::TAU;
 
+use crate::frontend::lower::source_op::{Args, SourceOp, multi, op};
 use crate::frontend::lower::tensorflow::math::random::Draws;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, multi, op};
 use crate::ir::DType::{F32, I32, I64, U32, U64};
 use crate::ir::build::{Beside, Casts, Fills, Formulas, Joins, Reductions, Reshapes, Slices, Term};
 use crate::ir::operators::{RealFunction, Reduction};

@@ -6,7 +6,7 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::FAMILIES;
-use crate::frontend::lower::tensorflow::{Args, Rule};
+use crate::frontend::lower::source_op::{Args, Rule};
 use crate::ir::build::{Arithmetic, Broadcasts, Casts};
 use crate::ir::operators::{Binary, Unary};
 use crate::ir::source::{Attr, Attrs};

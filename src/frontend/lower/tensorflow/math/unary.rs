@@ -1,6 +1,6 @@
 //! Ops of one operand that have a builtin.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::Arithmetic;
 use crate::ir::operators::Unary;
 use crate::ir::{Builder, Value};

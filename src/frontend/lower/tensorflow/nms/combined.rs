@@ -1,7 +1,7 @@
 //! CombinedNonMaxSuppression: one run of the kernel for each class of each image, then the best
 //! detections of each image across its classes.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, multi};
+use crate::frontend::lower::source_op::{Args, SourceOp, multi};
 use crate::ir::build::nms::kernel;
 use crate::ir::build::nms::kernel::Suppression;
 use crate::ir::build::nms::rows;

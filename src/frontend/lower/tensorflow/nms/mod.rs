@@ -4,6 +4,6 @@ mod combined;
 
 mod raw;
 
-use super::SourceOp;
+use crate::frontend::lower::source_op::SourceOp;
 
 pub const FAMILIES: &[&[SourceOp]] = &[raw::ENTRIES, combined::ENTRIES];

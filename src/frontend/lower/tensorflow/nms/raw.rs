@@ -1,6 +1,6 @@
 //! NonMaxSuppression to NonMaxSuppressionV5. Each version adds operands to the one before.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, multi, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, multi, op};
 use crate::ir::build::nms::kernel;
 use crate::ir::build::nms::kernel::Suppression;
 use crate::ir::build::nms::soft_nms;

@@ -1,6 +1,6 @@
 //! Colour adjustments, on images that have their channels last.
 
-use crate::frontend::lower::tensorflow::{SourceOp, op};
+use crate::frontend::lower::source_op::{SourceOp, op};
 use crate::ir::build::{Casts, Formulas, Joins, Reductions, Slices, Term};
 use crate::ir::operators::Reduction;
 use crate::ir::{Builder, DType, Dim, Tensor, Value};

@@ -1,7 +1,7 @@
 //! Convolutions. TensorFlow's filters have the shape `[spatial..., in / groups, out]`.
 
 use super::window::{Sliding, expect_rank};
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{Reshapes, Transposes};
 use crate::ir::operators::{Activation, Conv2d, Conv3d, DepthwiseConv2d, Window, groups};
 use crate::ir::{Builder, Dim, Value};

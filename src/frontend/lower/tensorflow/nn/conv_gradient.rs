@@ -6,7 +6,7 @@
 use super::conv::{AddLayer, conv_2d, conv_3d};
 use super::track::Track;
 use super::window::{Sliding, expect_rank};
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{Reductions, Reshapes, Sizes, Transposes};
 use crate::ir::operators::{Activation, DepthwiseConv2d, Padding, Reduction, Window};
 use crate::ir::{Builder, Dim, Value, fixed_dims, shape_of};

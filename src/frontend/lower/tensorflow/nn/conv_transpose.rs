@@ -3,7 +3,7 @@
 use super::conv::{AddLayer, conv_2d, conv_3d};
 use super::track::Track;
 use super::window::{Sliding, expect_rank};
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{Arithmetic, Casts, Joins, Reshapes, Sizes, Slices, Transposes};
 use crate::ir::operators::{Activation, Padding, TransposeConv2d, TransposeConv3d, Window};
 use crate::ir::{Builder, DType, Dim, Op, Value, fixed_dims, shape_of};

@@ -1,7 +1,7 @@
 //! Greedy decoding for connectionist temporal classification.
 
+use crate::frontend::lower::source_op::{Args, SourceOp, multi};
 use crate::frontend::lower::tensorflow::array::sparse::SparseTensors;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, multi};
 use crate::ir::DType::{I32, I64};
 use crate::ir::build::{
     Casts, Fills, Formulas, Pads, Reductions, Reshapes, Sizes, Slices, Transposes,

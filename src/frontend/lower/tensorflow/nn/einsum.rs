@@ -1,6 +1,6 @@
 //! Einsum, as transposes and reshapes around one matrix product.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{
     Arithmetic, Fills, Gathers, Products, Reductions, Reshapes, Sizes, Transposes,
 };

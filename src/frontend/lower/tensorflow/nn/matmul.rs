@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{Casts, Products};
 use crate::ir::{Builder, Value};
 use crate::support::diagnostic::{Result, ensure};

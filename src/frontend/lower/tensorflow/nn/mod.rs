@@ -18,7 +18,7 @@ mod sample;
 mod track;
 mod window;
 
-use super::SourceOp;
+use crate::frontend::lower::source_op::SourceOp;
 
 pub const FAMILIES: &[&[SourceOp]] = &[
     color::ENTRIES,

@@ -1,7 +1,7 @@
 //! Batch normalization and local response normalization.
 
 use super::window::Layout;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, multi, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, multi, op};
 use crate::ir::build::{Arithmetic, Casts, Formulas, Reductions, Reshapes, Sizes};
 use crate::ir::operators::{Binary, Fill, Normalize, Reduction, Unary};
 use crate::ir::{Builder, Value, may_equal};

@@ -1,6 +1,6 @@
 //! Layers and image ops that are not converted, and why.
 
-use crate::frontend::lower::tensorflow::{SourceOp, left_out};
+use crate::frontend::lower::source_op::{SourceOp, left_out};
 
 const GRADIENT: &str = "This gradient is not converted. If a signature trains, freeze the layers in \
     front of this op, or leave the signature out with --signature.";

@@ -3,7 +3,7 @@
 
 use super::pool;
 use super::window::Sliding;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, multi, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, multi, op};
 use crate::ir::build::{
     Arithmetic, Casts, Fills, Gathers, Pads, Reductions, Reshapes, Sizes, Transposes,
 };

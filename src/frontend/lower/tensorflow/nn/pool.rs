@@ -1,7 +1,7 @@
 //! Max and average pooling.
 
 use super::window::{Layout, Sliding};
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{Casts, Reductions, Reshapes};
 use crate::ir::operators::{Activation, Pool, Pooling, Reduction, Window};
 use crate::ir::{Builder, DType, Dim, Value};

@@ -3,8 +3,8 @@
 use super::pool::pool;
 use super::track::Track;
 use super::window::{Sliding, expect_rank};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::frontend::lower::tensorflow::array::segment::Segments;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
 use crate::ir::build::{
     Arithmetic, Casts, Fills, Formulas, Gathers, Lookups, Pads, Reductions, Reshapes, Sizes,
 };

@@ -5,7 +5,7 @@
 use std::f64::consts::PI;
 
 use super::resize::sampling;
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::DType::{F32, I32};
 use crate::ir::build::{
     Beside, Casts, Fills, Formula, Formulas, Gathers, Lookups, Reductions, Reshapes, Sizes, Slices,

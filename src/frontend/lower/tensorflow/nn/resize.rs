@@ -1,6 +1,6 @@
 //! Resizing that works at any image size: bilinear and nearest.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{
     Casts, Fills, Formulas, Lookups, Products, Reshapes, Sizes, Slices, Transposes,
 };

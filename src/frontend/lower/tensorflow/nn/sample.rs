@@ -1,7 +1,7 @@
 //! Ops that read an image at computed positions. They follow TensorFlow's order of operations,
 //! since rounding decides what lies inside the image.
 
-use crate::frontend::lower::tensorflow::{Args, SourceOp, op};
+use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{Casts, Fills, Formulas, Gathers, Pads, Reshapes, Sizes, Slices, Term};
 use crate::ir::operators::{Unary, check_type, new_size};
 use crate::ir::{Builder, DType, Dim, Value, may_be_empty};

@@ -1,7 +1,7 @@
 //! `--float64-as-float32`. Each op casts its operands down and its results up again, so every value
 //! keeps the source's type, and the casts between two ops cancel.
 
-use super::Args;
+use super::source_op::Args;
 use crate::ir::DType::{C64, C128, F32, F64};
 use crate::ir::build::{Casts, Float64Origins, Ingredients};
 use crate::ir::{Builder, DType, Value};
