@@ -1,11 +1,13 @@
 //! The targets' tables for an operator that is known only by its code, as in a finished file.
 
-use super::kernels::{Kernel, Types};
+use super::common::kernels::{Kernel, Types};
 use super::micro;
 use crate::ir::{DType, Dim, Fact, Graph};
 use crate::support::schema::BuiltinOperator as B;
 
-pub use super::compiled::{END_TYPES as COMPILED_END_TYPES, MAX_RANK as MAX_COMPILED_RANK};
+pub use super::common::compiled_model::{
+    END_TYPES as COMPILED_END_TYPES, MAX_RANK as MAX_COMPILED_RANK,
+};
 pub use super::micro::{has_integer_kernel as micro_takes_integers, max_rank_of as micro_max_rank};
 
 /// `data` is the type that picks the kernel, if any does.

@@ -1,72 +1,51 @@
-//! Holds the finished program against each target.
+//! Validates a finished program against each target.
 
 use std::collections::HashSet;
 
 use indexmap::IndexSet;
 
-use super::on_cpu::OnCpu;
-use super::site::Site;
-use super::{compiled, gpu, micro, npu};
+use super::common::integer::Floats;
+use super::common::obstacle::Obstacle;
+use super::common::on_cpu::OnCpu;
+use super::common::site::Site;
+use super::profile::Activations;
+use super::target::Target;
 use crate::ir::interpret::address;
-use crate::ir::operators::Attention;
 use crate::ir::{Dim, Encoding, Fact, Graph, Node, Program};
-use crate::options::Target;
 use crate::support::diagnostic::{Diagnostic, Result, error};
 
-/// Why a runtime cannot run a node, as the rest of a sentence that starts with the runtime's name.
-pub struct Obstacle {
-    pub reason: String,
-    pub help: &'static str,
-}
-
 impl Obstacle {
-    pub fn new(reason: impl Into<String>, help: &'static str) -> Option<Self> {
-        Some(Self { reason: reason.into(), help })
-    }
-
-    fn on(self, target: Target) -> Diagnostic {
-        let runtime = target.profile().runtime;
+    fn on(self, runtime: &str) -> Diagnostic {
         error!(UnsupportedByTarget, "{runtime} {}", self.reason).with_help(self.help)
     }
 }
 
-/// Why TFLite Micro cannot run a node as it is. It also runs what an NPU leaves.
-pub fn micro_refusal(graph: &Graph, node: &Node) -> Option<Diagnostic> {
-    let obstacle = micro::obstacle(&Site::of(graph, node))?;
-    Some(obstacle.on(Target::Micro).within(node.origin.op()).at(&node.origin))
+/// Why a node of an integer model could not run even in float32.
+pub fn float_refusal(target: Target, graph: &Graph, node: &Node) -> Option<Diagnostic> {
+    let Floats::Costly { runtime, obstacle } = target.integers().floats else { return None };
+    let error = obstacle(&Site::of(graph, node))?.on(runtime);
+    Some(error.within(node.origin.op()).at(&node.origin))
 }
 
-/// Where a program runs.
-pub struct Fit {
-    pub runs_on: Vec<Target>,
-    pub note: Option<&'static str>,
-}
-
-const CRASHES_GPU: &str =
-    "LiteRT's GPU accelerator crashes as it loads fused attention. For it, use --target gpu.";
-
-/// Fails with each source node that `target` cannot run.
-pub fn check(program: &Program, target: Target) -> Result<Fit, Vec<Diagnostic>> {
+/// Gives the targets that the program runs on, or fails with each source node that `target` cannot run.
+pub fn check(program: &Program, target: Target) -> Result<Vec<Target>, Vec<Diagnostic>> {
     let survey = Survey::new(program);
     let obstacles = IndexSet::<_>::from_iter(survey.obstacles(target, true));
     if !obstacles.is_empty() {
         return Err(obstacles.into_iter().collect());
     }
-    let mut runs_on = vec![Target::Interpreter, Target::Compiled, Target::Gpu, Target::Micro];
-    runs_on.retain(|&other| other == target || survey.obstacles(other, false).next().is_none());
-    if survey.is_integer() {
-        runs_on.retain(|&other| other != Target::Gpu);
-        let is_whole = survey
-            .nodes
-            .iter()
-            .all(|&(graph, node)| npu::why_on_cpu(&Site::of(graph, node)).is_none());
-        let fits = target == Target::Npu
-            || is_whole && survey.obstacles(Target::Npu, false).next().is_none();
-        runs_on.extend(fits.then_some(Target::Npu));
-        return Ok(Fit { runs_on, note: None });
-    }
-    let has_attention = survey.nodes.iter().any(|(_, node)| node.op.is::<Attention>());
-    Ok(Fit { runs_on, note: has_attention.then_some(CRASHES_GPU) })
+    let is_integer = survey.is_integer();
+    let runs = |other: Target| {
+        let takes_activations = match other.profile().activations {
+            Activations::Any => true,
+            Activations::Float(_) => !is_integer,
+            Activations::Integer(_) => is_integer,
+        };
+        takes_activations
+            && survey.obstacles(other, false).next().is_none()
+            && other.backend().gains_from(program)
+    };
+    Ok(Target::ALL.iter().copied().filter(|&other| other == target || runs(other)).collect())
 }
 
 struct Survey<'a> {
@@ -104,25 +83,17 @@ impl<'a> Survey<'a> {
 
     /// If the target `was_asked` for, the app has agreed to register custom kernels there.
     fn obstacles(&self, target: Target, was_asked: bool) -> impl Iterator<Item = Diagnostic> {
-        let of_program = match target {
-            Target::Interpreter => Vec::new(),
-            Target::Compiled | Target::Gpu => compiled::obstacles_at_ends(self.program),
-            Target::Micro => micro::obstacles_of(self.program),
-            Target::Npu => micro::obstacles_of(self.program)
-                .into_iter()
-                .chain(npu::obstacles_at_ends(self.program))
-                .collect(),
-        };
         let inputs = self.program.graphs().flat_map(|graph| graph.facts(&graph.inputs).iter());
+        let runtime = target.profile().runtime;
+        let of_program = target.backend().obstacles(self.program);
         let free = inputs
             .filter(move |input| target.profile().needs_fixed_shapes && !self.is_static(input));
         let free = free.filter_map(|_| Obstacle::new("needs fixed shapes", "pass --input-shape"));
-        let nodes = self.nodes.iter().take_while(move |_| target != Target::Interpreter);
-        let of_nodes = nodes.filter_map(move |&(graph, node)| {
+        let of_nodes = self.nodes.iter().filter_map(move |&(graph, node)| {
             let obstacle = self.obstacle(graph, node, target, was_asked)?;
-            Some(obstacle.on(target).within(node.origin.op()).at(&node.origin))
+            Some(obstacle.on(runtime).within(node.origin.op()).at(&node.origin))
         });
-        of_program.into_iter().chain(free).map(move |obstacle| obstacle.on(target)).chain(of_nodes)
+        of_program.into_iter().chain(free).map(move |obstacle| obstacle.on(runtime)).chain(of_nodes)
     }
 
     fn obstacle(
@@ -147,20 +118,9 @@ impl<'a> Survey<'a> {
         }
         if let Ok(Encoding::Custom { name, source: Some(_), .. }) = node.op.encode(site.x) {
             return Obstacle::new(format!("lacks the kernel `{name}`"), "register it")
-                .filter(|_| !was_asked);
+                .filter(|_| !was_asked && !target.profile().links_custom_kernels);
         }
-        match target {
-            Target::Interpreter => None,
-            Target::Compiled => compiled::obstacle(&site),
-            Target::Gpu => {
-                let is_offered = !self.on_cpu.contains(&address(graph));
-                compiled::obstacle(&site)
-                    .or_else(|| gpu::obstacle(&site, is_offered))
-                    .or_else(|| gpu::fault(graph, node).filter(|_| is_offered))
-            }
-            Target::Micro => micro::obstacle(&site),
-            Target::Npu => npu::why_on_cpu(&site).and_then(|_| micro::obstacle(&site)),
-        }
+        target.backend().obstacle(graph, node, !self.on_cpu.contains(&address(graph)))
     }
 
     /// Whether the shape in the file is its true one, until the app resizes an input.

@@ -2,13 +2,13 @@
 
 use super::signature::{Call, mismatch, require};
 use super::{Argument, Checked, Plan, Probe};
+use crate::backends::FusedAttention;
 use crate::fuse::decision::{Decline, Declined};
 use crate::ir::DType::F32;
 use crate::ir::build::{Arithmetic, Formulas, Gathers, Products, Transposes};
 use crate::ir::operators::{Attention, Binary, Normalize};
 use crate::ir::source::Attr;
 use crate::ir::{Builder, Dim, Fact, Value, fixed_dims};
-use crate::options::Target;
 use crate::support::diagnostic::Result;
 
 /// Each head's key is listed in the decomposition.
@@ -22,8 +22,9 @@ pub fn check_norm(_: &Call) -> Checked<Plan> {
 }
 
 fn check_options(call: &Call) -> Checked<()> {
-    let reason = match (call.options, call.options.target) {
-        (_, target @ (Target::Gpu | Target::Micro | Target::Npu)) => {
+    let reason = match (call.options, call.options.target.profile().attention) {
+        (options, FusedAttention::None) => {
+            let target = options.target;
             format!("only XNNPACK runs it as one operator, and the target is {target}")
         }
         (options, _) if options.bits().is_some() => "its kernel computes only in floats".into(),
@@ -31,7 +32,7 @@ fn check_options(call: &Call) -> Checked<()> {
             "it needs LiteRT 2.17, and a portable model was asked for".into()
         }
         // The default file of a TensorFlow model runs on 2.14.
-        (_, Target::Interpreter) if !call.annotation.is_composite => {
+        (_, FusedAttention::OfComposites) if !call.annotation.is_composite => {
             "it needs LiteRT 2.17, so it takes --target compiled".into()
         }
         _ => return Ok(()),
@@ -75,7 +76,7 @@ pub fn check_attention(call: &Call) -> Checked<Plan> {
         is_fixed || heads == shared && shared > 1,
         "XNNPACK shares heads of keys only at fixed sizes"
     );
-    if call.options.target == Target::Compiled && !is_fixed {
+    if call.options.target.profile().attention == FusedAttention::AtFixedShapes && !is_fixed {
         let reason =
             "at free sizes its result is dynamic, and CompiledModel has no buffer for that";
         return Err(Declined::new(Decline::ByOption, reason));

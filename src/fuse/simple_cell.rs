@@ -6,12 +6,12 @@
 
 use super::signature::{Call, require};
 use super::{Checked, Decline, Declined, Plan};
+use crate::backends::RecurrentKernels;
 use crate::fuse::recurrent;
 use crate::ir::build::{Slices, Transposes};
 use crate::ir::operators::{Activation, KeptState, Lstm, Steps};
 use crate::ir::{Builder, DType, Value, shape_of};
 use crate::options::RnnForm;
-use crate::options::profile::RecurrentKernels;
 use crate::support::diagnostic::Result;
 
 /// The token that drops the input gate, which is then 1 minus the forget gate.

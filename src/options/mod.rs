@@ -5,8 +5,8 @@ pub(crate) mod profile;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
-use serde::Serialize;
 
+pub use crate::backends::{Kernels, Target};
 use crate::ir::samples::{Calibration, Progress};
 
 /// How recurrent layers are written.
@@ -23,40 +23,6 @@ pub enum RnnForm {
     Loop,
     /// One copy of the cell for each step, with no loop. Needs a fixed length.
     Unrolled,
-}
-
-/// The runtime that a file is made for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Target {
-    /// LiteRT's `Interpreter`.
-    #[default]
-    Interpreter,
-    /// LiteRT's `CompiledModel` on the CPU.
-    Compiled,
-    /// LiteRT's WebGPU accelerator.
-    Gpu,
-    /// TFLite Micro.
-    Micro,
-    /// Arm's Ethos-U, through the Vela compiler. It takes only integer models.
-    Npu,
-}
-
-/// The kernel library that a firmware's TFLite Micro is built with.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Kernels {
-    /// Arm's, for Cortex-M.
-    #[default]
-    CmsisNn,
-    /// Espressif's, for ESP32.
-    EspNn,
-    /// TFLite Micro's own.
-    Reference,
 }
 
 /// Which numbers are stored in a smaller type.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::fuse::recurrent::LACKED_BY_MICRO;
-use crate::ir::operators::{FakeQuant, Lstm, Steps, SymmetricFakeQuant};
-use crate::ir::{DType, Encoding, Fact, Program, Value};
+use crate::ir::operators::{FakeQuant, SymmetricFakeQuant};
+use crate::ir::{Encoding, Fact, Program, Value};
 use crate::report::{CustomKernel, Fusion, Signature, TensorSpec};
 use indexmap::IndexSet;
 
@@ -31,12 +31,6 @@ pub fn signatures(program: &Program) -> Vec<Signature> {
     signatures.collect()
 }
 
-pub fn variable_tensors(program: &Program) -> Option<String> {
-    let note = "The file has variable tensors, which LiteRT's CompiledModel API refuses. \
-                For that API, convert with --target compiled.";
-    program.has_variable_tensors().then(|| note.into())
-}
-
 /// For a program that has not been legalized.
 pub fn has_trained_ranges(program: &Program) -> bool {
     let mut found = false;
@@ -52,28 +46,6 @@ pub fn has_trained_ranges(program: &Program) -> bool {
 
 pub const TRAINED_RANGES: &str = "The model has ranges from quantization-aware training, but computes in float32. \
                               With --quantize int8 it could be an int8 model.";
-
-/// From this many weights on, XNNPACK runs a loop faster than the kernel runs the fused LSTM.
-const LARGE_LSTM: i64 = 1 << 16;
-
-pub fn faster_form(program: &Program) -> Option<String> {
-    let mut largest = None;
-    for graph in program.graphs() {
-        graph.walk(&mut |graph, node| {
-            if node.op.get().is_some_and(|lstm: &Lstm| lstm.steps != Steps::One)
-                && let Some(weights) = graph.fact(node.inputs[Lstm::INPUT_TO_FORGET]).tensor()
-                && graph.fact(node.outputs[0]).quant.is_none()
-                && let (DType::F32, &[units, features]) = (weights.dtype(), weights.shape())
-                && 4 * units * (units + features) >= LARGE_LSTM
-            {
-                largest = largest.max(Some(units));
-            }
-        });
-    }
-    largest.map(|units| {
-        format!("For an LSTM of {units} units, --rnn loop is faster than the fused operator on a CPU with XNNPACK.")
-    })
-}
 
 /// The notes of `fusions` that bear on results, each with its operator.
 pub fn differences(fusions: &[Fusion]) -> Vec<String> {

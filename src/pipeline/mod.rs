@@ -7,7 +7,7 @@ use std::io;
 
 use indexmap::IndexSet;
 
-use crate::backends::{Fit, micro};
+use crate::backends::{Activations, Evidence};
 use crate::frontend::lower;
 use crate::frontend::lower::Lowered;
 use crate::frontend::{cut, import, order};
@@ -35,8 +35,7 @@ pub struct Built {
     fusions: Vec<Fusion>,
     notes: Vec<String>,
     target: Target,
-    /// Only for TFLite Micro.
-    kernels: Option<Kernels>,
+    kernels: Kernels,
     finished: Finished,
     could_be_int8: bool,
 }
@@ -78,7 +77,7 @@ struct Attempt {
 }
 
 struct Finished {
-    fit: Fit,
+    runs_on: Vec<Target>,
     quantization: Option<IntegerModel>,
     float16: Option<Float16>,
     float_weights: Vec<FloatWeights>,
@@ -93,12 +92,16 @@ impl Built {
             program,
             target,
             kernels,
-            finished: Finished { fit, quantization, float16, float_weights, notes, warnings, .. },
+            finished:
+                Finished { runs_on, quantization, float16, float_weights, notes, warnings, .. },
             ..
         } = self;
+        let operators = Vec::from_iter(plan.operator_counts().keys());
+        let costs = target.backend().costs(program, &operators, *kernels);
+        let firmware = costs.firmware.as_ref();
         Report {
             target: *target,
-            runs_on: fit.runs_on.clone(),
+            runs_on: runs_on.clone(),
             size: plan.size(),
             min_runtime_version: plan.min_runtime_version().to_string(),
             signatures: describe::signatures(&self.program),
@@ -111,12 +114,12 @@ impl Built {
             float_weights: float_weights.clone(),
             weights_only: self.finished.weights_only.clone(),
             could_be_int8: self.could_be_int8,
-            cpu_operators: backends::cpu_operators(program, *target),
+            cpu_operators: costs.cpu_operators,
             float16: float16.clone(),
-            kernels: *kernels,
-            arena_bytes: kernels.map(|kernels| micro::arena_bytes(program, kernels)),
-            min_micro_release: kernels.map(|_| micro::oldest_release(program).to_string()),
-            register: kernels.map(|_| micro::resolver_methods(plan.operator_counts().keys())),
+            kernels: firmware.map(|firmware| firmware.kernels),
+            arena_bytes: firmware.map(|firmware| firmware.arena_bytes),
+            min_micro_release: firmware.map(|firmware| firmware.oldest_release.clone()),
+            register: firmware.map(|firmware| firmware.register.clone()),
         }
     }
 }
@@ -141,7 +144,7 @@ pub fn build(path: &Location, options: &Options) -> Result<Built, Vec<Diagnostic
     finished.notes.extend(notes);
     let Lowered { program, decisions, notes } = lowered;
     let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
-    let kernels = (options.target == Target::Micro).then(|| options.kernels.unwrap_or_default());
+    let kernels = options.kernels.unwrap_or_default();
     let target = options.target;
     Ok(Built { program, attachment, fusions, notes, target, kernels, finished, could_be_int8 })
 }
@@ -235,6 +238,8 @@ fn translate(module: &Module, options: &Options) -> Result<Translated> {
     if Refused::reasons(program.graphs()).is_empty() {
         kept = Kept::asked(program, &options.keep_float)?;
     }
+    let backend = options.target.backend();
+    lowered.notes.extend(backend.adapt_signatures(program)?);
     backends::replace_float64(program, options.float64_as_float32);
     let could_be_int8 = options.bits().is_none() && describe::has_trained_ranges(program);
     if let Some(bits) = options.bits() {
@@ -244,8 +249,9 @@ fn translate(module: &Module, options: &Options) -> Result<Translated> {
         }
         let widest = options.widest_bits().unwrap_or(bits);
         let is_quantized = |node: &Node| kept.reason(node).is_none();
-        source = backends::integer::prepare(program, options.target, [bits, widest], &is_quantized);
-        backends::legalize(program, options.target, true);
+        source =
+            backends::integer::prepare(program, backend.integers(), [bits, widest], &is_quantized);
+        backend.legalize(program, true);
         backends::integer::finish_preparing(program, &is_quantized);
     } else {
         lowered.notes.extend(could_be_int8.then(|| describe::TRAINED_RANGES.into()));
@@ -253,7 +259,7 @@ fn translate(module: &Module, options: &Options) -> Result<Translated> {
             kept = kept.with_filterbanks(program);
         }
         weights::prepare(program, options, &kept);
-        backends::legalize(program, options.target, false);
+        backend.legalize(program, false);
     }
     check(program, "legalization");
     problems.extend(Refused::reasons(program.graphs()));
@@ -327,15 +333,17 @@ fn check_options(options: &Options) -> Result<()> {
             error!(InvalidOption, "{flag} is only for --quantize int8 and int16x8").with_help(help)
         );
     }
-    if options.calibration.is_some() && options.quantize.is_none() && options.target != Target::Gpu
-    {
-        let error = error!(InvalidOption, "--calibration is only for --quantize and --target gpu");
+    let profile = options.target.profile();
+    if options.calibration.is_some() && options.quantize.is_none() && !profile.tries_precision {
+        let flag = Target::flag_for(|profile| profile.tries_precision);
+        let error = error!(InvalidOption, "--calibration is only for --quantize and {flag}");
         return Err(error.with_help(help));
     }
     ensure!(
-        options.kernels.is_none() || options.target == Target::Micro,
+        options.kernels.is_none() || profile.has_kernel_libraries,
         InvalidOption,
-        "--kernels is only for --target micro"
+        "--kernels is only for {}",
+        Target::flag_for(|profile| profile.has_kernel_libraries)
     );
     ensure!(
         options.min_snr.is_none_or(f64::is_finite),
@@ -352,11 +360,12 @@ fn check_options(options: &Options) -> Result<()> {
         InvalidOption,
         "--block-size must be 32, 64, 128 or 256"
     );
-    match options.target {
-        Target::Npu if !is_integer => Err(error!(UnsupportedByTarget, "an NPU runs only integer models, and this one would be float").with_help(help)),
-        Target::Gpu if is_integer => Err(error!(UnsupportedByTarget, "LiteRT's GPU accelerator computes in floats, so integer activations would only lose accuracy").with_help("use --quantize fp16 or dynamic-int8")),
-        _ => Ok(()),
-    }
+    let (reason, help) = match profile.activations {
+        Activations::Integer(reason) if !is_integer => (reason, help),
+        Activations::Float(reason) if is_integer => (reason, "use --quantize fp16 or dynamic-int8"),
+        _ => return Ok(()),
+    };
+    Err(error!(UnsupportedByTarget, "{reason}").with_help(help))
 }
 
 /// The last stages, after which the target must run every node.
@@ -369,9 +378,14 @@ fn finish(
 ) -> Result<Finished, Vec<Diagnostic>> {
     let (mut quantization, mut warnings) = (None, Vec::new());
     let weights_only = weights::measure(program, options, kept).map_err(|error| vec![error])?;
-    let half =
-        (options.target == Target::Gpu).then(|| backends::fit_float16(program, options, steps));
-    let half = half.transpose().map_err(|error| vec![error])?.unwrap_or_default();
+    let backend = options.target.backend();
+    let evidence = Evidence {
+        samples: options.calibration.as_ref(),
+        input_order: &options.input_order,
+        on_sample: options.on_sample.as_ref(),
+        steps,
+    };
+    let precision = backend.fit_precision(program, &evidence).map_err(|error| vec![error])?;
     if let Some(bits) = options.bits() {
         let quantized = integer::quantize(program, source, options, bits, kept, steps)?;
         (*program, quantization, warnings) =
@@ -379,25 +393,17 @@ fn finish(
     } else {
         weights::narrow_weights(program, options, kept).map_err(|error| vec![error])?;
     }
-    micro::avoid_faults(program, options.target);
+    backend.avoid_faults(program);
     check(program, "quantization");
     let float_weights = weights::float_weights(program, options, kept);
-    if quantization.is_none() {
-        backends::guard_gpu(program, options.target).map_err(|error| vec![error])?;
-    }
-    program.graphs_mut().for_each(|graph| backends::guard_memory(graph, options.target));
-    check(program, "guarding memory");
-    let fit = backends::check(program, options.target)?;
-    let mut notes = Vec::from_iter([half.note, fit.note].into_iter().flatten().map(String::from));
-    if options.target == Target::Interpreter {
-        notes.extend(describe::variable_tensors(program));
-        notes.extend(describe::faster_form(program));
-        notes.extend(backends::keep_off_compiled_model(program).map(String::from));
-    }
+    let guarded = backend.guard(program, quantization.is_some()).map_err(|error| vec![error])?;
+    check(program, "guarding");
+    let runs_on = backends::check(program, options.target)?;
+    let notes = Vec::from_iter(precision.note.map(String::from).into_iter().chain(guarded));
     Ok(Finished {
-        fit,
+        runs_on,
         quantization,
-        float16: half.report,
+        float16: precision.report,
         float_weights,
         weights_only,
         notes,
@@ -420,7 +426,7 @@ pub fn inspect(path: &Location, options: &Options, purpose: Purpose) -> Result<I
                 .and_then(|plan| plan.write_to(&mut io::sink(), &|_| {}))
                 .map_err(|error| vec![error])?;
         }
-        Ok(finished.fit.runs_on)
+        Ok(finished.runs_on)
     });
     let (runs_on, problems) = match outcome {
         Ok(runs_on) => (runs_on, Vec::new()),

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::options::{Kernels, Target};
+pub use crate::backends::{CpuOperator, Float16, OutputQuality};
+use crate::backends::{Kernels, Target};
 use crate::support::diagnostic::{Diagnostic, Origin};
 
 /// The result of a conversion. `Display` gives a short summary.
@@ -124,34 +125,6 @@ pub struct RankedOutput {
     pub top1_agreement: Option<f64>,
 }
 
-/// What samples showed of a model in float16, in which the GPU computes by default.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Float16 {
-    /// How many calls of the model were measured.
-    pub samples: u64,
-    /// An estimate for each output. It leaves out what quantized weights lose.
-    pub outputs: Vec<OutputQuality>,
-    /// The source nodes whose results are held divided by a power of two.
-    pub rescaled: Vec<Origin>,
-}
-
-/// How close one output is to the float32 model's.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct OutputQuality {
-    /// The key of its signature.
-    pub signature: String,
-    /// Its name there.
-    pub name: String,
-    /// For real numbers, the signal-to-noise ratio in decibels.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub snr_db: Option<f64>,
-    /// For integers and truth values, the share of the elements that stay the same.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub agreement: Option<f64>,
-}
-
 /// How close those elements of an output are that come from one source node.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -193,25 +166,10 @@ pub struct FloatOperator {
 }
 
 // No figure of a report is NaN.
-impl Eq for OutputQuality {}
 impl Eq for LayerLoss {}
 impl Eq for PartQuality {}
 impl Eq for RankedOutput {}
 impl Eq for TensorSpec {}
-
-/// Operators of one kind that stay on the CPU for one reason.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct CpuOperator {
-    /// Its name, as in [`Report::operators`].
-    pub operator: String,
-    /// How many there are.
-    pub count: usize,
-    /// Why the accelerator does not run them.
-    pub reason: String,
-    /// The source node of the first.
-    pub origin: Origin,
-}
 
 /// What a conversion would do. `Display` gives it as text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -2,9 +2,9 @@
 
 use super::faults::{at_rank_four, pad_by_joining};
 use super::kernels::{LACKS_FORM, MAX_RANK, MOVED, Placement, placement, spreads_channels};
-use crate::backends::legalize::ranks;
-use crate::backends::site::Site;
-use crate::backends::substitute;
+use crate::backends::common::legalize::ranks;
+use crate::backends::common::site::Site;
+use crate::backends::common::substitute;
 use crate::ir::build::{
     Arithmetic, Casts, Fills, Formulas, Gathers, Joins, Products, Reshapes, Sizes, Slices,
     Transposes,

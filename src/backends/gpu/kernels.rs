@@ -2,7 +2,7 @@
 
 use Placement::{Cpu, Faulty, Gpu};
 
-use crate::backends::site::Site;
+use crate::backends::common::site::Site;
 use crate::ir::DType::{BF16, Bool, F16, F32, I8, I16, I32, U8, U16, U32};
 use crate::ir::operators::*;
 use crate::ir::{DType, Dim, Fact, Op, Operands, Role, element_count};

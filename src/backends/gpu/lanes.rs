@@ -6,9 +6,9 @@
 use std::collections::HashMap;
 
 use super::kernels::{LANES, MAX_RANK, Placement, is_layer, placement, sums_products};
-use crate::backends::editor::{Editor, constant_sizes};
-use crate::backends::on_cpu::Reason;
-use crate::backends::site::Site;
+use crate::backends::common::editor::{Editor, constant_sizes};
+use crate::backends::common::on_cpu::Reason;
+use crate::backends::common::site::Site;
 use crate::ir::operators::{
     BatchMatMul, Binary, DepthwiseConv2d, Normalize, Pairwise, Reduce, Reshape, Unary,
 };

@@ -7,7 +7,7 @@
 
 use super::kernels::is_layer;
 use super::partition::Parts;
-use crate::backends::editor::Editor;
+use crate::backends::common::editor::Editor;
 use crate::ir::operators::{
     Activation, Binary, Concat, Pack, Pad, Pairwise, Pool, Pooling, Reduce, Reduction, Reshape,
     Split, SplitV, Unary, Unpack, activation_mut,

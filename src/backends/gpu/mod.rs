@@ -5,135 +5,106 @@
 //!
 //! - `kernels` says what it does with a node.
 //! - `faults` and `corner` rewrite nodes that it would get wrong, and `merges` and `lanes` mend what it
-//!   gets wrong between nodes. Files for any LiteRT target need those.
+//!   gets wrong between nodes. `nodes` and `guard` apply them, and `untargeted` does
+//!   so for the files of other LiteRT targets.
 //! - `gaps` rewrites what it would leave to the CPU.
 //! - `half` makes a program right in float16.
 //! - `partition` works out what it takes in the end.
 
-pub mod corner;
+mod corner;
 mod faults;
 mod gaps;
-pub mod half;
+mod guard;
+mod half;
 mod kernels;
 mod lanes;
 mod merges;
+mod nodes;
 mod partition;
+mod unchecked_types;
+mod untargeted;
 
-use super::check::Obstacle;
-use super::compiled::may_overrun;
-use super::on_cpu::{delegated_subgraphs_mut, move_to_cpu};
-use super::site::{Site, computed_early};
-use super::substitute::first_of;
-use crate::ir::operators::{Attention, Reshape, Unique, Where};
-use crate::ir::rule::require;
-use crate::ir::{Builder, DType, Graph, Node, Pending, Program, Value};
-use crate::options::Target;
+use super::backend::{Backend, Evidence};
+use super::common::compiled_model;
+use super::common::integer::IntegerKernels;
+use super::common::obstacle::Obstacle;
+use super::common::quirks::{self, OutputBuffers, guard_memory};
+use super::common::rules::{self, Rules};
+use super::common::site::Site;
+use super::figures::{Costs, Kernels, Precision};
+use super::profile::*;
+use crate::ir::{Graph, Node, Program};
 use crate::support::diagnostic::Result;
-use kernels::{Placement, placement};
 
-pub use kernels::lacks_type;
-pub use partition::cpu_operators;
+pub use untargeted::{guard_for_cpu, legalize_for_cpu};
 
-/// Mends a node that it would get wrong, if that costs a CPU little.
-pub fn mend(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
-    let site = Site::pending(b, node);
-    require!(matches!(placement(&site), Placement::Faulty(_)) && !node.op.is::<Attention>());
-    if let Some(values) = first_of(faults::AT_ANY_SIZE, b, node)? {
-        return Ok(Some(values));
+const PROFILE: Profile = Profile {
+    runtime: "LiteRT's GPU accelerator",
+    needs_fixed_shapes: true,
+    activations: Activations::Float(
+        "LiteRT's GPU accelerator computes in floats, so integer activations would only lose accuracy",
+    ),
+    small_weights: SmallWeights::Expanded,
+    recurrent_kernels: RecurrentKernels::None,
+    lacks_recurrent: "LiteRT's GPU accelerator refuses the variable tensors that the kernel needs",
+    loops: LoopStyle::Unrolled,
+    attention: FusedAttention::None,
+    links_custom_kernels: false,
+    tries_precision: true,
+    has_kernel_libraries: false,
+};
+
+static RULES: Rules = Rules::new(|| rules::for_fixed_shapes(&[quirks::OF_GPU, &[nodes::improve]]));
+
+pub struct Gpu;
+
+impl Backend for Gpu {
+    fn profile(&self) -> &'static Profile {
+        &PROFILE
     }
-    // With more free sizes, a RESHAPE would make a dynamic tensor.
-    require!(
-        Site::pending(b, node).tensors().all(|fact| fact
-            .dims()
-            .iter()
-            .filter(|dim| dim.fixed().is_none())
-            .count()
-            <= 1)
-    );
-    first_of(faults::REWRITES, b, node)
-}
 
-/// Avoids the faults that no rewrite of one node could. It adds nodes that nothing reads.
-pub fn guard(program: &mut Program, target: Target) -> Result<()> {
-    let is_for_cpu = matches!(target, Target::Interpreter | Target::Compiled);
-    if target != Target::Gpu && !(is_for_cpu && may_load(program)) {
-        return Ok(());
+    fn integers(&self) -> &'static IntegerKernels {
+        &IntegerKernels::OF_LITERT
     }
-    let (entries, has_initializer) = (program.entries.len(), program.initializer.is_some());
-    let mut graphs = program.graphs_mut().enumerate();
-    graphs.try_for_each(|(at, graph)| {
-        guard_graph(graph, has_initializer && at < entries, !is_for_cpu)
-    })
-}
 
-fn guard_graph(graph: &mut Graph, starts_on_cpu: bool, is_for_gpu: bool) -> Result<()> {
-    for inner in graph.nodes.iter_mut().flat_map(delegated_subgraphs_mut) {
-        guard_graph(inner, false, is_for_gpu)?;
+    fn adapt_signatures(&self, _: &mut Program) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
-    let mut reasons = lanes::clear(graph, is_for_gpu);
-    for (node, reason) in graph.nodes.iter().zip(&mut reasons) {
-        // XNNPACK would lose its fast kernel for attention.
-        if fault(graph, node).is_some() && !node.op.is::<Attention>() {
-            *reason = Some("its kernel gets this form wrong");
-        }
+
+    fn legalize(&self, program: &mut Program, _: bool) {
+        corner::clamp_all(program);
+        half::SAFE_FORMS.into_iter().for_each(|forms| rules::apply(program, forms));
+        rules::apply(program, &RULES);
     }
-    move_to_cpu(graph, &reasons)?;
-    merges::keep_apart(graph, starts_on_cpu, is_for_gpu);
-    Ok(())
-}
 
-/// It refuses variable tensors, and tensors whose sizes depend on contents.
-fn may_load(program: &Program) -> bool {
-    let has_dynamic_tensor = |graph: &Graph| {
-        let early = computed_early(graph);
-        graph.nodes.iter().any(|node| {
-            let site = Site::of(graph, node);
-            let mut sizes = site.computed_sizes().map(|slot| node.inputs[slot]);
-            node.op == Where
-                || node.op == Unique
-                || node.op != Reshape && sizes.any(|size| !early.contains(&size))
-        })
-    };
-    !program.has_variable_tensors()
-        && !program
-            .entries
-            .iter()
-            .any(|entry| may_overrun(entry) || has_dynamic_tensor(&entry.graph))
-}
-
-/// Gets a node onto the GPU if there is a way, and else makes sure that the CPU runs it.
-pub fn improve(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
-    let site = Site::pending(b, node);
-    let placement = placement(&site);
-    require!(placement != Placement::Gpu);
-    let found = if site.has_fixed_shapes() { first_of(gaps::REWRITES, b, node)? } else { None };
-    found.map_or_else(|| mend(b, node), |values| Ok(Some(values)))
-}
-
-/// What keeps a file from loading, although its shapes are fixed. `is_offered` is false for a node on the CPU.
-pub fn obstacle(site: &Site, is_offered: bool) -> Option<Obstacle> {
-    // It lays out the result as a constant in one place, and as a computed tensor in another.
-    let expands_int8 = site.name() == "DEQUANTIZE" && site.x[0].dtype == DType::I8;
-    if is_offered && expands_int8 && site.is_constant(0) && site.rank() == 2 {
-        return Obstacle::new(
-            "cannot load a matrix that is expanded from int8",
-            "use --target gpu",
-        );
+    fn fit_precision(&self, program: &mut Program, evidence: &Evidence) -> Result<Precision> {
+        half::fit(program, evidence)
     }
-    let is_dynamic = site.op.subgraphs().next().is_none() && site.makes_dynamic()
-        || site.y.is_some_and(|y| y.dtype == DType::String);
-    let help = "make its sizes, axes and ids constants, or use --target compiled";
-    is_dynamic.then(|| {
-        Obstacle::new(format!("refuses the dynamic tensor that {} makes here", site.name()), help)
-    })?
-}
 
-/// How it would get a node wrong.
-pub fn fault(graph: &Graph, node: &Node) -> Option<Obstacle> {
-    let site = Site::of(graph, node);
-    let Placement::Faulty(case) = placement(&site) else { return None };
-    Obstacle::new(
-        format!("gets {} wrong {case}", site.name()),
-        "use --target compiled, or write this otherwise in the model",
-    )
+    fn avoid_faults(&self, _: &mut Program) {}
+
+    fn guard(&self, program: &mut Program, _: bool) -> Result<Vec<String>> {
+        guard::guard(program, true)?;
+        guard_memory(program, OutputBuffers::OfRuntime, unchecked_types::expose);
+        Ok(Vec::new())
+    }
+
+    fn obstacles(&self, program: &Program) -> Vec<Obstacle> {
+        compiled_model::obstacles_of_signatures(program)
+    }
+
+    fn obstacle(&self, graph: &Graph, node: &Node, is_delegated: bool) -> Option<Obstacle> {
+        let site = Site::of(graph, node);
+        compiled_model::obstacle(&site)
+            .or_else(|| nodes::obstacle(&site, is_delegated))
+            .or_else(|| nodes::fault(graph, node).filter(|_| is_delegated))
+    }
+
+    fn gains_from(&self, _: &Program) -> bool {
+        true
+    }
+
+    fn costs(&self, program: &Program, _: &[&String], _: Kernels) -> Costs {
+        Costs { cpu_operators: Some(partition::cpu_operators(program)), firmware: None }
+    }
 }

@@ -6,10 +6,10 @@
 use indexmap::IndexMap;
 
 use super::kernels::{Placement, placement};
-use crate::backends::on_cpu::{OnCpu, Reason};
-use crate::backends::site::Site;
+use crate::backends::common::on_cpu::{OnCpu, Reason};
+use crate::backends::common::site::Site;
+use crate::backends::figures::CpuOperator;
 use crate::ir::{DType, Graph, Node, Program};
-use crate::report::CpuOperator;
 use crate::support::diagnostic::Origin;
 use crate::support::schema::BuiltinOperator as B;
 

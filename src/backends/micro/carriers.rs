@@ -2,10 +2,10 @@
 //! integer model must stay in integers.
 
 use super::kernels::kernel;
-use crate::backends::kernels::element_slots;
-use crate::backends::legalize::through;
-use crate::backends::site::Site;
-use crate::backends::substitute::moves_elements;
+use crate::backends::common::kernels::element_slots;
+use crate::backends::common::legalize::through;
+use crate::backends::common::site::Site;
+use crate::backends::common::substitute::moves_elements;
 use crate::ir::DType::{Bool, F32, I8, I16, I32};
 use crate::ir::build::{Arithmetic, Casts, Formulas};
 use crate::ir::operators::{Binary, Select};

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use crate::backends::site::Site;
+use crate::backends::common::site::Site;
 use crate::ir::build::MAX_JOINED;
 use crate::ir::operators::*;
 use crate::ir::tensor::Scales;

@@ -1,7 +1,7 @@
 //! The kernels of TFLite Micro. `tests/backends/test_target_tables.py` holds this table against it.
 
-use crate::backends::check::Obstacle;
-use crate::backends::site::Site;
+use crate::backends::common::obstacle::Obstacle;
+use crate::backends::common::site::Site;
 use crate::ir::DType::{Bool, F32, I8, I16, I32, I64, Resource, U8, U32};
 use crate::ir::build::MAX_JOINED;
 use crate::ir::operators::*;

@@ -3,7 +3,7 @@
 use super::editor::{Editor, Form};
 use super::faults::{gives, transposed};
 use super::kernels::kernel;
-use crate::backends::site::Site;
+use crate::backends::common::site::Site;
 use crate::ir::DType::{I8, I16, I32};
 use crate::ir::build::MAX_JOINED;
 use crate::ir::operators::*;

@@ -6,7 +6,7 @@
 use bytes::Bytes;
 
 use super::{editor, faults, kernels};
-use crate::backends::site::Site;
+use crate::backends::common::site::Site;
 use crate::ir::operators::Reshape;
 use crate::ir::{Dim, Fact, Graph, Node, Program, Tensor};
 use crate::support::schema::BuiltinOperator as B;

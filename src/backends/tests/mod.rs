@@ -1,12 +1,11 @@
 //! A target's rewrites keep what a graph computes, and leave only what the target runs. Whether the
 //! runtimes agree is for `tests/backends/test_target_*.py`.
 
-use super::{check, guard_gpu, guard_memory, legalize};
+use super::{Kernels, Target, check};
 use crate::ir::build::*;
 use crate::ir::operators::*;
 use crate::ir::testing::*;
 use crate::ir::{Builder, DType, EntryPoint, Graph, Program, Value, shape_of};
-use crate::options::Target;
 use crate::support::diagnostic::Result;
 
 const IMAGES: &[i64] = &[2, 4, 3, 6];
@@ -28,10 +27,10 @@ fn program(graph: &Graph) -> Program {
 #[track_caller]
 fn made_for(graph: &Graph, target: Target) -> Program {
     let mut program = program(graph);
-    legalize(&mut program, target, false);
-    super::micro::avoid_faults(&mut program, target);
-    guard_gpu(&mut program, target).unwrap();
-    program.graphs_mut().for_each(|graph| guard_memory(graph, target));
+    let backend = target.backend();
+    backend.legalize(&mut program, false);
+    backend.avoid_faults(&mut program);
+    backend.guard(&mut program, false).unwrap();
     assert_same(graph, &program.entries[0].graph);
     if let Err(obstacles) = check(&program, target) {
         panic!("{target}: {obstacles:?}");
@@ -96,7 +95,8 @@ fn every_target_keeps_the_numbers() {
 fn all_of_it_gets_onto_the_gpu() {
     for body in AWKWARD {
         let program = made_for(&graph([IMAGES; 2], body), Target::Gpu);
-        assert_eq!(super::cpu_operators(&program, Target::Gpu).unwrap(), []);
+        let costs = Target::Gpu.backend().costs(&program, &[], Kernels::default());
+        assert_eq!(costs.cpu_operators.unwrap(), []);
     }
 }
 

@@ -3,8 +3,8 @@
 use indexmap::IndexMap;
 
 use super::inputs::Chosen;
+use crate::backends::Profile;
 use crate::ir::{Dim, fixed_dims};
-use crate::options::profile::Profile;
 use crate::support::diagnostic::{Result, error};
 
 /// Sets each free first size to 1, and gives a note if there is one. Any other free size is an error.

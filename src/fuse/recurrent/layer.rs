@@ -1,5 +1,6 @@
 //! One description of a recurrent layer, however the source spells it.
 
+use crate::backends::RecurrentKernels;
 use crate::fuse::decision::{Checked, Decline, Declined, Fused};
 use crate::ir::build::{Arithmetic, Sizes, Slices};
 use crate::ir::operators::{
@@ -7,7 +8,7 @@ use crate::ir::operators::{
 };
 use crate::ir::{Builder, DType, Dim, Fact, Takes, Value, fixed_dims, may_be_empty};
 use crate::options::RnnForm;
-use crate::options::profile::{Recurrence, RecurrentKernels};
+use crate::options::profile::Recurrence;
 use crate::support::diagnostic::{Result, ensure};
 
 pub const FREE_BATCH: &str = "the bare op of --rnn fused-keep-state cannot resize its state; pin the batch with --input-shape";

@@ -23,12 +23,13 @@ pub use plain::step;
 
 use std::collections::HashSet;
 
+use crate::backends::LoopStyle;
 use crate::fuse::decision::Decision;
 use crate::ir::operators::{Lstm, Recurrent, Steps, While};
 use crate::ir::rule::need;
 use crate::ir::{Builder, Copier, Graph, Node, Op, Value};
 use crate::options::RnnForm;
-use crate::options::profile::{LoopStyle, Recurrence};
+use crate::options::profile::Recurrence;
 use crate::passes::prune::prune;
 use crate::support::diagnostic::{Origin, Result};
 use scan::Scan;

@@ -6,10 +6,10 @@
 
 use super::counter::Counter;
 use super::scan::{Collection, Role, Scan};
+use crate::backends::LoopStyle;
 use crate::ir::build::{Arithmetic, Fills, Gathers, Lists, Loops, Sizes, Slices};
 use crate::ir::operators::{Binary, Bound, Cut};
 use crate::ir::{Builder, Dim, Fact, Value, element_count};
-use crate::options::profile::LoopStyle;
 use crate::support::diagnostic::Result;
 
 /// Rows in each window, outermost first. Each is a multiple of the next.

@@ -12,10 +12,10 @@ use super::relations::Part;
 use super::remedies::POOR_DECIBELS;
 use super::score::{Score, decibels};
 use super::search::{Candidate, Search};
-use crate::backends::{Site, micro_refusal};
+use crate::backends::{Site, float_refusal};
 use crate::ir::operators::Quantize;
 use crate::ir::{Bits, Graph, Node, Program};
-use crate::options::{RangeMethod, Target};
+use crate::options::RangeMethod;
 use crate::report::{FloatOperator, IntegerModel, LayerLoss, OutputQuality, PartQuality};
 use crate::support::diagnostic::{Diagnostic, Origin, Result, error};
 
@@ -67,12 +67,11 @@ fn float_operators(model: &Model) -> Vec<FloatOperator> {
 pub fn unwanted_islands(model: &Model) -> Vec<Diagnostic> {
     let target = model.options.target;
     let unwanted = islands(model).filter(|(.., reason)| {
-        !matches!(reason, Reason::Asked | Reason::Enclosed)
-            && matches!(target, Target::Micro | Target::Npu)
+        !matches!(reason, Reason::Asked | Reason::Enclosed) && !target.integers().has_cheap_floats()
     });
     let error = |(graph, node, reason): (&Graph, &Node, Reason)| {
         // `--keep-float` is no help where the float kernel is missing too.
-        micro_refusal(graph, node).unwrap_or_else(|| {
+        float_refusal(target, graph, node).unwrap_or_else(|| {
             let (operator, op) = (Site::of(graph, node).name(), node.origin.op());
             let (runtime, reason) = (target.profile().runtime, reason.text());
             error!(
@@ -212,8 +211,8 @@ pub fn warnings(
     estimate: &Score,
 ) -> Vec<String> {
     let mut warnings = Vec::new();
-    let is_on_litert = matches!(model.options.target, Target::Interpreter | Target::Compiled);
-    let remedy = match (is_on_litert, model.bits) {
+    let has_cheap_floats = model.options.target.integers().has_cheap_floats();
+    let remedy = match (has_cheap_floats, model.bits) {
         (true, _) => "--quantize dynamic-int8, or ",
         (false, Bits::Eight) => "--quantize int16x8, or ",
         (false, Bits::Sixteen) => "",
@@ -231,7 +230,7 @@ pub fn warnings(
             "Output `{name}` {figure}. Try {remedy}--keep-float for the layers that lose most."
         ));
     }
-    if is_on_litert && wide_products(program) >= MANY_PRODUCTS {
+    if has_cheap_floats && wide_products(program) >= MANY_PRODUCTS {
         warnings.push("LiteRT's kernels for layers in 16 bits are not optimized, so this file may take many times as long as the float one. On a CPU, --quantize dynamic-int8 is faster.".into());
     }
     if (1..FEW_SAMPLES).contains(&report.samples) && !model.is_trained {

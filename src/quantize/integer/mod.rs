@@ -35,8 +35,9 @@ mod values;
 
 use std::collections::HashSet;
 
+use crate::backends::integer::PerTensorWeights;
 use crate::ir::{Bits, Program};
-use crate::options::{Options, Target};
+use crate::options::Options;
 use crate::report::IntegerModel;
 use crate::support::diagnostic::{Diagnostic, Origin, Result, error};
 use calibrate::{Measurements, calibrate};
@@ -92,9 +93,11 @@ pub fn quantize(
         Some(goal) => search.lift(best, goal)?,
         None => (best, Vec::new()),
     };
-    let best = match options.target {
-        Target::Micro => search.share_scales(best, goal.map(|goal| goal.least))?,
-        Target::Interpreter if found.calls == 0 => search.share_scales(best, None)?,
+    let best = match options.target.integers().per_tensor_weights {
+        PerTensorWeights::WhereHarmless => {
+            search.share_scales(best, goal.map(|goal| goal.least))?
+        }
+        PerTensorWeights::WithoutSamples if found.calls == 0 => search.share_scales(best, None)?,
         _ => best,
     };
     let estimate = search.estimate(&best)?;

@@ -11,7 +11,7 @@ use super::ranges::{Reach, ranges};
 use super::relations::{Fixed, Part};
 use super::values::{Id, activations, reals};
 use crate::backends::Site;
-use crate::backends::integer::{Way, way};
+use crate::backends::integer::Way;
 use crate::ir::interpret::address;
 use crate::ir::operators::*;
 use crate::ir::{Bits, DType, Graph, Node, QuantParams, Range, Role, Value};
@@ -119,7 +119,11 @@ impl<'a> Plan<'a> {
             None if is_wide => Bits::Sixteen,
             None => self.model.bits,
         };
-        way(self.model.options.target, &Site::of(graph, node), wanted)
+        self.model
+            .options
+            .target
+            .integers()
+            .way(&Site::of(graph, node), wanted)
             .expect("it has a way, or it would be an island")
     }
 

@@ -7,7 +7,6 @@
 use super::kept::Kept;
 use super::values::{Id, Values, activations, is_real, reals};
 use crate::backends::Site;
-use crate::backends::integer::way;
 use crate::ir::operators::*;
 use crate::ir::{Bits, DType, Graph, Node, Program, QuantParams, Range, Scaling, Value};
 use crate::options::Target;
@@ -54,7 +53,7 @@ pub fn part(graph: &Graph, node: &Node, kept: &Kept, target: Target) -> Part {
         () if is_from_integers => Part::Joins,
         () if operands.is_empty()
             || *op == Dequantize
-            || way(target, &Site::of(graph, node), Bits::Eight).is_none() =>
+            || target.integers().way(&Site::of(graph, node), Bits::Eight).is_none() =>
         {
             Part::Island
         }

@@ -6,7 +6,7 @@ use super::model::Model;
 use super::score::{Score, decibels};
 use crate::ir::samples::Calibration;
 use crate::ir::{Bits, Program};
-use crate::options::{IoType, Options, Remedy, RnnForm, Target};
+use crate::options::{IoType, Options, Remedy, RnnForm};
 use crate::support::diagnostic::{Diagnostic, error};
 
 /// Below this, an output is more noise than any use bears.
@@ -46,7 +46,7 @@ pub fn next_attempt(options: &Options, program: &Program) -> Option<Options> {
         // A fused LSTM cannot be lifted to 16 bits, but its loop can.
         next.rnn = Some(RnnForm::Loop);
     } else if options.remedy < Remedy::FloatFrontEnd
-        && is_on_litert(options)
+        && has_cheap_floats(options)
         && Kept::has_front_end(program)
     {
         next.remedy = Remedy::FloatFrontEnd;
@@ -56,8 +56,8 @@ pub fn next_attempt(options: &Options, program: &Program) -> Option<Options> {
     Some(next)
 }
 
-fn is_on_litert(options: &Options) -> bool {
-    matches!(options.target, Target::Interpreter | Target::Compiled)
+fn has_cheap_floats(options: &Options) -> bool {
+    options.target.integers().has_cheap_floats()
 }
 
 /// The error, if the worst of a `score` is a part that its output's one scale cannot serve.
@@ -106,7 +106,7 @@ pub fn too_noisy(model: &Model, score: &Score, goal: Goal) -> Diagnostic {
             "pass --min-snr 25, which gives layers 16 bits",
         ),
         (has_integer_ends, "use an --io-type of float32 or int16"),
-        (is_on_litert(options), "use --quantize dynamic-int8, whose activations stay float"),
+        (has_cheap_floats(options), "use --quantize dynamic-int8, whose activations stay float"),
         (true, "name the layers that lose most with --keep-float"),
     ];
     let advice = Vec::from_iter(advice.into_iter().filter(|one| one.0).map(|one| one.1));

@@ -6,10 +6,11 @@ use super::layers::layer;
 use super::levels::may_have_levels;
 use super::scales::row_scales;
 use crate::backends::Site;
+use crate::backends::SmallWeights;
 use crate::ir::interpret::address;
 use crate::ir::operators::While;
 use crate::ir::{DType, Graph, Node, Program, Role, Tensor, Value};
-use crate::options::{Options, Quantization, Target};
+use crate::options::{Options, Quantization};
 use crate::quantize::integer::Kept;
 use crate::report::FloatWeights;
 
@@ -64,11 +65,11 @@ fn reason(graph: &Graph, node: &Node, x: Value, options: &Options, kept: &Kept) 
         _ if layer(graph, node).is_none() => {
             format!("{name} reads it, and not as a layer's weights or an embedding table")
         }
-        _ if options.target == Target::Micro => {
+        _ if options.target.profile().small_weights == SmallWeights::None => {
             "TFLite Micro has no float kernel with smaller weights".into()
         }
         (_, None) => "it has no exact form in int8 or int4 that the target takes".into(),
-        _ if options.target == Target::Gpu => {
+        _ if options.target.profile().small_weights == SmallWeights::Expanded => {
             format!(
                 "the GPU takes no smaller weights for this {name}, or they cannot hold its values"
             )

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::sync::PoisonError;
 
 use super::{Storage, blocks, narrow_weights};
+use crate::backends::SmallWeights;
 use crate::ir::interpret::{Interpreter, Watcher, address};
 use crate::ir::operators::{Conv2d, FullyConnected, round_rows};
 use crate::ir::samples::{Calibration, Progress};
 use crate::ir::{DType, Node, Program, Tensor};
-use crate::options::{Options, Target};
+use crate::options::Options;
 use crate::quantize::integer::score::{Tally, add_call, decibels};
 use crate::quantize::integer::{Kept, PER_CALL, rounded};
 use crate::report::{OutputQuality, RankedOutput, WeightsOnly};
@@ -19,7 +20,7 @@ pub fn measure(program: &Program, options: &Options, kept: &Kept) -> Result<Opti
     let narrows = Storage::of(options) != Storage::Float32;
     let Some(samples) = options.calibration.as_ref().filter(|_| narrows) else { return Ok(None) };
     // The trial in float16 reads the samples next, and reports the progress.
-    let on_gpu = options.target == Target::Gpu;
+    let on_gpu = options.target.profile().small_weights == SmallWeights::Expanded;
     let samples = if on_gpu { copy_of(samples) } else { samples.clone() };
     let progress = options.on_sample.as_ref().filter(|_| !on_gpu);
 

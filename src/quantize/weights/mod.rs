@@ -16,6 +16,7 @@ mod weights;
 use std::collections::HashMap;
 
 use crate::backends;
+use crate::backends::SmallWeights;
 use crate::ir::operators::{
     Activation, Binary, Cast, Conv2d, Dequantize, EmbeddingLookup, FullyConnected,
 };
@@ -61,7 +62,8 @@ impl Storage {
     /// Whether weights that the source stores as integers may go to kernels that take integers.
     /// On a CPU those round each input to 8 bits. The GPU's expand the weights instead.
     fn allows_hybrid_kernels(self, target: Target) -> bool {
-        matches!(self, Self::Int8 | Self::Int4(_)) || target == Target::Gpu
+        matches!(self, Self::Int8 | Self::Int4(_))
+            || target.profile().small_weights == SmallWeights::Expanded
     }
 }
 
@@ -69,7 +71,7 @@ impl Storage {
 pub fn prepare(program: &mut Program, options: &Options, kept: &Kept) {
     let storage = Storage::of(options);
     let rewrites = match storage {
-        _ if options.target == Target::Micro => return,
+        _ if options.target.profile().small_weights == SmallWeights::None => return,
         _ if storage.allows_hybrid_kernels(options.target) => prepare::OF_SOURCE,
         _ => prepare::EXACT,
     };
@@ -141,11 +143,11 @@ struct Narrowing<'a, 'b> {
 impl Narrowing<'_, '_> {
     fn node(&mut self, mut node: Node) -> Result<Node> {
         let Job { storage, target, .. } = *self.job;
-        let from_bytes = target != Target::Micro
+        let from_bytes = target.profile().small_weights != SmallWeights::None
             && self.graph.facts(&node.inputs).iter().filter_map(Fact::tensor).any(may_have_levels);
-        let layer = match target {
+        let layer = match target.profile().small_weights {
             _ if storage == Storage::Float32 && !from_bytes => None,
-            Target::Gpu => layer_on_gpu(self.graph, &mut node, storage),
+            SmallWeights::Expanded => layer_on_gpu(self.graph, &mut node, storage),
             _ => layer(self.graph, &node),
         };
         let Some(layer) = layer else { return Ok(node) };
@@ -186,7 +188,8 @@ impl Narrowing<'_, '_> {
     ) -> impl Iterator<Item = Form> + use<> {
         let is_plain = |dense: &FullyConnected| dense.activation == Activation::None;
         // The GPU accelerator crashes on a table in blocks.
-        let is_lookup = node.op == EmbeddingLookup && self.job.target != Target::Gpu;
+        let is_lookup = node.op == EmbeddingLookup
+            && self.job.target.profile().small_weights != SmallWeights::Expanded;
         let matrix = prepare::matrix(self.graph.fact(node.inputs[layer.slots[0]]).tensor());
         let takes_blocks = (node.op.get().is_some_and(is_plain) || is_lookup) && matrix.is_some();
         let needs_bytes = || matrix.is_some_and(|matrix| self.job.vocabulary.has(matrix));

@@ -1,7 +1,7 @@
 //! A small epsilon is 0 in float16, and a large factor is infinite. Both matter where an operand is 0,
 //! so that case is answered apart.
 
-use super::{LARGEST, LEAST};
+use super::range::{LARGEST, LEAST};
 use crate::ir::build::Formulas;
 use crate::ir::operators::{Activation, Binary, Pairwise, Unary};
 use crate::ir::rule::{need, one, require};

@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
+use crate::backends::common::on_cpu::{Reason, move_to_cpu};
+use crate::backends::common::site::Site;
 use crate::backends::gpu::kernels::{Placement, placement, sums_products};
-use crate::backends::on_cpu::{Reason, move_to_cpu};
-use crate::backends::site::Site;
 use crate::ir::interpret::address;
 use crate::ir::operators::{
     AssignVariable, AtVersion, Binary, Bitcast, Cast, DetectionPostProcess, NonMaxSuppression,

@@ -4,7 +4,7 @@
 //! A softmax ignores a shift of its row, so the row's best mask becomes 0. The others then need only
 //! be low enough to leave no weight.
 
-use super::{LARGEST, LEAST};
+use super::range::{LARGEST, LEAST};
 use crate::ir::build::{Arithmetic, Fills, Formulas, Reductions, Reshapes};
 use crate::ir::operators::{
     Activation, Binary, BroadcastTo, Normalize, Pairwise, Reduction, Reshape, Select, StridedSlice,

@@ -14,6 +14,7 @@ mod logarithms;
 mod masks;
 mod norms;
 mod peaks;
+mod range;
 mod rescale;
 mod search;
 mod seeds;
@@ -21,20 +22,13 @@ mod sums;
 mod trial;
 mod weights;
 
-use std::collections::HashSet;
-
+use crate::backends::backend::Evidence;
+use crate::backends::figures::{Float16, Precision};
 use crate::ir::{Program, Rewrite};
-use crate::options::Options;
-use crate::report::Float16;
-use crate::support::diagnostic::{Origin, Result, error};
+use crate::support::diagnostic::{Result, error};
 use exact::Kept;
+use range::LARGEST;
 use trial::Trial;
-
-/// The largest float16.
-const LARGEST: f64 = 65504.0;
-
-/// The least float16 with all its digits. A GPU may take smaller ones for 0.
-const LEAST: f64 = 1.0 / (1 << 14) as f64;
 
 /// Two passes, since the second would hide whole norms from the first.
 pub const SAFE_FORMS: [&[Rewrite]; 2] = [
@@ -59,21 +53,14 @@ pub const SAFE_FORMS: [&[Rewrite]; 2] = [
 const UNTRIED: &str = "The model was not tried in float16, the GPU's default precision, since it is \
                        too large or takes no seeded inputs. Pass --calibration to have it tried.";
 
-#[derive(Default)]
-pub struct Findings {
-    /// Only with samples.
-    pub report: Option<Float16>,
-    pub note: Option<&'static str>,
-}
-
-/// Leaves on the GPU only what float16 can carry. `steps` are the nodes of recurrent cells.
-pub fn fit(program: &mut Program, options: &Options, steps: &HashSet<Origin>) -> Result<Findings> {
-    let measured =
-        options.calibration.as_ref().map(|samples| peaks::measure(program, samples, options));
+/// Leaves on the GPU only what float16 can carry.
+pub fn fit(program: &mut Program, evidence: &Evidence) -> Result<Precision> {
+    let steps = evidence.steps;
+    let measured = evidence.samples.map(|samples| peaks::measure(program, samples, evidence));
     let measured = measured.transpose()?;
     let rescaled = measured.as_ref().map(|found| rescale::into_range(program, &found.peaks));
     let rescaled = rescaled.transpose()?.unwrap_or_default();
-    let (mut kept, mut findings, mut outputs) = (Kept::default(), Findings::default(), Vec::new());
+    let (mut kept, mut findings, mut outputs) = (Kept::default(), Precision::default(), Vec::new());
     for (index, entry) in program.entries.iter().enumerate() {
         let work = trial::work(&entry.graph);
         kept.add_exact(&entry.graph, trial::is_light(work));

@@ -4,8 +4,8 @@
 //! sqrt(mean(x²) + ε)  =>  s * sqrt(mean((x / s)²) + (sqrt(ε) / s)²), with s about max(|x|)
 //! ```
 
-use super::LEAST;
 use super::epsilons::{Floor, with_constant};
+use super::range::LEAST;
 use crate::ir::build::{Arithmetic, Formulas, Reductions, Reshapes};
 use crate::ir::operators::{
     Activation, Binary, BroadcastTo, Normalize, Pairwise, Reduce, Reduction, Reshape, Tile, Unary,

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use super::trial::{self, Inputs};
+use crate::backends::backend::Evidence;
 use crate::ir::interpret::{Interpreter, Watcher, address};
 use crate::ir::samples::{Calibration, Progress};
 use crate::ir::{DType, Graph, Node, Program, Tensor, Value};
-use crate::options::Options;
 use crate::support::diagnostic::{Result, error};
 
 /// The trial takes up to this many calls of an entry, and more only within this many steps.
@@ -71,14 +71,14 @@ pub struct Measured {
     pub calls: Vec<Vec<Inputs>>,
 }
 
-pub fn measure(program: &Program, samples: &Calibration, options: &Options) -> Result<Measured> {
+pub fn measure(program: &Program, samples: &Calibration, evidence: &Evidence) -> Result<Measured> {
     let mut interpreter = Interpreter::watched(Peaks::default());
     interpreter.start(program)?;
     let room = program.entries.iter().map(|entry| MAX_STEPS / trial::work(&entry.graph).max(1));
     let room = Vec::from_iter(room.map(|count| count.clamp(2, MAX_CALLS) as usize));
     let (mut calls, mut loudest) = (vec![Vec::new(); room.len()], vec![0.0; room.len()]);
     let mut count = 0;
-    samples.read(program, &options.input_order, &mut |call, total| {
+    samples.read(program, evidence.input_order, &mut |call, total| {
         (interpreter.budget, interpreter.watcher.of_call) = (trial::PER_SAMPLE, 0.0);
         let ran = interpreter.run(&program.entries[call.entry].graph, call.inputs.clone());
         ran.map_err(|error| error.within(format!("running sample {}", call.number)))?;
@@ -89,7 +89,7 @@ pub fn measure(program: &Program, samples: &Calibration, options: &Options) -> R
             loudest[call.entry] = peak;
         }
         count += 1;
-        options.on_sample.iter().for_each(|Progress(progress)| progress(call.number + 1, total));
+        evidence.on_sample.iter().for_each(|Progress(progress)| progress(call.number + 1, total));
         Ok(())
     })?;
     if let Some((entry, _)) = program.entries.iter().zip(&calls).find(|(_, calls)| calls.is_empty())

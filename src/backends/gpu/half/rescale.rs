@@ -7,10 +7,10 @@ use std::f64::consts::LN_2;
 
 use indexmap::IndexSet;
 
-use super::LARGEST;
 use super::exact::is_claimed;
 use super::peaks::Peaks;
-use crate::backends::editor::Editor;
+use super::range::LARGEST;
+use crate::backends::common::editor::Editor;
 use crate::backends::gpu::kernels::sums_products;
 use crate::ir::interpret::address;
 use crate::ir::operators::*;

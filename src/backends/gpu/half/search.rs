@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::exact::Kept;
 use super::trial::Trial;
+use crate::backends::common::on_cpu::Reason;
 use crate::backends::gpu::kernels::sums_products;
-use crate::backends::on_cpu::Reason;
 use crate::support::diagnostic::Origin;
 
 const LOSSY: Reason = "in float16 the outputs were too far off, in a trial";

@@ -1,7 +1,7 @@
 //! Layers, matrix products and CUMSUM keep their running sum in float16, which stops taking in terms
 //! that are much smaller than it. Reductions sum in float32, so only their result must fit.
 
-use crate::backends::substitute;
+use crate::backends::common::substitute;
 use crate::ir::build::{Arithmetic, Fills, Reshapes, Slices};
 use crate::ir::operators::{
     Activation, BatchMatMul, Binary, Conv2d, Cumsum, FullyConnected, Pairwise, Reduce, Reduction,

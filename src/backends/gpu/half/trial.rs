@@ -7,11 +7,11 @@ use half::f16;
 use super::exact::{Kept, ranks_scores};
 use super::seeds;
 use super::sums::FEW_ROWS;
+use crate::backends::figures::OutputQuality;
 use crate::backends::gpu::kernels::{is_layer, sums_products};
 use crate::ir::interpret::{Budget, Interpreter, Watcher, address};
 use crate::ir::operators::{AssignVariable, Binary, Cumsum, Pairwise, Unary};
 use crate::ir::{DType, EntryPoint, Graph, Node, Program, Tensor, element_count};
-use crate::report::OutputQuality;
 use crate::support::diagnostic::Result;
 use crate::support::seeded::Seeded;
 

@@ -1,7 +1,7 @@
 //! A factor such as 1/32768 on a model's input is folded into the first weights, which float16 then
 //! holds with few digits or none. A power of two moves back to the input.
 
-use super::LEAST;
+use super::range::LEAST;
 use crate::backends::gpu::kernels::is_layer;
 use crate::ir::build::Arithmetic;
 use crate::ir::operators::Binary;

@@ -3,40 +3,18 @@
 //! The arena's tail holds what lives as long as the interpreter. Its head holds the tensors, and
 //! before them the tables with which they are planned.
 
+mod build;
 mod scratch;
 
 use std::collections::HashSet;
 
 use super::kernels::{Kernel, kernel, kernel_of};
-use crate::backends::site::Site;
+use crate::backends::common::site::Site;
 use crate::ir::operators::*;
 use crate::ir::{Bits, DType, Fact, Graph, Node, Program, Value, element_count};
-use crate::options::Kernels;
 use crate::support::schema::BuiltinOperator as B;
 
-/// A kernel library on a kind of processor. All but the first are for 32 bits.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Build {
-    /// Its figure is for 64 bits, and so is enough for 32 too.
-    Reference,
-    /// CMSIS-NN without Helium, as on a Cortex-M0, M4, M7 or M33.
-    Cmsis,
-    Helium,
-    /// ESP-NN without vector instructions.
-    Esp,
-    EspS3,
-    EspP4,
-}
-
-impl From<Kernels> for Build {
-    fn from(kernels: Kernels) -> Self {
-        match kernels {
-            Kernels::CmsisNn => Self::Cmsis,
-            Kernels::EspNn => Self::EspS3,
-            Kernels::Reference => Self::Reference,
-        }
-    }
-}
+pub use build::Build;
 
 const ALIGNMENT: u64 = 16;
 

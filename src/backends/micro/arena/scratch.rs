@@ -1,9 +1,9 @@
 //! The scratch memory that the optimized kernels ask for. Where releases differ, it is the most that any does.
 
-use super::Build;
+use super::build::Build;
+use crate::backends::common::site::Site;
 use crate::backends::micro::editor::declared;
 use crate::backends::micro::faults::{Convolution, UNTILED_BYTES, gives};
-use crate::backends::site::Site;
 use crate::ir::operators::{BatchMatMul, FullyConnected, Normalize};
 use crate::ir::{Bits, DType};
 use crate::support::schema::BuiltinOperator as B;

@@ -1,7 +1,7 @@
 //! If one right matrix serves several left ones, BATCH_MATMUL stacks those. Before April 2026 it does
 //! so even if they are to be transposed.
 
-use super::{Fault, Remedy};
+use super::fault::{Fault, Remedy};
 use crate::backends::micro::editor::{Editor, declared};
 use crate::ir::operators::BatchMatMul;
 use crate::ir::rule::{need, one};

@@ -1,9 +1,9 @@
 //! Before June 2026, CMSIS-NN pools only the first image of a batch, and its int8 DEPTHWISE_CONV_2D
 //! asserts that there is just one.
 
-use super::{Fault, Remedy, gives, is_quantized};
+use super::fault::{Fault, Remedy, gives, is_quantized};
+use crate::backends::common::site::Site;
 use crate::backends::micro::editor::{Editor, declared};
-use crate::backends::site::Site;
 use crate::ir::operators::{DepthwiseConv2d, Pool};
 use crate::ir::rule::{need, one};
 use crate::ir::{DType, Dim, Node, Value};

@@ -1,6 +1,6 @@
 //! Before February 2024, a CAST of bools writes nothing and reports success. A CAST to bools came in 2026.
 
-use super::{Fault, Remedy, gives};
+use super::fault::{Fault, Remedy, gives};
 use crate::backends::micro::editor::Editor;
 use crate::ir::operators::{Binary, Cast, Select};
 use crate::ir::rule::one;

@@ -1,7 +1,7 @@
 //! The sizes by which the kernel libraries pick a routine for a convolution.
 
+use crate::backends::common::site::Site;
 use crate::backends::micro::editor::declared;
-use crate::backends::site::Site;
 use crate::ir::operators::{Conv2d, DepthwiseConv2d, Padding, Window};
 
 /// A CONV_2D or a DEPTHWISE_CONV_2D. Pairs are a height and a width.

@@ -1,9 +1,9 @@
 //! FULLY_CONNECTED with per-channel scales is computed with the first channel's by the releases before
 //! June 2024 and by some of ESP-NN's, and is refused by others. CMSIS-NN also asserts on its result's rank.
 
-use super::{Fault, Remedy, gives, is_quantized};
+use super::fault::{Fault, Remedy, gives, is_quantized};
+use crate::backends::common::site::Site;
 use crate::backends::micro::editor::Editor;
-use crate::backends::site::Site;
 use crate::ir::operators::*;
 use crate::ir::rule::{need, one};
 use crate::ir::{DType, Dim, Node, Value, element_count};

@@ -1,7 +1,7 @@
 //! CMSIS-NN ignores the groups of a 16-bit CONV_2D, and before February 2024 those of an int8 one.
 //! ESP-NN asserts. So each group gets an operator.
 
-use super::{Fault, Remedy, is_quantized};
+use super::fault::{Fault, Remedy, is_quantized};
 use crate::backends::micro::editor::Editor;
 use crate::ir::operators::Conv2d;
 use crate::ir::rule::one;

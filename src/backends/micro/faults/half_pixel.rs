@@ -2,7 +2,7 @@
 //! pixels if an image grows by a whole factor. Otherwise, the centres are the odd places of an image
 //! of twice the size.
 
-use super::{Fault, Remedy};
+use super::fault::{Fault, Remedy};
 use crate::backends::micro::editor::{Editor, declared};
 use crate::ir::operators::{ResizeNearest, Sampling};
 use crate::ir::rule::one;

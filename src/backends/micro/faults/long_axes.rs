@@ -1,7 +1,7 @@
 //! CMSIS-NN and ESP-NN keep the sizes of a layer in 16 bits. On Helium, so are the offsets of eight
 //! rows in a TRANSPOSE of the last two axes, except at rank 3.
 
-use super::{Fault, Remedy, gives};
+use super::fault::{Fault, Remedy, gives};
 use crate::backends::micro::editor::{Editor, declared};
 use crate::ir::operators::Transpose;
 use crate::ir::rule::one;

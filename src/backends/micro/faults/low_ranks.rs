@@ -1,7 +1,7 @@
 //! From early 2025 to May 2026, CMSIS-NN reads four sizes for an int8 PAD of any rank, and takes a
 //! vector for one number in an int8 MAXIMUM or MINIMUM.
 
-use super::{Fault, Remedy, gives};
+use super::fault::{Fault, Remedy, gives};
 use crate::backends::micro::editor::Editor;
 use crate::ir::operators::Pad;
 use crate::ir::rule::{need, one};

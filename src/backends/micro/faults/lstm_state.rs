@@ -1,7 +1,7 @@
 //! The int8 LSTM of CMSIS-NN keeps its state in scratch memory. It starts from zeros whatever the
 //! variable tensors hold, and never writes them.
 
-use super::{Fault, Remedy, is_quantized};
+use super::fault::{Fault, Remedy, is_quantized};
 use crate::ir::Fact;
 use crate::ir::operators::{BroadcastTo, Fill, OnState, Select};
 

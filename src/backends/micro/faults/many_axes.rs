@@ -1,6 +1,6 @@
 //! Older releases have room for two axes of a SUM or a MEAN, and write a third past it.
 
-use super::{Fault, Remedy};
+use super::fault::{Fault, Remedy};
 use crate::backends::micro::editor::Editor;
 use crate::ir::operators::{Reduce, resolve_axes};
 use crate::ir::rule::{need, one};

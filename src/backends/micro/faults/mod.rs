@@ -6,6 +6,7 @@ mod batches;
 mod bool_cast;
 mod convolution;
 mod dense;
+mod fault;
 mod grouped;
 mod half_pixel;
 mod long_axes;
@@ -18,28 +19,14 @@ pub mod transposed;
 mod uneven_padding;
 
 use super::editor::Form;
-use crate::backends::check::Obstacle;
-use crate::backends::site::Site;
-use crate::ir::DType;
+use crate::backends::common::obstacle::Obstacle;
+use crate::backends::common::site::Site;
+use fault::{Fault, Remedy};
 
 pub use convolution::Convolution;
+pub use fault::gives;
 pub use long_axes::MAX_SIZE;
 pub use uneven_padding::UNTILED_BYTES;
-
-pub struct Fault {
-    /// The rest of a sentence that starts "gets the operator wrong".
-    case: &'static str,
-    is_met: fn(&Site) -> bool,
-    remedy: Remedy,
-    /// Whether a build may load the file and give wrong numbers. If not, it only asserts.
-    pub is_silent: bool,
-}
-
-enum Remedy {
-    Form(Form),
-    /// What the user can do.
-    Help(&'static str),
-}
 
 const FAULTS: &[Fault] = &[
     long_axes::LAYER,
@@ -83,13 +70,4 @@ pub fn obstacle(site: &Site) -> Option<Obstacle> {
         Remedy::Help(help) => help,
     };
     Obstacle::new(format!("gets {} wrong {}", site.name(), fault.case), help)
-}
-
-/// Whether its result is stored as this type, quantized or not.
-pub fn gives(site: &Site, dtype: DType) -> bool {
-    site.y.is_some_and(|y| y.stored_type() == dtype)
-}
-
-fn is_quantized(site: &Site) -> bool {
-    site.y.is_some_and(|y| y.quant.is_some())
 }

@@ -1,6 +1,6 @@
 //! ESP-NN sizes the buffer of an int8 SOFTMAX by the second axis, and fills it along the last.
 
-use super::{Fault, Remedy, gives};
+use super::fault::{Fault, Remedy, gives};
 use crate::backends::micro::editor::{Editor, declared};
 use crate::ir::operators::Normalize;
 use crate::ir::rule::{need, one};

@@ -1,7 +1,8 @@
 //! On Helium, CMSIS-NN has a routine for int8 images of one row. With a stride it is right only if the
 //! windows end where the input does. An image of one column takes the general routine.
 
-use super::{Convolution, Fault, Remedy, gives};
+use super::convolution::Convolution;
+use super::fault::{Fault, Remedy, gives};
 use crate::backends::micro::editor::Editor;
 use crate::ir::operators::{Conv2d, DepthwiseConv2d};
 use crate::ir::rule::{need, one};

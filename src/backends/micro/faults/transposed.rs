@@ -2,9 +2,9 @@
 //! kernel of CMSIS-NN also counts its rows rightly only without padding at the top and with a result
 //! of the natural size, and sizes its buffer by the wrong stride.
 
-use super::{Fault, Remedy, gives, is_quantized};
+use super::fault::{Fault, Remedy, gives, is_quantized};
+use crate::backends::common::site::Site;
 use crate::backends::micro::editor::{Editor, declared};
-use crate::backends::site::Site;
 use crate::ir::operators::*;
 use crate::ir::rule::{need, one};
 use crate::ir::tensor::Scales;

@@ -1,9 +1,10 @@
 //! ESP-NN's int8 routines for the ESP32-S3 copy the input with a border, and some get that wrong. An
 //! explicit PAD leaves them none to add.
 
-use super::{Convolution, Fault, Remedy, gives};
+use super::convolution::Convolution;
+use super::fault::{Fault, Remedy, gives};
+use crate::backends::common::site::Site;
 use crate::backends::micro::editor::Editor;
-use crate::backends::site::Site;
 use crate::ir::operators::{Conv2d, DepthwiseConv2d, Padding};
 use crate::ir::rule::{need, one};
 use crate::ir::{DType, Node, Value};

@@ -2,7 +2,7 @@
 
 use super::scales::is_identity_on;
 use super::{Emitter, constant_quant, quantized};
-use crate::backends::integer::{Way, has_tables};
+use crate::backends::integer::Way;
 use crate::ir::operators::*;
 use crate::ir::{Bits, Constants, DType, Fact, Node, Op, QuantParams, Scaling, Tensor, Value};
 use crate::quantize::integer::ranges::is_quiet_tanh;
@@ -82,7 +82,7 @@ impl Emitter<'_, '_> {
     fn is_too_steep(&mut self, node: &Node) -> Result<bool> {
         let plan = self.shared.plan;
         if !matches!(node.op.get(), Some(Unary::Rsqrt | Unary::Log))
-            || !has_tables(plan.model.options.target, Bits::Sixteen)
+            || !(plan.model.options.target.integers().has_tables)(Bits::Sixteen)
         {
             return Ok(false);
         }

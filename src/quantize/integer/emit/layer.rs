@@ -6,7 +6,6 @@ use super::Emitter;
 use crate::ir::operators::{AtVersion, FullyConnected, Lstm, Reshape};
 use crate::ir::tensor::Scales;
 use crate::ir::{Bits, DType, Fact, Node, QuantParams, Role, Tensor, Value, element_count};
-use crate::options::Target;
 use crate::quantize::integer::layers::weight_slots;
 use crate::quantize::integer::plan::Plan;
 use crate::quantize::integer::rounding::{Method, Rounded, round};
@@ -118,9 +117,10 @@ impl Emitter<'_, '_> {
         let shape = self.old.fact(node.outputs[0]).dims();
         let sizes = Vec::from_iter(shape.iter().map(|dim| dim.fixed().unwrap_or(-1)));
         let has_one_free_size = sizes.iter().filter(|&&size| size < 0).count() <= 1;
-        let is_litert =
-            matches!(self.shared.plan.model.options.target, Target::Interpreter | Target::Compiled);
-        let Some((&units, rows)) = shape.split_last().filter(|_| has_one_free_size && is_litert)
+        let suits_old_releases =
+            self.shared.plan.model.options.target.integers().suits_old_releases;
+        let Some((&units, rows)) =
+            shape.split_last().filter(|_| has_one_free_size && suits_old_releases)
         else {
             return self.copy(node, AtVersion(dense, (7, "2.19.0")).into(), inputs, &[Some(to)]);
         };

@@ -18,14 +18,14 @@ use super::plan::{Plan, io_bits};
 use super::relations::Part;
 use super::values::{Id, is_real, reals};
 use crate::backends::Site;
-use crate::backends::integer::{Resizing, way};
+use crate::backends::integer::Resizing;
 use crate::ir::interpret::address;
 use crate::ir::operators::*;
 use crate::ir::tensor::Scales;
 use crate::ir::{
     Bits, DType, EntryPoint, Fact, Graph, Node, Op, Program, QuantParams, Tensor, Value,
 };
-use crate::options::{IoType, Target};
+use crate::options::IoType;
 use crate::support::diagnostic::{Diagnostic, Origin, Result, error};
 
 pub use layer::Roundings;
@@ -199,7 +199,11 @@ impl Emitter<'_, '_> {
                 let bits = self.state_bits(result).unwrap_or_else(|| {
                     let wanted = plan.moved(id)?;
                     Some(
-                        way(plan.model.options.target, &Site::of(old, node), wanted)
+                        plan.model
+                            .options
+                            .target
+                            .integers()
+                            .way(&Site::of(old, node), wanted)
                             .map_or(wanted, |(bits, _)| bits),
                     )
                 });
@@ -354,10 +358,10 @@ impl Emitter<'_, '_> {
             }
         }
         // Only the newest runtimes go from int8 to int16, but all go there from int32.
-        let is_litert =
-            matches!(self.shared.plan.model.options.target, Target::Interpreter | Target::Compiled);
+        let suits_old_releases =
+            self.shared.plan.model.options.target.integers().suits_old_releases;
         if let (Some(from), Some(to)) = (self.new.fact(value).quant, quant)
-            && (from.dtype, to.dtype, is_litert) == (DType::I8, DType::I16, true)
+            && (from.dtype, to.dtype, suits_old_releases) == (DType::I8, DType::I16, true)
         {
             let fact = Fact {
                 quant: Some(QuantParams { dtype: DType::I32, ..from }),
@@ -381,7 +385,7 @@ impl Emitter<'_, '_> {
         // TFLite Micro has no CAST for uint8, but a QUANTIZE.
         let is_bytes = self.old.fact(old).dtype == DType::U8
             && !self.old.outputs.contains(&old)
-            && matches!(model.options.target, Target::Micro | Target::Npu);
+            && !model.options.target.integers().casts_bytes;
         let quant = quant.filter(|_| is_real(self.old, old)).or(is_bytes.then_some(BYTES));
         let copy = self.new.add_value(Fact { quant, ..self.old.fact(old).clone() });
         self.copies[old.index()] = vec![copy];

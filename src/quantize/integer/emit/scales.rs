@@ -3,7 +3,6 @@
 use super::{Emitter, quantized};
 use crate::ir::operators::{Activation, Binary, Normalize, Unary, activation_mut};
 use crate::ir::{Bits, DType, Node, Op, QuantParams, Tensor, Value};
-use crate::options::Target;
 use crate::support::diagnostic::Result;
 
 /// Their fixed-point multipliers cannot express a finer one. No result of theirs can tell it from 0.
@@ -75,7 +74,7 @@ impl Emitter<'_, '_> {
         let (from, to) = (fact.quant?, to?);
         let is_biased = [from.dtype, to.dtype] == [DType::I8; 2]
             && BIASED_FACTORS.contains(&(to.scale / from.scale))
-            && plan.model.options.target != Target::Npu;
+            && plan.model.options.target.integers().rounds_twice;
         let fits = is_biased && plan.found.calls > 0 && fact.rank().is_some_and(|rank| rank <= 4);
         let zero = Tensor::zeros(DType::F32, &[]).ok().filter(|_| fits)?;
         Some(self.new.add_value(quantized(&zero, QuantParams { zero: 0, ..from }).ok()?))

@@ -14,7 +14,6 @@ use super::Emitter;
 use crate::ir::interpret::SOFTMAX_FLOOR;
 use crate::ir::operators::*;
 use crate::ir::{Bits, DType, Node, QuantParams, Value, fixed_dims};
-use crate::options::Target;
 use crate::support::diagnostic::Result;
 
 /// How far below the peak of a row the table ends.
@@ -92,9 +91,9 @@ impl Emitter<'_, '_> {
 
     /// Only the newest LiteRT has a 16-bit SUM.
     fn sums(&mut self, x: Value, width: Option<i64>) -> Result<Value> {
-        let is_litert =
-            matches!(self.shared.plan.model.options.target, Target::Interpreter | Target::Compiled);
-        let Some(width) = width.filter(|_| is_litert) else {
+        let suits_old_releases =
+            self.shared.plan.model.options.target.integers().suits_old_releases;
+        let Some(width) = width.filter(|_| suits_old_releases) else {
             return self.of_rows(Reduction::Sum, x, reaching(2.0));
         };
         let means = self.of_rows(Reduction::Mean, x, reaching(2.0 / width as f32))?;

@@ -1,0 +1,59 @@
+//! What a target consists of.
+
+use std::collections::HashSet;
+
+use super::common::integer::IntegerKernels;
+use super::common::obstacle::Obstacle;
+use super::figures::{Costs, Kernels, Precision};
+use super::profile::Profile;
+use crate::ir::samples::{Calibration, Progress};
+use crate::ir::{Graph, Node, Program};
+use crate::support::diagnostic::{Origin, Result};
+
+/// A runtime: its kernels, rewrites, integer rules, checks and costs. The methods that change a program
+/// stand in the order in which they are called.
+///
+/// Nothing here has a default, so a new target gets none of another's kernels without saying so.
+pub trait Backend: Sync {
+    fn profile(&self) -> &'static Profile;
+
+    fn integers(&self) -> &'static IntegerKernels;
+
+    /// Gives inputs and outputs the types that its API takes, and gives notes on what changed.
+    fn adapt_signatures(&self, program: &mut Program) -> Result<Vec<String>>;
+
+    /// Leaves only nodes that LiteRT's Interpreter runs rightly, since an author tries each file there,
+    /// and refused ones. It replaces those that this runtime cannot run where there is a way.
+    fn legalize(&self, program: &mut Program, is_integer: bool);
+
+    /// Makes a float program right in the precision that it computes in by default.
+    fn fit_precision(&self, program: &mut Program, evidence: &Evidence) -> Result<Precision>;
+
+    /// Avoids faults that depend on the stored types. It must change no result.
+    fn avoid_faults(&self, program: &mut Program);
+
+    /// The last change, which may add nodes that nothing reads. It gives notes.
+    fn guard(&self, program: &mut Program, is_integer: bool) -> Result<Vec<String>>;
+
+    /// What keeps it from running a program, other than single nodes and dynamic dimensions.
+    fn obstacles(&self, program: &Program) -> Vec<Obstacle>;
+
+    /// Why it cannot run a node, or gets it wrong. `is_delegated` is false for one that is kept on the CPU.
+    fn obstacle(&self, graph: &Graph, node: &Node, is_delegated: bool) -> Option<Obstacle>;
+
+    /// Whether a program that it can run, and that was made for another target, counts as running here.
+    fn gains_from(&self, program: &Program) -> bool;
+
+    /// `operators` are the names of those in the file.
+    fn costs(&self, program: &Program, operators: &[&String], kernels: Kernels) -> Costs;
+}
+
+/// What is known of the values that a program meets.
+pub struct Evidence<'a> {
+    pub samples: Option<&'a Calibration>,
+    /// The inputs that come first in a sample that goes by position.
+    pub input_order: &'a [String],
+    pub on_sample: Option<&'a Progress>,
+    /// The nodes of recurrent cells that were not fused.
+    pub steps: &'a HashSet<Origin>,
+}

@@ -1,0 +1,24 @@
+//! What the back ends share. Every file must be right on LiteRT's CPU kernels, so those are here.
+//!
+//! - `kernels` says which types and ranks each builtin's kernel takes, and `compiled_model` what that API refuses.
+//! - `legalize` writes virtual operators, and those that their kernel does not take, in others.
+//! - `quirks` avoids faults: cases that a kernel accepts and then gets wrong.
+//! - `substitute` has other forms of builtins, from which the back ends pick.
+//! - `float64` computes in integers, or in float32, what the source computes in float64.
+//! - `integer` has the forms and the rules of integer models.
+//! - `on_cpu` keeps nodes from every delegate, and `editor` adds nodes to a finished graph.
+
+pub mod compiled_model;
+pub mod editor;
+pub mod float64;
+pub mod integer;
+pub mod kernels;
+pub mod largest;
+pub mod legalize;
+pub mod obstacle;
+pub mod on_cpu;
+pub mod quirks;
+pub mod rewriting;
+pub mod rules;
+pub mod site;
+pub mod substitute;

@@ -1,0 +1,105 @@
+//! What back ends contribute to a report.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::support::diagnostic::Origin;
+
+/// The kernel library that a firmware's TFLite Micro is built with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Kernels {
+    /// Arm's, for Cortex-M.
+    #[default]
+    CmsisNn,
+    /// Espressif's, for ESP32.
+    EspNn,
+    /// TFLite Micro's own.
+    Reference,
+}
+
+impl fmt::Display for Kernels {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::CmsisNn => "CMSIS-NN",
+            Self::EspNn => "ESP-NN",
+            Self::Reference => "the reference kernels",
+        })
+    }
+}
+
+/// Operators of one kind that stay on the CPU for one reason.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct CpuOperator {
+    /// Its name, as in [`Report::operators`](crate::Report::operators).
+    pub operator: String,
+    /// How many there are.
+    pub count: usize,
+    /// Why the accelerator does not run them.
+    pub reason: String,
+    /// The source node of the first.
+    pub origin: Origin,
+}
+
+/// What samples showed of a model in float16, in which the GPU computes by default.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Float16 {
+    /// How many calls of the model were measured.
+    pub samples: u64,
+    /// An estimate for each output. It leaves out what quantized weights lose.
+    pub outputs: Vec<OutputQuality>,
+    /// The source nodes whose results are held divided by a power of two.
+    pub rescaled: Vec<Origin>,
+}
+
+/// How close one output is to the float32 model's.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct OutputQuality {
+    /// The key of its signature.
+    pub signature: String,
+    /// Its name there.
+    pub name: String,
+    /// For real numbers, the signal-to-noise ratio in decibels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snr_db: Option<f64>,
+    /// For integers and truth values, the share of the elements that stay the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agreement: Option<f64>,
+}
+
+impl Eq for OutputQuality {}
+
+/// What it takes to run a finished program.
+pub struct Costs {
+    /// `None` for a runtime without an accelerator.
+    pub cpu_operators: Option<Vec<CpuOperator>>,
+    pub firmware: Option<Firmware>,
+}
+
+impl Costs {
+    pub const OF_CPU: Self = Self { cpu_operators: None, firmware: None };
+}
+
+/// What a firmware must provide.
+pub struct Firmware {
+    /// The library that `arena_bytes` is for.
+    pub kernels: Kernels,
+    pub arena_bytes: u64,
+    pub oldest_release: String,
+    /// The methods of its op resolver to call.
+    pub register: Vec<String>,
+}
+
+/// What came of fitting a program to a runtime's precision.
+#[derive(Default)]
+pub struct Precision {
+    /// Only with samples.
+    pub report: Option<Float16>,
+    pub note: Option<&'static str>,
+}
