@@ -164,7 +164,7 @@ def test_clustered_weights_keep_their_count_of_values():
 
 def test_pruned_weights_keep_their_zeros():
     converted, *matrices = two_layers(lambda w: w * (abs(w) > 0.15))
-    assert "fitted weights and biases" in converted.report["quantization"]["refinements"]
+    assert "GPTQ-style rounding and bias correction" in converted.report["quantization"]["refinements"]
     for levels, weights in zip(stored_weights(converted), matrices, strict=True):
         assert not levels[weights.T == 0].any()
 

@@ -54,7 +54,7 @@ def test_a_poor_model_that_is_asked_for_is_warned_of_with_its_worst_layer(fragil
 
 @pytest.mark.parametrize("target", ["interpreter", "micro", "npu"])
 @pytest.mark.parametrize("flags", [(), ("--min-snr", 25)])
-def test_only_the_layers_that_need_it_are_lifted(fragile, target, flags):
+def test_only_the_layers_that_need_it_are_promoted(fragile, target, flags):
     converted = quantize(*fragile, *flags, "--target", target)
     assert measure(converted, fragile[0], floats(100, 16)) > 23
     assert {origin["node"] for origin in found(converted)["lifted"]} <= {"spike", "spike_size"}
@@ -202,7 +202,7 @@ def test_weights_are_fitted_to_correlated_inputs():
     model = export(lambda x: x @ weights, spec(1, 48))
     rows, unseen = (floats(100, 4) @ basis + 1 for _ in range(2))
     converted = quantize(model, {"x0": rows}, mode="int16x8")
-    assert found(converted)["refinements"] == ["fitted weights and biases"]
+    assert found(converted)["refinements"] == ["GPTQ-style rounding and bias correction"]
     # Rounding each weight to its nearest level gives about 45.
     assert measure(converted, model, unseen, slack=99) > 52
 

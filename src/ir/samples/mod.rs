@@ -3,6 +3,7 @@
 mod array;
 mod binding;
 mod file;
+mod run;
 
 use std::fmt;
 use std::path::PathBuf;

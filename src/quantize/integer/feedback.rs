@@ -5,12 +5,12 @@
 
 use std::collections::HashSet;
 
-use super::calibrate::Measurements;
-use super::model::Model;
-use super::ranges::Ranges;
-use super::values::{Id, activations};
 use crate::ir::{Graph, Value};
 use crate::options::IoType;
+use crate::quantize::analysis::Analysis;
+use crate::quantize::analysis::values::{Id, activations};
+use crate::quantize::calibration::measure::Measurements;
+use crate::quantize::calibration::ranges::Ranges;
 
 /// The words of a name that say on which side of a call a state is.
 const SIDES: [&str; 13] = [
@@ -22,17 +22,17 @@ const SIDES: [&str; 13] = [
 /// up to the second factor.
 const ALIKE: [f32; 2] = [2.0, 4.0];
 
-/// The classes of inputs and of outputs that get one quantization.
-pub fn pairs(model: &Model, found: &Measurements, ranges: &Ranges) -> Vec<[Id; 2]> {
-    let (options, mut pairs) = (model.options, Vec::new());
+/// The classes of inputs and of outputs that share their quantization parameters.
+pub fn pairs(analysis: &Analysis, found: &Measurements, ranges: &Ranges) -> Vec<[Id; 2]> {
+    let (options, mut pairs) = (analysis.options, Vec::new());
     if options.input_type == IoType::Float32 || options.input_type != options.output_type {
         return pairs;
     }
     // A state comes beside the data.
-    for entry in model.program.entries.iter().filter(|entry| entry.inputs.len() > 1) {
+    for entry in analysis.program.entries.iter().filter(|entry| entry.inputs.len() > 1) {
         let graph = &entry.graph;
         let real = |value: &Value| activations(graph, &[*value]).next().is_some();
-        let width = |x| ranges[model.class(graph, x)].map_or(0.0, |[narrow, _]| narrow.width());
+        let width = |x| ranges[analysis.class(graph, x)].map_or(0.0, |[narrow, _]| narrow.width());
         for (name, &x) in entry.inputs.iter().zip(&graph.inputs).filter(|(_, x)| real(x)) {
             let mut outputs =
                 Vec::from_iter(entry.outputs.iter().zip(graph.outputs.iter().copied()));
@@ -50,7 +50,9 @@ pub fn pairs(model: &Model, found: &Measurements, ranges: &Ranges) -> Vec<[Id; 2
             } else if width(x) > 0.0 || found.calls == 0 {
                 outputs.retain(|&(_, y)| factor(y) <= nearest.max(ALIKE[0]));
             }
-            pairs.extend(outputs.iter().map(|&(_, y)| [x, y].map(|end| model.class(graph, end))));
+            pairs.extend(
+                outputs.iter().map(|&(_, y)| [x, y].map(|value| analysis.class(graph, value))),
+            );
         }
     }
     pairs

@@ -2,20 +2,20 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::blame::{losses, suspects};
-use super::kept::Reason;
-use super::layers::weight_slots;
-use super::model::Model;
-use super::plan::Plan;
-use super::ranges::Reach;
-use super::relations::Part;
+use super::assignment::Assignment;
 use super::remedies::POOR_DECIBELS;
-use super::score::{Score, decibels};
 use super::search::{Candidate, Search};
+use super::sensitivity::{losses, noise_sources};
 use crate::backends::{Site, float_refusal};
 use crate::ir::operators::Quantize;
 use crate::ir::{Bits, Graph, Node, Program};
 use crate::options::RangeMethod;
+use crate::quantize::analysis::Analysis;
+use crate::quantize::analysis::kept::Reason;
+use crate::quantize::analysis::layers::weight_slots;
+use crate::quantize::analysis::relations::Handling;
+use crate::quantize::calibration::ranges::Reach;
+use crate::quantize::calibration::score::{Score, decibels, rounded};
 use crate::report::{FloatOperator, IntegerModel, LayerLoss, OutputQuality, PartQuality};
 use crate::support::diagnostic::{Diagnostic, Origin, Result, error};
 
@@ -33,24 +33,28 @@ const FEW_SAMPLES: u64 = 16;
 const WORST_LAYERS: usize = 8;
 
 /// The work that naming the worst layers may take, and how many trials it needs at most.
-const BLAME_STEPS: i64 = 1 << 31;
-const BLAME_ROWS: usize = 8;
+const SENSITIVITY_STEPS: i64 = 1 << 31;
+const SENSITIVITY_ROWS: usize = 8;
 
 /// Past that work, the search ends once the layers so far account for this share of the noise.
 const EXPLAINED: f64 = 0.9;
 
 /// The nodes that stay float, and why.
-fn islands<'a>(model: &'a Model) -> impl Iterator<Item = (&'a Graph, &'a Node, Reason)> {
-    let nodes = model.values.nodes.iter().zip(&model.relations.parts);
-    nodes.filter(|&(&(_, node), &part)| part == Part::Island && !node.op.is::<Quantize>()).map(
-        |(&(graph, node), _)| (graph, node, model.kept.reason(node).unwrap_or(Reason::NoKernel)),
-    )
+fn islands<'a>(analysis: &'a Analysis) -> impl Iterator<Item = (&'a Graph, &'a Node, Reason)> {
+    let nodes = analysis.values.nodes.iter().zip(&analysis.relations.handlings);
+    nodes
+        .filter(|&(&(_, node), &handling)| {
+            handling == Handling::Island && !node.op.is::<Quantize>()
+        })
+        .map(|(&(graph, node), _)| {
+            (graph, node, analysis.kept.reason(node).unwrap_or(Reason::NoKernel))
+        })
 }
 
 /// The islands, by their source node and operator.
-fn float_operators(model: &Model) -> Vec<FloatOperator> {
+fn float_operators(analysis: &Analysis) -> Vec<FloatOperator> {
     let mut operators = IndexMap::new();
-    for (graph, node, reason) in islands(model) {
+    for (graph, node, reason) in islands(analysis) {
         let name = Site::of(graph, node).name();
         let first = || FloatOperator {
             operator: name.into(),
@@ -64,9 +68,9 @@ fn float_operators(model: &Model) -> Vec<FloatOperator> {
 }
 
 /// An error for each island that the target was not meant to have.
-pub fn unwanted_islands(model: &Model) -> Vec<Diagnostic> {
-    let target = model.options.target;
-    let unwanted = islands(model).filter(|(.., reason)| {
+pub fn unwanted_islands(analysis: &Analysis) -> Vec<Diagnostic> {
+    let target = analysis.options.target;
+    let unwanted = islands(analysis).filter(|(.., reason)| {
         !matches!(reason, Reason::Asked | Reason::Enclosed) && !target.integers().has_cheap_floats()
     });
     let error = |(graph, node, reason): (&Graph, &Node, Reason)| {
@@ -88,22 +92,28 @@ pub fn unwanted_islands(model: &Model) -> Vec<Diagnostic> {
 
 /// The layers that lose most at the outputs. If measuring all of them takes too long, those that lose
 /// most of their own results stand in, unless a `poor` output's loss has to be explained.
-fn worst_layers(search: &mut Search, plan: &Plan, poor: Option<f64>) -> Result<Vec<LayerLoss>> {
-    let suspects = if search.found.calls == 0 { IndexMap::new() } else { suspects(plan) };
-    let rows = search.affordable_rows(suspects.len(), BLAME_STEPS).min(BLAME_ROWS);
-    let descending = |losses: Result<Vec<f64>>, suspects: Vec<_>| -> Result<Vec<(_, f64)>> {
-        let mut ranked = Vec::from_iter(suspects.into_iter().zip(losses?));
+fn worst_layers(
+    search: &mut Search,
+    assignment: &Assignment,
+    poor: Option<f64>,
+) -> Result<Vec<LayerLoss>> {
+    let sources = if search.found.calls == 0 { IndexMap::new() } else { noise_sources(assignment) };
+    let rows = search.affordable_rows(sources.len(), SENSITIVITY_STEPS).min(SENSITIVITY_ROWS);
+    let descending = |losses: Result<Vec<f64>>, sources: Vec<_>| -> Result<Vec<(_, f64)>> {
+        let mut ranked = Vec::from_iter(sources.into_iter().zip(losses?));
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
         Ok(ranked)
     };
     let found = match rows {
-        0 => suspects.values().map(|one| one.local_loss(plan, &mut search.roundings)).collect(),
-        _ => losses(plan, suspects.values(), true, rows).collect(),
+        0 => {
+            sources.values().map(|one| one.local_loss(assignment, &mut search.roundings)).collect()
+        }
+        _ => losses(assignment, sources.values(), true, rows).collect(),
     };
-    let mut worst = descending(found, suspects.iter().collect())?;
+    let mut worst = descending(found, sources.iter().collect())?;
     if let (0, Some(whole)) = (rows, poor) {
-        let likeliest = Vec::from_iter(worst.into_iter().map(|(suspect, _)| suspect));
-        let found = losses(plan, likeliest.iter().map(|&(_, suspect)| suspect), true, 1);
+        let likeliest = Vec::from_iter(worst.into_iter().map(|(source, _)| source));
+        let found = losses(assignment, likeliest.iter().map(|&(_, source)| source), true, 1);
         worst = descending(enough_to_explain(whole, found), likeliest)?;
     }
     let layer = |((&origin, _), loss): ((&&Origin, _), f64)| LayerLoss {
@@ -132,34 +142,32 @@ pub fn describe(
     search: &mut Search,
     best: &Candidate,
     estimate: &Score,
-    lifted: Vec<Origin>,
+    promoted: Vec<Origin>,
 ) -> Result<IntegerModel, Vec<Diagnostic>> {
-    let (model, found) = (search.model, search.found);
+    let (analysis, found) = (search.analysis, search.found);
     let (mut outputs, mut parts) = (Vec::new(), Vec::new());
-    for ((key, name, _), tallies) in model.outputs().zip(estimate.estimates()) {
+    for ((key, name, _), tallies) in analysis.outputs().zip(estimate.estimates()) {
         for (label, tally) in tallies.iter().enumerate().filter(|(_, tally)| tally.is_measured) {
-            let (signature, snr_db) = (key.into(), rounded(decibels(tally.ratio()), 10.0));
-            match label.checked_sub(1).map(|at| model.parts.sources[at].clone()) {
-                Some(origin) => {
-                    parts.push(PartQuality { signature, output: name.into(), origin, snr_db })
-                }
-                None => outputs.push(OutputQuality {
-                    signature,
-                    name: name.into(),
-                    snr_db: tally.is_real.then_some(snr_db),
-                    agreement: (!tally.is_real).then(|| rounded(1.0 - tally.ratio(), 1000.0)),
+            match label.checked_sub(1).map(|at| analysis.parts.sources[at].clone()) {
+                Some(origin) => parts.push(PartQuality {
+                    signature: key.into(),
+                    output: name.into(),
+                    origin,
+                    snr_db: tally.snr_db(),
                 }),
+                None => outputs.push(tally.quality(key, name)),
             }
         }
     }
-    let plan = search.plan(&best.choices)?;
+    let assignment = search.assignment(&best.choices)?;
     let is_noisy = estimate.least_decibels() < POOR_DECIBELS || outputs.iter().any(disagrees);
     let unexplained = is_noisy.then(|| best.score.loss());
-    let worst_layers = worst_layers(search, &plan, unexplained).map_err(|error| vec![error])?;
+    let worst_layers =
+        worst_layers(search, &assignment, unexplained).map_err(|error| vec![error])?;
     let choices = &best.choices;
     let refinements = [
         (choices.reach == Reach::Clipped, "clipped ranges"),
-        (choices.refines, "fitted weights and biases"),
+        (choices.uses_gptq, "GPTQ-style rounding and bias correction"),
         (choices.equalizes.is_some(), "equalized channels"),
     ];
     Ok(IntegerModel {
@@ -167,8 +175,8 @@ pub fn describe(
         outputs,
         parts,
         worst_layers,
-        float_operators: float_operators(model),
-        lifted,
+        float_operators: float_operators(analysis),
+        lifted: promoted,
         extreme_samples: found.extremes.iter().copied().collect(),
         refinements: refinements
             .into_iter()
@@ -176,10 +184,6 @@ pub fn describe(
             .map(|(_, name)| name.into())
             .collect(),
     })
-}
-
-pub fn rounded(x: f64, steps: f64) -> f64 {
-    (x * steps).round() / steps
 }
 
 fn disagrees(output: &OutputQuality) -> bool {
@@ -205,14 +209,14 @@ fn wide_products(program: &Program) -> i64 {
 }
 
 pub fn warnings(
-    model: &Model,
+    analysis: &Analysis,
     program: &Program,
     report: &IntegerModel,
     estimate: &Score,
 ) -> Vec<String> {
     let mut warnings = Vec::new();
-    let has_cheap_floats = model.options.target.integers().has_cheap_floats();
-    let remedy = match (has_cheap_floats, model.bits) {
+    let has_cheap_floats = analysis.options.target.integers().has_cheap_floats();
+    let remedy = match (has_cheap_floats, analysis.bits) {
         (true, _) => "--quantize dynamic-int8, or ",
         (false, Bits::Eight) => "--quantize int16x8, or ",
         (false, Bits::Sixteen) => "",
@@ -222,7 +226,7 @@ pub fn warnings(
         (&*output.name, format!("agrees with the float model in only {share:.0}% of its elements"))
     });
     let noisy = estimate.worst().filter(|_| estimate.least_decibels() < POOR_DECIBELS);
-    let noisy = noisy.and_then(|worst| model.outputs().nth(worst.output)).map(|(_, name, _)| {
+    let noisy = noisy.and_then(|worst| analysis.outputs().nth(worst.output)).map(|(_, name, _)| {
         (name, format!("has a signal-to-noise ratio of only {:.1} dB", estimate.least_decibels()))
     });
     for (name, figure) in noisy.into_iter().chain(agreements) {
@@ -233,16 +237,16 @@ pub fn warnings(
     if has_cheap_floats && wide_products(program) >= MANY_PRODUCTS {
         warnings.push("LiteRT's kernels for layers in 16 bits are not optimized, so this file may take many times as long as the float one. On a CPU, --quantize dynamic-int8 is faster.".into());
     }
-    if (1..FEW_SAMPLES).contains(&report.samples) && !model.is_trained {
+    if (1..FEW_SAMPLES).contains(&report.samples) && !analysis.is_trained {
         warnings.push(format!("With fewer than {FEW_SAMPLES} samples, other inputs may leave the ranges, and the estimate is rough. Give about 100."));
     }
-    let outputs = model.outputs().zip(estimate.estimates()).zip(estimate.rests_on_one_call());
+    let outputs = analysis.outputs().zip(estimate.estimates()).zip(estimate.rests_on_one_call());
     for (((_, name, _), tallies), is_rough) in outputs.filter(|_| report.samples >= FEW_SAMPLES) {
         if is_rough && decibels(tallies[0].ratio()) < FINE_DECIBELS {
             warnings.push(format!("One sample has most of the noise of output `{name}`, so its estimate is rough. Give more samples, and measure the file with `verify`."));
         }
     }
-    if !report.extreme_samples.is_empty() && model.options.ranges != RangeMethod::Robust {
+    if !report.extreme_samples.is_empty() && analysis.options.ranges != RangeMethod::Robust {
         let numbers = Vec::from_iter(report.extreme_samples.iter().map(u64::to_string)).join(", ");
         warnings.push(format!("These samples reach far beyond the others, and coarsen the ranges for all: {numbers}. Remove them, or pass --ranges robust."));
     }

@@ -1,15 +1,15 @@
-//! Which linked classes share a quantization, and which are better moved in float32.
+//! Which linked classes share quantization parameters, and which are better moved in float32.
 
 use std::collections::BTreeSet;
 
-use super::calibrate::Measurements;
 use super::feedback;
-use super::model::Model;
-use super::ranges::{Ranges, fixed, is_in_steps};
-use super::relations::{Fixed, Link, hull};
-use super::values::Id;
 use crate::ir::Bits;
 use crate::options::IoType;
+use crate::quantize::analysis::Analysis;
+use crate::quantize::analysis::relations::{Fixed, Link, hull};
+use crate::quantize::analysis::values::Id;
+use crate::quantize::calibration::measure::Measurements;
+use crate::quantize::calibration::ranges::{Ranges, fixed, is_in_steps};
 
 /// By this factor a range may grow to save a QUANTIZE, for 8 and for 16 bits.
 const TOLERANCE: [f32; 2] = [1.1, 8.0];
@@ -17,30 +17,31 @@ const TOLERANCE: [f32; 2] = [1.1, 8.0];
 /// A part of an output is drowned if all parts together need this many times its range.
 const DROWNED: f32 = 2.0;
 
-/// The classes that share a quantization, each known by one of them.
+/// The classes that share quantization parameters, each known by one of them.
 pub struct Groups {
     /// For each value.
     pub group_of: Vec<Id>,
     pub fixed: Vec<Option<Fixed>>,
-    /// Those that lead to a float32 output and are moved in float32, since no one quantization serves them.
+    /// Those that lead to a float32 output and are moved in float32, since no one scale serves them.
     pub floats: BTreeSet<Id>,
-    /// The classes of each part that an output's quantization is too coarse for, and of that output.
+    /// The classes of each part that an output's scale is too coarse for, and of that output.
     pub drowned: Vec<[Id; 2]>,
 }
 
 impl Groups {
     /// Goes from the last link to the first, so that a trained range reaches back to its layer.
-    pub fn new(model: &Model, found: &Measurements, ranges: &Ranges) -> Self {
-        let (classes, mut sets) = (&model.relations.classes, model.relations.sets());
-        let mut fixed = Vec::from_iter(classes.iter().map(|class| fixed(model, found, class)));
+    pub fn new(analysis: &Analysis, found: &Measurements, ranges: &Ranges) -> Self {
+        let (classes, mut sets) = (&analysis.relations.classes, analysis.relations.sets());
+        let mut fixed = Vec::from_iter(classes.iter().map(|class| fixed(analysis, found, class)));
         let mut are_fine = Vec::from_iter(classes.iter().map(|class| class.is_interpolated));
-        let (floats, drowned) = unequal_parts(model, ranges);
+        let (floats, drowned) = unequal_parts(analysis, ranges);
         let mut spans = Vec::from_iter(ranges.iter().map(|both| both.map(|[narrow, _]| narrow)));
         let is_in_integers =
             |link: &&Link| !floats.contains(&link.from) && !floats.contains(&link.to);
-        for link in model.relations.links.iter().rev().filter(is_in_integers) {
+        for link in analysis.relations.links.iter().rev().filter(is_in_integers) {
             let (from, to) = (sets.find(link.from), sets.find(link.to));
-            let is_wide = model.bits == Bits::Sixteen || is_in_steps(model, &classes[link.from]);
+            let is_wide =
+                analysis.bits == Bits::Sixteen || is_in_steps(analysis, &classes[link.from]);
             let both = hull(spans[from], spans[to]).unwrap_or_default();
             let suits = |class: Id, tolerance: f32| {
                 let tolerance =
@@ -52,7 +53,7 @@ impl Groups {
             let unites = match (fixed[from], fixed[to]) {
                 (Some(one), Some(other)) => one == other,
                 (None, Some(Fixed::Trained(_))) => is_only_reader,
-                // Sharing a quantization would hide that no sample reached it.
+                // Sharing a scale would hide that no sample reached it.
                 _ if spans[from].is_none() => false,
                 (None, Some(_)) => is_only_reader,
                 (Some(Fixed::Cell), None) => false,
@@ -65,7 +66,7 @@ impl Groups {
                 are_fine[to] |= are_fine[from];
             }
         }
-        for [input, output] in feedback::pairs(model, found, ranges) {
+        for [input, output] in feedback::pairs(analysis, found, ranges) {
             let (input, output) = (sets.find(input), sets.find(output));
             if fixed[input].zip(fixed[output]).is_none_or(|(one, other)| one == other) {
                 sets.unite(input, output);
@@ -77,17 +78,18 @@ impl Groups {
 }
 
 /// [`Groups::floats`] and [`Groups::drowned`].
-fn unequal_parts(model: &Model, ranges: &Ranges) -> (BTreeSet<Id>, Vec<[Id; 2]>) {
-    let (mut floats, mut drowned, whole) = (BTreeSet::new(), Vec::new(), &model.parts.whole);
+fn unequal_parts(analysis: &Analysis, ranges: &Ranges) -> (BTreeSet<Id>, Vec<[Id; 2]>) {
+    let (mut floats, mut drowned, whole) = (BTreeSet::new(), Vec::new(), &analysis.parts.whole);
     let width = |class: Id| ranges[class].map_or(0.0, |[narrow, _]| narrow.width());
-    for tail in model.parts.tails.iter().filter(|tail| !tail.joined.is_empty()) {
+    for tail in analysis.parts.tails.iter().filter(|tail| !tail.joined.is_empty()) {
         let (output, before) = (tail.joined[0], drowned.len());
         let is_drowned =
             |&&part: &&Id| whole.contains(&part) || DROWNED * width(part) < width(output);
         drowned.extend(tail.parts.iter().filter(is_drowned).map(|&part| [part, output]));
         floats.extend(tail.joined.iter().filter(|_| drowned.len() > before));
     }
-    floats.extend(model.outputs().map(|(.., class)| class).filter(|class| whole.contains(class)));
-    floats.retain(|_| model.options.output_type == IoType::Float32);
+    floats
+        .extend(analysis.outputs().map(|(.., class)| class).filter(|class| whole.contains(class)));
+    floats.retain(|_| analysis.options.output_type == IoType::Float32);
     (floats, drowned)
 }

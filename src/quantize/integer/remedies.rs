@@ -1,12 +1,12 @@
 //! What is tried if an integer model is too noisy, and what the user is told if nothing helps.
 
 use super::groups::Groups;
-use super::kept::Kept;
-use super::model::Model;
-use super::score::{Score, decibels};
 use crate::ir::samples::Calibration;
 use crate::ir::{Bits, Program};
 use crate::options::{IoType, Options, Remedy, RnnForm};
+use crate::quantize::analysis::Analysis;
+use crate::quantize::analysis::Kept;
+use crate::quantize::calibration::score::{Score, decibels};
 use crate::support::diagnostic::{Diagnostic, error};
 
 /// Below this, an output is more noise than any use bears.
@@ -20,7 +20,7 @@ const FAIR_DECIBELS: f64 = 25.0;
 pub struct Goal {
     /// Below this, conversion stops.
     pub least: f64,
-    /// Layers are lifted to reach this, if they can.
+    /// Layers are promoted to int16 to reach this, if they can.
     pub aim: f64,
 }
 
@@ -43,7 +43,7 @@ pub fn next_attempt(options: &Options, program: &Program) -> Option<Options> {
     if options.widest_bits() == Some(Bits::Eight) {
         next.remedy = Remedy::Wide;
     } else if may_unfuse && program.has_variable_tensors() {
-        // A fused LSTM cannot be lifted to 16 bits, but its loop can.
+        // A fused LSTM cannot be promoted to int16, but its loop can.
         next.rnn = Some(RnnForm::Loop);
     } else if options.remedy < Remedy::FloatFrontEnd
         && has_cheap_floats(options)
@@ -61,51 +61,51 @@ fn has_cheap_floats(options: &Options) -> bool {
 }
 
 /// The error, if the worst of a `score` is a part that its output's one scale cannot serve.
-pub fn needs_split(model: &Model, groups: &Groups, score: &Score) -> Option<Diagnostic> {
-    let (kind, worst) = (model.options.output_type, score.worst()?);
-    let source = model.parts.sources.get_index(worst.label.checked_sub(1)?)?;
-    let (_, name, class) = model.outputs().nth(worst.output)?;
+pub fn needs_split(analysis: &Analysis, groups: &Groups, score: &Score) -> Option<Diagnostic> {
+    let (kind, worst) = (analysis.options.output_type, score.worst()?);
+    let source = analysis.parts.sources.get_index(worst.label.checked_sub(1)?)?;
+    let (_, name, class) = analysis.outputs().nth(worst.output)?;
     let is_drowned = groups
         .drowned
         .iter()
-        .any(|&[part, output]| output == class && model.values.origin(part) == source);
+        .any(|&[part, output]| output == class && analysis.values.origin(part) == source);
     if kind == IoType::Float32 || !is_drowned {
         return None;
     }
     let labels = score.estimates().nth(worst.output)?.into_iter().enumerate().skip(1);
     let sources = labels.filter(|(_, tally)| tally.is_measured).take(8);
-    let names = sources.map(|(label, _)| format!("`{}`", model.parts.sources[label - 1].node()));
+    let names = sources.map(|(label, _)| format!("`{}`", analysis.parts.sources[label - 1].node()));
     let (names, figure) = (Vec::from_iter(names).join(", "), decibels(worst.tally.ratio()));
     let error = error!(
         TooNoisy,
         "one integer scale cannot serve all parts of output `{name}`: that from `{}` has {figure:.1} dB",
         source.node()
     );
-    let input = format!("{:?}", model.options.input_type).to_lowercase();
+    let input = format!("{:?}", analysis.options.input_type).to_lowercase();
     Some(error.with_help(format!(
         "return the results of {names} as outputs of their own, in place of joining them. \
          Or pass --io-type {input},float32, which joins them in float32"
     )))
 }
 
-pub fn too_noisy(model: &Model, score: &Score, goal: Goal) -> Diagnostic {
-    let (options, worst) = (model.options, score.worst().unwrap_or_default());
-    let name = model.outputs().nth(worst.output).map_or("", |(_, name, _)| name);
-    let source = worst.label.checked_sub(1).map(|label| model.parts.sources[label].node());
+pub fn too_noisy(analysis: &Analysis, score: &Score, goal: Goal) -> Diagnostic {
+    let (options, worst) = (analysis.options, score.worst().unwrap_or_default());
+    let name = analysis.outputs().nth(worst.output).map_or("", |(_, name, _)| name);
+    let source = worst.label.checked_sub(1).map(|label| analysis.parts.sources[label].node());
     let part = source.map(|node| format!("the part from `{node}` of ")).unwrap_or_default();
     let wanted = match options.min_snr {
         Some(asked) => format!("--min-snr asks for {asked}"),
         None => format!("below {} dB it is mostly noise", goal.least),
     };
-    let has_integer_ends = [options.input_type, options.output_type]
+    let has_8_bit_io = [options.input_type, options.output_type]
         .iter()
-        .any(|end| matches!(end, IoType::Int8 | IoType::Uint8));
+        .any(|kind| matches!(kind, IoType::Int8 | IoType::Uint8));
     let advice = [
         (
             options.widest_bits() == Some(Bits::Eight),
             "pass --min-snr 25, which gives layers 16 bits",
         ),
-        (has_integer_ends, "use an --io-type of float32 or int16"),
+        (has_8_bit_io, "use an --io-type of float32 or int16"),
         (has_cheap_floats(options), "use --quantize dynamic-int8, whose activations stay float"),
         (true, "name the layers that lose most with --keep-float"),
     ];

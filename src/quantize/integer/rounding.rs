@@ -1,6 +1,6 @@
-//! Rounds weights to int8.
+//! Rounds weights to int8, with GPTQ-style rounding and bias correction.
 //!
-//! Rounding each to its nearest level is best for that weight, but not for the layer's result. Inputs
+//! Rounding each to the nearest integer is best for that weight, but not for the layer's result. Inputs
 //! are correlated, so the error of one weight can be made up for in those not yet rounded. What
 //! remains on average goes into the bias.
 
@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-use super::layers::{Matrix, Moments};
 use crate::ir::tensor::Scales;
 use crate::ir::{DType, Fact, LEAST_SCALE, ROUNDING, Range, Tensor};
+use crate::quantize::analysis::layers::{Matrix, Moments};
 use crate::support::diagnostic::{Result, ensure};
 
-const LAST_LEVEL: f32 = 127.0;
+const MAX_WEIGHT: f32 = 127.0;
 
 /// A row's scale is at least this share of the largest, which keeps kernels' multipliers in range.
 const LEAST_SHARE: f32 = 1.0 / (1 << 16) as f32;
@@ -27,12 +27,12 @@ const DAMPING: f64 = 0.01;
 #[derive(Clone, Copy, Default)]
 pub struct Method<'a> {
     pub moments: Option<&'a Moments>,
-    /// Whether rows may lie on the levels that they were trained with.
+    /// Whether rows may already be quantized, by quantization-aware training.
     pub is_trained: bool,
     /// Factors by which equalization has scaled the input channels, and the output channels.
     pub input_factors: Option<&'a [f32]>,
     pub output_factors: Option<&'a [f32]>,
-    /// Whether all rows get one scale, although the kernel takes one for each.
+    /// Whether the scale is per-tensor, although the kernel takes per-channel scales.
     pub is_per_tensor: bool,
     /// For each row, if its bias needs one.
     pub least_scales: Option<&'a [f32]>,
@@ -40,7 +40,7 @@ pub struct Method<'a> {
 
 impl Method<'_> {
     pub fn is_per_channel(self, matrix: &Matrix) -> bool {
-        matrix.has_row_scales && !self.is_per_tensor
+        matrix.allows_per_channel && !self.is_per_tensor
     }
 }
 
@@ -49,7 +49,7 @@ pub struct Rounded {
     pub fact: Fact,
     /// For each row.
     pub scales: Vec<f32>,
-    /// What the rounding adds to each channel of the result, on average.
+    /// What the rounding adds to each channel of the result on average, for bias correction.
     pub drift: Vec<f32>,
     /// The power of the weights' errors over their own.
     pub noise_ratio: f64,
@@ -81,23 +81,24 @@ pub fn round(matrix: &Matrix, method: Method) -> Result<Rounded> {
         Statistics::new(moments, group, &factors[group], matrix.is_clustered)
     };
     let statistics = Vec::from_iter((0..matrix.groups).map(statistics));
-    let mut levels = vec![0; weights.len()];
-    let rows = weights.par_chunks(depth).zip(levels.par_chunks_mut(depth)).zip(&scales).enumerate();
+    let mut integers = vec![0; weights.len()];
+    let rows =
+        weights.par_chunks(depth).zip(integers.par_chunks_mut(depth)).zip(&scales).enumerate();
     let sums: Vec<[f64; 3]> = rows
-        .map(|(row, ((weights, levels), &scale))| {
-            round_row(weights, scale, statistics[group_of(row)].as_ref(), levels)
+        .map(|(row, ((weights, integers), &scale))| {
+            round_row(weights, scale, statistics[group_of(row)].as_ref(), integers)
         })
         .collect();
     let total = |at: usize| sums.iter().map(|row| row[at]).sum::<f64>();
-    let levels =
-        Tensor::from_bytes(DType::I8, &[matrix.rows as i64, matrix.depth as i64], levels.into())?;
+    let integers =
+        Tensor::from_bytes(DType::I8, &[matrix.rows as i64, matrix.depth as i64], integers.into())?;
     let (values, axis) = if method.is_per_channel(matrix) {
         (scales.clone(), Some(matrix.axis))
     } else {
         (vec![scales[0]], None)
     };
     Ok(Rounded {
-        fact: Fact::quantized(matrix.stored(&levels)?, Scales { values, axis, zero: 0 }),
+        fact: Fact::quantized(matrix.stored(&integers)?, Scales { values, axis, zero: 0 }),
         drift: sums.iter().map(|row| row[0] as f32).collect(),
         noise_ratio: total(1) / total(2).max(f64::MIN_POSITIVE),
         scales,
@@ -117,7 +118,7 @@ fn scales(matrix: &Matrix, weights: &[f32], method: Method) -> Vec<f32> {
         let largest = Range::of(weights).magnitude();
         let trained = method.is_trained.then(|| trained_step(weights, largest)).flatten();
         let clustered = || matrix.is_clustered.then(|| clustered_step(weights, largest));
-        trained.or_else(clustered).unwrap_or(largest / LAST_LEVEL)
+        trained.or_else(clustered).unwrap_or(largest / MAX_WEIGHT)
     };
     let mut scales = match method.is_per_channel(matrix) {
         true => Vec::from_iter(weights.chunks(matrix.depth.max(1)).map(of)),
@@ -138,12 +139,12 @@ fn scales(matrix: &Matrix, weights: &[f32], method: Method) -> Vec<f32> {
 /// norms that were folded in after training rounded them.
 fn trained_step(weights: &[f32], largest: f32) -> Option<f32> {
     let fits = |step: &f32| {
-        weights.iter().map(|w| w / step).all(|level| (level - level.round()).abs() < 1e-3)
+        weights.iter().map(|w| w / step).all(|integer| (integer - integer.round()).abs() < 1e-3)
     };
-    (1..=LAST_LEVEL as u8).rev().map(|levels| largest / f32::from(levels)).find(fits)
+    (1..=MAX_WEIGHT as u8).rev().map(|count| largest / f32::from(count)).find(fits)
 }
 
-/// The step whose levels come nearest to a few distinct values. All weights of a cluster share their
+/// The step whose multiples come nearest to a few distinct values. All weights of a cluster share their
 /// error, so it does not average out.
 fn clustered_step(weights: &[f32], largest: f32) -> f32 {
     let mut counts = BTreeMap::<u32, f32>::new();
@@ -153,7 +154,7 @@ fn clustered_step(weights: &[f32], largest: f32) -> f32 {
         counts.iter().map(|(&w, count)| count * miss(f32::from_bits(w)).powi(2)).sum::<f32>()
     };
     let steps =
-        (0..STEPS_TRIED).map(|at| largest / LAST_LEVEL * (1.0 + at as f32 / STEPS_TRIED as f32));
+        (0..STEPS_TRIED).map(|at| largest / MAX_WEIGHT * (1.0 + at as f32 / STEPS_TRIED as f32));
     steps
         .map(|step| (error(step), step))
         .min_by(|a, b| a.0.total_cmp(&b.0))
@@ -169,7 +170,7 @@ struct Statistics {
 }
 
 impl Statistics {
-    /// With `only_mean`, each weight goes to its nearest level, so equal ones stay equal.
+    /// With `only_mean`, each weight goes to the nearest integer, so equal ones stay equal.
     fn new(moments: &Moments, group: usize, factors: &[f32], only_mean: bool) -> Option<Self> {
         let (depth, count) = (factors.len(), moments.count as f64);
         let mean =
@@ -200,6 +201,9 @@ impl Statistics {
 }
 
 /// The lower triangle whose product with its transpose has these elements, if there is one.
+///
+/// Not `faer`'s: that picks its vector width and fused multiply-adds by the processor, and the last
+/// bits of the factor decide which way weights round.
 fn cholesky(size: usize, element: impl Fn(usize, usize) -> f64) -> Option<Vec<f32>> {
     let mut lower = vec![0.0; size * size];
     for i in 0..size {
@@ -230,9 +234,9 @@ fn round_row(
     weights: &[f32],
     scale: f32,
     statistics: Option<&Statistics>,
-    levels: &mut [u8],
+    integers: &mut [u8],
 ) -> [f64; 3] {
-    let nearest = |x: f32| (x / scale).clamp(-LAST_LEVEL, LAST_LEVEL) + ROUNDING - ROUNDING;
+    let nearest = |x: f32| (x / scale).clamp(-MAX_WEIGHT, MAX_WEIGHT) + ROUNDING - ROUNDING;
     let mut rounded = Vec::from_iter(weights.iter().map(|&weight| nearest(weight)));
     if let Some(Statistics { order, factor, .. }) =
         statistics.filter(|known| !known.factor.is_empty())
@@ -249,11 +253,11 @@ fn round_row(
             owed[..at].iter_mut().zip(row).for_each(|(owed, share)| *owed += share * error);
         }
     }
-    levels
+    integers
         .iter_mut()
         .zip(&rounded)
-        .for_each(|(level, &rounded)| *level = (rounded + ROUNDING).to_bits() as u8);
-    let errors = || rounded.iter().zip(weights).map(|(level, weight)| level * scale - weight);
+        .for_each(|(integer, &rounded)| *integer = (rounded + ROUNDING).to_bits() as u8);
+    let errors = || rounded.iter().zip(weights).map(|(integer, weight)| integer * scale - weight);
     let drift = statistics
         .map_or(0.0, |known| errors().zip(&known.mean).map(|(error, mean)| error * mean).sum());
     [drift, errors().map(|x| x * x).sum(), weights.iter().map(|x| x * x).sum()].map(f64::from)

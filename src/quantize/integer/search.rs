@@ -3,27 +3,28 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
-use super::blame::{losses, suspects};
-use super::calibrate::Measurements;
-use super::emit::{Roundings, emit};
+use super::assignment::{Assignment, Choices};
+use super::emit::emit;
 use super::groups::Groups;
-use super::model::Model;
-use super::plan::{Choices, Plan};
-use super::ranges::Reach;
 use super::remedies::{Goal, POOR_DECIBELS, needs_split, too_noisy};
 use super::rounding::{Method, round};
-use super::score::Score;
-use super::trials::{FEW, Reference};
-use super::values::Id;
+use super::roundings::Roundings;
+use super::sensitivity::{losses, noise_sources};
 use crate::ir::interpret::Interpreter;
 use crate::ir::{Bits, Program};
 use crate::options::RangeMethod;
+use crate::quantize::analysis::Analysis;
+use crate::quantize::analysis::values::Id;
+use crate::quantize::calibration::measure::Measurements;
+use crate::quantize::calibration::ranges::Reach;
+use crate::quantize::calibration::score::Score;
+use crate::quantize::calibration::trials::{FEW, Reference};
 use crate::support::diagnostic::{Diagnostic, Origin, Result};
 
 /// With trials that take more work than this, the refinements are tried together and not one by one.
 const CHEAP: i64 = 1 << 32;
 
-/// The work of finding how much each layer loses, and of dropping lifts that are not needed.
+/// The work of finding how much each layer loses, and of dropping promotions that are not needed.
 const SEARCH_STEPS: i64 = 1 << 38;
 
 /// Ranges without room to spare must bring the noise below this share, which is 3 decibels.
@@ -39,7 +40,7 @@ const PER_TENSOR_LOSS: f64 = 1.12;
 const PER_TENSOR_TRIES: usize = 12;
 
 pub struct Search<'a> {
-    pub model: &'a Model<'a>,
+    pub analysis: &'a Analysis<'a>,
     pub found: &'a Measurements,
     pub groups: &'a Groups,
     pub roundings: Roundings,
@@ -55,11 +56,12 @@ pub struct Candidate {
 type Outcome<T> = Result<T, Vec<Diagnostic>>;
 
 impl<'a> Search<'a> {
-    pub fn plan<'c>(&self, choices: &'c Choices) -> Outcome<Plan<'c>>
+    pub fn assignment<'c>(&self, choices: &'c Choices) -> Outcome<Assignment<'c>>
     where
         'a: 'c,
     {
-        Plan::new(self.model, self.found, self.groups, choices).map_err(|error| vec![error])
+        Assignment::new(self.analysis, self.found, self.groups, choices)
+            .map_err(|error| vec![error])
     }
 
     fn candidate(&mut self, choices: Choices) -> Outcome<Candidate> {
@@ -68,7 +70,7 @@ impl<'a> Search<'a> {
 
     fn tried_on(&mut self, rows: usize, choices: Choices) -> Outcome<Candidate> {
         let (program, trials) =
-            (emit(&self.plan(&choices)?, &mut self.roundings)?, &self.found.trials);
+            (emit(&self.assignment(&choices)?, &mut self.roundings)?, &self.found.trials);
         let score = match rows {
             0 => Score::default(),
             _ => trials
@@ -91,14 +93,14 @@ impl<'a> Search<'a> {
 
     /// Starts from `plain`, and adds each refinement that lowers the loss.
     pub fn refine(&mut self, plain: Choices) -> Outcome<Candidate> {
-        let method = self.model.options.ranges;
+        let method = self.analysis.options.ranges;
         let clipped = if method == RangeMethod::MinMax { Reach::default() } else { Reach::Clipped };
         // The ranges of channels hold the extreme samples too.
-        let equalizes = !self.model.chains.is_empty() && method != RangeMethod::Robust;
+        let equalizes = !self.analysis.chains.is_empty() && method != RangeMethod::Robust;
         if self.found.trials.steps() > CHEAP {
             let equalizes = equalizes.then_some(0.4);
-            let all = Choices { refines: true, reach: clipped, equalizes, ..plain.clone() };
-            let rows = FEW * self.model.program.entries.len();
+            let all = Choices { uses_gptq: true, reach: clipped, equalizes, ..plain.clone() };
+            let rows = FEW * self.analysis.program.entries.len();
             let to_beat = self.tried_on(rows, plain.clone())?.score.first_loss();
             let mut best = self.candidate(all)?;
             if best.score.first_loss() >= to_beat {
@@ -107,11 +109,11 @@ impl<'a> Search<'a> {
             return self.or_min_max(best);
         }
         let changes: [&dyn Fn(&mut Choices); 5] = [
-            &|choices| choices.refines = true,
+            &|choices| choices.uses_gptq = true,
             &|choices| choices.reach = clipped,
             &|choices| choices.equalizes = equalizes.then_some(0.4),
             &|choices| choices.equalizes = equalizes.then_some(0.7),
-            &|choices| choices.refines = true,
+            &|choices| choices.uses_gptq = true,
         ];
         let mut best = self.candidate(plain)?;
         for change in changes.into_iter().filter(|_| self.found.calls > 0) {
@@ -128,14 +130,14 @@ impl<'a> Search<'a> {
     /// Takes the ranges from the least value to the greatest if they are clearly better. They clip no
     /// sample, but will clip other inputs, so ranges that clip the furthest samples must do well too.
     fn or_min_max(&mut self, best: Candidate) -> Outcome<Candidate> {
-        let has_narrow_ranges = self.model.bits == Bits::Eight && self.found.calls > 0;
-        if self.model.options.ranges != RangeMethod::Auto || !has_narrow_ranges {
+        let has_narrow_ranges = self.analysis.bits == Bits::Eight && self.found.calls > 0;
+        if self.analysis.options.ranges != RangeMethod::Auto || !has_narrow_ranges {
             return Ok(best);
         }
         let with = |reach| Choices { reach, ..best.choices.clone() };
         if self.found.trials.steps() > CHEAP {
             let first =
-                self.tried_on(FEW * self.model.program.entries.len(), with(Reach::MinMax))?;
+                self.tried_on(FEW * self.analysis.program.entries.len(), with(Reach::MinMax))?;
             if first.score.first_loss() >= MIN_MAX_LOSS * best.score.first_loss() {
                 return Ok(best);
             }
@@ -149,20 +151,21 @@ impl<'a> Search<'a> {
         Ok(if self.estimate(&short)?.loss_on_all() < CLIPPED_LOSS * to_beat { plain } else { best })
     }
 
-    /// Gives 16 bits to as few layers as it takes to reach `goal`, and says to which.
-    pub fn lift(&mut self, start: Candidate, goal: Goal) -> Outcome<(Candidate, Vec<Origin>)> {
-        let (model, first) = (self.model, self.estimate(&start)?);
+    /// Promotes as few layers to int16 as it takes to reach `goal`, and says which.
+    pub fn promote(&mut self, start: Candidate, goal: Goal) -> Outcome<(Candidate, Vec<Origin>)> {
+        let (analysis, first) = (self.analysis, self.estimate(&start)?);
         if first.least_decibels() >= goal.aim {
             return Ok((start, Vec::new()));
         }
         let is_poor = |score: &Score| score.least_decibels() < goal.least.min(POOR_DECIBELS);
-        if let Some(error) = needs_split(model, self.groups, &first).filter(|_| is_poor(&first)) {
+        if let Some(error) = needs_split(analysis, self.groups, &first).filter(|_| is_poor(&first))
+        {
             return Err(vec![error]);
         }
         // What helps most changes once the activations no longer drown the weights' errors.
-        let may_lift = model.options.widest_bits() == Some(Bits::Sixteen);
-        let all = if may_lift { self.ranked(&start.choices)? } else { Vec::new() };
-        let widest = (!all.is_empty()).then(|| self.refine(lifting(&Choices::default(), &all)));
+        let may_promote = analysis.options.widest_bits() == Some(Bits::Sixteen);
+        let all = if may_promote { self.ranked(&start.choices)? } else { Vec::new() };
+        let widest = (!all.is_empty()).then(|| self.refine(promoting(&Choices::default(), &all)));
         let widest = widest.transpose()?;
         let last = widest.as_ref().map_or(Ok(first.clone()), |widest| self.estimate(widest))?;
         let Some(widest) = widest.filter(|_| last.least_decibels() > first.least_decibels()) else {
@@ -170,26 +173,26 @@ impl<'a> Search<'a> {
             return if is_enough {
                 Ok((start, Vec::new()))
             } else {
-                Err(vec![too_noisy(model, &first, goal)])
+                Err(vec![too_noisy(analysis, &first, goal)])
             };
         };
         if last.least_decibels() < goal.least {
-            return Err(vec![too_noisy(model, &last, goal)]);
+            return Err(vec![too_noisy(analysis, &last, goal)]);
         }
         // The last decibel would take nearly all layers.
         let goal = goal.aim.min(last.least_decibels() - 1.0).max(goal.least);
         let (mut low, mut high, mut best) = (0, all.len(), widest);
         while high - low > 1 {
             let middle = (low + high) / 2;
-            let next = self.candidate(lifting(&best.choices, &all[..middle]))?;
+            let next = self.candidate(promoting(&best.choices, &all[..middle]))?;
             if self.reaches(&next, goal)? { (high, best) = (middle, next) } else { low = middle }
         }
-        // A layer may no longer be needed once its neighbours are lifted.
+        // A layer may no longer be needed once its neighbours are promoted.
         let mut chosen = all[..high].to_vec();
         let tries = (SEARCH_STEPS / 4 / self.found.trials.steps().max(1)) as usize;
         for at in (0..high.saturating_sub(1)).rev().take(tries) {
             let fewer = [&chosen[..at], &chosen[at + 1..]].concat();
-            let next = self.candidate(lifting(&best.choices, &fewer))?;
+            let next = self.candidate(promoting(&best.choices, &fewer))?;
             if self.reaches(&next, goal)? {
                 (chosen, best) = (fewer, next);
             }
@@ -197,10 +200,14 @@ impl<'a> Search<'a> {
         Ok((best, chosen.into_iter().map(|(origin, _)| origin).collect()))
     }
 
-    /// Gives dense layers one scale where that costs little. On a microcontroller they then stay
+    /// Gives dense layers a per-tensor scale where that costs little. On a microcontroller they then stay
     /// FULLY_CONNECTED, which takes less flash and RAM than the convolution that per-channel scales need.
-    pub fn share_scales(&mut self, start: Candidate, goal: Option<f64>) -> Outcome<Candidate> {
-        let matrices = &self.model.layers.matrices;
+    pub fn use_per_tensor_scales(
+        &mut self,
+        start: Candidate,
+        goal: Option<f64>,
+    ) -> Outcome<Candidate> {
+        let matrices = &self.analysis.layers.matrices;
         let mut dense = Vec::from_iter((0..matrices.len()).filter(|&at| matrices[at].is_dense));
         dense.sort_by_key(|&at| std::cmp::Reverse(matrices[at].tensor.len()));
         if self.found.calls == 0 {
@@ -231,17 +238,17 @@ impl<'a> Search<'a> {
 
     /// The layers that have 8-bit results, from the one whose rounding the outputs feel most.
     fn ranked(&self, choices: &Choices) -> Outcome<Vec<(Origin, BTreeSet<Id>)>> {
-        let plan = self.plan(choices)?;
-        let mut suspects = suspects(&plan);
-        suspects.retain(|_, suspect| !suspect.narrow_groups(&plan).is_empty());
-        let rows = self.affordable_rows(suspects.len(), SEARCH_STEPS).max(1);
-        let losses = losses(&plan, suspects.values(), false, rows).collect::<Result<Vec<_>>>();
+        let assignment = self.assignment(choices)?;
+        let mut sources = noise_sources(&assignment);
+        sources.retain(|_, source| !source.narrow_groups(&assignment).is_empty());
+        let rows = self.affordable_rows(sources.len(), SEARCH_STEPS).max(1);
+        let losses = losses(&assignment, sources.values(), false, rows).collect::<Result<Vec<_>>>();
         let losses = losses.map_err(|error| vec![error])?;
-        let mut ranked = Vec::from_iter(suspects.iter().zip(losses));
+        let mut ranked = Vec::from_iter(sources.iter().zip(losses));
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
         Ok(ranked
             .into_iter()
-            .map(|((&origin, suspect), _)| (origin.clone(), suspect.narrow_groups(&plan)))
+            .map(|((&origin, source), _)| (origin.clone(), source.narrow_groups(&assignment)))
             .collect())
     }
 
@@ -253,9 +260,9 @@ impl<'a> Search<'a> {
     }
 }
 
-fn lifting(choices: &Choices, layers: &[(Origin, BTreeSet<Id>)]) -> Choices {
+fn promoting(choices: &Choices, layers: &[(Origin, BTreeSet<Id>)]) -> Choices {
     Choices {
-        lifted: layers.iter().flat_map(|(_, groups)| groups).copied().collect(),
+        promoted: layers.iter().flat_map(|(_, groups)| groups).copied().collect(),
         ..choices.clone()
     }
 }

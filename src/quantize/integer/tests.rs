@@ -1,7 +1,5 @@
 use std::collections::{BTreeSet, HashSet};
 
-use super::layers::{Matrix, Moments};
-use super::observed::Observed;
 use super::rounding::{Method, round};
 use super::{Kept, Quantized, quantize};
 use crate::Sample;
@@ -13,6 +11,8 @@ use crate::ir::samples::Calibration;
 use crate::ir::testing::{count, floats, graph, random, weights};
 use crate::ir::{Bits, EntryPoint, Graph, Program, QuantParams, Range, Tensor};
 use crate::options::Options;
+use crate::quantize::analysis::layers::{Matrix, Moments};
+use crate::quantize::calibration::histogram::Histogram;
 use crate::support::seeded::Seeded;
 
 fn quantized(graph: Graph) -> Quantized {
@@ -33,7 +33,7 @@ fn quantized(graph: Graph) -> Quantized {
 }
 
 #[test]
-fn a_quant_holds_its_range_and_zero() {
+fn quantization_parameters_cover_their_range_and_zero() {
     let mut seeded = Seeded(1);
     for _ in 0..500 {
         let size = 10f64.powf(seeded.between(-8.0, 8.0));
@@ -56,9 +56,9 @@ fn a_quant_holds_its_range_and_zero() {
 #[test]
 fn only_a_gap_makes_samples_extreme() {
     let extremes = |peak: fn(u64) -> f32| {
-        let mut observed = Observed::default();
-        (0..100).for_each(|sample| observed.add(&[0.1, -peak(sample)], sample));
-        BTreeSet::from_iter(observed.extremes())
+        let mut histogram = Histogram::default();
+        (0..100).for_each(|sample| histogram.add(&[0.1, -peak(sample)], sample));
+        BTreeSet::from_iter(histogram.extremes())
     };
     assert_eq!(extremes(|sample| 1.1f32.powi(sample as i32)), BTreeSet::new());
     assert_eq!(
@@ -69,15 +69,15 @@ fn only_a_gap_makes_samples_extreme() {
 
 #[test]
 fn a_range_clips_a_thin_tail_and_leaves_room_past_an_open_end() {
-    let (mut seeded, mut many, mut few) = (Seeded(2), Observed::default(), Observed::default());
+    let (mut seeded, mut many, mut few) = (Seeded(2), Histogram::default(), Histogram::default());
     let mut exponential = || -seeded.between(0.0, 1.0).ln() as f32;
     for sample in 0..50 {
         many.add(&Vec::from_iter((0..50_000).map(|_| exponential())), sample);
         few.add(&[exponential(), -1.0], sample);
     }
-    let chosen = |observed: &Observed| {
-        let seen = observed.range(&BTreeSet::new(), 0.0);
-        (seen, observed.least_error(seen, Range::ALL, true))
+    let chosen = |histogram: &Histogram| {
+        let seen = histogram.range(&BTreeSet::new(), 0.0);
+        (seen, histogram.least_error(seen, Range::ALL, true))
     };
     let (seen, range) = chosen(&many);
     assert!(range.high < 0.95 * seen.high && range.high > 8.0, "{seen:?} {range:?}");
@@ -93,7 +93,7 @@ fn matrix(tensor: Tensor) -> Matrix {
         rows,
         depth,
         groups: 1,
-        has_row_scales: true,
+        allows_per_channel: true,
         is_dense: true,
         readers: 1,
         largest: 1.0,
@@ -102,19 +102,19 @@ fn matrix(tensor: Tensor) -> Matrix {
 }
 
 #[test]
-fn trained_levels_come_back_exactly() {
-    let levels = [3.0, -100.0, 41.0, 7.0, 90.0, -33.0];
+fn trained_quantized_values_come_back_exactly() {
+    let integers = [3.0, -100.0, 41.0, 7.0, 90.0, -33.0];
     let tensor = floats(
         &[2, 3],
         &Vec::from_iter(
-            levels
+            integers
                 .iter()
                 .zip([0.013, 0.013, 0.013, 2.7, 2.7, 2.7])
-                .map(|(level, step)| level * step),
+                .map(|(integer, step)| integer * step),
         ),
     );
     let rounded = round(&matrix(tensor), Method { is_trained: true, ..Method::default() }).unwrap();
-    assert_eq!(rounded.fact.tensor().unwrap().floats().unwrap(), levels);
+    assert_eq!(rounded.fact.tensor().unwrap().floats().unwrap(), integers);
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn errors_of_weights_with_equal_inputs_cancel() {
 }
 
 #[test]
-fn only_the_ends_are_converted() {
+fn only_inputs_and_outputs_are_converted() {
     let result = quantized(graph([&[1, 8]], |b, [x]| {
         let [left, right] = [1, 2].map(|seed| weights(b, &[8, 8], seed));
         let parts = [b.fully_connected(x, left, None)?, b.fully_connected(x, right, None)?];
@@ -151,7 +151,7 @@ fn only_the_ends_are_converted() {
 }
 
 #[test]
-fn a_quiet_tensor_keeps_its_quant_beside_a_loud_one() {
+fn a_quiet_tensor_keeps_its_scale_beside_a_loud_one() {
     let result = quantized(graph([&[1, 8]], |b, [x]| {
         let loud = b.with_scalar(crate::ir::operators::Binary::Mul, x, 100.0)?;
         let both = b.concat(&[x, loud], 1)?;
@@ -164,9 +164,9 @@ fn a_quiet_tensor_keeps_its_quant_beside_a_loud_one() {
 }
 
 #[test]
-fn a_tensor_far_below_its_quant_loses_no_more_than_itself() {
-    let mut observed = Observed::default();
-    observed.add(&[1e-9, -3e-9, 2e-9], 0);
-    let ratio = observed.noise_ratio(QuantParams::covering(Range::new(-1.0, 1.0), Bits::Eight));
+fn a_tensor_far_below_its_scale_loses_no_more_than_itself() {
+    let mut histogram = Histogram::default();
+    histogram.add(&[1e-9, -3e-9, 2e-9], 0);
+    let ratio = histogram.noise_ratio(QuantParams::covering(Range::new(-1.0, 1.0), Bits::Eight));
     assert!((ratio - 1.0).abs() < 1e-9, "{ratio}");
 }

@@ -35,7 +35,7 @@ pub fn in_blocks(weights: &Tensor, size: i64, pick: fn(&[f32]) -> f32) -> Result
     let levels = weights.map_rows(DType::U8, width / 2, move |row, bytes| {
         for block in row.chunks(size as usize) {
             let inverse = stored(pick(block)).to_f32().recip();
-            let nibble = |x: f32| (level(x * inverse) + ROUNDING).to_bits() as u8 & 0xf;
+            let nibble = |x: f32| (nearest_int4(x * inverse) + ROUNDING).to_bits() as u8 & 0xf;
             bytes.extend(block.as_chunks().0.iter().map(|&[x, y]| nibble(x) | nibble(y) << 4));
         }
     })?;
@@ -49,8 +49,8 @@ pub fn expanded(weights: &Tensor) -> Result<Tensor> {
     };
     let (levels, scales, mut reals) = (levels.bytes()?, scales.f32s()?, Vec::new());
     for (block, scale) in levels.chunks(*size as usize / 2).zip(scales.iter()) {
-        let levels = block.iter().flat_map(|&pair| [(pair << 4) as i8 >> 4, pair as i8 >> 4]);
-        reals.extend(levels.map(|level| f32::from(level) * scale));
+        let integers = block.iter().flat_map(|&pair| [(pair << 4) as i8 >> 4, pair as i8 >> 4]);
+        reals.extend(integers.map(|integer| f32::from(integer) * scale));
     }
     Tensor::from_f32s(DType::F32, weights.shape(), reals)
 }
@@ -68,7 +68,7 @@ pub fn best_scale(block: &[f32]) -> f32 {
     let error = |scale: f32| {
         let (mut sums, inverse) = ([0.0; LANES], scale.recip());
         for x in chunks {
-            let errors: [f32; LANES] = x.map(|x| x - scale * level(x * inverse));
+            let errors: [f32; LANES] = x.map(|x| x - scale * nearest_int4(x * inverse));
             sums = std::array::from_fn(|lane| sums[lane] + errors[lane] * errors[lane]);
         }
         sums.into_iter().sum::<f32>()
@@ -87,7 +87,7 @@ pub fn best_scale(block: &[f32]) -> f32 {
     best.1
 }
 
-/// The nearest of the 16 levels.
-fn level(x: f32) -> f32 {
+/// The nearest of the 16 quantized values.
+fn nearest_int4(x: f32) -> f32 {
     x.clamp(LOWEST, HIGHEST) + ROUNDING - ROUNDING
 }

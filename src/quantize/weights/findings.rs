@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::layers::layer;
-use super::levels::may_have_levels;
+use super::recover::may_be_quantized;
 use super::scales::row_scales;
 use crate::backends::Site;
 use crate::backends::SmallWeights;
@@ -11,7 +11,7 @@ use crate::ir::interpret::address;
 use crate::ir::operators::While;
 use crate::ir::{DType, Graph, Node, Program, Role, Tensor, Value};
 use crate::options::{Options, Quantization};
-use crate::quantize::integer::Kept;
+use crate::quantize::analysis::Kept;
 use crate::report::FloatWeights;
 
 /// Smaller constants are not worth a line in the report.
@@ -23,7 +23,7 @@ pub fn float_weights(program: &Program, options: &Options, kept: &Kept) -> Vec<F
     let is_listed = |tensor: &Tensor| {
         tensor.distinct_len() > LARGE
             && tensor.blocks().is_none()
-            && (options.quantize.is_some() || may_have_levels(tensor))
+            && (options.quantize.is_some() || may_be_quantized(tensor))
     };
     let mut scales = HashMap::new();
     for graph in program.graphs() {

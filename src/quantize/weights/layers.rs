@@ -1,6 +1,6 @@
 //! Which operands of a node are weights, and what its kernel can do with smaller ones.
 
-use super::Storage;
+use super::storage::Storage;
 use crate::ir::operators::{
     BatchMatMul, Conv2d, DepthwiseConv2d, EmbeddingLookup, FullyConnected, Gather, Lstm,
 };
@@ -23,15 +23,16 @@ pub enum Int8Use {
 }
 
 /// The operands of a node that are weights, and the axis along which their scales may differ.
-pub struct Layer {
+pub struct WeightOperands {
     pub slots: Vec<usize>,
     pub axis: Option<usize>,
     pub kernel: Int8Use,
 }
 
-pub fn layer(graph: &Graph, node: &Node) -> Option<Layer> {
+pub fn layer(graph: &Graph, node: &Node) -> Option<WeightOperands> {
     let (op, x) = (&node.op, graph.facts(&node.inputs));
-    let single = |slot, axis, kernel| Layer { slots: vec![slot], axis: Some(axis), kernel };
+    let single =
+        |slot, axis, kernel| WeightOperands { slots: vec![slot], axis: Some(axis), kernel };
     if let Some(&BatchMatMul { adj_x, adj_y }) = op.get() {
         let [left, right] = x.first().map(|operand| operand.dims().len());
         return Some(match x[BatchMatMul::RIGHT].tensor() {
@@ -55,7 +56,11 @@ pub fn layer(graph: &Graph, node: &Node) -> Option<Layer> {
         let slots = (0..x.len())
             .filter(is_weights)
             .filter(|slot| !(diagonal && Lstm::RECURRENT_WEIGHTS.contains(slot)));
-        return Some(Layer { slots: slots.collect(), axis: None, kernel: Int8Use::Hybrid });
+        return Some(WeightOperands {
+            slots: slots.collect(),
+            axis: None,
+            kernel: Int8Use::Hybrid,
+        });
     }
     // The hybrid kernels of the other convolutions are slower than the float ones, and less exact.
     let ungrouped = op.is::<Conv2d>() && x[Conv2d::INPUT].dims().last() == x[slot].dims().last();
@@ -64,7 +69,7 @@ pub fn layer(graph: &Graph, node: &Node) -> Option<Layer> {
 }
 
 /// The GPU reads int8 only in hybrid kernels, so a gather of rows becomes a lookup.
-pub fn layer_on_gpu(graph: &Graph, node: &mut Node, mode: Storage) -> Option<Layer> {
+pub fn layer_on_gpu(graph: &Graph, node: &mut Node, mode: Storage) -> Option<WeightOperands> {
     let (found, x) = (layer(graph, node)?, graph.facts(&node.inputs));
     match (mode, found.kernel) {
         // It would take the expanded filter for a computed one, which it cannot multiply out.

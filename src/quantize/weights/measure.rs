@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 use std::sync::PoisonError;
 
-use super::{Storage, blocks, narrow_weights};
+use super::blocks;
+use super::rewrite::narrow_weights;
+use super::storage::Storage;
 use crate::backends::SmallWeights;
 use crate::ir::interpret::{Interpreter, Watcher, address};
 use crate::ir::operators::{Conv2d, FullyConnected, round_rows};
-use crate::ir::samples::{Calibration, Progress};
+use crate::ir::samples::{Calibration, Call};
 use crate::ir::{DType, Node, Program, Tensor};
 use crate::options::Options;
-use crate::quantize::integer::score::{Tally, add_call, decibels};
-use crate::quantize::integer::{Kept, PER_CALL, rounded};
-use crate::report::{OutputQuality, RankedOutput, WeightsOnly};
+use crate::quantize::analysis::Kept;
+use crate::quantize::calibration::score::{Tally, add_call, rounded};
+use crate::report::{RankedOutput, WeightsOnly};
 use crate::support::diagnostic::Result;
 
 /// `program` still has float32 weights. `None` without samples, or in another mode.
@@ -33,21 +35,13 @@ pub fn measure(program: &Program, options: &Options, kept: &Kept) -> Result<Opti
     let sizes = || program.entries.iter().map(|entry| entry.outputs.len());
     let mut tallies = Vec::from_iter(sizes().map(|count| vec![vec![Tally::default()]; count]));
     let mut winners = Vec::from_iter(sizes().map(|count| vec![Winners::default(); count]));
-    let mut count = 0;
-    samples.read(program, &options.input_order, &mut |call, total| {
-        (source.budget, file.budget) = (PER_CALL, PER_CALL);
-        let [wanted, found] = [
-            source.run(&program.entries[call.entry].graph, call.inputs.clone()),
-            file.run(&narrowed.entries[call.entry].graph, call.inputs),
-        ]
-        .map(|ran| ran.map_err(|error| error.within(format!("running sample {}", call.number))));
-        let (wanted, found) = (wanted?, found?);
+    let coverage = samples.for_each_call(program, &options.input_order, progress, |call| {
+        let wanted = call.run(program, &mut source, Call::BUDGET)?;
+        let found = call.run(&narrowed, &mut file, Call::BUDGET)?;
         add_call(&mut tallies[call.entry], &wanted, &found, &vec![None; wanted.len()])?;
         for ((winners, wanted), found) in winners[call.entry].iter_mut().zip(&wanted).zip(&found) {
             winners.add(wanted, found)?;
         }
-        count += 1;
-        progress.iter().for_each(|Progress(progress)| progress(call.number + 1, total));
         Ok(())
     })?;
 
@@ -55,17 +49,12 @@ pub fn measure(program: &Program, options: &Options, kept: &Kept) -> Result<Opti
     for ((entry, tallies), winners) in program.entries.iter().zip(tallies).zip(winners) {
         for ((name, tallies), winners) in entry.outputs.iter().zip(tallies).zip(winners) {
             let tally = tallies[0];
-            let quality = OutputQuality {
-                signature: entry.key.clone(),
-                name: name.clone(),
-                snr_db: tally.is_real.then(|| rounded(decibels(tally.ratio()), 10.0)),
-                agreement: (!tally.is_real).then(|| rounded(1.0 - tally.ratio(), 1000.0)),
-            };
+            let quality = tally.quality(&entry.key, name);
             let top1_agreement = winners.agreement();
             outputs.extend(tally.is_measured.then_some(RankedOutput { quality, top1_agreement }));
         }
     }
-    Ok(Some(WeightsOnly { samples: count, outputs }))
+    Ok(Some(WeightsOnly { samples: coverage.calls(), outputs }))
 }
 
 /// An iterator can be read only once, so its samples are put back.

@@ -5,9 +5,9 @@ mod expand;
 
 use half::f16;
 
-use super::MIN_ELEMENTS;
 use super::blocks::LEAST_BLOCK;
-use super::levels::{Nibbles, may_have_levels, nibbles, offset, step_and_least};
+use super::recover::{Nibbles, may_be_quantized, nibbles, offset, step_and_least};
+use super::storage::MIN_ELEMENTS;
 use crate::ir::build::{Arithmetic, Pads, Reductions, Reshapes, Sizes};
 use crate::ir::operators::{
     Activation, BatchMatMul, EmbeddingLookup, FullyConnected, Gather, Reduction,
@@ -40,7 +40,7 @@ pub fn matrix(weights: Option<&Tensor>) -> Option<&Tensor> {
 fn source_nibbles(b: &Builder, node: &Pending) -> Result<Option<(Tensor, Nibbles)>> {
     require!(node.op.is::<FullyConnected>());
     let weights = need!(matrix(b.tensor(node.inputs[FullyConnected::WEIGHTS])));
-    require!(may_have_levels(weights));
+    require!(may_be_quantized(weights));
     Ok(nibbles(weights)?.map(|form| (weights.clone(), form)))
 }
 
@@ -85,7 +85,7 @@ fn dense(b: &mut Builder, node: &Pending, form: Nibbles) -> Result<Option<Vec<Va
 
     let offset_of =
         move |block: &[f32]| if has_offsets { offset(block).unwrap_or(0.0) } else { 0.0 };
-    let levels = match has_offsets || filling > 0 {
+    let centred = match has_offsets || filling > 0 {
         true => weights.map_rows(DType::F32, blocks * size, move |row, bytes| {
             for block in row.chunks(size as usize) {
                 let offset = offset_of(block);
@@ -96,9 +96,9 @@ fn dense(b: &mut Builder, node: &Pending, form: Nibbles) -> Result<Option<Vec<Va
         false => weights.clone(),
     };
     x = filled_up(b, x, filling)?;
-    let (plain, levels) =
-        (FullyConnected { activation: Activation::None, ..op }, b.constant(levels));
-    let mut y = node.pass_on(b, plain, &[x, levels, bias], node.results.to_vec())?[0];
+    let (plain, centred) =
+        (FullyConnected { activation: Activation::None, ..op }, b.constant(centred));
+    let mut y = node.pass_on(b, plain, &[x, centred, bias], node.results.to_vec())?[0];
     if has_offsets {
         let offsets = weights.map_rows(DType::F32, blocks, move |row, bytes| {
             // It is rounded as the scale will be, so that a weight of 0 stays 0.

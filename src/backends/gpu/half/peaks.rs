@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use super::trial::{self, Inputs};
 use crate::backends::backend::Evidence;
 use crate::ir::interpret::{Interpreter, Watcher, address};
-use crate::ir::samples::{Calibration, Progress};
+use crate::ir::samples::{Calibration, Call};
 use crate::ir::{DType, Graph, Node, Program, Tensor, Value};
-use crate::support::diagnostic::{Result, error};
+use crate::support::diagnostic::Result;
 
 /// The trial takes up to this many calls of an entry, and more only within this many steps.
 const MAX_CALLS: i64 = 32;
@@ -77,27 +77,18 @@ pub fn measure(program: &Program, samples: &Calibration, evidence: &Evidence) ->
     let room = program.entries.iter().map(|entry| MAX_STEPS / trial::work(&entry.graph).max(1));
     let room = Vec::from_iter(room.map(|count| count.clamp(2, MAX_CALLS) as usize));
     let (mut calls, mut loudest) = (vec![Vec::new(); room.len()], vec![0.0; room.len()]);
-    let mut count = 0;
-    samples.read(program, evidence.input_order, &mut |call, total| {
-        (interpreter.budget, interpreter.watcher.of_call) = (trial::PER_SAMPLE, 0.0);
-        let ran = interpreter.run(&program.entries[call.entry].graph, call.inputs.clone());
-        ran.map_err(|error| error.within(format!("running sample {}", call.number)))?;
+    let progress = evidence.on_sample;
+    let coverage = samples.for_each_call(program, evidence.input_order, progress, |call| {
+        interpreter.watcher.of_call = 0.0;
+        call.run(program, &mut interpreter, Call::BUDGET)?;
         let (own, peak) = (&mut calls[call.entry], interpreter.watcher.of_call);
         if own.len() < room[call.entry] || peak > loudest[call.entry] {
             own.truncate(room[call.entry] - 1);
             own.push(call.inputs);
             loudest[call.entry] = peak;
         }
-        count += 1;
-        evidence.on_sample.iter().for_each(|Progress(progress)| progress(call.number + 1, total));
         Ok(())
     })?;
-    if let Some((entry, _)) = program.entries.iter().zip(&calls).find(|(_, calls)| calls.is_empty())
-    {
-        let help =
-            "add samples for it under keys such as `0/NAME`, or pick others with --signature";
-        let error = error!(InvalidOption, "no sample has the inputs of signature `{}`", entry.key);
-        return Err(error.with_help(help));
-    }
+    let count = coverage.of_all_signatures(program)?.calls();
     Ok(Measured { count, peaks: interpreter.watcher, calls })
 }

@@ -11,14 +11,12 @@ use crate::backends::figures::OutputQuality;
 use crate::backends::gpu::kernels::{is_layer, sums_products};
 use crate::ir::interpret::{Budget, Interpreter, Watcher, address};
 use crate::ir::operators::{AssignVariable, Binary, Cumsum, Pairwise, Unary};
+use crate::ir::samples::Call;
 use crate::ir::{DType, EntryPoint, Graph, Node, Program, Tensor, element_count};
 use crate::support::diagnostic::Result;
 use crate::support::seeded::Seeded;
 
 pub type Inputs = Vec<Tensor>;
-
-/// Far more than any model for a device takes.
-pub const PER_SAMPLE: Budget = Budget { steps: 1 << 42, elements: 1 << 31 };
 
 /// What seeded calls may take. Errors grow from step to step in a recurrent model, so it gets more.
 const SEEDED: Budget = Budget { steps: 1 << 27, elements: 1 << 24 };
@@ -109,7 +107,7 @@ impl<'a> Trial<'a> {
     fn play<W: Watcher>(&self, watcher: W) -> Result<(Vec<Vec<Tensor>>, W)> {
         let mut interpreter = Interpreter::streaming(watcher, self.has_samples);
         let seeded = Budget { steps: 4 * RECURRENT * SEEDED.steps, ..SEEDED };
-        interpreter.budget = if self.has_samples { PER_SAMPLE } else { seeded };
+        interpreter.budget = if self.has_samples { Call::BUDGET } else { seeded };
         interpreter.start(self.program)?;
         let outputs =
             self.calls.iter().map(|call| interpreter.run(&self.entry.graph, call.clone()));

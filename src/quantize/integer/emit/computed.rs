@@ -1,12 +1,12 @@
 //! The nodes that have a width of their own.
 
-use super::scales::is_identity_on;
-use super::{Emitter, constant_quant, quantized};
+use super::emitter::{Emitter, constant_quant, quantized};
+use super::limits::is_identity_on;
 use crate::backends::integer::Way;
 use crate::ir::operators::*;
 use crate::ir::{Bits, Constants, DType, Fact, Node, Op, QuantParams, Scaling, Tensor, Value};
-use crate::quantize::integer::ranges::is_quiet_tanh;
-use crate::quantize::integer::values::is_real;
+use crate::quantize::analysis::values::{activations, is_real};
+use crate::quantize::calibration::ranges::is_quiet_tanh;
 use crate::support::diagnostic::Result;
 
 /// Within this many knots of 0, the lines of a 16-bit kernel miss a root or a logarithm.
@@ -14,10 +14,10 @@ const STEEP_KNOTS: i32 = 8;
 
 impl Emitter<'_, '_> {
     pub(super) fn compute(&mut self, node: &Node) -> Result<()> {
-        let (bits, way) = self.shared.plan.way(self.old, node);
+        let (bits, way) = self.shared.assignment.way(self.old, node);
         match (way, node.op.get()) {
             (_, Some(&Quantize(quant))) => self.pass_through(node, quant),
-            (Way::Levels, _) => self.compare_levels(node, bits),
+            (Way::Levels, _) => self.compare_quantized(node, bits),
             _ if self.is_identity(node, bits)? => {
                 let quant = self.own_quant(node.outputs[0], bits)?;
                 self.pass_through(node, quant)
@@ -30,11 +30,13 @@ impl Emitter<'_, '_> {
         }
     }
 
-    /// The quantization that a value has of its own.
+    /// The quantization parameters that suit a value's own range.
     pub(super) fn own_quant(&mut self, value: Value, bits: Bits) -> Result<QuantParams> {
         match self.old.fact(value).tensor() {
             Some(tensor) => constant_quant(tensor, bits),
-            None => Ok(self.shared.quant(self.shared.plan.model.values.id(self.old, value), bits)),
+            None => Ok(self
+                .shared
+                .quant(self.shared.assignment.analysis.values.id(self.old, value), bits)),
         }
     }
 
@@ -69,10 +71,10 @@ impl Emitter<'_, '_> {
 
     /// Whether the operand is so small that it is nearer to the result than the kernel would come.
     fn is_identity(&mut self, node: &Node, bits: Bits) -> Result<bool> {
-        let (plan, model) = (self.shared.plan, self.shared.plan.model);
-        let class = || &model.relations.classes[model.class(self.old, node.outputs[0])];
+        let (assignment, analysis) = (self.shared.assignment, self.shared.assignment.analysis);
+        let class = || &analysis.relations.classes[analysis.class(self.old, node.outputs[0])];
         Ok(match node.op.get() {
-            Some(Unary::Tanh) => is_quiet_tanh(plan.found, class(), bits),
+            Some(Unary::Tanh) => is_quiet_tanh(assignment.found, class(), bits),
             Some(_) => is_identity_on(&node.op, self.own_quant(node.inputs[0], bits)?),
             None => false,
         })
@@ -80,29 +82,30 @@ impl Emitter<'_, '_> {
 
     /// Whether a table is worth its size, because the samples go where the kernel is wrong.
     fn is_too_steep(&mut self, node: &Node) -> Result<bool> {
-        let plan = self.shared.plan;
+        let assignment = self.shared.assignment;
         if !matches!(node.op.get(), Some(Unary::Rsqrt | Unary::Log))
-            || !(plan.model.options.target.integers().has_tables)(Bits::Sixteen)
+            || !(assignment.analysis.options.target.integers().has_tables)(Bits::Sixteen)
         {
             return Ok(false);
         }
         let bound = self.own_quant(node.inputs[0], Bits::Sixteen)?.real(STEEP_KNOTS * KNOT_LEVELS);
-        let members =
-            &plan.model.relations.classes[plan.model.class(self.old, node.inputs[0])].members;
+        let members = &assignment.analysis.relations.classes
+            [assignment.analysis.class(self.old, node.inputs[0])]
+        .members;
         Ok(members
             .iter()
-            .filter_map(|id| plan.found.observed.get(id))
-            .any(|observed| observed.share_below(bound) > 0.01))
+            .filter_map(|id| assignment.found.histograms.get(id))
+            .any(|histogram| histogram.share_below(bound) > 0.01))
     }
 
     /// ```text
-    /// GATHER(table, CAST(x) - the lowest level)
+    /// GATHER(table, CAST(x) - the least quantized value)
     /// ```
     fn look_up(&mut self, node: &Node, bits: Bits) -> Result<()> {
         let (from, to) =
             (self.own_quant(node.inputs[0], bits)?, self.own_quant(node.outputs[0], bits)?);
         let [first, last] = from.levels();
-        let reals = Vec::from_iter((first..=last).map(|level| from.real(level)));
+        let reals = Vec::from_iter((first..=last).map(|integer| from.real(integer)));
         let shape = [reals.len() as i64];
         let results =
             Constants::apply(node.op.clone(), &[&Tensor::from_f32s(DType::F32, &shape, reals)?])?
@@ -110,17 +113,17 @@ impl Emitter<'_, '_> {
         let results = results.iter().map(|&y| if y.is_nan() { 0.0 } else { y }).collect();
         let table =
             self.new.add_value(quantized(&Tensor::from_f32s(DType::F32, &shape, results)?, to)?);
-        let levels = self.levels(node.inputs[0], from)?;
+        let integers = self.quantized_values(node.inputs[0], from)?;
         let offset = self.new.add_value(Fact::constant(Tensor::from_i32s(&[], &[(-first).into()])));
         let places =
-            self.add(Binary::Add.plain(), vec![levels, offset], self.new.fact(levels).clone());
+            self.add(Binary::Add.plain(), vec![integers, offset], self.new.fact(integers).clone());
         self.copy(node, Gather::ROWS.into(), vec![table, places], &[Some(to)]);
         Ok(())
     }
 
-    fn compare_levels(&mut self, node: &Node, bits: Bits) -> Result<()> {
+    fn compare_quantized(&mut self, node: &Node, bits: Bits) -> Result<()> {
         let mut quants = Vec::new();
-        for x in crate::quantize::integer::values::activations(self.old, &node.inputs) {
+        for x in activations(self.old, &node.inputs) {
             quants.push(self.own_quant(x, bits)?);
         }
         let common = |a: QuantParams, b: QuantParams| {
@@ -128,24 +131,23 @@ impl Emitter<'_, '_> {
         };
         let quant =
             quants.into_iter().reduce(common).unwrap_or(QuantParams::new(bits.dtype(), 1.0, 0));
-        let inputs = node
-            .inputs
-            .iter()
-            .map(|&x| if is_real(self.old, x) { self.levels(x, quant) } else { self.on(x, None) });
+        let inputs = node.inputs.iter().map(|&x| {
+            if is_real(self.old, x) { self.quantized_values(x, quant) } else { self.on(x, None) }
+        });
         let inputs = inputs.collect::<Result<_>>()?;
         self.copy(node, node.op.clone(), inputs, &[None]);
         Ok(())
     }
 
     /// As int32. Those of a constant do not saturate.
-    fn levels(&mut self, value: Value, quant: QuantParams) -> Result<Value> {
+    fn quantized_values(&mut self, value: Value, quant: QuantParams) -> Result<Value> {
         let fact = self.old.fact(value);
         let Some(tensor) = fact.tensor() else {
             let x = self.on(value, Some(quant))?;
             return Ok(self.add(Levels(quant), vec![x], Fact::new(DType::I32, fact.dims())));
         };
-        let levels =
+        let integers =
             Constants::apply(Levels(QuantParams { dtype: DType::I32, ..quant }), &[tensor])?;
-        Ok(self.new.add_value(Fact::constant(levels)))
+        Ok(self.new.add_value(Fact::constant(integers)))
     }
 }

@@ -1,16 +1,16 @@
 //! Bilinear resizing by a step that the integer kernel would round.
 //!
 //! For each axis in turn, a GATHER puts the two neighbours of each new pixel side by side, and a
-//! depthwise convolution with a channel for each new pixel blends them. All stays on one quantization.
+//! depthwise convolution with a channel for each new pixel blends them. All tensors share one scale.
 
-use super::Emitter;
+use super::emitter::Emitter;
 use crate::backends::integer::Resizing;
 use crate::ir::operators::*;
 use crate::ir::tensor::Scales;
 use crate::ir::{Bits, DType, Fact, Node, QuantParams, Tensor, Value};
 use crate::support::diagnostic::Result;
 
-const LAST_LEVEL: i64 = 127;
+const MAX_WEIGHT: i64 = 127;
 
 impl Emitter<'_, '_> {
     pub(super) fn exact_resize(
@@ -77,7 +77,8 @@ impl Emitter<'_, '_> {
 
 /// The filter and the bias. Each pair of weights has a sum of exactly 1.
 fn blending(positions: &[f32], quant: QuantParams) -> Result<[Fact; 2]> {
-    let weights = Vec::from_iter(positions.iter().map(|at| levels(f64::from(at - at.floor()))));
+    let weights =
+        Vec::from_iter(positions.iter().map(|at| weight_pair(f64::from(at - at.floor()))));
     let scales = |unit: f32, axis| Scales {
         values: weights.iter().map(|[near, far]| unit / (near + far) as f32).collect(),
         axis: Some(axis),
@@ -93,14 +94,14 @@ fn blending(positions: &[f32], quant: QuantParams) -> Result<[Fact; 2]> {
 }
 
 /// The two int8 weights of which the second comes closest to this `share` of their sum.
-fn levels(share: f64) -> [i64; 2] {
-    let pairs = (2..=2 * LAST_LEVEL).rev().map(|sum| {
+fn weight_pair(share: f64) -> [i64; 2] {
+    let pairs = (2..=2 * MAX_WEIGHT).rev().map(|sum| {
         let far = (share * sum as f64).round() as i64;
         [sum - far, far]
     });
     let error = |&[near, far]: &[i64; 2]| (far as f64 / (near + far) as f64 - share).abs();
     pairs
-        .filter(|pair| pair.iter().all(|&level| level <= LAST_LEVEL))
+        .filter(|pair| pair.iter().all(|&weight| weight <= MAX_WEIGHT))
         .min_by(|a, b| error(a).total_cmp(&error(b)))
         .expect("a sum of 2 always fits")
 }

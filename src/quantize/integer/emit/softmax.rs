@@ -8,9 +8,9 @@
 //! lost = 1 - sum(kept)
 //! y = kept * (1 + lost) * (1 + lost²) * (1 + lost⁴) ...
 //! ```
-//! Every target has these operators in 16 bits, and no quantization depends on the samples.
+//! Every target has these operators in 16 bits, and no scale depends on the samples.
 
-use super::Emitter;
+use super::emitter::Emitter;
 use crate::ir::interpret::SOFTMAX_FLOOR;
 use crate::ir::operators::*;
 use crate::ir::{Bits, DType, Node, QuantParams, Value, fixed_dims};
@@ -22,13 +22,13 @@ const REACH: f32 = 10.0;
 /// Up to this many scores, the kernel alone is within 0.4%.
 const SHORT_ROW: i64 = 64;
 
-/// The length that a free one is taken for.
+/// The length that a dynamic dimension is taken for.
 const LONG_ROW: i64 = 1 << 16;
 
 /// The product ends when it is this close to `1 / (1 - lost)`.
 const TOLERANCE: f64 = 1e-3;
 
-/// SUB cannot take coarser scores to the fine quantization of the clamp.
+/// SUB cannot take coarser scores to the fine scale of the clamp.
 const MAX_SCALE: f32 = 0.25;
 
 /// For reals of up to this size.
@@ -59,7 +59,7 @@ impl Emitter<'_, '_> {
         let wider = reaching(from.range().magnitude() + REACH);
         let reach = self.number(REACH - wider.scale, Bits::Sixteen)?;
         let floors = self.step(Binary::Sub.plain(), &[peaks, reach], wider)?;
-        // The quantization ends at 1.
+        // The result saturates at 1.
         let is_above =
             self.step(Pairwise(Binary::Sub, Activation::Relu), &[x, floors], reaching(1.0))?;
         let shares = self.step(Normalize::Softmax, &[x], to)?;
@@ -92,7 +92,7 @@ impl Emitter<'_, '_> {
     /// Only the newest LiteRT has a 16-bit SUM.
     fn sums(&mut self, x: Value, width: Option<i64>) -> Result<Value> {
         let suits_old_releases =
-            self.shared.plan.model.options.target.integers().suits_old_releases;
+            self.shared.assignment.analysis.options.target.integers().suits_old_releases;
         let Some(width) = width.filter(|_| suits_old_releases) else {
             return self.of_rows(Reduction::Sum, x, reaching(2.0));
         };

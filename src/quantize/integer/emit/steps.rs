@@ -1,6 +1,6 @@
-//! Writes one node as several, whose quantizations follow from its own.
+//! Writes one node as several, whose quantization parameters follow from its own.
 
-use super::{Emitter, constant_quant, quantized};
+use super::emitter::{Emitter, constant_quant, quantized};
 use crate::ir::operators::Reshape;
 use crate::ir::{Bits, DType, Dim, Fact, Op, QuantParams, Tensor, Value, fixed_dims};
 use crate::support::diagnostic::Result;

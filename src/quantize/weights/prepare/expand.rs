@@ -9,21 +9,21 @@ use crate::ir::operators::Dequantize;
 use crate::ir::tensor::Scales;
 use crate::ir::{Builder, DType, Tensor, Value, shape_of};
 use crate::quantize::weights::blocks::LOWEST;
-use crate::quantize::weights::levels::{Nibbles, step_and_least};
+use crate::quantize::weights::recover::{Nibbles, step_and_least};
 use crate::support::diagnostic::Result;
 
-const LEVELS: f32 = 16.0;
+const NIBBLE_VALUES: f32 = 16.0;
 
-/// `weights` with each row filled up to whole blocks. A byte holds a level of a block's first half
+/// `weights` with each row filled up to whole blocks. A byte holds a value of a block's first half
 /// in its high bits, and one of the second half in its low bits.
 pub fn expanded(b: &mut Builder, weights: &Tensor, form: Nibbles) -> Result<Value> {
     let (rows, size) = (weights.shape()[0], form.size);
     let blocks = (weights.shape()[1] + size - 1) / size;
     let pairs =
         for_blocks(weights, form, DType::I8, size / 2, move |block, [step, least], bytes| {
-            let level = |at: usize| block.get(at).map_or(0, |x| ((x - least) / step + 0.5) as u8);
+            let nibble = |at: usize| block.get(at).map_or(0, |x| ((x - least) / step + 0.5) as u8);
             let half = size as usize / 2;
-            bytes.extend((0..half).map(|at| (level(at) << 4 | level(half + at)) ^ 0x80));
+            bytes.extend((0..half).map(|at| (nibble(at) << 4 | nibble(half + at)) ^ 0x80));
         })?;
     let steps = for_blocks(weights, form, DType::F32, 1, |_, [step, _], bytes| {
         bytes.extend(step.to_le_bytes());
@@ -40,7 +40,8 @@ pub fn expanded(b: &mut Builder, weights: &Tensor, form: Nibbles) -> Result<Valu
             bytes.extend(shift(quant).to_le_bytes());
         })?,
     };
-    let pairs = pairs.with_scales(Scales { values: vec![LEVELS.recip()], axis: None, zero: -128 });
+    let pairs =
+        pairs.with_scales(Scales { values: vec![NIBBLE_VALUES.recip()], axis: None, zero: -128 });
     let [pairs, shifts, steps] = [pairs, shifts, steps].map(|tensor| {
         let is_in_bytes = tensor.scales().is_some();
         let stored = b.constant(tensor);
@@ -48,13 +49,13 @@ pub fn expanded(b: &mut Builder, weights: &Tensor, form: Nibbles) -> Result<Valu
     });
     let reals = b.formula([pairs?, shifts?, steps?], |[pairs, shifts, steps]| {
         let high = pairs.floor();
-        let low = (pairs - high) * f64::from(LEVELS);
+        let low = (pairs - high) * f64::from(NIBBLE_VALUES);
         (high.apply(|b, high| b.concat(&[high, low.value], 1)) + shifts) * steps
     })?;
     b.reshape_to(reals, &shape_of(&[rows, blocks * size]))
 }
 
-/// How many steps a block's least level is from 0.
+/// How many steps a block's least value is from 0.
 fn shift([step, least]: [f32; 2]) -> f32 {
     least / step
 }
@@ -71,7 +72,7 @@ fn has_whole_shifts(weights: &Tensor, form: Nibbles) -> Result<bool> {
     Ok(all)
 }
 
-/// A row of `width` elements for each block, which `write` makes of it, its step and its least level.
+/// A row of `width` elements for each block, which `write` makes of it, its step and its least value.
 fn for_blocks(
     weights: &Tensor,
     form: Nibbles,

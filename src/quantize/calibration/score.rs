@@ -1,6 +1,7 @@
 //! How far a program's outputs are from the expected ones.
 
 use crate::ir::{Program, Tensor};
+use crate::report::OutputQuality;
 use crate::support::diagnostic::Result;
 
 /// An exact result has this many.
@@ -34,8 +35,8 @@ pub struct Score {
     pub held_out: Tallies,
     /// Of only the first [`FEW`](super::trials::FEW) of those calls.
     pub first: Tallies,
-    /// Of calls that the weights were fitted to.
-    pub fitted: Tallies,
+    /// Of the calls that the rounding of the weights has seen.
+    pub in_sample: Tallies,
 }
 
 pub fn add_call(
@@ -110,6 +111,24 @@ impl Tally {
     pub fn ratio(&self) -> f64 {
         if self.noise == 0.0 { 0.0 } else { self.noise / self.signal.max(self.noise * 1e-6) }
     }
+
+    /// As the report gives it.
+    pub fn snr_db(&self) -> f64 {
+        rounded(decibels(self.ratio()), 10.0)
+    }
+
+    pub fn quality(&self, signature: &str, name: &str) -> OutputQuality {
+        OutputQuality {
+            signature: signature.into(),
+            name: name.into(),
+            snr_db: self.is_real.then(|| self.snr_db()),
+            agreement: (!self.is_real).then(|| rounded(1.0 - self.ratio(), 1000.0)),
+        }
+    }
+}
+
+pub fn rounded(x: f64, steps: f64) -> f64 {
+    (x * steps).round() / steps
 }
 
 pub fn decibels(noise_ratio: f64) -> f64 {
@@ -121,7 +140,7 @@ impl Score {
         let empty = Vec::from_iter(
             program.entries.iter().map(|entry| vec![vec![Tally::default()]; entry.outputs.len()]),
         );
-        Self { held_out: empty.clone(), first: empty.clone(), fitted: empty }
+        Self { held_out: empty.clone(), first: empty.clone(), in_sample: empty }
     }
 
     /// What choices are compared by.
@@ -140,11 +159,11 @@ impl Score {
 
     /// For each output of all entry points, the tallies of the held-out calls and of all calls.
     fn both(&self) -> impl Iterator<Item = (&[Tally], Vec<Tally>)> {
-        let pairs = self.held_out.iter().flatten().zip(self.fitted.iter().flatten());
-        pairs.map(|(held_out, fitted)| (&held_out[..], plus(held_out, fitted)))
+        let pairs = self.held_out.iter().flatten().zip(self.in_sample.iter().flatten());
+        pairs.map(|(held_out, in_sample)| (&held_out[..], plus(held_out, in_sample)))
     }
 
-    /// The worse of each two. Fitted calls flatter the weights, but a few held-out ones may miss a rare
+    /// The worse of each two. In-sample calls flatter the weights, but a few held-out ones may miss a rare
     /// and large error.
     pub fn estimates(&self) -> impl Iterator<Item = Vec<Tally>> {
         self.both().map(|(held_out, mut all)| {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use half::f16;
 
 use super::blocks::{BLOCK_SIZES, best_scale, has_range_for, in_blocks};
-use super::levels::{Nibbles, byte_scales, nibble_scale, nibbles};
+use super::recover::{Nibbles, byte_scales, nibble_scale, nibbles};
 use crate::ir::rule::{need, require};
 use crate::ir::tensor::Scales;
 use crate::ir::{DType, ROUNDING, Tensor};
@@ -15,7 +15,7 @@ use crate::support::limits::MAX_FOLD_GROWTH;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Form {
     F16,
-    /// Symmetric, with a scale for each index of `axis` or one for all.
+    /// Symmetric: per-channel along `axis`, or else per-tensor.
     I8 {
         axis: Option<usize>,
     },
@@ -23,7 +23,7 @@ pub enum Form {
     I4 {
         size: i64,
     },
-    /// The levels that the weights already lie on, with a scale for each index of the first axis.
+    /// The quantized values that the source has, per-channel along the first axis.
     StoredI8,
     /// The same in blocks.
     StoredI4,
@@ -34,12 +34,12 @@ type Key = (u64, Vec<i64>, Form);
 
 /// Remembers what it has narrowed, because loops and signatures share their weights.
 #[derive(Default)]
-pub struct Weights {
+pub struct NarrowedWeights {
     narrowed: Vec<Tensor>,
     seen: HashMap<Key, (Tensor, Option<usize>)>,
 }
 
-impl Weights {
+impl NarrowedWeights {
     /// A number for [`Self::get`], or `None` if `form` cannot hold the tensor.
     pub fn narrow(&mut self, tensor: &Tensor, form: Form) -> Result<Option<usize>> {
         let key = (tensor.fingerprint(), tensor.shape().to_vec(), form);

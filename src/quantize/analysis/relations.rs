@@ -1,8 +1,8 @@
-//! Which values must have one quantization, and which flow into one another.
+//! Which values must share quantization parameters, and which flow into one another.
 //!
 //! Values that an operator only moves form a *class*. Where several classes meet, as in a
 //! concatenation or a loop variable, each has a *link* to the class of the result. Whether linked
-//! classes get one quantization or a QUANTIZE between them depends on their ranges.
+//! classes get one scale or a QUANTIZE between them depends on their ranges.
 
 use super::kept::Kept;
 use super::values::{Id, Values, activations, is_real, reals};
@@ -14,12 +14,12 @@ use crate::support::diagnostic::Result;
 
 /// What a node does with real values.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Part {
+pub enum Handling {
     /// It has none.
     Untouched,
     /// It stays float.
     Island,
-    /// It has a width of its own, and a quantization for each operand and result.
+    /// It has a width of its own, and quantization parameters for each operand and result.
     Computes,
     /// Its results are in the class of this operand.
     Moves(Value),
@@ -29,7 +29,7 @@ pub enum Part {
     Carries,
 }
 
-pub fn part(graph: &Graph, node: &Node, kept: &Kept, target: Target) -> Part {
+pub fn handling(graph: &Graph, node: &Node, kept: &Kept, target: Target) -> Handling {
     let (op, scaling) = (&node.op, node.op.integers().scaling);
     let mut tensors = graph.facts(&node.inputs).iter().chain(graph.facts(&node.outputs).iter());
     let operands = Vec::from_iter(reals(graph, &node.inputs));
@@ -39,35 +39,35 @@ pub fn part(graph: &Graph, node: &Node, kept: &Kept, target: Target) -> Part {
     };
     match () {
         () if !tensors.any(|fact| fact.dtype.is_float() || fact.dtype.is_complex()) => {
-            Part::Untouched
+            Handling::Untouched
         }
         () if op.is::<KeptState>()
             || op.is::<OnState<Fill>>()
             || op.is::<OnState<BroadcastTo>>() =>
         {
-            Part::Joins
+            Handling::Joins
         }
-        () if op.is::<OnState<Select>>() => Part::Moves(node.inputs[Select::THEN]),
-        () if scaling == Scaling::Carries && *op != Dequantize => Part::Carries,
-        () if kept.reason(node).is_some() && !op.is::<Tabulated>() => Part::Island,
-        () if is_from_integers => Part::Joins,
+        () if op.is::<OnState<Select>>() => Handling::Moves(node.inputs[Select::THEN]),
+        () if scaling == Scaling::Carries && *op != Dequantize => Handling::Carries,
+        () if kept.reason(node).is_some() && !op.is::<Tabulated>() => Handling::Island,
+        () if is_from_integers => Handling::Joins,
         () if operands.is_empty()
             || *op == Dequantize
             || target.integers().way(&Site::of(graph, node), Bits::Eight).is_none() =>
         {
-            Part::Island
+            Handling::Island
         }
-        () if !matches!(scaling, Scaling::Moves | Scaling::Averages) => Part::Computes,
+        () if !matches!(scaling, Scaling::Moves | Scaling::Averages) => Handling::Computes,
         () => match operands[..] {
             [only] if graph.fact(only).tensor().is_none() && *op != Unary::Relu6 => {
-                Part::Moves(only)
+                Handling::Moves(only)
             }
-            _ => Part::Joins,
+            _ => Handling::Joins,
         },
     }
 }
 
-/// A quantization that does not come from a range.
+/// Quantization parameters that do not come from a range.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fixed {
     /// By the kernel, for 8 and for 16 bits.
@@ -85,7 +85,7 @@ pub struct Class {
     pub constants: Option<Range>,
     /// How many operands and outputs read it, apart from those that only move it.
     pub readers: u32,
-    /// Whether a kernel reads it that knows its function only at some levels.
+    /// Whether a kernel reads it that knows its function only at some quantized values.
     pub is_interpolated: bool,
     /// Whether it is the result of a tanh, which may be so small that it equals its operand.
     pub is_tanh: bool,
@@ -124,7 +124,7 @@ impl Sets {
 
 pub struct Relations {
     /// For each of [`Values::nodes`].
-    pub parts: Vec<Part>,
+    pub handlings: Vec<Handling>,
     /// For each value, the index of its class.
     pub class_of: Vec<Id>,
     pub classes: Vec<Class>,
@@ -144,11 +144,11 @@ impl Relations {
     pub fn of(program: &Program, values: &Values, kept: &Kept, target: Target) -> Result<Self> {
         let (sets, own) = (Sets((0..values.count).collect()), vec![Class::default(); values.count]);
         let mut finder = Finder { values, sets, own, links: Vec::new() };
-        let parts = Vec::from_iter(
-            values.nodes.iter().map(|(graph, node)| part(graph, node, kept, target)),
+        let handlings = Vec::from_iter(
+            values.nodes.iter().map(|(graph, node)| handling(graph, node, kept, target)),
         );
-        for (&(graph, node), &part) in values.nodes.iter().zip(&parts) {
-            finder.relate(graph, node, part)?;
+        for (&(graph, node), &handling) in values.nodes.iter().zip(&handlings) {
+            finder.relate(graph, node, handling)?;
         }
         program.graphs().for_each(|graph| finder.read(graph, &graph.outputs));
         let (class_of, mut classes) =
@@ -168,7 +168,7 @@ impl Relations {
             .map(|link| Link { from: class_of[link.from], to: class_of[link.to] });
         let links = Vec::from_iter(links.filter(|link| link.from != link.to));
         links.iter().for_each(|link| classes[link.from].readers += 1);
-        Ok(Self { parts, class_of, classes, links })
+        Ok(Self { handlings, class_of, classes, links })
     }
 
     pub fn sets(&self) -> Sets {
@@ -181,22 +181,22 @@ pub fn hull(one: Option<Range>, other: Option<Range>) -> Option<Range> {
 }
 
 impl Finder<'_> {
-    fn relate(&mut self, graph: &Graph, node: &Node, part: Part) -> Result<()> {
+    fn relate(&mut self, graph: &Graph, node: &Node, handling: Handling) -> Result<()> {
         let (values, op) = (self.values, &node.op);
         let results = Vec::from_iter(reals(graph, &node.outputs).map(|y| values.id(graph, y)));
-        match part {
-            Part::Untouched => {}
-            Part::Island | Part::Computes => {
+        match handling {
+            Handling::Untouched => {}
+            Handling::Island | Handling::Computes => {
                 self.read(graph, &node.inputs);
-                self.compute(graph, node, &results, part);
+                self.compute(graph, node, &results, handling);
             }
-            Part::Moves(operand) => {
+            Handling::Moves(operand) => {
                 results.iter().for_each(|&y| self.sets.unite(y, values.id(graph, operand)));
                 // Clipping what goes into an average would change it.
                 self.own[values.id(graph, operand)].readers +=
                     u32::from(op.integers().scaling == Scaling::Averages);
             }
-            Part::Joins => {
+            Handling::Joins => {
                 results.iter().for_each(|&y| self.sets.unite(y, results[0]));
                 // The bound of a clip may lie far outside what it clips.
                 let is_clip = op.is::<Pairwise>();
@@ -206,22 +206,22 @@ impl Finder<'_> {
                     self.link(graph, x, results[0])?;
                 }
             }
-            Part::Carries => self.carry(graph, node)?,
+            Handling::Carries => self.carry(graph, node)?,
         }
         Ok(())
     }
 
-    fn compute(&mut self, graph: &Graph, node: &Node, results: &[Id], part: Part) {
+    fn compute(&mut self, graph: &Graph, node: &Node, results: &[Id], handling: Handling) {
         let id = |slot: usize| self.values.id(graph, node.inputs[slot]);
         match (node.op.integers().scaling, node.op.get()) {
             (_, Some(&Quantize(quant))) => {
                 self.own[results[0]].fixed = Some(Fixed::Trained(quant));
-                if part == Part::Computes && graph.fact(node.inputs[0]).tensor().is_none() {
+                if handling == Handling::Computes && graph.fact(node.inputs[0]).tensor().is_none() {
                     self.own[id(0)].readers -= 1;
                     self.links.push(Link { from: id(0), to: results[0] });
                 }
             }
-            _ if part == Part::Island => {}
+            _ if handling == Handling::Island => {}
             (Scaling::Fixed(quants), _) => {
                 self.own[results[0]].fixed = Some(Fixed::Result(quants));
                 self.own[results[0]].is_tanh = node.op == Unary::Tanh;

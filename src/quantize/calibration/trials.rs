@@ -9,7 +9,7 @@ use crate::ir::samples::Call;
 use crate::ir::{DType, Program, Tensor};
 use crate::support::diagnostic::Result;
 
-/// One call in this many is held out of what the weights are fitted to.
+/// One call in this many is held out of GPTQ-style rounding and bias correction.
 const HELD_OUT: u64 = 4;
 
 /// For each signature, between these many calls are kept, within the limits on their work and size.
@@ -19,7 +19,7 @@ const MAX_STEPS: i64 = 1 << 33;
 const MAX_BYTES: u64 = 1 << 25;
 
 /// Of the other calls, this many are kept within a fifth of those limits.
-const MAX_FITTED: usize = 192;
+const MAX_IN_SAMPLE: usize = 192;
 
 /// Rounding can keep a loop from ending. A trial may take this many times its float run's work.
 const SLACK: i64 = 64;
@@ -29,7 +29,7 @@ pub struct Trials {
     /// Those that were held out. If state carries over, the first calls, with none skipped.
     rows: Vec<Row>,
     /// The first of the others.
-    fitted: Vec<Row>,
+    in_sample: Vec<Row>,
     is_stateful: bool,
     /// For each entry point, the calls so far, and how many of them come to one that is kept.
     counts: Vec<[u64; 2]>,
@@ -111,8 +111,8 @@ impl Trials {
                 let stride = self.counts[entry][1];
                 self.rows.retain(|row| row.call.entry != entry || is_picked(row.position, stride));
             }
-        } else if self.fitted.len() < (room / 5).min(MAX_FITTED) {
-            self.fitted.push(row);
+        } else if self.in_sample.len() < (room / 5).min(MAX_IN_SAMPLE) {
+            self.in_sample.push(row);
         }
     }
 
@@ -123,11 +123,10 @@ impl Trials {
         }
         let mut interpreter = Interpreter::fast();
         interpreter.start(source)?;
-        for row in self.rows.iter_mut().chain(&mut self.fitted) {
-            interpreter.budget.steps = row.allowed_steps();
-            row.outputs[Reference::Source as usize] = interpreter
-                .run(&source.entries[row.call.entry].graph, row.call.inputs.clone())
-                .map_err(|error| error.within(format!("running sample {}", row.call.number)))?;
+        for row in self.rows.iter_mut().chain(&mut self.in_sample) {
+            let budget = Budget { steps: row.allowed_steps(), ..Budget::UNLIMITED };
+            row.outputs[Reference::Source as usize] =
+                row.call.run(source, &mut interpreter, budget)?;
         }
         Ok(())
     }
@@ -135,7 +134,7 @@ impl Trials {
     /// An extreme sample's signal would hide what it does to the others.
     pub fn leave_out(&mut self, samples: &BTreeSet<u64>) {
         if self.rows.iter().any(|row| row.is_held_out && !samples.contains(&row.call.number)) {
-            for row in self.rows.iter_mut().chain(&mut self.fitted) {
+            for row in self.rows.iter_mut().chain(&mut self.in_sample) {
                 row.is_extreme = samples.contains(&row.call.number);
             }
         }
@@ -171,7 +170,7 @@ impl Trials {
             seen[entry] += 1;
             let outputs = row.run(program, interpreter)?;
             if !row.is_extreme {
-                let part = if row.is_held_out { &mut score.held_out } else { &mut score.fitted };
+                let part = if row.is_held_out { &mut score.held_out } else { &mut score.in_sample };
                 add_call(
                     &mut part[entry],
                     &row.outputs[reference as usize],
@@ -194,15 +193,15 @@ impl Trials {
 
     /// Adds the calls that were not held out to the `score` of `program`.
     pub fn complete(&self, program: &Program, mut score: Score) -> Result<Score> {
-        if self.fitted.is_empty() {
+        if self.in_sample.is_empty() {
             return Ok(score);
         }
         let mut interpreter = Interpreter::fast();
         interpreter.start(program)?;
-        for row in self.fitted.iter().filter(|row| !row.is_extreme) {
+        for row in self.in_sample.iter().filter(|row| !row.is_extreme) {
             let (wanted, found) =
                 (&row.outputs[Reference::Source as usize], row.run(program, &mut interpreter)?);
-            add_call(&mut score.fitted[row.call.entry], wanted, &found, &row.labels)?;
+            add_call(&mut score.in_sample[row.call.entry], wanted, &found, &row.labels)?;
         }
         Ok(score)
     }

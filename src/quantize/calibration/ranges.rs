@@ -2,19 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use super::calibrate::Measurements;
-use super::equalize::Equalization;
-use super::model::Model;
-use super::relations::{Class, Fixed, Part, hull};
-use super::values::{Id, activations};
+use super::measure::Measurements;
 use crate::ir::operators::*;
 use crate::ir::{Bits, DType, Graph, Node, Range};
 use crate::options::RangeMethod;
+use crate::quantize::analysis::Analysis;
+use crate::quantize::analysis::equalize::Equalization;
+use crate::quantize::analysis::relations::{Class, Fixed, Handling, hull};
+use crate::quantize::analysis::values::{Id, activations};
 
-/// 16 bits have levels to spare for values that no sample reached.
+/// 16 bits have precision to spare for values that no sample reached.
 const HEADROOM: f32 = 1.5;
 
-/// Up to this size, a tanh is nearer to its operand than to a level of its kernel, for 8 and for 16 bits.
+/// Up to this size, a tanh is nearer to its operand than its kernel's result is, for 8 and for 16 bits.
 const QUIET_TANH: [f32; 2] = [0.25, 0.04];
 
 /// Kernels overflow on a value that is many more times its range than this.
@@ -45,51 +45,51 @@ pub enum Reach {
 }
 
 pub fn ranges(
-    model: &Model,
+    analysis: &Analysis,
     found: &Measurements,
     equalization: &Equalization,
     reach: Reach,
 ) -> Ranges {
-    let (none, useful) = (BTreeSet::new(), useful_ranges(model, found));
-    let (ignored, rare) = if model.options.ranges == RangeMethod::Robust {
+    let (none, useful) = (BTreeSet::new(), useful_ranges(analysis, found));
+    let (ignored, rare) = if analysis.options.ranges == RangeMethod::Robust {
         (&found.extremes, RARE)
     } else {
         (&none, 0.0)
     };
-    let bytes = from_bytes(model);
-    let reach = if model.options.ranges == RangeMethod::MinMax { Reach::MinMax } else { reach };
-    let of_class = model.relations.classes.iter().zip(&useful).map(|(class, useful)| {
+    let bytes = from_bytes(analysis);
+    let reach = if analysis.options.ranges == RangeMethod::MinMax { Reach::MinMax } else { reach };
+    let of_class = analysis.relations.classes.iter().zip(&useful).map(|(class, useful)| {
         let of_member = |id: &Id, bits: Bits| {
-            let (observed, useful) = (found.observed.get(id)?, useful[bits as usize]);
-            let whole = observed.range(ignored, rare);
+            let (histogram, useful) = (found.histograms.get(id)?, useful[bits as usize]);
+            let whole = histogram.range(ignored, rare);
             let useful = useful.hull(whole.times(MAX_SATURATION.recip()));
             let seen = whole.within(useful);
             let scaled = equalization.values.get(id).map(|&(_, range)| range.within(useful));
             Some(match (bits, scaled) {
                 (Bits::Sixteen, _) => {
-                    let headroom = observed.headroom(whole).max(HEADROOM);
+                    let headroom = histogram.headroom(whole).max(HEADROOM);
                     scaled.unwrap_or(seen).times(headroom).within(useful)
                 }
-                // Bytes that fill most of their type lose nothing on its own levels.
+                // Bytes that fill most of their type lose nothing with a scale of 1.
                 _ if bytes.contains(id) && seen.high > BYTES.high / 2.0 => BYTES,
                 _ if reach == Reach::Short => {
-                    let part = observed
+                    let most = histogram
                         .range(ignored, FURTHEST.max(2.5 / found.calls as f32))
                         .within(useful);
-                    scaled.map_or(part, |all| {
-                        all.times(part.width() / seen.width().max(f32::MIN_POSITIVE))
+                    scaled.map_or(most, |all| {
+                        all.times(most.width() / seen.width().max(f32::MIN_POSITIVE))
                     })
                 }
                 _ if reach == Reach::MinMax => scaled.unwrap_or(seen),
-                (Bits::Eight, None) => observed.least_error(seen, useful, reach == Reach::Clipped),
+                (Bits::Eight, None) => histogram.least_error(seen, useful, reach == Reach::Clipped),
                 // Its histogram is that of the channels as they were, so only the room to spare carries over.
                 (Bits::Eight, Some(scaled)) => scaled.times(
-                    observed.least_error(seen, useful, false).width()
+                    histogram.least_error(seen, useful, false).width()
                         / seen.width().max(f32::MIN_POSITIVE),
                 ),
             })
         };
-        let [narrow, wide] = Bits::BOTH.map(|bits| match fixed(model, found, class) {
+        let [narrow, wide] = Bits::BOTH.map(|bits| match fixed(analysis, found, class) {
             Some(Fixed::Trained(quant)) => Some(quant.range()),
             Some(Fixed::Result(quants)) => Some(quants[0].range()),
             // Without samples, the type is all that is known.
@@ -101,13 +101,15 @@ pub fn ranges(
         narrow.zip(wide).map(<[Range; 2]>::from)
     });
     let mut ranges = Vec::from_iter(of_class);
-    infer(model, &mut ranges);
-    for ((ranges, class), useful) in ranges.iter_mut().zip(&model.relations.classes).zip(useful) {
+    infer(analysis, &mut ranges);
+    for ((ranges, class), useful) in ranges.iter_mut().zip(&analysis.relations.classes).zip(useful)
+    {
         if let (Some(ranges), Some(constants)) = (ranges, class.constants) {
             *ranges = [0, 1].map(|at| ranges[at].hull(constants.within(useful[at])));
         }
     }
-    for (.., class) in model.outputs().filter(|(.., class)| model.parts.whole.contains(class)) {
+    for (.., class) in analysis.outputs().filter(|(.., class)| analysis.parts.whole.contains(class))
+    {
         if let Some([narrow, wide]) = &mut ranges[class] {
             (*narrow, *wide) = (on_whole_steps(*narrow, 255.0), on_whole_steps(*wide, 32767.0));
         }
@@ -125,41 +127,42 @@ fn on_whole_steps(range: Range, steps: f32) -> Range {
 
 /// Whether the results of a tanh are so small that its kernel would lose them in these `bits`.
 pub fn is_quiet_tanh(found: &Measurements, class: &Class, bits: Bits) -> bool {
-    let observed = class.members.iter().filter_map(|id| found.observed.get(id));
-    let largest = observed.map(|one| one.range(&BTreeSet::new(), 0.0).magnitude()).reduce(f32::max);
+    let histograms = class.members.iter().filter_map(|id| found.histograms.get(id));
+    let largest =
+        histograms.map(|one| one.range(&BTreeSet::new(), 0.0).magnitude()).reduce(f32::max);
     class.is_tanh && largest.is_some_and(|largest| largest < QUIET_TANH[bits as usize])
 }
 
-/// The quantization that a class has whatever its range.
-pub fn fixed(model: &Model, found: &Measurements, class: &Class) -> Option<Fixed> {
-    let bits = if is_in_steps(model, class) { Bits::Sixteen } else { model.bits };
+/// The quantization parameters that a class has whatever its range.
+pub fn fixed(analysis: &Analysis, found: &Measurements, class: &Class) -> Option<Fixed> {
+    let bits = if is_in_steps(analysis, class) { Bits::Sixteen } else { analysis.bits };
     class.fixed.filter(|_| !is_quiet_tanh(found, class, bits))
 }
 
-pub fn is_in_steps(model: &Model, class: &Class) -> bool {
-    class.members.iter().all(|&id| model.steps.contains(model.values.origin(id)))
+pub fn is_in_steps(analysis: &Analysis, class: &Class) -> bool {
+    class.members.iter().all(|&id| analysis.steps.contains(analysis.values.origin(id)))
 }
 
 /// The reals that are casts of uint8.
-fn from_bytes(model: &Model) -> BTreeSet<Id> {
-    let casts = model.values.nodes.iter().filter(|(graph, node)| {
+fn from_bytes(analysis: &Analysis) -> BTreeSet<Id> {
+    let casts = analysis.values.nodes.iter().filter(|(graph, node)| {
         node.op.is::<Cast>() && graph.fact(node.inputs[Cast::INPUT]).dtype == DType::U8
     });
-    casts.map(|(graph, node)| model.values.id(graph, node.outputs[0])).collect()
+    casts.map(|(graph, node)| analysis.values.id(graph, node.outputs[0])).collect()
 }
 
 /// Gives a class that no sample reached the range that follows from its sources, if each has one.
-fn infer(model: &Model, ranges: &mut Ranges) {
+fn infer(analysis: &Analysis, ranges: &mut Ranges) {
     let mut sources = vec![Vec::new(); ranges.len()];
-    model.relations.links.iter().for_each(|link| sources[link.to].push(link.from));
+    analysis.relations.links.iter().for_each(|link| sources[link.to].push(link.from));
     let mut order = Vec::new();
-    for &(graph, node) in &model.values.nodes {
+    for &(graph, node) in &analysis.values.nodes {
         let results =
-            Vec::from_iter(activations(graph, &node.outputs).map(|y| model.class(graph, y)));
+            Vec::from_iter(activations(graph, &node.outputs).map(|y| analysis.class(graph, y)));
         let stays_within = node.op == Unary::Relu
             || matches!(node.op.get(), Some(Reduce { kind: Reduction::Mean, .. }));
         if let (true, &[result]) = (stays_within, &results[..]) {
-            sources[result].push(model.class(graph, node.inputs[0]));
+            sources[result].push(analysis.class(graph, node.inputs[0]));
         }
         order.extend(results);
     }
@@ -170,7 +173,7 @@ fn infer(model: &Model, ranges: &mut Ranges) {
                 let known = sources[class]
                     .iter()
                     .map(|&source| ranges[source].map(|both| both[bits as usize]));
-                known.fold(model.relations.classes[class].constants, hull)
+                known.fold(analysis.relations.classes[class].constants, hull)
             });
             ranges[class] = both[0].zip(both[1]).map(<[Range; 2]>::from);
         }
@@ -178,33 +181,37 @@ fn infer(model: &Model, ranges: &mut Ranges) {
 }
 
 /// For each class, the reals beyond which no reader tells one from another.
-fn useful_ranges(model: &Model, found: &Measurements) -> Vec<[Range; 2]> {
+fn useful_ranges(analysis: &Analysis, found: &Measurements) -> Vec<[Range; 2]> {
     // How many of a class's readers have a limit, and the hull of those.
-    let mut limited = vec![(0, [Range::default(); 2]); model.values.count];
+    let mut limited = vec![(0, [Range::default(); 2]); analysis.values.count];
     let limit = |limited: &[(u32, [Range; 2])], class: Id| {
         let (readers, ranges) = limited[class];
-        (readers > 0 && readers == model.relations.classes[class].readers).then_some(ranges)
+        (readers > 0 && readers == analysis.relations.classes[class].readers).then_some(ranges)
     };
-    for (&(graph, node), &part) in model.values.nodes.iter().zip(&model.relations.parts).rev() {
+    for (&(graph, node), &handling) in
+        analysis.values.nodes.iter().zip(&analysis.relations.handlings).rev()
+    {
         let operands = Vec::from_iter(activations(graph, &node.inputs));
-        let own = match (part, &operands[..]) {
-            (Part::Computes | Part::Joins, [_]) => useful_to(model, found, graph, node),
+        let own = match (handling, &operands[..]) {
+            (Handling::Computes | Handling::Joins, [_]) => useful_to(analysis, found, graph, node),
             _ => None,
         };
         // What only picks among its operands needs no more of them than is read of its result.
-        let result = activations(graph, &node.outputs).next().filter(|_| part == Part::Joins);
+        let result =
+            activations(graph, &node.outputs).next().filter(|_| handling == Handling::Joins);
         let scaled = || {
             let factor = graph.facts(&node.inputs).iter().find_map(|x| x.uniform())? as f32;
             let is_scaled =
-                node.op == Binary::Mul.plain() && factor > 0.0 && part == Part::Computes;
-            let ranges = limit(&limited, model.class(graph, node.outputs[0])).filter(|_| is_scaled);
+                node.op == Binary::Mul.plain() && factor > 0.0 && handling == Handling::Computes;
+            let ranges =
+                limit(&limited, analysis.class(graph, node.outputs[0])).filter(|_| is_scaled);
             Some(ranges?.map(|range| range.times(factor.recip())))
         };
-        let picked = || limit(&limited, model.class(graph, result?));
+        let picked = || limit(&limited, analysis.class(graph, result?));
         let is_pairwise = node.op.is::<Pairwise>();
         let Some(own) = own.or_else(picked).or_else(|| is_pairwise.then(scaled)?) else { continue };
         for x in operands {
-            let (readers, ranges) = &mut limited[model.class(graph, x)];
+            let (readers, ranges) = &mut limited[analysis.class(graph, x)];
             (*readers, *ranges) = (*readers + 1, [0, 1].map(|at| ranges[at].hull(own[at])));
         }
     }
@@ -212,7 +219,7 @@ fn useful_ranges(model: &Model, found: &Measurements) -> Vec<[Range; 2]> {
 }
 
 fn useful_to(
-    model: &Model,
+    analysis: &Analysis,
     found: &Measurements,
     graph: &Graph,
     node: &Node,
@@ -239,7 +246,7 @@ fn useful_to(
             above([-3.5, -5.0])
         }
         _ if node.op == Normalize::Softmax => {
-            let peak = found.least_peaks.get(&model.values.id(graph, node.outputs[0]))?;
+            let peak = found.least_peaks.get(&analysis.values.id(graph, node.outputs[0]))?;
             above([peak - 9.0, peak - 16.0])
         }
         _ => None,

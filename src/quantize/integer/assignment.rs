@@ -1,21 +1,21 @@
-//! The width of each node, and the quantizations of each value.
+//! The width of each node, and the quantization parameters of each value.
 
 use std::collections::BTreeSet;
 
-use super::calibrate::Measurements;
-use super::equalize::Equalization;
 use super::groups::Groups;
-use super::layers::weight_slots;
-use super::model::Model;
-use super::ranges::{Reach, ranges};
-use super::relations::{Fixed, Part};
-use super::values::{Id, activations, reals};
 use crate::backends::Site;
 use crate::backends::integer::Way;
 use crate::ir::interpret::address;
 use crate::ir::operators::*;
 use crate::ir::{Bits, DType, Graph, Node, QuantParams, Range, Role, Value};
 use crate::options::IoType;
+use crate::quantize::analysis::Analysis;
+use crate::quantize::analysis::equalize::Equalization;
+use crate::quantize::analysis::layers::weight_slots;
+use crate::quantize::analysis::relations::{Fixed, Handling};
+use crate::quantize::analysis::values::{Id, activations, reals};
+use crate::quantize::calibration::measure::Measurements;
+use crate::quantize::calibration::ranges::{Reach, ranges};
 use crate::support::diagnostic::Result;
 
 /// A kernel's result may be at most this much finer than its operands or their products. XNNPACK
@@ -26,13 +26,13 @@ const MAX_GAIN: f32 = 100.0;
 #[derive(Clone, Default, PartialEq)]
 pub struct Choices {
     pub reach: Reach,
-    /// Whether weights are rounded, and biases corrected, by what the samples show.
-    pub refines: bool,
+    /// Whether weights get GPTQ-style rounding and bias correction, by what the samples show.
+    pub uses_gptq: bool,
     /// The strength of equalization.
     pub equalizes: Option<f32>,
-    /// The groups that have 16 bits in an int8 model.
-    pub lifted: BTreeSet<Id>,
-    /// The matrices that have one scale for all rows.
+    /// The groups that are promoted to int16 in an int8 model.
+    pub promoted: BTreeSet<Id>,
+    /// The matrices whose scale is per-tensor.
     pub per_tensor: BTreeSet<usize>,
 }
 
@@ -40,15 +40,15 @@ pub struct Choices {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Width {
     Integer(Bits),
-    /// Whatever suits the other side, as for a constant or a float32 end of the model.
+    /// Whatever suits the other side, as for a constant or a float32 input or output.
     Any,
     Float,
 }
 
 const WIDE: Width = Width::Integer(Bits::Sixteen);
 
-pub struct Plan<'a> {
-    pub model: &'a Model<'a>,
+pub struct Assignment<'a> {
+    pub analysis: &'a Analysis<'a>,
     pub found: &'a Measurements,
     pub groups: &'a Groups,
     pub choices: &'a Choices,
@@ -59,20 +59,20 @@ pub struct Plan<'a> {
     moved: Vec<Option<Bits>>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> Assignment<'a> {
     pub fn new(
-        model: &'a Model,
+        analysis: &'a Analysis,
         found: &'a Measurements,
         groups: &'a Groups,
         choices: &'a Choices,
     ) -> Result<Self> {
         let equalization = choices.equalizes.map(|strength| {
-            Equalization::new(&model.chains, &model.layers, &found.channels, strength)
+            Equalization::new(&analysis.chains, &analysis.layers, &found.channels, strength)
         });
         let equalization = equalization.unwrap_or_default();
-        let mut spans: Vec<Option<[Range; 2]>> = vec![None; model.values.count];
+        let mut spans: Vec<Option<[Range; 2]>> = vec![None; analysis.values.count];
         for (class, own) in
-            ranges(model, found, &equalization, choices.reach).into_iter().enumerate()
+            ranges(analysis, found, &equalization, choices.reach).into_iter().enumerate()
         {
             let span = &mut spans[groups.group_of[class]];
             *span =
@@ -83,18 +83,18 @@ impl<'a> Plan<'a> {
             .zip(&groups.fixed)
             .map(|(span, fixed)| Some(quants_of((*span)?, *fixed)))
             .collect();
-        let mut plan =
-            Self { model, found, groups, choices, equalization, quants, moved: Vec::new() };
-        plan.moved = plan.moved_bits();
-        // A quantization that grows may be one that an earlier node reads.
+        let mut assignment =
+            Self { analysis, found, groups, choices, equalization, quants, moved: Vec::new() };
+        assignment.moved = assignment.moved_bits();
+        // A scale that grows may be one that an earlier node reads.
         for _ in 0..2 {
-            plan.coarsen_results()?;
+            assignment.coarsen_results()?;
         }
-        Ok(plan)
+        Ok(assignment)
     }
 
     pub fn group(&self, graph: &Graph, value: Value) -> Id {
-        self.groups.group_of[self.model.values.id(graph, value)]
+        self.groups.group_of[self.analysis.values.id(graph, value)]
     }
 
     pub fn quant(&self, id: Id, bits: Bits) -> Option<QuantParams> {
@@ -105,21 +105,21 @@ impl<'a> Plan<'a> {
         self.moved[self.groups.group_of[id]]
     }
 
-    /// How a node that [`Part::Computes`] runs.
+    /// How a node that [`Handling::Computes`] runs.
     pub fn way(&self, graph: &Graph, node: &Node) -> (Bits, Way) {
         let mut tensors = activations(graph, &node.inputs).chain(activations(graph, &node.outputs));
-        let is_lifted = |group: Id| {
+        let is_promoted = |group: Id| {
             let is_trained_wide = matches!(self.groups.fixed[group], Some(Fixed::Trained(quant)) if quant.bits() == Bits::Sixteen);
-            is_trained_wide || self.choices.lifted.contains(&group)
+            is_trained_wide || self.choices.promoted.contains(&group)
         };
-        let is_wide = self.model.steps.contains(&node.origin)
-            || tensors.any(|x| is_lifted(self.group(graph, x)));
+        let is_wide = self.analysis.steps.contains(&node.origin)
+            || tensors.any(|x| is_promoted(self.group(graph, x)));
         let wanted = match node.op.get() {
             Some(Quantize(quant)) => quant.bits(),
             None if is_wide => Bits::Sixteen,
-            None => self.model.bits,
+            None => self.analysis.bits,
         };
-        self.model
+        self.analysis
             .options
             .target
             .integers()
@@ -129,24 +129,27 @@ impl<'a> Plan<'a> {
 
     /// Values are moved in the narrower of what their sources give and what their readers want.
     fn moved_bits(&self) -> Vec<Option<Bits>> {
-        let (model, count) = (self.model, self.model.values.count);
+        let (analysis, count) = (self.analysis, self.analysis.values.count);
         let (mut has, mut wants) = (vec![None; count], vec![None; count]);
         let raise = |widths: &mut [Option<Width>], group: Id, width: Width| {
             widths[group] = widths[group].max(Some(width))
         };
-        for (&(graph, node), &part) in model.values.nodes.iter().zip(&model.relations.parts) {
-            let is_table = (node.op.is::<Gather>() || node.op == GatherNd) && part == Part::Joins;
-            let width = match part {
-                Part::Island => Width::Float,
-                Part::Computes => Width::Integer(self.way(graph, node).0),
-                _ if is_table => Width::Integer(model.bits),
+        for (&(graph, node), &handling) in
+            analysis.values.nodes.iter().zip(&analysis.relations.handlings)
+        {
+            let is_table =
+                (node.op.is::<Gather>() || node.op == GatherNd) && handling == Handling::Joins;
+            let width = match handling {
+                Handling::Island => Width::Float,
+                Handling::Computes => Width::Integer(self.way(graph, node).0),
+                _ if is_table => Width::Integer(analysis.bits),
                 _ => continue,
             };
             activations(graph, &node.inputs)
                 .for_each(|x| raise(&mut wants, self.group(graph, x), width));
             reals(graph, &node.outputs).for_each(|y| raise(&mut has, self.group(graph, y), width));
             for slot in (0..node.inputs.len()).filter(|&slot| node.op.role(slot) == Role::State) {
-                let is_cell = part == Part::Computes && slot == Lstm::CELL_STATE;
+                let is_cell = handling == Handling::Computes && slot == Lstm::CELL_STATE;
                 for widths in [&mut has, &mut wants] {
                     raise(
                         widths,
@@ -157,24 +160,24 @@ impl<'a> Plan<'a> {
             }
         }
         let mut inner = [has.clone(), wants.clone()];
-        for graph in model.program.entries.iter().map(|entry| &entry.graph) {
-            let width = |end: IoType| io_bits(end).map_or(Width::Any, Width::Integer);
+        for graph in analysis.program.entries.iter().map(|entry| &entry.graph) {
+            let width = |kind: IoType| io_bits(kind).map_or(Width::Any, Width::Integer);
             reals(graph, &graph.inputs).for_each(|x| {
-                raise(&mut has, self.group(graph, x), width(model.options.input_type))
+                raise(&mut has, self.group(graph, x), width(analysis.options.input_type))
             });
             reals(graph, &graph.outputs).for_each(|y| {
-                raise(&mut wants, self.group(graph, y), width(model.options.output_type))
+                raise(&mut wants, self.group(graph, y), width(analysis.options.output_type))
             });
         }
         self.choices
-            .lifted
+            .promoted
             .iter()
             .for_each(|&group| raise(&mut has, group, Width::Integer(Bits::Sixteen)));
         for &group in &self.groups.floats {
             (has[group], wants[group]) = (Some(Width::Float), Some(Width::Float));
         }
         let links = Vec::from_iter(
-            model
+            analysis
                 .relations
                 .links
                 .iter()
@@ -195,19 +198,19 @@ impl<'a> Plan<'a> {
                 (_, Width::Float) => None,
                 // A state that is given and returned in float32 is still computed with in between.
                 _ if inner == (Some(WIDE), Some(WIDE)) => Some(Bits::Sixteen),
-                _ => Some(model.bits),
+                _ => Some(analysis.bits),
             }
         };
         has.into_iter().zip(wants).zip(inner).map(bits).collect()
     }
 
     fn coarsen_results(&mut self) -> Result<()> {
-        let model = self.model;
-        for &(graph, node) in model
+        let analysis = self.analysis;
+        for &(graph, node) in analysis
             .values
             .nodes
             .iter()
-            .filter(|(_, node)| model.roles[&address(*node)] == Part::Computes)
+            .filter(|(_, node)| analysis.handling_of[&address(*node)] == Handling::Computes)
         {
             let Some(group) = reals(graph, &node.outputs).next().map(|y| self.group(graph, y))
             else {
@@ -226,14 +229,15 @@ impl<'a> Plan<'a> {
                         Range::of(&tensor.splat_element().unwrap_or(tensor).f32s()?),
                         bits,
                     )),
-                    None => self.quant(model.values.id(graph, x), bits),
+                    None => self.quant(analysis.values.id(graph, x), bits),
                 };
                 scales.extend(quant.map(|quant| quant.scale));
             }
             let (largest, product) =
                 (scales.iter().copied().fold(0.0, f32::max), scales.iter().product::<f32>());
             let weights = weight_slots(node).next().map(|(slot, _)| {
-                &model.layers.matrices[model.layers.number(&model.values, graph, node.inputs[slot])]
+                &analysis.layers.matrices
+                    [analysis.layers.number(&analysis.values, graph, node.inputs[slot])]
             });
             let least = match weights {
                 _ if node.op.is::<Lstm>() || node.op.is::<Quantize>() || scales.is_empty() => {
@@ -265,8 +269,8 @@ impl<'a> Plan<'a> {
     }
 }
 
-pub fn io_bits(end: IoType) -> Option<Bits> {
-    match end {
+pub fn io_bits(kind: IoType) -> Option<Bits> {
+    match kind {
         IoType::Float32 => None,
         IoType::Int8 | IoType::Uint8 => Some(Bits::Eight),
         IoType::Int16 => Some(Bits::Sixteen),

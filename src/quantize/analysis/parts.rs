@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
 
-use super::relations::{Part, Relations};
+use super::relations::{Handling, Relations};
 use super::values::{Id, Values, activations, is_real};
 use crate::ir::interpret::{Interpreter, address};
 use crate::ir::operators::{Cast, Concat, Pack, Pairwise, Pool, Reduce, ResizeBilinear, Unary};
@@ -45,8 +45,8 @@ enum Step {
 impl Parts {
     pub fn of(program: &Program, values: &Values, relations: &Relations) -> Self {
         let mut parts = Self::default();
-        for (&(graph, node), &part) in values.nodes.iter().zip(&relations.parts) {
-            if node.op.is::<Cast>() && part == Part::Joins {
+        for (&(graph, node), &handling) in values.nodes.iter().zip(&relations.handlings) {
+            if node.op.is::<Cast>() && handling == Handling::Joins {
                 parts.whole.insert(relations.class_of[values.id(graph, node.outputs[0])]);
             }
         }

@@ -8,10 +8,10 @@ use super::blocks::{BLOCK_SIZES, HIGHEST, LEAST_BLOCK, LOWEST, has_range_for};
 use crate::ir::{DType, ROUNDING, Tensor};
 use crate::support::diagnostic::Result;
 
-/// The share of a step by which float rounding may have moved a weight off its level.
+/// The share of a step by which float rounding may have moved a weight off its quantized value.
 const SLACK: f32 = 1.0 / 512.0;
 
-/// How a row of weights is divided into blocks of 16 levels.
+/// How a row of weights is divided into blocks of 4-bit values.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Nibbles {
     pub size: i64,
@@ -34,7 +34,7 @@ impl Nibbles {
 }
 
 /// Whether the source stores these weights as integers, as far as is known without reading them.
-pub fn may_have_levels(weights: &Tensor) -> bool {
+pub fn may_be_quantized(weights: &Tensor) -> bool {
     weights.dtype() == DType::F32 && weights.len() > 0 && weights.has_byte_source()
 }
 
@@ -62,7 +62,7 @@ pub fn nibbles(weights: &Tensor) -> Result<Option<Nibbles>> {
 pub fn byte_scales(weights: &Tensor) -> Result<Option<Vec<f32>>> {
     let mut scales = Vec::new();
     weights.for_each_row(&mut |row| {
-        let is_whole = are_on_levels(row, 0.0, 1.0) && row.iter().all(|x| x.abs() <= 127.0);
+        let is_whole = are_whole_steps(row, 0.0, 1.0) && row.iter().all(|x| x.abs() <= 127.0);
         // The kernels need a symmetric range.
         let scale = if is_whole { Some(1.0) } else { scale(row, -127.0, 127.0) };
         scales.extend(scale.map(|scale| scale.max(f32::MIN_POSITIVE)));
@@ -80,7 +80,7 @@ pub fn offset(block: &[f32]) -> Option<f32> {
     step_from_least(block).map(|[step, least]| least - LOWEST * step)
 }
 
-/// The step between the 16 levels of a block that fits `form`, which is never 0, and the least level.
+/// The step between the 16 values of a block that fits `form`, which is never 0, and the least value.
 pub fn step_and_least(block: &[f32], form: Nibbles) -> [f32; 2] {
     match form.has_offsets {
         true => match step_from_least(block).unwrap_or_default() {
@@ -95,38 +95,40 @@ pub fn step_and_least(block: &[f32], form: Nibbles) -> [f32; 2] {
     }
 }
 
-/// The smallest step by which up to 16 levels reach from the least value to all others, and that value.
+/// The smallest step of which up to 15 reach from the least value to each other one, and that value.
 fn step_from_least(block: &[f32]) -> Option<[f32; 2]> {
-    let (least, most) = ends(block);
+    let (least, most) = min_max(block);
     if least == most {
         return Some([0.0, least]);
     }
     let mut steps =
         (1..=(HIGHEST - LOWEST) as u8).rev().map(|count| (most - least) / f32::from(count));
-    steps.find(|&step| are_on_levels(block, least, step)).map(|step| [step, least])
+    steps.find(|&step| are_whole_steps(block, least, step)).map(|step| [step, least])
 }
 
 /// The smallest step of which each value is a multiple from `lowest` to `highest`.
 fn scale(values: &[f32], lowest: f32, highest: f32) -> Option<f32> {
-    let (least, most) = ends(values);
+    let (least, most) = min_max(values);
     let largest = most.max(-least);
     if largest == 0.0 {
         return Some(0.0);
     }
     let steps = (1..=-lowest as u8).rev().map(|count| largest / f32::from(count));
-    steps.filter(|step| most / step < highest + 0.5).find(|&step| are_on_levels(values, 0.0, step))
+    steps
+        .filter(|step| most / step < highest + 0.5)
+        .find(|&step| are_whole_steps(values, 0.0, step))
 }
 
-fn ends(values: &[f32]) -> (f32, f32) {
+fn min_max(values: &[f32]) -> (f32, f32) {
     values.iter().fold((f32::MAX, f32::MIN), |(least, most), &x| (least.min(x), most.max(x)))
 }
 
-fn are_on_levels(values: &[f32], origin: f32, step: f32) -> bool {
+fn are_whole_steps(values: &[f32], origin: f32, step: f32) -> bool {
     let inverse = step.recip();
-    let is_on_level = |x: &f32| {
+    let is_whole = |x: &f32| {
         let steps = (x - origin) * inverse;
         (steps + ROUNDING - ROUNDING - steps).abs() <= SLACK
     };
     // Without a branch for each value, a chunk is checked in vector registers.
-    values.chunks(16).all(|chunk| chunk.iter().fold(true, |all, x| all & is_on_level(x)))
+    values.chunks(16).all(|chunk| chunk.iter().fold(true, |all, x| all & is_whole(x)))
 }

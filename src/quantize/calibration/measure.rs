@@ -2,26 +2,23 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::layers::{Moments, weight_slots};
-use super::model::Model;
-use super::observed::Observed;
-use super::relations::Part;
+use super::histogram::Histogram;
 use super::trials::Trials;
-use super::values::{Id, is_real};
 use crate::backends::integer::MASKED;
-use crate::ir::interpret::{Budget, Interpreter, Watcher, address};
+use crate::ir::interpret::{Interpreter, Watcher, address};
 use crate::ir::operators::{Lstm, Normalize};
-use crate::ir::samples::{Calibration, Progress};
+use crate::ir::samples::{Calibration, Call};
 use crate::ir::{Graph, Node, PIECE, Range, Role, Tensor, Value};
-use crate::support::diagnostic::{Result, error};
-
-/// What one call may take, which is far more than any model for a device does.
-pub const PER_CALL: Budget = Budget { steps: 1 << 42, elements: 1 << 31 };
+use crate::quantize::analysis::Analysis;
+use crate::quantize::analysis::layers::{Moments, weight_slots};
+use crate::quantize::analysis::relations::Handling;
+use crate::quantize::analysis::values::{Id, is_real};
+use crate::support::diagnostic::Result;
 
 #[derive(Default)]
 pub struct Measurements {
     pub calls: u64,
-    pub observed: HashMap<Id, Observed>,
+    pub histograms: HashMap<Id, Histogram>,
     /// For the values that equalization may scale.
     pub channels: HashMap<Id, Vec<Range>>,
     /// For the result of each softmax, the least of the largest scores of its rows.
@@ -33,7 +30,7 @@ pub struct Measurements {
 }
 
 struct Observer<'a> {
-    model: &'a Model<'a>,
+    analysis: &'a Analysis<'a>,
     found: Measurements,
     sample: u64,
     is_held_out: bool,
@@ -46,19 +43,16 @@ struct Observer<'a> {
     labels: HashMap<Id, Tensor>,
 }
 
-pub fn calibrate(
-    model: &Model,
-    samples: &Calibration,
-    progress: Option<&Progress>,
-) -> Result<Measurements> {
-    let widths = model
+pub fn calibrate(analysis: &Analysis, samples: &Calibration) -> Result<Measurements> {
+    let (program, options) = (analysis.program, analysis.options);
+    let widths = analysis
         .chains
         .iter()
         .flat_map(|chain| chain.values.iter().map(|&id| (id, chain.channels)))
         .collect();
-    let found = Measurements { moments: model.layers.moments(), ..Measurements::default() };
+    let found = Measurements { moments: analysis.layers.moments(), ..Measurements::default() };
     let observer = Observer {
-        model,
+        analysis,
         found,
         sample: 0,
         is_held_out: false,
@@ -67,58 +61,49 @@ pub fn calibrate(
         cell: Range::default(),
         labels: HashMap::new(),
     };
-    let (mut interpreter, mut trials) =
-        (Interpreter::watched(observer), Trials::new(model.program));
-    interpreter.start(model.program)?;
-    let mut reached = vec![false; model.program.entries.len()];
-    samples.read(model.program, &model.options.input_order, &mut |call, total| {
+    let (mut interpreter, mut trials) = (Interpreter::watched(observer), Trials::new(program));
+    interpreter.start(program)?;
+    let visit = |call: Call| {
         (interpreter.watcher.sample, interpreter.watcher.is_held_out) =
             (call.number, trials.holds_out(&call));
-        interpreter.budget = PER_CALL;
-        let outputs =
-            interpreter.run(&model.program.entries[call.entry].graph, call.inputs.clone());
-        let outputs =
-            outputs.map_err(|error| error.within(format!("running sample {}", call.number)))?;
-        reached[call.entry] = true;
-        interpreter.watcher.found.calls += 1;
+        let outputs = call.run(program, &mut interpreter, Call::BUDGET)?;
         interpreter.watcher.last_inputs.clear();
-        progress.iter().for_each(|Progress(progress)| progress(call.number + 1, total));
-        let (graph, labels) =
-            (&model.program.entries[call.entry].graph, &interpreter.watcher.labels);
-        let labels = graph.outputs.iter().map(|&y| labels.get(&model.values.id(graph, y)).cloned());
-        trials.offer(call, outputs, labels.collect(), PER_CALL.steps - interpreter.budget.steps);
+        let (graph, labels) = (&program.entries[call.entry].graph, &interpreter.watcher.labels);
+        let labels =
+            graph.outputs.iter().map(|&y| labels.get(&analysis.values.id(graph, y)).cloned());
+        trials.offer(
+            call,
+            outputs,
+            labels.collect(),
+            Call::BUDGET.steps - interpreter.budget.steps,
+        );
         Ok(())
-    })?;
-    if let Some((entry, _)) =
-        model.program.entries.iter().zip(reached).find(|(_, reached)| !reached)
-    {
-        let help =
-            "add samples for it under keys such as `0/NAME`, or pick others with --signature";
-        return Err(error!(InvalidOption, "no sample has the inputs of signature `{}`", entry.key)
-            .with_help(help));
-    }
+    };
+    let coverage =
+        samples.for_each_call(program, &options.input_order, options.on_sample.as_ref(), visit)?;
+    let calls = coverage.of_all_signatures(program)?.calls();
     let mut found = interpreter.watcher.found;
-    found.extremes = extremes(model, &found.observed);
+    found.extremes = extremes(analysis, &found.histograms);
     trials.leave_out(&found.extremes);
-    Ok(Measurements { trials, ..found })
+    Ok(Measurements { calls, trials, ..found })
 }
 
 /// The samples that stand out at an input, or at a quarter of all values.
-fn extremes(model: &Model, observed: &HashMap<Id, Observed>) -> BTreeSet<u64> {
+fn extremes(analysis: &Analysis, histograms: &HashMap<Id, Histogram>) -> BTreeSet<u64> {
     let mut counts = HashMap::<u64, usize>::new();
-    observed
+    histograms
         .values()
-        .flat_map(Observed::extremes)
+        .flat_map(Histogram::extremes)
         .for_each(|sample| *counts.entry(sample).or_default() += 1);
-    let inputs = model.program.entries.iter().flat_map(|entry| {
-        entry.graph.inputs.iter().map(|&input| model.values.id(&entry.graph, input))
+    let inputs = analysis.program.entries.iter().flat_map(|entry| {
+        entry.graph.inputs.iter().map(|&input| analysis.values.id(&entry.graph, input))
     });
-    let at_inputs = inputs.filter_map(|id| observed.get(&id)).flat_map(Observed::extremes);
+    let at_inputs = inputs.filter_map(|id| histograms.get(&id)).flat_map(Histogram::extremes);
     at_inputs
         .chain(
             counts
                 .into_iter()
-                .filter(|&(_, count)| 4 * count >= observed.len())
+                .filter(|&(_, count)| 4 * count >= histograms.len())
                 .map(|(sample, _)| sample),
         )
         .collect()
@@ -126,7 +111,7 @@ fn extremes(model: &Model, observed: &HashMap<Id, Observed>) -> BTreeSet<u64> {
 
 impl Observer<'_> {
     fn observe(&mut self, id: Id, tensor: &Tensor) -> Result<()> {
-        self.found.observed.entry(id).or_default().add(&tensor.f32s()?, self.sample);
+        self.found.histograms.entry(id).or_default().add(&tensor.f32s()?, self.sample);
         Ok(())
     }
 
@@ -138,22 +123,22 @@ impl Observer<'_> {
         input: Option<&Tensor>,
         results: &[Tensor],
     ) -> Result<()> {
-        let (model, part) = (self.model, self.model.roles[&address(node)]);
+        let (analysis, handling) = (self.analysis, self.analysis.handling_of[&address(node)]);
         for (&value, tensor) in
             node.outputs.iter().zip(results).filter(|&(&value, _)| is_real(graph, value))
         {
-            self.observe_channels(model.values.id(graph, value), tensor)?;
-            if !matches!(part, Part::Moves(_)) {
-                self.observe(model.values.id(graph, value), tensor)?;
+            self.observe_channels(analysis.values.id(graph, value), tensor)?;
+            if !matches!(handling, Handling::Moves(_)) {
+                self.observe(analysis.values.id(graph, value), tensor)?;
             }
         }
         let Some(input) = input else { return Ok(()) };
         if node.op == Normalize::Softmax {
-            self.observe_scores(model.values.id(graph, node.outputs[0]), input)?;
+            self.observe_scores(analysis.values.id(graph, node.outputs[0]), input)?;
         }
         if node.op.is::<Lstm>() {
-            let cell = model.values.id(graph, node.inputs[Lstm::CELL_STATE]);
-            self.found.observed.entry(cell).or_default().add_range(self.cell, self.sample);
+            let cell = analysis.values.id(graph, node.inputs[Lstm::CELL_STATE]);
+            self.found.histograms.entry(cell).or_default().add_range(self.cell, self.sample);
         }
         Ok(())
     }
@@ -188,7 +173,7 @@ impl Observer<'_> {
 
 impl Watcher for Observer<'_> {
     fn input(&mut self, graph: &Graph, value: Value, tensor: &mut Tensor) -> Result<()> {
-        let id = self.model.values.id(graph, value);
+        let id = self.analysis.values.id(graph, value);
         let is_new = self
             .last_inputs
             .insert(id, tensor.clone())
@@ -203,16 +188,16 @@ impl Watcher for Observer<'_> {
         operands: &[Option<Tensor>],
         results: &mut [Tensor],
     ) -> Result<()> {
-        let (model, part) = (self.model, self.model.roles[&address(node)]);
-        model.parts.follow((&model.values, graph, node), operands, &mut self.labels)?;
+        let (analysis, handling) = (self.analysis, self.analysis.handling_of[&address(node)]);
+        analysis.parts.follow((&analysis.values, graph, node), operands, &mut self.labels)?;
         let input = node.op.slot(Role::Data).and_then(|slot| operands.get(slot)?.as_ref());
-        let (input, results) = (input.filter(|_| part == Part::Computes), &*results);
-        let (mut moments, fitted) =
+        let (input, results) = (input.filter(|_| handling == Handling::Computes), &*results);
+        let (mut moments, in_sample) =
             (std::mem::take(&mut self.found.moments), input.filter(|_| !self.is_held_out));
         let mut watch_layer = || {
-            for ((slot, _), input) in weight_slots(node).zip(fitted.into_iter().cycle()) {
-                let number = model.layers.number(&model.values, graph, node.inputs[slot]);
-                let matrix = &model.layers.matrices[number];
+            for ((slot, _), input) in weight_slots(node).zip(in_sample.into_iter().cycle()) {
+                let number = analysis.layers.number(&analysis.values, graph, node.inputs[slot]);
+                let matrix = &analysis.layers.matrices[number];
                 moments[number].watch(matrix, node, slot, input, &results[0])?;
             }
             Ok(())

@@ -1,4 +1,4 @@
-//! What the samples show of one value, in memory that does not grow with their count.
+//! The histogram and the peaks of one value, in memory that does not grow with the count of samples.
 
 use std::collections::BTreeSet;
 
@@ -30,7 +30,7 @@ const SPREADS: f32 = 8.0;
 const MAX_HEADROOM: f32 = 8.0;
 
 #[derive(Clone, Default)]
-pub struct Observed {
+pub struct Histogram {
     /// The negative numbers and the positive ones, by their size.
     sides: [Side; 2],
     count: f64,
@@ -46,7 +46,7 @@ struct Side {
     peaks: Vec<(f32, u64)>,
 }
 
-impl Observed {
+impl Histogram {
     pub fn add(&mut self, elements: &[f32], sample: u64) {
         let range = Range::of(elements);
         self.add_range(range, sample);
@@ -105,32 +105,33 @@ impl Observed {
     pub fn least_error(&self, seen: Range, bounds: Range, clips: bool) -> Range {
         let (whole, most, counted) =
             ([-seen.low, seen.high], [-bounds.low, bounds.high], self.counted());
-        let mut ends = whole;
+        let mut limits = whole;
         for side in [0, 1, 0, 1] {
             let spread = if whole[side] < most[side] {
                 self.sides[side].spread(whole[side], self.samples)
             } else {
                 0.0
             };
-            let error = |end: f32| {
-                let step = f64::from(end + ends[1 - side]) / 255.0;
-                self.sides[side].clipping(end, whole[side], spread) + counted * step * step / 12.0
+            let error = |limit: f32| {
+                let step = f64::from(limit + limits[1 - side]) / 255.0;
+                self.sides[side].clipping(limit, whole[side], spread) + counted * step * step / 12.0
             };
             let tried = (if clips { -64 } else { 0 }..=24)
                 .map(|power| (whole[side] * 1.025f32.powi(power)).min(most[side].max(whole[side])));
-            ends[side] = tried
-                .map(|end| (error(end), end))
+            limits[side] = tried
+                .map(|limit| (error(limit), limit))
                 .min_by(|a, b| a.0.total_cmp(&b.0))
-                .map_or(whole[side], |(_, end)| end);
+                .map_or(whole[side], |(_, limit)| limit);
         }
-        Range::new(-ends[0], ends[1])
+        Range::new(-limits[0], limits[1])
     }
 
     /// The factor by which hardly any input will exceed `whole`. Few samples or a long tail raise it.
     pub fn headroom(&self, whole: Range) -> f32 {
         let sides = self.sides.iter().zip([-whole.low, whole.high]);
-        let ends = sides.map(|(side, end)| end + SPREADS * side.spread(end, self.samples) as f32);
-        (ends.fold(0.0, f32::max) / whole.magnitude().max(f32::MIN_POSITIVE)).min(MAX_HEADROOM)
+        let limits =
+            sides.map(|(side, limit)| limit + SPREADS * side.spread(limit, self.samples) as f32);
+        (limits.fold(0.0, f32::max) / whole.magnitude().max(f32::MIN_POSITIVE)).min(MAX_HEADROOM)
     }
 
     /// The power of what `quant` loses, over that of the value.
@@ -149,7 +150,7 @@ impl Observed {
         1.0 - above.map(|(_, count)| count).sum::<f64>() / self.count.max(1.0)
     }
 
-    /// The elements that are not zeros, which every quantization has.
+    /// The elements that are not zeros, since 0 is always exact.
     fn counted(&self) -> f64 {
         self.sides.iter().flat_map(Side::bins).map(|(_, count)| count).sum()
     }
@@ -205,16 +206,16 @@ impl Side {
         })
     }
 
-    /// The squared error of clipping at `end`, over as many inputs as there were samples. One of those
+    /// The squared error of clipping at `limit`, over as many inputs as there were samples. One of those
     /// will reach past `whole`.
-    fn clipping(&self, end: f32, whole: f32, spread: f64) -> f64 {
-        let (end, whole) = (f64::from(end), f64::from(whole));
-        let beyond = self.bins().take_while(|&(x, _)| x > end && whole > end);
-        let unseen = match whole - end {
+    fn clipping(&self, limit: f32, whole: f32, spread: f64) -> f64 {
+        let (limit, whole) = (f64::from(limit), f64::from(whole));
+        let beyond = self.bins().take_while(|&(x, _)| x > limit && whole > limit);
+        let unseen = match whole - limit {
             short if short >= 0.0 => (short + spread).powi(2) + spread * spread,
             short => 2.0 * spread * spread * libm::exp(short / spread),
         };
-        beyond.map(|(x, count)| count * (x.min(whole) - end).powi(2)).sum::<f64>()
+        beyond.map(|(x, count)| count * (x.min(whole) - limit).powi(2)).sum::<f64>()
             + ELEMENTS_PER_PEAK * unseen
     }
 }

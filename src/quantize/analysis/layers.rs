@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::relations::{Part, Relations};
+use super::relations::{Handling, Relations};
 use super::values::{Id, Values};
 use crate::ir::operators::{Conv2d, DepthwiseConv2d, FullyConnected, Lstm, Slide, TransposeConv2d};
 use crate::ir::{Graph, Node, Range, Role, Scaling, Tensor, Value};
@@ -28,8 +28,8 @@ pub struct Matrix {
     pub depth: usize,
     /// Each of this many runs of rows reads input channels of its own.
     pub groups: usize,
-    /// The LSTM's kernel takes one scale for all rows.
-    pub has_row_scales: bool,
+    /// The LSTM's kernel takes only a per-tensor scale.
+    pub allows_per_channel: bool,
     pub is_dense: bool,
     pub readers: usize,
     /// The largest absolute weight.
@@ -57,12 +57,13 @@ impl Layers {
     pub fn of(values: &Values, relations: &Relations) -> Result<Self> {
         let mut layers = Self { matrices: Vec::new(), index: HashMap::new() };
         let mut alike = HashMap::<_, Vec<usize>>::new();
-        for (&(graph, node), &part) in values.nodes.iter().zip(&relations.parts) {
-            for (slot, axis) in weight_slots(node).filter(|_| part == Part::Computes) {
+        for (&(graph, node), &handling) in values.nodes.iter().zip(&relations.handlings) {
+            for (slot, axis) in weight_slots(node).filter(|_| handling == Handling::Computes) {
                 let Some(tensor) = graph.fact(node.inputs[slot]).tensor() else { continue };
-                let (groups, has_row_scales) = (groups(graph, node, tensor), !node.op.is::<Lstm>());
+                let (groups, allows_per_channel) =
+                    (groups(graph, node, tensor), !node.op.is::<Lstm>());
                 let candidates = alike
-                    .entry((tensor.fingerprint(), tensor.shape(), axis, groups, has_row_scales))
+                    .entry((tensor.fingerprint(), tensor.shape(), axis, groups, allows_per_channel))
                     .or_default();
                 let mut found = None;
                 for &earlier in candidates.iter().rev().take(8) {
@@ -83,7 +84,7 @@ impl Layers {
                         rows,
                         depth,
                         groups,
-                        has_row_scales,
+                        allows_per_channel,
                         is_dense: node.op.is::<FullyConnected>(),
                         readers: 0,
                         largest,
@@ -147,7 +148,7 @@ fn groups(graph: &Graph, node: &Node, weights: &Tensor) -> usize {
 }
 
 impl Matrix {
-    /// If all rows share their values they get one scale, and so share their levels too.
+    /// If all rows share their values they get a per-tensor scale, and so share quantized values too.
     fn find_clusters(&mut self) -> Result<()> {
         let (weights, depth) = (self.load()?, self.depth.max(1));
         let is_clustered = |weights: &[f32]| {
@@ -158,7 +159,7 @@ impl Matrix {
         let shares_values = is_clustered(&weights)
             && weights.chunks(depth).all(|row| Range::of(row).magnitude() >= self.largest / 4.0);
         self.is_clustered = shares_values || weights.chunks(depth).all(is_clustered);
-        self.has_row_scales &= !shares_values;
+        self.allows_per_channel &= !shares_values;
         Ok(())
     }
 

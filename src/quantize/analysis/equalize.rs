@@ -1,12 +1,12 @@
 //! Equalizes the channels between two layers.
 //!
-//! One quantization serves all channels of a tensor, so a quiet channel gets few of its levels. The layer
+//! An activation's scale is per-tensor, so a quiet channel gets few of the quantized values. The layer
 //! before can make that channel louder, and the layer after takes the factor out again.
 
 use std::collections::HashMap;
 
 use super::layers::Layers;
-use super::relations::{Part, Relations};
+use super::relations::{Handling, Relations};
 use super::values::{Id, Values};
 use crate::ir::interpret::address;
 use crate::ir::operators::*;
@@ -37,13 +37,13 @@ pub fn chains(values: &Values, relations: &Relations, layers: &Layers) -> Vec<Ch
     let mut uses = HashMap::new();
     let mut open = HashMap::<Id, Chain>::new();
     let mut chains = Vec::new();
-    for (&(graph, node), &part) in values.nodes.iter().zip(&relations.parts) {
+    for (&(graph, node), &handling) in values.nodes.iter().zip(&relations.handlings) {
         let (Some(&input), &[result]) =
             (node.inputs.first().filter(|&&x| x != Value::ABSENT), &node.outputs[..])
         else {
             continue;
         };
-        let is_layer = part == Part::Computes
+        let is_layer = handling == Handling::Computes
             && (node.op.is::<Conv2d>()
                 || node.op.is::<DepthwiseConv2d>()
                 || node.op.is::<FullyConnected>());
@@ -73,7 +73,7 @@ pub fn chains(values: &Values, relations: &Relations, layers: &Layers) -> Vec<Ch
                     channels: width(result),
                 })
             }
-            (Some(chain), None) if part != Part::Island && keeps_channels(graph, node) => {
+            (Some(chain), None) if handling != Handling::Island && keeps_channels(graph, node) => {
                 Some(chain).filter(|chain| {
                     if node.op == Reshape {
                         width(result) > 0 && width(result) % chain.channels == 0

@@ -1,20 +1,27 @@
 //! A float program, with all that is known of it before any sample runs.
 
+pub mod equalize;
+pub mod kept;
+pub mod layers;
+mod parts;
+pub mod relations;
+pub mod values;
+
 use std::collections::{HashMap, HashSet};
 
-use super::equalize::{Chain, chains};
-use super::kept::Kept;
-use super::layers::Layers;
-use super::parts::Parts;
-use super::relations::{Part, Relations};
-use super::values::{Id, Values};
 use crate::ir::interpret::address;
 use crate::ir::operators::Quantize;
 use crate::ir::{Bits, Graph, Program, Value};
 use crate::options::Options;
 use crate::support::diagnostic::{Origin, Result};
+use equalize::{Chain, chains};
+pub use kept::Kept;
+use layers::Layers;
+use parts::Parts;
+use relations::{Handling, Relations};
+use values::{Id, Values};
 
-pub struct Model<'a> {
+pub struct Analysis<'a> {
     pub program: &'a Program,
     pub options: &'a Options,
     pub bits: Bits,
@@ -24,7 +31,7 @@ pub struct Model<'a> {
     pub values: Values<'a>,
     pub relations: Relations,
     /// By the address of each node.
-    pub roles: HashMap<usize, Part>,
+    pub handling_of: HashMap<usize, Handling>,
     pub parts: Parts,
     /// For the state of each recurrent kernel, its bits unless it is float.
     pub states: HashMap<Id, Option<Bits>>,
@@ -34,7 +41,7 @@ pub struct Model<'a> {
     pub is_trained: bool,
 }
 
-impl<'a> Model<'a> {
+impl<'a> Analysis<'a> {
     pub fn new(
         program: &'a Program,
         options: &'a Options,
@@ -45,16 +52,19 @@ impl<'a> Model<'a> {
         let values = Values::of(program);
         let relations = Relations::of(program, &values, kept, options.target)?;
         let parts = Parts::of(program, &values, &relations);
-        let roles = values
+        let handling_of = values
             .nodes
             .iter()
             .map(|&(_, node)| address(node))
-            .zip(relations.parts.iter().copied())
+            .zip(relations.handlings.iter().copied())
             .collect();
         let mut states = HashMap::new();
-        for (&(graph, node), &part) in values.nodes.iter().zip(&relations.parts) {
+        for (&(graph, node), &handling) in values.nodes.iter().zip(&relations.handlings) {
             for (state, bits) in node.states().zip(Bits::BOTH) {
-                states.insert(values.id(graph, state), (part == Part::Computes).then_some(bits));
+                states.insert(
+                    values.id(graph, state),
+                    (handling == Handling::Computes).then_some(bits),
+                );
             }
         }
         let layers = Layers::of(&values, &relations)?;
@@ -68,7 +78,7 @@ impl<'a> Model<'a> {
             steps,
             values,
             relations,
-            roles,
+            handling_of,
             parts,
             states,
             layers,
