@@ -7,6 +7,7 @@
 mod annotation;
 mod audio;
 mod custom;
+mod custom_node;
 pub mod decision;
 mod dense_image_warp;
 mod detection_postprocess;
@@ -17,6 +18,7 @@ mod max_unpooling;
 mod ngrams;
 mod odml;
 mod padded_nms;
+mod plan;
 mod probe;
 pub mod recurrent;
 mod sgnn_projection;
@@ -29,13 +31,15 @@ mod whitespace_tokenizer;
 use crate::fuse::decision::{Checked, Decision, Decline, Declined, Finding};
 use crate::ir::operators::{Attention, PERCEPTION_KERNELS};
 use crate::ir::source::Function;
-use crate::ir::{Builder, Dim, Fact, Value};
+use crate::ir::{Dim, Fact};
 use crate::options::{Options, RnnForm};
-use crate::support::diagnostic::{Origin, Result};
+use crate::support::diagnostic::Origin;
 use annotation::Annotation;
+use plan::{Shipped, USER_KERNEL};
 use signature::{Call, mismatch};
 
-pub use custom::custom_node;
+pub use custom_node::custom_node;
+pub use plan::Plan;
 pub use probe::{Argument, Draw, Probe};
 
 const FUSIONS: &[Fusion] = &[
@@ -68,7 +72,6 @@ const SUPPORT_LIBRARY: Shipped = Shipped::From(
 );
 const SEQ_FLOW_LITE: Shipped =
     Shipped::From("github.com/tensorflow/models, in research/seq_flow_lite/models/sgnn");
-const USER_KERNEL: Shipped = Shipped::From("your own code");
 
 struct Fusion {
     /// The annotation's name. A final `*` stands for any text.
@@ -77,16 +80,6 @@ struct Fusion {
     tokens: &'static [&'static str],
     kernel: Shipped,
     check: fn(&Call) -> Checked<Plan>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Shipped {
-    /// Stock LiteRT has it.
-    Stock,
-    /// Stock LiteRT has it, and the function's body is by convention a placeholder.
-    StockWithStub,
-    /// The app must register it. The text says where to get it.
-    From(&'static str),
 }
 
 const fn fusion(name: &'static str, kernel: Shipped, check: fn(&Call) -> Checked<Plan>) -> Fusion {
@@ -124,45 +117,6 @@ impl Verdict {
             outcome.map_err(Clone::clone),
             finding,
         )
-    }
-}
-
-/// Takes the call's arguments and gives the function's results.
-pub type Build = Box<dyn FnOnce(&mut Builder, &[Value]) -> Result<Vec<Value>>>;
-
-pub struct Plan {
-    pub operator: String,
-    /// How the operator differs from the source, for the report.
-    pub notes: Vec<String>,
-    pub build: Build,
-    /// How to check the body against it, or why that cannot be done.
-    pub probe: Result<Probe, &'static str>,
-    /// The shapes of float32 variables that start as zeros. `build` gets their values after the
-    /// arguments, and gives their next values after the results.
-    pub state: Vec<[i64; 2]>,
-}
-
-impl Plan {
-    pub fn new(
-        operator: impl Into<String>,
-        build: impl FnOnce(&mut Builder, &[Value]) -> Result<Vec<Value>> + 'static,
-    ) -> Self {
-        Self {
-            operator: operator.into(),
-            notes: Vec::new(),
-            build: Box::new(build),
-            probe: Err("only its kernel computes the operator"),
-            state: Vec::new(),
-        }
-    }
-
-    pub fn probe(self, probe: Probe) -> Self {
-        Self { probe: Ok(probe), ..self }
-    }
-
-    pub fn note(mut self, note: impl Into<String>) -> Self {
-        self.notes.push(note.into());
-        self
     }
 }
 

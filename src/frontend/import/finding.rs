@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::support::diagnostic::{Diagnostic, Result, error};
+use crate::options::Options;
+use crate::support::diagnostic::{Diagnostic, Result, ensure, error};
 use crate::support::location::Location;
 
 pub const SAVED_MODEL_FILES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
@@ -84,4 +85,10 @@ fn model_in(folder: &Path) -> Result<PathBuf> {
         };
         error!(UnsupportedFormat, "{} holds no saved_model.pb", folder.display()).with_help(help)
     })
+}
+
+pub fn refuse_platforms(options: &Options) -> Result<()> {
+    let is_absent = options.platforms.is_empty();
+    ensure!(is_absent, InvalidOption, "--platforms is only for a StableHLO module on its own");
+    Ok(())
 }

@@ -5,10 +5,12 @@ mod bundle;
 mod endpoints;
 mod files;
 mod finding;
+mod function_defs;
 mod graph;
 mod graph_def;
 mod library;
 mod mlir;
+mod mlir_text;
 mod nodes;
 mod op_defs;
 mod pixels;
@@ -44,7 +46,7 @@ fn read_file(path: &Location, options: &Options) -> Result<Module> {
         return stablehlo::from_bytecode(&bytecode, options).map_err(in_file(path));
     }
     let mut module = match &*extension(path.path()) {
-        "mlir" => mlir::parse(&files::read(path)?, path, options)?,
+        "mlir" => mlir_text::parse(&files::read(path)?, path, options)?,
         _ => {
             finding::refuse_other_formats(path.path())?;
             parse(&read_protobuf(path)?, path, options)?
@@ -67,7 +69,7 @@ fn read_protobuf(path: &Location) -> Result<Bytes> {
 pub fn parse(bytes: &Bytes, path: &Location, options: &Options) -> Result<Module> {
     // The contents decide, because graphs get saved under either name and in either encoding.
     let (is_saved_model, binary) = match proto::first_field(bytes) {
-        "module" | "func.func" => return mlir::parse(bytes, path, options),
+        "module" | "func.func" => return mlir_text::parse(bytes, path, options),
         "saved_model_schema_version" | "meta_graphs" => {
             (true, proto::from_text::<SavedModel>(bytes))
         }
@@ -77,7 +79,7 @@ pub fn parse(bytes: &Bytes, path: &Location, options: &Options) -> Result<Module
         _ => (is_binary_saved_model(bytes, path), Ok(bytes.clone())),
     };
     let binary = binary.map_err(in_file(path))?;
-    refuse_platforms(options)?;
+    finding::refuse_platforms(options)?;
     if is_saved_model {
         let mut module = saved_model::parse(&binary, path, options)?;
         if cut::is_asked(options) {
@@ -92,12 +94,6 @@ pub fn parse(bytes: &Bytes, path: &Location, options: &Options) -> Result<Module
         );
         graph_def::parse(&binary, options).map_err(in_file(path))
     }
-}
-
-fn refuse_platforms(options: &Options) -> Result<()> {
-    let is_absent = options.platforms.is_empty();
-    ensure!(is_absent, InvalidOption, "--platforms is only for a StableHLO module on its own");
-    Ok(())
 }
 
 /// Field 1 is a SavedModel's version, which is a number, and a GraphDef's nodes.

@@ -7,15 +7,18 @@
 mod branch;
 mod budget;
 mod check;
+mod dialects;
 mod equal_signatures;
 mod float64;
 mod form;
 mod inputs;
 mod layer_hint;
 mod list;
+mod lowering;
 mod pinning;
 mod refusal;
 mod resources;
+mod shrink;
 pub mod source_op;
 pub mod stablehlo;
 pub mod tensorflow;
@@ -27,49 +30,22 @@ mod walk;
 mod while_loop;
 
 use crate::fuse::decision::Decision;
-use crate::ir::source::{self, Dialect, Function, Module, Name, Signature};
+use crate::ir::source::{Module, Name, Signature};
 use crate::ir::{Builder, EntryPoint, Graph, Node, Program};
 use crate::options::Options;
 use crate::passes::prune::prune;
 use crate::support::diagnostic::{Result, ensure, error};
-use crate::support::limits::MAX_NODES;
 pub use budget::check as check_calls;
+pub use dialects::entry;
+use lowering::Lowering;
 use resources::Resources;
-use source_op::SourceOp;
 use unread_state::drop_unread_state;
-
-pub fn entry(node: &source::Node) -> Option<&'static SourceOp> {
-    entry_of(node.dialect, &node.op)
-}
-
-fn entry_of(dialect: Dialect, op: &str) -> Option<&'static SourceOp> {
-    match dialect {
-        Dialect::TensorFlow => tensorflow::entry(op),
-        Dialect::StableHlo => stablehlo::entry(op),
-    }
-}
 
 #[derive(Default)]
 pub struct Lowered {
     pub program: Program,
     pub decisions: Vec<Decision>,
     pub notes: Vec<String>,
-}
-
-struct Lowering<'a> {
-    module: &'a Module,
-    options: &'a Options,
-    resources: Resources,
-    decisions: Vec<Decision>,
-    /// Source nodes visited so far.
-    visited: usize,
-    /// Loops and branches around the current node.
-    depth: usize,
-    max_nodes: usize,
-    /// Off while a body is lowered for a check, which then may also shrink its constants.
-    fuses: bool,
-    shrinking: Option<&'a check::Shrinking>,
-    checks: check::Checks,
 }
 
 pub fn lower(module: &Module, options: &Options) -> Result<Lowered> {
@@ -101,26 +77,6 @@ pub fn lower(module: &Module, options: &Options) -> Result<Lowered> {
 }
 
 impl<'a> Lowering<'a> {
-    fn new(module: &'a Module, options: &'a Options, resources: Resources) -> Self {
-        Self {
-            module,
-            options,
-            resources,
-            decisions: Vec::new(),
-            visited: 0,
-            depth: 0,
-            max_nodes: MAX_NODES,
-            fuses: true,
-            shrinking: None,
-            checks: Default::default(),
-        }
-    }
-
-    fn function(&self, name: &Name) -> Result<&'a Function> {
-        let function = self.module.functions.get(name);
-        function.ok_or_else(|| error!(InvalidModel, "the model has no function `{name}`"))
-    }
-
     fn initialize(&mut self, name: &Name) -> Result<()> {
         let mut b = Builder::default();
         self.resources.initializing = true;

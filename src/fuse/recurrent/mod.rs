@@ -61,7 +61,8 @@ pub fn rewrite_loops(graph: &mut Graph, form: Recurrence, findings: &mut Finding
     }
     replace(graph, Op::is::<While>, |b, node, initial, are_read| {
         let While { cond, body } = need!(node.op.get());
-        let scan = Scan::new(b, cond, body, initial)?;
+        let mut scan = Scan::new(b, cond, body, initial)?;
+        scan.reads = reads::find(b, &scan)?;
         rewrite(b, scan, node, are_read, form, findings).map(Some)
     })
 }

@@ -88,7 +88,6 @@ impl<'a> Scan<'a> {
         scan.roles = (0..body.inputs.len()).map(|slot| scan.plain_role(b, slot)).collect();
         scan.find_collections(b, body);
         scan.count = scan.find_count(b)?;
-        scan.reads = super::reads::find(b, &scan)?;
         Ok(scan)
     }
 

@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexSet;
 
-use super::scopes::{Kind, Scope, Scopes, is_control_flow};
+use super::scopes::{Kind, Scope, Scopes};
+use super::unsorted::is_control_flow;
 use super::{Graph, first_result, new_node, producer};
 use crate::ir::source::{Attr, Attrs, Edge, Function, Module, Name, Node};
 use crate::ir::{DType, Fact};

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use super::{Graph, first_result, new_node, producer};
+use super::unsorted::{Graph, first_result, new_node, producer};
 use crate::ir::source::{Attrs, Edge};
 use crate::support::diagnostic::Result;
 
@@ -62,8 +62,9 @@ pub fn rewrite(graph: &mut Graph) -> Result<()> {
         return Ok(());
     }
     let order = graph.order()?;
-    let variables =
-        graph.origins(&order, is_variable, |node| is_writer(&node.op) || super::forwards(node));
+    let variables = graph.origins(&order, is_variable, |node| {
+        is_writer(&node.op) || super::unsorted::forwards(node)
+    });
     let variable = |edge: &Edge| producer(*edge).and_then(|node| variables[node]);
     let needs_handle = |op: &str| is_writer(op) || op == "VarIsInitializedOp";
     let users = order.iter().map(|&node| &graph.nodes[node]).filter(|n| needs_handle(&n.op));

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::{Graph, producer};
+use super::unsorted::{Graph, is_control_flow, producer};
 use crate::ir::source::Edge;
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::limits::{MAX_CONTROL_DEPTH, MAX_RESULTS};
@@ -184,8 +184,4 @@ impl Scopes {
         );
         Ok(a)
     }
-}
-
-pub fn is_control_flow(op: &str) -> bool {
-    matches!(op, "Switch" | "_SwitchN" | "Merge" | "Enter" | "Exit" | "NextIteration" | "LoopCond")
 }

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use super::{Graph, first_result, forwards, producer};
+use super::unsorted::{Graph, first_result, forwards, producer};
 use crate::ir::source::{Attr, Edge};
 use crate::ir::{DType, Shape, Tensor};
 use crate::support::diagnostic::{Result, bail};

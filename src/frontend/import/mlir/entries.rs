@@ -6,21 +6,11 @@ use super::function::Func;
 use super::saved_model::is_bound;
 use super::symbols::Names;
 use super::syntax::{Attribute, Dictionary};
+use super::translation::Export;
 use crate::ir::source::{Name, Signature};
 
 const ENTRY_FUNCTION: &str = "tf.entry_function";
 const EXPORTED_NAMES: &str = "tf_saved_model.exported_names";
-
-/// A signature that may have no key yet.
-pub struct Export {
-    /// The function that the text names.
-    pub source: Name,
-    /// The function that binds its variables and calls it.
-    pub caller: Name,
-    pub exported_as: Vec<String>,
-    pub inputs: Vec<String>,
-    pub outputs: Vec<String>,
-}
 
 /// The functions that pass the first of these tests that any passes.
 pub fn entry_points<'c>(funcs: &[Func<'c, '_>], initializers: &[Func]) -> HashSet<&'c Name> {

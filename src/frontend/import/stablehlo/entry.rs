@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use super::functions::{Translation, call_of};
-use super::functions_in;
+use super::tree::functions_in;
 use super::tree::{Id, Operation, Param, TOKEN};
 use crate::frontend::import::mlir::Names;
 use crate::frontend::lower::stablehlo::UNKNOWN_PLATFORM;

@@ -58,7 +58,7 @@ impl<'t> Translation<'t> {
         let is_from_jax = holder.attrs.raw("jax.uses_shape_polymorphism").is_some();
         let (symbols, constants, facts) = Default::default();
         let mut this = Self { module, names, symbols, constants, facts, is_from_jax, captured: 0 };
-        for function in super::functions_in(holder) {
+        for function in super::tree::functions_in(holder) {
             let symbol: &str = function.attrs.get("sym_name")?;
             // The plain name goes to the annotated function, which is the one that reports show.
             let suffix = if decompositions.contains(symbol) { "/decomposition" } else { "" };
@@ -69,7 +69,7 @@ impl<'t> Translation<'t> {
                 "two functions are named `{symbol}`"
             );
         }
-        for function in super::functions_in(holder) {
+        for function in super::tree::functions_in(holder) {
             let name = this.symbol(&function.attrs, "sym_name")?;
             this.add(name, &function.regions[0], &IndexSet::new(), false)?;
         }

@@ -101,11 +101,3 @@ fn only_module(mut ops: Vec<Operation>) -> Result<Operation> {
     ensure!(ops.len() == 1, UnsupportedFormat, "a StableHLO file must hold one module");
     Ok(ops.remove(0))
 }
-
-/// The functions that have a body.
-fn functions_in(holder: &Operation) -> impl Iterator<Item = &Operation> {
-    let ops = holder.regions.iter().flat_map(|region| &region.ops);
-    ops.filter(|op| {
-        op.op == "func.func" && op.regions.first().is_some_and(|body| !body.ops.is_empty())
-    })
-}

@@ -1,6 +1,6 @@
 use super::bytecode::Extent;
 use super::{Bytecode, from_bytecode};
-use crate::frontend::import::mlir::from_text;
+use crate::frontend::import::mlir_text::from_text;
 use crate::ir::interpret::{Budget, Interpreter};
 use crate::ir::operators::Refused;
 use crate::ir::{DType, Tensor};

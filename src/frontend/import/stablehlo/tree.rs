@@ -55,3 +55,11 @@ impl Operation {
         }
     }
 }
+
+/// The functions that have a body.
+pub fn functions_in(holder: &Operation) -> impl Iterator<Item = &Operation> {
+    let ops = holder.regions.iter().flat_map(|region| &region.ops);
+    ops.filter(|op| {
+        op.op == "func.func" && op.regions.first().is_some_and(|body| !body.ops.is_empty())
+    })
+}

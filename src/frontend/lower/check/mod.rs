@@ -5,23 +5,19 @@
 //! the model's. Only if that does not settle the matter are the true sizes tried, within a budget.
 
 mod compare;
-mod shrink;
 mod stub;
 
-use std::collections::HashMap;
-
 use super::Lowering;
+use super::shrink::Shrinking;
 use crate::fuse::decision::Finding;
 use crate::fuse::{self, Argument, Draw, Plan, Probe};
 use crate::ir::interpret::{Budget, Interpreter};
 use crate::ir::operators::Refused;
-use crate::ir::source::{Function, Name};
+use crate::ir::source::Function;
 use crate::ir::{Builder, Fact, Graph, Tensor, Value};
 use crate::passes::prune::prune;
 use crate::support::diagnostic::{Code, Result, error};
 use crate::support::seeded::Seeded;
-
-pub use shrink::Shrinking;
 
 /// For one attempt. It is about 10 ms, and 4 MB for a tensor.
 const ATTEMPT: Budget = Budget { steps: 6 << 20, elements: 1 << 20 };
@@ -34,17 +30,6 @@ const MAX_BODY_NODES: usize = 1 << 13;
 
 /// The most elements that are read of each of the model's own weights.
 const MAX_CORNER: i64 = 1 << 12;
-
-/// What has been found so far.
-#[derive(Default)]
-pub struct Checks {
-    findings: HashMap<Key, Result<Finding, String>>,
-    stubs: HashMap<Name, bool>,
-    spent_at_true_sizes: i64,
-}
-
-/// A function, and each argument's type, shape and, for a constant scalar, fingerprint.
-type Key = (Name, Vec<(String, Option<u64>)>);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Trial {

@@ -1,6 +1,7 @@
 //! Reductions, and `map`.
 
 use super::compact::compact;
+use super::region::inputs_and_firsts;
 use super::{Attributes, region};
 use crate::frontend::lower::source_op::{Args, SourceOp, with_region};
 use crate::ir::build::{
@@ -9,7 +10,7 @@ use crate::ir::build::{
 use crate::ir::operators::{ArgExtreme, Binary, Cast, CountUp, Reduction, Reshape};
 use crate::ir::rule::{need, require};
 use crate::ir::{Builder, DType, Dim, Graph, Value, element_count};
-use crate::support::diagnostic::{Result, ensure, error};
+use crate::support::diagnostic::{Result, error};
 
 pub const ENTRIES: &[SourceOp] = &[
     with_region("stablehlo.map", |b, args, region| {
@@ -21,27 +22,6 @@ pub const ENTRIES: &[SourceOp] = &[
          `all`, argmax and argmin needs fixed sizes on its axes.",
     ),
 ];
-
-/// The inputs of a reduction, and the first value of each.
-pub fn inputs_and_firsts<'v>(
-    b: &Builder,
-    operands: &'v [Value],
-    region: &Graph,
-) -> Result<(&'v [Value], &'v [Value])> {
-    let (inputs, firsts) = operands.split_at(operands.len() / 2);
-    let fits = !inputs.is_empty()
-        && [firsts.len(), region.outputs.len(), region.inputs.len() / 2] == [inputs.len(); 3]
-        && inputs
-            .iter()
-            .zip(firsts)
-            .all(|(&x, &first)| b.rank(x) == b.rank(inputs[0]) && b.rank(first) == 0);
-    ensure!(
-        fits,
-        InvalidModel,
-        "it needs inputs of one shape, and for each a scalar and a result of its region"
-    );
-    Ok((inputs, firsts))
-}
 
 fn reduce(b: &mut Builder, args: &Args, region: &Graph) -> Result<Vec<Value>> {
     let (inputs, firsts) = inputs_and_firsts(b, args.inputs, region)?;

@@ -125,3 +125,24 @@ pub fn pairs(dtype: DType) -> Vec<[f64; 2]> {
     };
     numbers.clone().flat_map(|x| numbers.clone().map(move |y| [x, y].map(f64::from))).collect()
 }
+
+/// The inputs of a reduction, and the first value of each.
+pub fn inputs_and_firsts<'v>(
+    b: &Builder,
+    operands: &'v [Value],
+    region: &Graph,
+) -> Result<(&'v [Value], &'v [Value])> {
+    let (inputs, firsts) = operands.split_at(operands.len() / 2);
+    let fits = !inputs.is_empty()
+        && [firsts.len(), region.outputs.len(), region.inputs.len() / 2] == [inputs.len(); 3]
+        && inputs
+            .iter()
+            .zip(firsts)
+            .all(|(&x, &first)| b.rank(x) == b.rank(inputs[0]) && b.rank(first) == 0);
+    ensure!(
+        fits,
+        InvalidModel,
+        "it needs inputs of one shape, and for each a scalar and a result of its region"
+    );
+    Ok((inputs, firsts))
+}

@@ -1,6 +1,6 @@
 //! `reduce_window`: pools, running sums, and any other combination of the elements under a window.
 
-use super::reduce::inputs_and_firsts;
+use super::region::inputs_and_firsts;
 use super::slices::{border, scalars, spaced};
 use super::spelled::is_number;
 use super::{Attributes, as_tensorflow, other_axes, region};

@@ -13,29 +13,17 @@ use std::collections::HashMap;
 use super::Translation;
 use super::constants;
 use super::derived::{self, fact};
-use super::fault::{At, Fault, fault};
+use super::fault::{At, fault};
 use super::symbols::Symbols;
 use super::syntax::{Attribute, Operation, Region, Type};
 use crate::frontend::import::graph::{Graph, is_variable, is_writer};
 use crate::ir::source::{Attr, Attrs, Dialect, Edge, Name, Node};
 use crate::ir::{DType, Tensor};
 use crate::support::limits::MAX_RESULTS;
-use values::{Frame, Scope, Value};
+use values::{Frame, Scope, Translated, Value, Walk};
 
 const TERMINATORS: &[&str] =
     &["func.return", "tf.Yield", "tf_device.return", "tf_executor.fetch", "tf_executor.yield"];
-
-type Translated<'a, T = Vec<Value>> = Result<T, Fault<'a>>;
-
-struct Walk<'w, 'c, 'a> {
-    symbols: &'w Symbols<'c, 'a>,
-    translation: &'w mut Translation,
-    function: &'w Name,
-    /// The function being built, and those that it is nested in, outermost first.
-    frame: Frame,
-    outer_frames: Vec<Frame>,
-    scopes: Vec<Scope<'a>>,
-}
 
 pub fn graph<'a>(
     function: &Name,

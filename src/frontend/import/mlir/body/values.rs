@@ -4,12 +4,24 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 
-use super::{Translated, Walk};
 use crate::frontend::import::graph::Graph;
 use crate::frontend::import::mlir::fault::fault;
 use crate::frontend::import::mlir::syntax::{Operand, Operation};
+use crate::frontend::import::mlir::{Fault, Symbols, Translation};
 use crate::ir::Fact;
 use crate::ir::source::{Edge, Name};
+
+pub type Translated<'a, T = Vec<Value>> = Result<T, Fault<'a>>;
+
+pub struct Walk<'w, 'c, 'a> {
+    pub symbols: &'w Symbols<'c, 'a>,
+    pub translation: &'w mut Translation,
+    pub function: &'w Name,
+    /// The function being built, and those that it is nested in, outermost first.
+    pub frame: Frame,
+    pub outer_frames: Vec<Frame>,
+    pub scopes: Vec<Scope<'a>>,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Value {

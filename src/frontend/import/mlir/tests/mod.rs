@@ -10,7 +10,11 @@ use crate::options::Options;
 use crate::support::diagnostic::Result;
 
 fn read(text: &str) -> Result<Module> {
-    super::from_text(text, &"folder/model.mlir".into(), &Options::default())
+    crate::frontend::import::mlir_text::from_text(
+        text,
+        &"folder/model.mlir".into(),
+        &Options::default(),
+    )
 }
 
 fn assert_snapshot(name: &str, text: &str) {

@@ -1,0 +1,12 @@
+//! Finds a node's op in its dialect.
+
+use super::source_op::SourceOp;
+use super::{stablehlo, tensorflow};
+use crate::ir::source::{Dialect, Node};
+
+pub fn entry(node: &Node) -> Option<&'static SourceOp> {
+    match node.dialect {
+        Dialect::TensorFlow => tensorflow::entry(&node.op),
+        Dialect::StableHlo => stablehlo::entry(&node.op),
+    }
+}
