@@ -7,6 +7,7 @@
 pub mod build;
 mod builder;
 mod copier;
+mod decoding;
 mod encoding;
 mod fact;
 mod fold;
@@ -31,8 +32,12 @@ mod verify;
 
 pub use builder::{Builder, Pending, Rewrite, check_shape};
 pub use copier::{Copier, Renaming};
+pub use decoding::{Encoded, Field, OptionTable, from_front};
+pub(crate) use decoding::{no_effect, option, vector};
 pub(crate) use encoding::options;
-pub use encoding::{Builtin, Encoding, FIRST_RELEASE, Sink, Table, Union, Version, tensor_type};
+pub use encoding::{
+    Builtin, Encoding, FIRST_RELEASE, Sink, Table, Union, Version, dtype_of, tensor_type,
+};
 pub use fact::{Fact, Known, List};
 pub use fold::{fold, fold_up_to};
 pub use graph::{EntryPoint, Graph, Node, Program, Subgraph, Value};

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use super::{Encoding, Fact, Graph, Integers, Operands, Run, Takes, Tensor};
+use super::{Encoded, Encoding, Fact, Graph, Integers, Operands, Run, Takes, Tensor};
 use crate::support::diagnostic::Result;
 
 /// An operator's meaning, for every type and rank at which it has one. What a runtime's kernel
@@ -21,6 +21,10 @@ pub trait Operator: Takes + Clone + Debug + PartialEq + Send + Sync + 'static {
 
     /// Its code, version and options in a `.tflite` file.
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>>;
+
+    /// The inverse of [`Self::encode`], for a file from any converter: `None` unless the operator in
+    /// the file means exactly this one. A virtual operator, or one that wraps another, is never read.
+    fn decode(from: &Encoded) -> Option<Self>;
 
     /// Its rule and its kernels in an integer model.
     fn integers(&self) -> Integers;

@@ -1,4 +1,4 @@
-//! Writes the FlexBuffers maps that custom kernels read their options from.
+//! Writes and reads the FlexBuffers maps that custom kernels read their options from.
 //!
 //! The `flexbuffers` crate writes two to four numbers as a fixed-length vector, which kernels that
 //! ask for a typed vector read as empty. Here every slot is four bytes wide, or eight in a vector or
@@ -35,6 +35,7 @@ impl Flex<'_> {
 #[derive(Clone, Copy, PartialEq)]
 enum Type {
     Int = 1,
+    Unsigned = 2,
     Float = 3,
     Key = 4,
     String = 5,
@@ -85,6 +86,43 @@ pub fn encode(map: &Map) -> Vec<u8> {
     out.slot(root, NARROW);
     out.bytes.extend([root.packed_type(NARROW), NARROW as u8]);
     out.bytes
+}
+
+/// Longer keys, and more of them, are no options that the converter knows.
+const MAX_KEY: usize = 64;
+
+/// Each entry of a map, with its value if that is a number or a bool. `None` if the map is damaged.
+pub fn decode_numbers(bytes: &[u8]) -> Option<BTreeMap<&str, Option<f64>>> {
+    let unsigned = |at: usize, width: usize| {
+        let digits = bytes.get(at..)?.get(..width).filter(|_| [1, 2, 4, 8].contains(&width))?;
+        Some(digits.iter().rev().fold(0, |all, &byte| all << 8 | u64::from(byte)))
+    };
+    let size = |at, width| usize::try_from(unsigned(at, width)?).ok();
+    let follow = |at: usize, width| at.checked_sub(size(at, width)?);
+    let (body, &[root, root_width]) = bytes.split_last_chunk()?;
+    let (width, root_width) = (1 << (root & 3), usize::from(root_width));
+    let map = follow(body.len().checked_sub(root_width)?, root_width)?;
+    let head = map.checked_sub(3 * width).filter(|_| root >> 2 == Type::Map as u8)?;
+    let (keys, key_width) = (follow(head, width)?, size(head + width, width)?.min(2 * WIDE));
+    let count = size(head + 2 * width, width).filter(|&count| count <= MAX_KEY)?;
+    let entry = |index: usize| {
+        let key = &bytes[follow(keys + index * key_width, key_width)?..];
+        let key = &key[..key.iter().take(MAX_KEY).position(|&byte| byte == 0)?];
+        let (bits, unused) = (unsigned(map + index * width, width)?, 64 - 8 * width);
+        let value = match (bytes.get(map + count * width + index)? >> 2, width) {
+            (kind, _) if kind == Type::Int as u8 => {
+                Some(((bits << unused) as i64 >> unused) as f64)
+            }
+            (kind, _) if kind == Type::Unsigned as u8 || kind == Type::Bool as u8 => {
+                Some(bits as f64)
+            }
+            (kind, NARROW) if kind == Type::Float as u8 => Some(f32::from_bits(bits as u32).into()),
+            (kind, WIDE) if kind == Type::Float as u8 => Some(f64::from_bits(bits)),
+            _ => None,
+        };
+        Some((str::from_utf8(key).ok()?, value))
+    };
+    (0..count).map(entry).collect()
 }
 
 const NARROW: usize = 4;
@@ -199,6 +237,23 @@ mod tests {
         assert_eq!(list.idx(0).get_f64(), Ok(0.5));
         assert_eq!(list.idx(1).get_str(), Ok("a"));
         assert_eq!(list.idx(2).as_vector().idx(0).get_i64(), Ok(7));
+    }
+
+    #[test]
+    fn numbers_are_read_at_any_width_and_damage_is_noticed() {
+        for number in [-3i64, 300, -70_000, 1 << 40] {
+            let mut builder = flexbuffers::Builder::default();
+            let mut map = builder.start_map();
+            map.push("number", number);
+            map.push("flag", true);
+            map.push("text", "a");
+            map.end_map();
+            let wanted = [("flag", Some(1.0)), ("number", Some(number as f64)), ("text", None)];
+            assert_eq!(decode_numbers(builder.view()), Some(wanted.into()));
+        }
+        let bytes = encode(&Map::from([("gain", Flex::Float(0.5))]));
+        assert_eq!(decode_numbers(&bytes), Some([("gain", Some(0.5))].into()));
+        assert!((1..bytes.len()).all(|cut| decode_numbers(&bytes[cut..]).is_none()));
     }
 
     #[test]

@@ -3,4 +3,5 @@
 pub mod c;
 pub mod inspect;
 pub mod metadata;
+pub mod read;
 pub mod write;

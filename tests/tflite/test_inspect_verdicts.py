@@ -140,7 +140,7 @@ def test_every_builtin_has_its_name_and_its_versions():
             return "Didn't find op" not in str(error)
         return True
 
-    table = re.findall(r'\("(\w+)", (\d+)\)', (ROOT / "src/tflite/inspect/codes.rs").read_text())
+    table = re.findall(r'\("(\w+)", (\d+)\)', (ROOT / "src/tflite/read/codes.rs").read_text())
     assert dict(enumerate(name for name, _ in table)) == runtime.BUILTINS
     model = smallest()
     model.subgraphs[0].operators, (code,) = [], model.operatorCodes

@@ -1,4 +1,4 @@
-"""Holds schema/tflite.fbs, and the Rust generated from it, against LiteRT's own schema."""
+"""Compares schema/tflite.fbs, and the Rust generated from it, with LiteRT's own schema."""
 
 import re
 from unittest.mock import Mock
@@ -31,7 +31,7 @@ SCALARS = {
 def fields(table):
     """The name, type and default of each slot. A union takes two."""
     for name, kind, default in re.findall(r"(\w+): ([\w\[\]]+)(?: = (\w+))?", TABLES[table]):
-        if kind.startswith(("BuiltinOptions", "QuantizationDetails")):
+        if kind.startswith(("BuiltinOptions", "QuantizationDetails", "SparseIndexVector")):
             yield f"{name}_type", "ubyte", 0
         named = {"": 0, "true": 1, **ENUMS.get(kind, {})}
         yield name, ENUM_TYPES.get(kind, kind), int(named.get(default, default))

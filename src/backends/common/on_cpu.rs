@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 
 use crate::ir::{
-    DType, Effect, Encoding, Fact, Graph, Integers, Node, Operands, Operator, Run, Subgraph,
-    Tensor, Value, operands, options,
+    DType, Effect, Encoded, Encoding, Fact, Graph, Integers, Node, Operands, Operator, Run,
+    Subgraph, Tensor, Value, operands, options,
 };
 use crate::support::diagnostic::Result;
 use crate::support::schema::BuiltinOperator as B;
@@ -45,6 +45,10 @@ impl Operator for OnCpu {
             branches.expect("the macro gives a table")(sink)
         });
         Encoding::builtin(B::IF, (1, "1.15.0"), Some(options))
+    }
+
+    fn decode(_: &Encoded) -> Option<Self> {
+        None
     }
 
     fn integers(&self) -> Integers {

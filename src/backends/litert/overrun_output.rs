@@ -6,8 +6,8 @@ use crate::backends::common::compiled_model::may_overrun;
 use crate::backends::common::editor::Editor;
 use crate::ir::operators::KeptState;
 use crate::ir::{
-    DType, Effect, Encoding, Fact, Integers, Node, Operands, Operator, Program, Run, Tensor,
-    operands, shape_of,
+    DType, Effect, Encoded, Encoding, Fact, Integers, Node, Operands, Operator, Program, Run,
+    Tensor, operands, shape_of,
 };
 use crate::support::diagnostic::{Origin, Result};
 
@@ -33,6 +33,10 @@ impl Operator for DeclareVariable {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Ok(Encoding::TensorOnly)
+    }
+
+    fn decode(_: &Encoded) -> Option<Self> {
+        None
     }
 
     fn integers(&self) -> Integers {

@@ -6,6 +6,7 @@
 
 mod branch;
 mod budget;
+pub mod builtins;
 mod check;
 mod dialects;
 mod equal_signatures;

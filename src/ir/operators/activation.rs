@@ -8,8 +8,8 @@ use crate::ir::operators::{
     broadcast_shape,
 };
 use crate::ir::{
-    Bits, Effect, Encoding, Fact, Integers, Op, Operands, Operator, Run, Scaling, Tensor, operands,
-    options,
+    Bits, Effect, Encoded, Encoding, Fact, Field, Integers, Op, Operands, Operator, Run, Scaling,
+    Tensor, operands, option, options,
 };
 use crate::support::diagnostic::Result;
 use crate::support::schema::{ActivationFunctionType, BuiltinOperator as B};
@@ -25,6 +25,11 @@ pub enum Activation {
 }
 
 impl Activation {
+    /// Itself, if a kernel that is not recurrent applies it.
+    pub(super) fn of_layer(self) -> Option<Self> {
+        (self != Self::Tanh).then_some(self)
+    }
+
     /// The same function as an operator of its own.
     pub fn as_unary(self) -> Option<Unary> {
         match self {
@@ -55,6 +60,13 @@ impl Activation {
             }
         }
         self.apply(elements);
+    }
+}
+
+impl Field for Activation {
+    fn from_bytes(bytes: [u8; 8]) -> Option<Self> {
+        let all = [Self::None, Self::Relu, Self::Relu6, Self::ReluN1To1, Self::Tanh];
+        all.into_iter().find(|&own| ActivationFunctionType::from(own).0 == bytes[0] as i8)
     }
 }
 
@@ -93,6 +105,11 @@ impl Operator for LeakyRelu {
         Encoding::builtin(B::LEAKY_RELU, (1, "1.13.1"), options)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::LEAKY_RELU)?;
+        Some(Self { alpha: option!(from, LeakyReluOptions::VT_ALPHA) })
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Free.since((1, "2.3.0"), (2, "2.3.0"))
     }
@@ -118,6 +135,10 @@ impl Operator for Prelu {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::PRELU, (1, "1.8.0"), None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::PRELU).then_some(Self)
     }
 
     fn integers(&self) -> Integers {
@@ -154,6 +175,11 @@ impl Operator for Gelu {
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         let options = options!(GeluOptions GeluOptionsArgs { approximate: self.approximate });
         Encoding::builtin(B::GELU, (1, "2.9.0"), options)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::GELU)?;
+        Some(Self { approximate: option!(from, GeluOptions::VT_APPROXIMATE) })
     }
 
     fn integers(&self) -> Integers {

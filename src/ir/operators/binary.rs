@@ -4,8 +4,8 @@ use super::broadcast::{integers, zip_f32};
 use crate::ir::DType::{Bool, F32, I64, U32};
 use crate::ir::operators::{Activation, broadcast_shape, check_type, positions, spread_elements};
 use crate::ir::{
-    Bits, DType, Dim, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run,
-    Scaling, Tensor, fixed_dims, operands, options,
+    Bits, DType, Dim, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator,
+    Run, Scaling, Tensor, fixed_dims, no_effect, operands, option, options,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -142,6 +142,12 @@ impl Operator for Pairwise {
         Encoding::builtin(code, version, options)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        Self::decode_any(from).filter(|op| {
+            op.1 == Activation::None || from.x.get(Self::LEFT).is_some_and(|x| x.dtype == F32)
+        })
+    }
+
     fn integers(&self) -> Integers {
         match self.0 {
             Binary::Add => Scaling::Free.since((2, "1.14.0"), (3, "2.4.0")),
@@ -153,6 +159,50 @@ impl Operator for Pairwise {
             kind if kind.is_comparison() => Scaling::Orders.without_kernel(),
             _ => Integers::NONE,
         }
+    }
+}
+
+impl Pairwise {
+    /// Like [`Operator::decode`], with an activation on any type.
+    pub(super) fn decode_any(from: &Encoded) -> Option<Self> {
+        let kind = match from.code {
+            B::ADD => Binary::Add,
+            B::SUB => Binary::Sub,
+            B::MUL => Binary::Mul,
+            B::DIV => Binary::Div,
+            B::FLOOR_DIV => Binary::FloorDiv,
+            B::FLOOR_MOD => Binary::FloorMod,
+            B::POW => Binary::Pow,
+            B::MAXIMUM => Binary::Maximum,
+            B::MINIMUM => Binary::Minimum,
+            B::SQUARED_DIFFERENCE => Binary::SquaredDifference,
+            B::ATAN2 => Binary::Atan2,
+            B::EQUAL => Binary::Equal,
+            B::NOT_EQUAL => Binary::NotEqual,
+            B::LESS => Binary::Less,
+            B::LESS_EQUAL => Binary::LessEqual,
+            B::GREATER => Binary::Greater,
+            B::GREATER_EQUAL => Binary::GreaterEqual,
+            B::LOGICAL_AND => Binary::And,
+            B::LOGICAL_OR => Binary::Or,
+            B::BITWISE_XOR => Binary::BitwiseXor,
+            B::RIGHT_SHIFT => Binary::RightShift,
+            _ => return None,
+        };
+        let activation = match kind {
+            Binary::Add => {
+                no_effect!(from, AddOptions: VT_POT_SCALE_INT16);
+                option!(from, AddOptions::VT_FUSED_ACTIVATION_FUNCTION)
+            }
+            Binary::Sub => {
+                no_effect!(from, SubOptions: VT_POT_SCALE_INT16);
+                option!(from, SubOptions::VT_FUSED_ACTIVATION_FUNCTION)
+            }
+            Binary::Mul => option!(from, MulOptions::VT_FUSED_ACTIVATION_FUNCTION),
+            Binary::Div => option!(from, DivOptions::VT_FUSED_ACTIVATION_FUNCTION),
+            _ => Activation::None,
+        };
+        Some(Self(kind, Activation::of_layer(activation)?))
     }
 }
 
@@ -342,6 +392,10 @@ impl Operator for Select {
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
         let version = if x[Self::THEN].dtype == U32 { (2, "2.12.0") } else { (1, "2.2.0") };
         Encoding::builtin(B::SELECT_V2, version, None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::SELECT_V2).then_some(Self)
     }
 
     fn integers(&self) -> Integers {

@@ -5,8 +5,8 @@ use crate::ir::DType::{I8, I16};
 use crate::ir::operators::borders;
 use crate::ir::tensor::Stride;
 use crate::ir::{
-    Bits, Dim, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run, Scaling,
-    Tensor, Version, element_count, operands, options, shape_of,
+    Bits, Dim, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run,
+    Scaling, Tensor, Version, element_count, operands, option, options, shape_of,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::limits::MAX_DIM;
@@ -43,6 +43,10 @@ impl Operator for SpaceToBatch {
 
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::SPACE_TO_BATCH_ND, batch_version(&x[Self::INPUT]), None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::SPACE_TO_BATCH_ND).then_some(Self)
     }
 
     fn integers(&self) -> Integers {
@@ -85,6 +89,10 @@ impl Operator for BatchToSpace {
 
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::BATCH_TO_SPACE_ND, batch_version(&x[Self::INPUT]), None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::BATCH_TO_SPACE_ND).then_some(Self)
     }
 
     fn integers(&self) -> Integers {
@@ -181,6 +189,12 @@ impl Operator for SpaceToDepth {
         Encoding::builtin(B::SPACE_TO_DEPTH, version, options)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::SPACE_TO_DEPTH)?;
+        let block: i32 = option!(from, SpaceToDepthOptions::VT_BLOCK_SIZE);
+        Some(Self { block: block.into() })
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Moves.only(Bits::Eight, (2, "1.14.0"))
     }
@@ -218,6 +232,12 @@ impl Operator for DepthToSpace {
         let options =
             options!(DepthToSpaceOptions DepthToSpaceOptionsArgs { block_size: self.block as i32 });
         Encoding::builtin(B::DEPTH_TO_SPACE, version, options)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::DEPTH_TO_SPACE)?;
+        let block: i32 = option!(from, DepthToSpaceOptions::VT_BLOCK_SIZE);
+        Some(Self { block: block.into() })
     }
 
     fn integers(&self) -> Integers {

@@ -2,8 +2,8 @@
 
 use crate::ir::DType::{BF16, F16, F32, F64, I8, U16, U32};
 use crate::ir::{
-    DType, Dim, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run, Scaling,
-    Tensor, operands,
+    DType, Dim, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run,
+    Scaling, Tensor, no_effect, operands,
 };
 use crate::support::diagnostic::{Diagnostic, Result, ensure, error};
 use crate::support::schema::BuiltinOperator as B;
@@ -50,8 +50,22 @@ impl Operator for Cast {
         Encoding::builtin(B::CAST, version, None)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        let [input, result] = Self::input_and_result(from)?;
+        (input.quant.is_none() && !input.dtype.is_complex()).then_some(Self { to: result.dtype })
+    }
+
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+}
+
+impl Cast {
+    /// The operand and the result of a CAST. No operator gives the bare integers of a quantized result.
+    pub(super) fn input_and_result<'a>(from: &Encoded<'a>) -> Option<[&'a Fact; 2]> {
+        from.is(B::CAST)?;
+        no_effect!(from, CastOptions: VT_IN_DATA_TYPE, VT_OUT_DATA_TYPE);
+        Some([from.x.get(Self::INPUT)?, from.y.get(0).filter(|y| y.quant.is_none())?])
     }
 }
 
@@ -90,6 +104,12 @@ impl Operator for Bitcast {
         Encoding::builtin(B::BITCAST, (1, "2.13.0"), None)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::BITCAST)?;
+        let is_plain = from.x.iter().chain(from.y.iter()).all(|fact| fact.quant.is_none());
+        is_plain.then_some(Self { to: from.y.get(0)?.dtype })
+    }
+
     fn integers(&self) -> Integers {
         Integers::NONE
     }
@@ -123,6 +143,10 @@ impl Operator for Dequantize {
             _ => (2, "1.14.0"),
         };
         Encoding::builtin(B::DEQUANTIZE, version, None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::DEQUANTIZE).then_some(Self)
     }
 
     fn integers(&self) -> Integers {

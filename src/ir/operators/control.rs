@@ -2,8 +2,8 @@
 
 use crate::ir::DType::Bool;
 use crate::ir::{
-    Dim, Effect, Encoding, Fact, Graph, Integers, Node, Operands, Operator, Run, Subgraph, Tensor,
-    operands, options,
+    Dim, Effect, Encoded, Encoding, Fact, Graph, Integers, Node, Operands, Operator, Run, Subgraph,
+    Tensor, operands, option, options,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -42,6 +42,15 @@ impl Operator for If {
             else_subgraph_index: sink.add_subgraph(&self.otherwise, "else"),
         });
         Encoding::builtin(B::IF, (1, "1.15.0"), options)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::IF)?;
+        let then = from.subgraph(option!(from, IfOptions::VT_THEN_SUBGRAPH_INDEX))?;
+        Some(Self {
+            then,
+            otherwise: from.subgraph(option!(from, IfOptions::VT_ELSE_SUBGRAPH_INDEX))?,
+        })
     }
 
     fn integers(&self) -> Integers {
@@ -99,6 +108,15 @@ impl Operator for While {
             body_subgraph_index: sink.add_subgraph(&self.body, "body"),
         });
         Encoding::builtin(B::WHILE, (1, "1.15.0"), options)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::WHILE)?;
+        let cond = from.subgraph(option!(from, WhileOptions::VT_COND_SUBGRAPH_INDEX))?;
+        Some(Self {
+            cond,
+            body: from.subgraph(option!(from, WhileOptions::VT_BODY_SUBGRAPH_INDEX))?,
+        })
     }
 
     fn integers(&self) -> Integers {

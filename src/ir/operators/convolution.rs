@@ -8,8 +8,8 @@ use super::window::Slide;
 use crate::ir::DType::F32;
 use crate::ir::operators::{Activation, Window, check_type, fits_float32};
 use crate::ir::{
-    Dim, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run, Scaling, Table,
-    Tensor, element_count, may_equal, operands, options,
+    Dim, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run,
+    Scaling, Table, Tensor, element_count, may_equal, no_effect, operands, option, options,
 };
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -52,6 +52,23 @@ impl Operator for Conv2d {
         Encoding::builtin(B::CONV_2D, version, options)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::CONV_2D)?;
+        no_effect!(from, Conv2DOptions: VT_QUANTIZED_BIAS_TYPE);
+        let window = Window::checked(
+            option!(from, Conv2DOptions::VT_PADDING),
+            [option!(from, Conv2DOptions::VT_STRIDE_H), option!(from, Conv2DOptions::VT_STRIDE_W)],
+            [
+                option!(from, Conv2DOptions::VT_DILATION_H_FACTOR, 1),
+                option!(from, Conv2DOptions::VT_DILATION_W_FACTOR, 1),
+            ],
+        )?;
+        Some(Self(
+            window,
+            Activation::of_layer(option!(from, Conv2DOptions::VT_FUSED_ACTIVATION_FUNCTION))?,
+        ))
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Layer.since((3, "1.14.0"), (4, "2.3.0"))
     }
@@ -82,6 +99,11 @@ impl Operator for Conv3d {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::CONV_3D, (1, "2.5.0"), options_3d(self.0, self.1))
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::CONV_3D)?;
+        decode_3d(from).map(|(window, activation)| Self(window, activation))
     }
 
     fn integers(&self) -> Integers {
@@ -154,6 +176,29 @@ impl Operator for DepthwiseConv2d {
         Encoding::builtin(B::DEPTHWISE_CONV_2D, version, options)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::DEPTHWISE_CONV_2D)?;
+        no_effect!(from, DepthwiseConv2DOptions: VT_DEPTH_MULTIPLIER);
+        let window = Window::checked(
+            option!(from, DepthwiseConv2DOptions::VT_PADDING),
+            [
+                option!(from, DepthwiseConv2DOptions::VT_STRIDE_H),
+                option!(from, DepthwiseConv2DOptions::VT_STRIDE_W),
+            ],
+            [
+                option!(from, DepthwiseConv2DOptions::VT_DILATION_H_FACTOR, 1),
+                option!(from, DepthwiseConv2DOptions::VT_DILATION_W_FACTOR, 1),
+            ],
+        )?;
+        Some(Self(
+            window,
+            Activation::of_layer(option!(
+                from,
+                DepthwiseConv2DOptions::VT_FUSED_ACTIVATION_FUNCTION
+            ))?,
+        ))
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Layer.since((3, "1.14.0"), (5, "2.3.0"))
     }
@@ -202,6 +247,26 @@ impl Operator for TransposeConv2d {
         Encoding::builtin(B::TRANSPOSE_CONV, version, options)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::TRANSPOSE_CONV)?;
+        no_effect!(from, TransposeConvOptions: VT_QUANTIZED_BIAS_TYPE);
+        let window = Window::checked(
+            option!(from, TransposeConvOptions::VT_PADDING),
+            [
+                option!(from, TransposeConvOptions::VT_STRIDE_H),
+                option!(from, TransposeConvOptions::VT_STRIDE_W),
+            ],
+            [1; 2],
+        )?;
+        Some(Self(
+            window,
+            Activation::of_layer(option!(
+                from,
+                TransposeConvOptions::VT_FUSED_ACTIVATION_FUNCTION
+            ))?,
+        ))
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Layer.since((3, "2.3.0"), (3, "2.4.0"))
     }
@@ -238,6 +303,12 @@ impl Operator for TransposeConv3d {
         Encoding::builtin(B::CONV_3D_TRANSPOSE, (1, "2.6.0"), options_3d(self.0, Activation::None))
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::CONV_3D_TRANSPOSE)?;
+        let (window, activation) = decode_3d(from)?;
+        (activation == Activation::None).then_some(Self(window))
+    }
+
     fn integers(&self) -> Integers {
         Integers::NONE
     }
@@ -245,6 +316,26 @@ impl Operator for TransposeConv3d {
     fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
         weights_per_channel(&x[Self::FILTER], 3)
     }
+}
+
+fn decode_3d(from: &Encoded) -> Option<(Window<3>, Activation)> {
+    let window = Window::checked(
+        option!(from, Conv3DOptions::VT_PADDING),
+        [
+            option!(from, Conv3DOptions::VT_STRIDE_D),
+            option!(from, Conv3DOptions::VT_STRIDE_H),
+            option!(from, Conv3DOptions::VT_STRIDE_W),
+        ],
+        [
+            option!(from, Conv3DOptions::VT_DILATION_D_FACTOR, 1),
+            option!(from, Conv3DOptions::VT_DILATION_H_FACTOR, 1),
+            option!(from, Conv3DOptions::VT_DILATION_W_FACTOR, 1),
+        ],
+    )?;
+    Some((
+        window,
+        Activation::of_layer(option!(from, Conv3DOptions::VT_FUSED_ACTIVATION_FUNCTION))?,
+    ))
 }
 
 /// Into how many groups of `depth` the channels of `x` fall, unless one of the two is free.

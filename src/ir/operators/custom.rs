@@ -1,7 +1,8 @@
 //! Nodes whose meaning the converter does not know.
 
 use crate::ir::{
-    DType, Effect, Encoding, Fact, Graph, Integers, Operands, Operator, Run, Tensor, operands,
+    DType, Effect, Encoded, Encoding, Fact, Graph, Integers, Operands, Operator, Run, Tensor,
+    operands,
 };
 use crate::support::diagnostic::{Diagnostic, Result, bail, error};
 
@@ -34,12 +35,36 @@ impl Operator for Custom {
         Ok(Encoding::Custom { name: &self.name, options: self.options.clone(), source })
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        let (name, options) = from.custom?;
+        let has_handle = from.x.iter().any(|operand| operand.dtype == DType::Resource);
+        Some(Self {
+            name: name.into(),
+            options: options.into(),
+            kernel_source: (!Self::STOCK.contains(&name))
+                .then(|| "wherever the source file's came from".into()),
+            results: from.y.iter().map(|result| result.dtype).collect(),
+            must_run: has_handle || from.y.len() == 0,
+        })
+    }
+
     fn integers(&self) -> Integers {
         Integers::NONE
     }
 
     fn effect(&self) -> Effect {
         if self.must_run { Effect::Writes } else { Effect::Varies }
+    }
+}
+
+impl Custom {
+    /// The custom operators that LiteRT registers by itself.
+    pub const STOCK: [&str; 4] =
+        ["TFLite_Detection_PostProcess", "AudioSpectrogram", "Mfcc", "NumericVerify"];
+
+    /// Whether this is the name of an operator that TensorFlow's own kernel must run.
+    pub fn is_flex(name: &str) -> bool {
+        name.starts_with("Flex")
     }
 }
 
@@ -67,6 +92,10 @@ impl Operator for Refused {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Err(self.error())
+    }
+
+    fn decode(_: &Encoded) -> Option<Self> {
+        None
     }
 
     fn integers(&self) -> Integers {

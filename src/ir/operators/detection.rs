@@ -3,10 +3,11 @@
 use super::nms::overlap;
 use crate::ir::DType::F32;
 use crate::ir::{
-    Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands, shape_of,
+    Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands,
+    shape_of,
 };
 use crate::support::diagnostic::{Result, ensure};
-use crate::support::flexbuffer::{Flex, Map, encode};
+use crate::support::flexbuffer::{Flex, Map, decode_numbers, encode};
 
 /// Gives boxes, classes, scores and their count, all as float32. The lists are padded with zeros.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,6 +96,28 @@ impl Operator for DetectionPostProcess {
         );
         options.extend(Self::SCALE_NAMES.into_iter().zip(self.scales.map(Flex::Float)));
         Ok(Encoding::Custom { name: Self::NAME, options: encode(&options), source: None })
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        let mut options = decode_numbers(from.custom_options(Self::NAME)?)?;
+        let mut take = |name: &str| options.remove(name).flatten();
+        let size = |size: f64| (1.0..=i32::MAX.into()).contains(&size).then_some(size as i32);
+        let [y, x, h, w] = Self::SCALE_NAMES.map(|name| take(name).map(|scale| scale as f32));
+        let decoded = Self {
+            max_detections: size(take("max_detections")?)?,
+            max_classes_per_detection: size(take("max_classes_per_detection")?)?,
+            detections_per_class: match take("detections_per_class") {
+                Some(count) => Some(size(count)?),
+                None => None,
+            },
+            num_classes: size(take("num_classes")?)?,
+            use_regular_nms: take("use_regular_nms").is_some_and(|flag| flag != 0.0),
+            score_threshold: take("nms_score_threshold")? as f32,
+            iou_threshold: take("nms_iou_threshold")? as f32,
+            scales: [y?, x?, h?, w?],
+        };
+        // TensorFlow leaves attributes of its own there, which the kernel does not read.
+        options.keys().all(|name| name.starts_with('_')).then_some(decoded)
     }
 
     fn integers(&self) -> Integers {

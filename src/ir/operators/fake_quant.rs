@@ -3,7 +3,9 @@
 
 use crate::ir::DType::F32;
 use crate::ir::operators::broadcast_shape;
-use crate::ir::{Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands};
+use crate::ir::{
+    Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands,
+};
 use crate::support::diagnostic::{Result, ensure};
 
 /// The range from `LOW` to `HIGH`, which broadcast to the input, is moved so that 0 is a level.
@@ -40,6 +42,10 @@ impl Operator for FakeQuant {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Ok(Encoding::Virtual)
+    }
+
+    fn decode(_: &Encoded) -> Option<Self> {
+        None
     }
 
     fn integers(&self) -> Integers {
@@ -93,6 +99,10 @@ impl Operator for SymmetricFakeQuant {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Ok(Encoding::Virtual)
+    }
+
+    fn decode(_: &Encoded) -> Option<Self> {
+        None
     }
 
     fn integers(&self) -> Integers {

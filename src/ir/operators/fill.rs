@@ -4,8 +4,8 @@ use super::broadcast::volume;
 use super::layout::rearranged;
 use crate::ir::DType::{Bool, I8, I16, I64};
 use crate::ir::{
-    Bits, DType, Dim, Dims, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling,
-    Shape, Tensor, operands, options, resolve_axis,
+    Bits, DType, Dim, Dims, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run,
+    Scaling, Shape, Tensor, from_front, operands, option, options, resolve_axis,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -37,6 +37,10 @@ impl Operator for Fill {
         Encoding::builtin(B::FILL, version, None)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::FILL).then_some(Self)
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Moves.since((3, "2.5.0"), (3, "2.5.0"))
     }
@@ -63,6 +67,10 @@ impl Operator for BroadcastTo {
         // No runtime ever registered version 1.
         let number = if matches!(x[Self::INPUT].dtype, I8 | I16) { 3 } else { 2 };
         Encoding::builtin(B::BROADCAST_TO, (number, "2.5.0"), None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::BROADCAST_TO).then_some(Self)
     }
 
     fn integers(&self) -> Integers {
@@ -125,6 +133,10 @@ impl Operator for Tile {
         Encoding::builtin(B::TILE, version, None)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::TILE).then_some(Self)
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Moves.only(Bits::Eight, (3, "2.8.0"))
     }
@@ -167,6 +179,11 @@ impl Operator for CountUp {
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
         let version = if x[Self::START].dtype == I64 { (2, "2.14.0") } else { (1, "1.13.0") };
         Encoding::builtin(B::RANGE, version, None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::RANGE)?;
+        from.x.get(Self::START)?.dtype.is_index().then_some(Self)
     }
 
     fn integers(&self) -> Integers {
@@ -214,6 +231,12 @@ impl Operator for OneHot {
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         let options = options!(OneHotOptions OneHotOptionsArgs { axis: self.axis as i32 });
         Encoding::builtin(B::ONE_HOT, (1, "1.11.0"), options)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::ONE_HOT)?;
+        let rank = from.x.get(Self::INDICES)?.rank().map(|rank| rank + 1);
+        Some(Self { axis: from_front(option!(from, OneHotOptions::VT_AXIS), rank)? })
     }
 
     fn integers(&self) -> Integers {

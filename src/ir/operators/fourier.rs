@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use super::broadcast::volume;
 use crate::ir::DType::{C64, F32};
 use crate::ir::{
-    Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands, shape_of,
+    Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands, shape_of,
 };
 use crate::support::diagnostic::{Result, bail};
 use crate::support::schema::BuiltinOperator as B;
@@ -56,6 +56,10 @@ impl Operator for Rfft2d {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::RFFT2D, (1, "2.5.0"), None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::RFFT2D).then_some(Self)
     }
 
     fn integers(&self) -> Integers {

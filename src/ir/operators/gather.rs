@@ -7,8 +7,8 @@ use super::matmul::{BLOCKS_RELEASE, is_in_blocks};
 use crate::ir::DType::{Bool, I8, I16};
 use crate::ir::operators::Dequantize;
 use crate::ir::{
-    Constants, DType, Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling,
-    Tensor, may_equal, operands, options,
+    Constants, DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run,
+    Scaling, Tensor, from_front, may_equal, operands, option, options,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -59,6 +59,15 @@ impl Operator for Gather {
         )
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::GATHER)?;
+        let (input, indices) = (from.x.get(Self::INPUT)?, from.x.get(Self::INDICES)?);
+        Some(Self {
+            axis: from_front(option!(from, GatherOptions::VT_AXIS), input.rank())?,
+            batch_dims: from_front(option!(from, GatherOptions::VT_BATCH_DIMS), indices.rank())?,
+        })
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (4, "2.4.0"))
     }
@@ -104,6 +113,10 @@ impl Operator for GatherNd {
         Encoding::builtin(B::GATHER_ND, version, None)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::GATHER_ND).then_some(Self)
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Moves.since((1, "1.14.0"), (3, "2.5.0"))
     }
@@ -139,6 +152,10 @@ impl Operator for EmbeddingLookup {
             _ => (1, "1.13.0"),
         };
         Encoding::builtin(B::EMBEDDING_LOOKUP, version, None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::EMBEDDING_LOOKUP).then_some(Self)
     }
 
     fn integers(&self) -> Integers {

@@ -1,12 +1,13 @@
 //! Operators that join tensors, and that cut one into several.
 
+use super::activation::Activation;
 use super::layout::rearranged;
 use crate::ir::DType::{Bool, I8, I16, I32, U8, U32};
 use crate::ir::operators::single_axis;
 use crate::ir::tensor::Stride;
 use crate::ir::{
-    Dim, Dims, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run, Scaling,
-    Shape, Tensor, operands, options, resolve_axis, shape_of,
+    Dim, Dims, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run,
+    Scaling, Shape, Tensor, from_front, operands, option, options, resolve_axis, shape_of,
 };
 use crate::support::diagnostic::{Result, bail, ensure, error};
 use crate::support::schema::BuiltinOperator as B;
@@ -42,6 +43,17 @@ impl Operator for Concat {
         let options =
             options!(ConcatenationOptions ConcatenationOptionsArgs { axis: self.axis as i32 });
         Encoding::builtin(B::CONCATENATION, version, options)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::CONCATENATION)?;
+        // The kernel refuses any other.
+        let Activation::None = option!(from, ConcatenationOptions::VT_FUSED_ACTIVATION_FUNCTION)
+        else {
+            return None;
+        };
+        let rank = from.x.iter().chain(from.y.iter()).map(Fact::rank).max()?;
+        Some(Self { axis: from_front(option!(from, ConcatenationOptions::VT_AXIS), rank)? })
     }
 
     fn integers(&self) -> Integers {
@@ -83,6 +95,13 @@ impl Operator for Pack {
             version,
             options!(PackOptions PackOptionsArgs { values_count, axis }),
         )
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::PACK)?;
+        counted(option!(from, PackOptions::VT_VALUES_COUNT), from.x)?;
+        let rank = from.x.iter().map(Fact::rank).max()?.map(|rank| rank + 1);
+        Some(Self { axis: from_front(option!(from, PackOptions::VT_AXIS), rank)? })
     }
 
     fn integers(&self) -> Integers {
@@ -142,6 +161,13 @@ impl Operator for Unpack {
         )
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::UNPACK)?;
+        let axis =
+            from_front(option!(from, UnpackOptions::VT_AXIS), from.x.get(Self::INPUT)?.rank())?;
+        Some(Self { axis, count: counted(option!(from, UnpackOptions::VT_NUM), from.y)? })
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (4, "2.3.0"))
     }
@@ -181,6 +207,11 @@ impl Operator for Split {
         };
         let options = options!(SplitOptions SplitOptionsArgs { num_splits: self.count as i32 });
         Encoding::builtin(B::SPLIT, version, options)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::SPLIT)?;
+        Some(Self { count: counted(option!(from, SplitOptions::VT_NUM_SPLITS), from.y)? })
     }
 
     fn integers(&self) -> Integers {
@@ -228,9 +259,19 @@ impl Operator for SplitV {
         Encoding::builtin(B::SPLIT_V, version, options)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::SPLIT_V)?;
+        Some(Self { count: counted(option!(from, SplitVOptions::VT_NUM_SPLITS), from.y)? })
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "2.3.0"), (2, "2.3.0"))
     }
+}
+
+/// The number of `values`, if an option agrees with it.
+fn counted(option: i32, values: Operands<Fact>) -> Option<usize> {
+    usize::try_from(option).ok().filter(|&count| count == values.len())
 }
 
 /// The sizes of the pieces of an axis. One of the `sizes` may be -1, for what the others leave.

@@ -5,9 +5,9 @@ use crate::ir::DType::{Bool, I8, I16, I32, I64};
 use crate::ir::operators::{broadcast_shape, single_axis};
 use crate::ir::tensor::Stride;
 use crate::ir::{
-    Bits, Constants, Dim, Dims, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Known, Operands,
-    Operator, Role, Run, Scaling, Shape, Tensor, element_count, fixed_dims, operands, options,
-    resolve_axis, tensor_type,
+    Bits, Constants, Dim, Dims, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Known,
+    Operands, Operator, Role, Run, Scaling, Shape, Tensor, element_count, fixed_dims, from_front,
+    operands, option, options, resolve_axis, tensor_type, vector,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::limits::MAX_RANK;
@@ -69,6 +69,12 @@ impl Operator for ShapeOf {
         Encoding::builtin(B::SHAPE, (1, "1.10.0"), options)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::SHAPE)?;
+        let dtype: crate::ir::DType = option!(from, ShapeOptions::VT_OUT_TYPE);
+        (dtype == I32).then_some(Self)
+    }
+
     fn integers(&self) -> Integers {
         Integers::CARRIED
     }
@@ -99,6 +105,10 @@ impl Operator for BroadcastArgs {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::BROADCAST_ARGS, (1, "2.6.0"), None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::BROADCAST_ARGS).then_some(Self)
     }
 
     fn integers(&self) -> Integers {
@@ -145,6 +155,16 @@ impl Operator for Reshape {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::RESHAPE, FIRST_RELEASE, None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::RESHAPE)?;
+        // The kernel reads the option only if the operand is no int32 vector.
+        let listed = vector!(from, ReshapeOptions::VT_NEW_SHAPE, 4);
+        let fits = from.x.get(Self::SHAPE).map_or(listed.is_empty(), |shape| {
+            shape.dtype == I32 && shape.rank().is_none_or(|rank| rank == 1)
+        });
+        fits.then_some(Self)
     }
 
     fn integers(&self) -> Integers {
@@ -243,6 +263,10 @@ impl Operator for Transpose {
         Encoding::builtin(B::TRANSPOSE, version, None)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::TRANSPOSE).then_some(Self)
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (5, "2.4.0"))
     }
@@ -279,6 +303,10 @@ impl Operator for Reverse {
             _ => (1, "1.14.0"),
         };
         Encoding::builtin(B::REVERSE_V2, version, None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::REVERSE_V2).then_some(Self)
     }
 
     fn integers(&self) -> Integers {
@@ -333,6 +361,14 @@ impl Operator for ReverseSequence {
             batch_dim: self.batch_dim as i32,
         });
         Encoding::builtin(B::REVERSE_SEQUENCE, (1, "1.14.0"), options)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::REVERSE_SEQUENCE)?;
+        Some(Self {
+            seq_dim: from_front(option!(from, ReverseSequenceOptions::VT_SEQ_DIM), None)?,
+            batch_dim: from_front(option!(from, ReverseSequenceOptions::VT_BATCH_DIM), None)?,
+        })
     }
 
     fn integers(&self) -> Integers {

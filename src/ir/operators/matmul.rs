@@ -8,8 +8,9 @@ use crate::ir::operators::{
     Activation, Binary, Reduce, Reduction, broadcast_shape, check_type, positions,
 };
 use crate::ir::{
-    Constants, DType, Dim, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator,
-    Run, Scaling, Shape, Tensor, element_count, may_equal, operands, options,
+    Constants, DType, Dim, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands,
+    Operator, Run, Scaling, Shape, Tensor, element_count, may_equal, no_effect, operands, option,
+    options,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -88,6 +89,14 @@ impl Operator for FullyConnected {
         Encoding::builtin(B::FULLY_CONNECTED, version, options)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        let (input, weights) = (from.x.get(Self::INPUT)?, from.x.get(Self::WEIGHTS)?);
+        let has_vector = from.x.get(Self::BIAS).is_none_or(|bias| bias.rank() == Some(1));
+        Self::decode_any(from).filter(|op| {
+            has_vector && (op.keep_dims || input.dims().last() == weights.dims().last())
+        })
+    }
+
     fn integers(&self) -> Integers {
         // With a scale for each channel, no older release has been tried.
         Scaling::Layer.since((6, "2.14.0"), (7, "2.14.0"))
@@ -95,6 +104,21 @@ impl Operator for FullyConnected {
 
     fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
         x[Self::WEIGHTS].dims()[1].fixed().unwrap_or(1)
+    }
+}
+
+impl FullyConnected {
+    /// Like [`Operator::decode`], whatever the shapes of the operands.
+    pub(super) fn decode_any(from: &Encoded) -> Option<Self> {
+        from.is(B::FULLY_CONNECTED)?;
+        no_effect!(from, FullyConnectedOptions: VT_ASYMMETRIC_QUANTIZE_INPUTS, VT_QUANTIZED_BIAS_TYPE);
+        Some(Self {
+            activation: Activation::of_layer(option!(
+                from,
+                FullyConnectedOptions::VT_FUSED_ACTIVATION_FUNCTION
+            ))?,
+            keep_dims: option!(from, FullyConnectedOptions::VT_KEEP_NUM_DIMS),
+        })
     }
 }
 
@@ -149,6 +173,15 @@ impl Operator for BatchMatMul {
         let &Self { adj_x, adj_y } = self;
         let options = options!(BatchMatMulOptions BatchMatMulOptionsArgs { adj_x, adj_y });
         Encoding::builtin(B::BATCH_MATMUL, (1, "2.3.0"), options)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::BATCH_MATMUL)?;
+        no_effect!(from, BatchMatMulOptions: VT_ASYMMETRIC_QUANTIZE_INPUTS);
+        Some(Self {
+            adj_x: option!(from, BatchMatMulOptions::VT_ADJ_X),
+            adj_y: option!(from, BatchMatMulOptions::VT_ADJ_Y),
+        })
     }
 
     fn integers(&self) -> Integers {

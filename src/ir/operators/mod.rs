@@ -1,7 +1,7 @@
 //! The operators of a [`Graph`](crate::ir::Graph), one file for each family.
 //!
 //! An operator is a struct of its options, an `operands!` list, and an
-//! [`Operator`](crate::ir::Operator) impl. Nothing else lists the operators. Most stand for one TFLite
+//! [`Operator`](crate::ir::Operator) impl. `registry` lists those that a file can hold. Most stand for one TFLite
 //! operator. A virtual one keeps a meaning whole until `crate::backends` picks its form.
 
 mod activation;
@@ -16,6 +16,7 @@ mod custom;
 mod detection;
 mod fake_quant;
 mod fill;
+mod foreign;
 mod fourier;
 mod gather;
 mod gemm;
@@ -31,12 +32,14 @@ mod quantize;
 mod random;
 mod recurrent;
 mod reduce;
+mod registry;
 mod resize;
 mod resources;
 mod scatter;
 mod search;
 mod slice;
 mod state;
+mod svdf;
 #[cfg(test)]
 mod tests;
 mod unary;
@@ -55,6 +58,7 @@ pub use custom::*;
 pub use detection::*;
 pub use fake_quant::*;
 pub use fill::*;
+pub use foreign::*;
 pub use fourier::*;
 pub use gather::*;
 pub use join::*;
@@ -69,12 +73,14 @@ pub use quantize::*;
 pub use random::*;
 pub use recurrent::*;
 pub use reduce::*;
+pub use registry::decode;
 pub use resize::*;
 pub use resources::*;
 pub use scatter::*;
 pub use search::*;
 pub use slice::*;
 pub use state::*;
+pub use svdf::*;
 pub use unary::*;
 pub use versioned::*;
 pub use window::*;

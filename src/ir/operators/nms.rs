@@ -3,7 +3,9 @@
 use std::collections::BinaryHeap;
 
 use crate::ir::DType::{F32, I32};
-use crate::ir::{Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands};
+use crate::ir::{
+    Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands,
+};
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema::BuiltinOperator as B;
 
@@ -93,6 +95,12 @@ impl Operator for NonMaxSuppression {
             B::NON_MAX_SUPPRESSION_V4
         };
         Encoding::builtin(code, (1, "2.1.0"), None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        let code = [B::NON_MAX_SUPPRESSION_V4, B::NON_MAX_SUPPRESSION_V5]
+            [usize::from(from.x.get(Self::SIGMA).is_some())];
+        (from.code == code).then_some(Self)
     }
 
     fn integers(&self) -> Integers {

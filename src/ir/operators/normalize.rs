@@ -5,8 +5,8 @@ use rten_simd::SimdOp;
 use super::broadcast::same_reals;
 use crate::ir::DType::{F32, I8};
 use crate::ir::{
-    Bits, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, QuantParams, Run,
-    Scaling, Tensor, operands, options,
+    Bits, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator,
+    QuantParams, Run, Scaling, Tensor, operands, option, options,
 };
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -74,6 +74,25 @@ impl Operator for Normalize {
                 Encoding::builtin(B::LOCAL_RESPONSE_NORMALIZATION, FIRST_RELEASE, options)
             }
         }
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        Some(match from.code {
+            B::SOFTMAX => {
+                let beta: f32 = option!(from, SoftmaxOptions::VT_BETA);
+                (beta == 1.0).then_some(Self::Softmax)?
+            }
+            B::LOG_SOFTMAX => Self::LogSoftmax,
+            B::L2_NORMALIZATION => Self::L2,
+            B::LOCAL_RESPONSE_NORMALIZATION => Self::LocalResponse {
+                radius: Some(option!(from, LocalResponseNormalizationOptions::VT_RADIUS))
+                    .filter(|&radius| radius >= 0)?,
+                bias: option!(from, LocalResponseNormalizationOptions::VT_BIAS),
+                alpha: option!(from, LocalResponseNormalizationOptions::VT_ALPHA),
+                beta: option!(from, LocalResponseNormalizationOptions::VT_BETA),
+            },
+            _ => return None,
+        })
     }
 
     fn integers(&self) -> Integers {

@@ -4,8 +4,8 @@ use super::gather::gathered;
 use super::slice::overwritten;
 use crate::ir::DType::{Bool, I8, I16};
 use crate::ir::{
-    Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Shape, Tensor,
-    operands, options,
+    Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Shape,
+    Tensor, operands, option, options,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::limits::MAX_DIM;
@@ -46,6 +46,10 @@ impl Operator for Pad {
             _ => (1, first),
         };
         Encoding::builtin(code, version, None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        matches!(from.code, B::PAD | B::PADV2).then_some(Self)
     }
 
     fn integers(&self) -> Integers {
@@ -111,6 +115,12 @@ impl Operator for MirrorPad {
             version,
             options!(MirrorPadOptions MirrorPadOptionsArgs { mode }),
         )
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::MIRROR_PAD)?;
+        let mode: u8 = option!(from, MirrorPadOptions::VT_MODE);
+        (mode <= 1).then_some(Self { symmetric: mode == 1 })
     }
 
     fn integers(&self) -> Integers {

@@ -4,7 +4,9 @@ use super::broadcast::volume;
 use super::resize::blend;
 use crate::ir::DType::{F32, I32};
 use crate::ir::operators::Padding;
-use crate::ir::{Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands};
+use crate::ir::{
+    Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands,
+};
 use crate::support::diagnostic::{Result, ensure};
 
 pub const PERCEPTION_KERNELS: &str =
@@ -57,6 +59,10 @@ impl Operator for DenseImageWarp {
         })
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.custom_options("DenseImageWarp")?.is_empty().then_some(Self)
+    }
+
     fn integers(&self) -> Integers {
         Integers::NONE
     }
@@ -107,6 +113,39 @@ impl Operator for MaxUnpooling {
             name: "MaxUnpooling2D",
             options: fields.map(i32::to_le_bytes).concat(),
             source: Some(PERCEPTION_KERNELS),
+        })
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        let fields = Vec::from_iter(
+            from.custom_options("MaxUnpooling2D")?
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(i32::from_le_bytes),
+        );
+        let [
+            padding @ (1 | 2),
+            across @ (1..),
+            down @ (1..),
+            width @ (1..),
+            height @ (1..),
+            0,
+            _,
+            _,
+            _,
+            _,
+        ] = fields[..]
+        else {
+            return None;
+        };
+        let padding = if padding == 1 { Padding::Same } else { Padding::Valid };
+        // MediaPipe has a kernel of this name, whose indices are reals that mean something else.
+        (from.x.get(Self::INDICES)?.dtype == I32).then_some(Self {
+            padding,
+            size: [height, width],
+            strides: [down, across],
         })
     }
 

@@ -4,8 +4,8 @@ use super::convolution::check_images;
 use super::window::Slide;
 use crate::ir::operators::{Activation, Window};
 use crate::ir::{
-    Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run, Scaling, Tensor,
-    operands, options, shape_of,
+    Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run, Scaling,
+    Tensor, operands, option, options, shape_of,
 };
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -76,6 +76,14 @@ impl Operator for Pool {
         Encoding::builtin(code, FIRST_RELEASE, options)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        match from.code {
+            B::MAX_POOL_2D => Self::decode_as(Pooling::Max, from),
+            B::AVERAGE_POOL_2D => Self::decode_as(Pooling::Average, from),
+            _ => None,
+        }
+    }
+
     fn integers(&self) -> Integers {
         let scaling = if self.kind == Pooling::Max { Scaling::Moves } else { Scaling::Averages };
         scaling.since((2, "1.14.0"), (3, "2.3.0"))
@@ -83,5 +91,28 @@ impl Operator for Pool {
 
     fn steps_per_element(&self, _: Operands<Fact>) -> i64 {
         self.size[0] * self.size[1]
+    }
+}
+
+impl Pool {
+    pub(super) fn decode_as(kind: Pooling, from: &Encoded) -> Option<Self> {
+        let window = Window::checked(
+            option!(from, Pool2DOptions::VT_PADDING),
+            [option!(from, Pool2DOptions::VT_STRIDE_H), option!(from, Pool2DOptions::VT_STRIDE_W)],
+            [1; 2],
+        )?;
+        let size: [i32; 2] = [
+            option!(from, Pool2DOptions::VT_FILTER_HEIGHT),
+            option!(from, Pool2DOptions::VT_FILTER_WIDTH),
+        ];
+        Some(Self {
+            kind,
+            size: size.map(i64::from),
+            window,
+            activation: Activation::of_layer(option!(
+                from,
+                Pool2DOptions::VT_FUSED_ACTIVATION_FUNCTION
+            ))?,
+        })
     }
 }

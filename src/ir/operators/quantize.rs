@@ -1,9 +1,10 @@
 //! The operators that only integer models have.
 
+use super::cast::Cast;
 use crate::ir::DType::{F32, I8, I32, U8};
 use crate::ir::{
-    Constants, Effect, Encoding, Fact, Integers, Op, Operand, Operands, Operator, QuantParams, Run,
-    Scaling, Takes, Tensor, operands,
+    Constants, Effect, Encoded, Encoding, Fact, Integers, Op, Operand, Operands, Operator,
+    QuantParams, Run, Scaling, Takes, Tensor, operands,
 };
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -40,6 +41,11 @@ impl Operator for Quantize {
         Encoding::builtin(B::QUANTIZE, version, None)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::QUANTIZE)?;
+        from.y.get(0)?.quant.map(Self)
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Free.since((1, "1.14.0"), (2, "2.3.0"))
     }
@@ -64,6 +70,11 @@ impl Operator for Levels {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::CAST, (1, "1.5.0"), None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        let [input, result] = Cast::input_and_result(from)?;
+        input.quant.filter(|_| result.dtype == I32).map(Self)
     }
 
     fn integers(&self) -> Integers {
@@ -98,6 +109,10 @@ impl Operator for Tabulated {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Ok(Encoding::Virtual)
+    }
+
+    fn decode(_: &Encoded) -> Option<Self> {
+        None
     }
 
     fn integers(&self) -> Integers {
@@ -150,6 +165,10 @@ impl<T: Operator> Operator for Interpolated<T> {
 
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
         self.function.encode(x)
+    }
+
+    fn decode(_: &Encoded) -> Option<Self> {
+        None
     }
 
     fn integers(&self) -> Integers {

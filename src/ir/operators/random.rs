@@ -5,8 +5,8 @@ use super::broadcast::volume;
 use crate::ir::DType::{F32, I32};
 use crate::ir::operators::Normalize;
 use crate::ir::{
-    Constants, DType, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands,
-    options,
+    Constants, DType, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor,
+    operands, option, options,
 };
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -22,6 +22,10 @@ impl Seeds {
         let kept =
             run.machine.kept(0).map(|kept| kept.get_or_insert_with(|| Box::new(Seeded(fresh.0))));
         draw(kept.and_then(|kept| kept.downcast_mut()).unwrap_or(&mut fresh))
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        Some(Self(option!(from, RandomOptions::VT_SEED), option!(from, RandomOptions::VT_SEED2)))
     }
 
     fn encode<'a>(self, code: B) -> Result<Encoding<'a>> {
@@ -60,6 +64,12 @@ impl Operator for Random {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         self.seeds.encode(if self.normal { B::RANDOM_STANDARD_NORMAL } else { B::RANDOM_UNIFORM })
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        let normal = from.code == B::RANDOM_STANDARD_NORMAL;
+        (normal || from.code == B::RANDOM_UNIFORM).then_some(())?;
+        Some(Self { normal, seeds: Seeds::decode(from)? })
     }
 
     fn integers(&self) -> Integers {
@@ -115,6 +125,11 @@ impl Operator for Multinomial {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         self.seeds.encode(B::MULTINOMIAL)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::MULTINOMIAL)?;
+        Some(Self { dtype: from.y.get(0)?.dtype, seeds: Seeds::decode(from)? })
     }
 
     fn integers(&self) -> Integers {

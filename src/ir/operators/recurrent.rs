@@ -8,8 +8,9 @@ use super::matmul::is_quantized;
 use crate::ir::DType::{F32, I16};
 use crate::ir::operators::Activation;
 use crate::ir::{
-    self, Bits, Builtin, Dim, Dims, Effect, Encoding, Fact, Integers, Operand, Operands, Operator,
-    QuantParams, Run, Scaling, Takes, Tensor, Value, may_equal, operands, options,
+    self, Bits, Builtin, Dim, Dims, Effect, Encoded, Encoding, Fact, Integers, Operand, Operands,
+    Operator, QuantParams, Run, Scaling, Takes, Tensor, Value, may_equal, no_effect, operands,
+    option, options,
 };
 use crate::support::diagnostic::{Result, bail, ensure, error};
 use crate::support::schema::{ActivationFunctionType, BuiltinOperator as B};
@@ -26,6 +27,10 @@ pub enum Steps {
 }
 
 impl Steps {
+    pub(super) fn of(is_time_major: bool) -> Self {
+        if is_time_major { Self::TimeMajor } else { Self::BatchMajor }
+    }
+
     pub fn time_axis(self) -> usize {
         usize::from(self == Self::BatchMajor)
     }
@@ -191,11 +196,6 @@ impl Operator for Lstm {
                 options,
             );
         }
-        ensure!(
-            self.cell_clip == 0.0,
-            UnsupportedUse,
-            "only a single step can clip its cell state"
-        );
         let diagonal_recurrent_tensors = Self::is_diagonal(x);
         let version = match () {
             () if diagonal_recurrent_tensors => (4, "2.12.0"),
@@ -204,6 +204,7 @@ impl Operator for Lstm {
         };
         let options = options!(UnidirectionalSequenceLSTMOptions UnidirectionalSequenceLSTMOptionsArgs {
             fused_activation_function,
+            cell_clip: self.cell_clip,
             time_major: self.steps == Steps::TimeMajor,
             diagonal_recurrent_tensors,
             asymmetric_quantize_inputs,
@@ -213,6 +214,37 @@ impl Operator for Lstm {
         let (code, intermediates) =
             (B::UNIDIRECTIONAL_SEQUENCE_LSTM, intermediates.unwrap_or_default());
         Ok(Encoding::Builtin(Builtin { code, version, options, intermediates }))
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        let (steps, activation, clips) = match from.code {
+            B::LSTM => {
+                no_effect!(from, LSTMOptions: VT_ASYMMETRIC_QUANTIZE_INPUTS);
+                let clips = [
+                    option!(from, LSTMOptions::VT_CELL_CLIP),
+                    option!(from, LSTMOptions::VT_PROJ_CLIP),
+                ];
+                (Steps::One, option!(from, LSTMOptions::VT_FUSED_ACTIVATION_FUNCTION), clips)
+            }
+            B::UNIDIRECTIONAL_SEQUENCE_LSTM => {
+                no_effect!(from, UnidirectionalSequenceLSTMOptions: VT_ASYMMETRIC_QUANTIZE_INPUTS, VT_DIAGONAL_RECURRENT_TENSORS);
+                let steps =
+                    Steps::of(option!(from, UnidirectionalSequenceLSTMOptions::VT_TIME_MAJOR));
+                let clips = [
+                    option!(from, UnidirectionalSequenceLSTMOptions::VT_CELL_CLIP),
+                    option!(from, UnidirectionalSequenceLSTMOptions::VT_PROJ_CLIP),
+                ];
+                (
+                    steps,
+                    option!(from, UnidirectionalSequenceLSTMOptions::VT_FUSED_ACTIVATION_FUNCTION),
+                    clips,
+                )
+            }
+            _ => return None,
+        };
+        let (h, c) = (from.x.get(Self::OUTPUT_STATE)?, from.x.get(Self::CELL_STATE)?);
+        let cell_clip = Self::only_clip(clips, from.x.get(Self::PROJECTION))?;
+        Some(Self { steps, activation, cell_clip, quants: h.quant.zip(c.quant).map(Into::into) })
     }
 
     fn integers(&self) -> Integers {
@@ -247,6 +279,11 @@ impl Lstm {
     /// All operands, absent.
     pub const NO_OPERANDS: [Value; Self::NORMS.end] = [Value::ABSENT; Self::NORMS.end];
 
+    /// Of the bounds on the cell and on the projection, the first, unless the second has an effect.
+    pub(super) fn only_clip([of_cell, other]: [f32; 2], projection: Option<&Fact>) -> Option<f32> {
+        (of_cell >= 0.0 && (other == 0.0 || projection.is_none())).then_some(of_cell)
+    }
+
     /// Whether it is more or less than four gates with full weights.
     pub fn has_extras(x: Operands<Fact>) -> bool {
         let has = |slot| x.get(slot).is_some();
@@ -260,7 +297,7 @@ impl Lstm {
     }
 }
 
-/// UNIDIRECTIONAL_SEQUENCE_RNN.
+/// RNN or UNIDIRECTIONAL_SEQUENCE_RNN.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rnn {
     pub steps: Steps,
@@ -295,6 +332,14 @@ impl Operator for Rnn {
 
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
         let asymmetric_quantize_inputs = is_quantized(&x[Self::WEIGHTS]);
+        if self.steps == Steps::One {
+            let options = options!(RNNOptions RNNOptionsArgs {
+                fused_activation_function: self.activation.into(),
+                asymmetric_quantize_inputs,
+            });
+            let version = if asymmetric_quantize_inputs { (3, "2.3.0") } else { (1, "1.5.0") };
+            return Encoding::builtin(B::RNN, version, options);
+        }
         let options = options!(SequenceRNNOptions SequenceRNNOptionsArgs {
             fused_activation_function: self.activation.into(),
             time_major: self.steps == Steps::TimeMajor,
@@ -302,6 +347,27 @@ impl Operator for Rnn {
         });
         let version = if asymmetric_quantize_inputs { (3, "2.3.0") } else { (1, "1.14.0") };
         Encoding::builtin(B::UNIDIRECTIONAL_SEQUENCE_RNN, version, options)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        match from.code {
+            B::RNN => {
+                no_effect!(from, RNNOptions: VT_ASYMMETRIC_QUANTIZE_INPUTS);
+                Some(Self {
+                    steps: Steps::One,
+                    activation: option!(from, RNNOptions::VT_FUSED_ACTIVATION_FUNCTION),
+                })
+            }
+            B::UNIDIRECTIONAL_SEQUENCE_RNN => {
+                no_effect!(from, SequenceRNNOptions: VT_ASYMMETRIC_QUANTIZE_INPUTS);
+                let steps = Steps::of(option!(from, SequenceRNNOptions::VT_TIME_MAJOR));
+                Some(Self {
+                    steps,
+                    activation: option!(from, SequenceRNNOptions::VT_FUSED_ACTIVATION_FUNCTION),
+                })
+            }
+            _ => None,
+        }
     }
 
     fn integers(&self) -> Integers {
@@ -366,6 +432,10 @@ impl<K: Cell> Operator for Recurrent<K> {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Ok(Encoding::Virtual)
+    }
+
+    fn decode(_: &Encoded) -> Option<Self> {
+        None
     }
 
     fn integers(&self) -> Integers {

@@ -4,8 +4,8 @@ use super::broadcast::{integers, volume};
 use crate::ir::DType::{Bool, F32};
 use crate::ir::operators::{Binary, check_type, positions};
 use crate::ir::{
-    Bits, DType, Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Shape,
-    Tensor, element_count, operands, options, resolve_axis, tensor_type,
+    Bits, DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Scaling,
+    Shape, Tensor, element_count, operands, option, options, resolve_axis, tensor_type,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -133,6 +133,20 @@ impl Operator for Reduce {
         Encoding::builtin(code, (1, release), options)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        let kind = match from.code {
+            B::SUM => Reduction::Sum,
+            B::MEAN => Reduction::Mean,
+            B::REDUCE_PROD => Reduction::Prod,
+            B::REDUCE_MAX => Reduction::Max,
+            B::REDUCE_MIN => Reduction::Min,
+            B::REDUCE_ANY => Reduction::Any,
+            B::REDUCE_ALL => Reduction::All,
+            _ => return None,
+        };
+        Some(Self { kind, keep_dims: option!(from, ReducerOptions::VT_KEEP_DIMS) })
+    }
+
     fn integers(&self) -> Integers {
         match self.kind {
             Reduction::Sum => Scaling::Free.since((2, "1.15.0"), (2, "2.22.0")),
@@ -235,6 +249,15 @@ impl Operator for ArgExtreme {
         Encoding::builtin(code, version, options)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        let (largest, dtype): (_, DType) = match from.code {
+            B::ARG_MAX => (true, option!(from, ArgMaxOptions::VT_OUTPUT_TYPE)),
+            B::ARG_MIN => (false, option!(from, ArgMinOptions::VT_OUTPUT_TYPE)),
+            _ => return None,
+        };
+        dtype.is_index().then_some(Self { largest, dtype })
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Orders.only(Bits::Eight, (2, "1.14.0"))
     }
@@ -271,6 +294,14 @@ impl Operator for Cumsum {
         let &Self { exclusive, reverse } = self;
         let options = options!(CumsumOptions CumsumOptionsArgs { exclusive, reverse });
         Encoding::builtin(B::CUMSUM, (1, "2.4.0"), options)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::CUMSUM)?;
+        Some(Self {
+            exclusive: option!(from, CumsumOptions::VT_EXCLUSIVE),
+            reverse: option!(from, CumsumOptions::VT_REVERSE),
+        })
     }
 
     fn integers(&self) -> Integers {

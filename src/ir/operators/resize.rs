@@ -3,11 +3,11 @@
 use super::gather::gathered;
 use crate::ir::DType::F32;
 use crate::ir::{
-    DType, Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Tensor,
-    operands, options,
+    DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Scaling,
+    Tensor, Union, operands, option, options,
 };
 use crate::support::diagnostic::{Result, ensure};
-use crate::support::schema::BuiltinOperator as B;
+use crate::support::schema::{BuiltinOperator as B, BuiltinOptions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sampling {
@@ -81,6 +81,16 @@ impl Operator for ResizeBilinear {
         Encoding::builtin(B::RESIZE_BILINEAR, version, options)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::RESIZE_BILINEAR)?;
+        // The oldest files repeat the size in two fields that no kernel reads.
+        from.skip(Union::First(BuiltinOptions::ResizeBilinearOptions), &[4, 6]);
+        Some(Self(Sampling {
+            align_corners: option!(from, ResizeBilinearOptions::VT_ALIGN_CORNERS),
+            half_pixel_centers: option!(from, ResizeBilinearOptions::VT_HALF_PIXEL_CENTERS),
+        }))
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Averages.since((2, "1.14.0"), (4, "2.5.0"))
     }
@@ -124,6 +134,14 @@ impl Operator for ResizeNearest {
         let version =
             if align_corners || half_pixel_centers { (3, "2.3.0") } else { (1, "1.13.1") };
         Encoding::builtin(B::RESIZE_NEAREST_NEIGHBOR, version, options)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::RESIZE_NEAREST_NEIGHBOR)?;
+        Some(Self(Sampling {
+            align_corners: option!(from, ResizeNearestNeighborOptions::VT_ALIGN_CORNERS),
+            half_pixel_centers: option!(from, ResizeNearestNeighborOptions::VT_HALF_PIXEL_CENTERS),
+        }))
     }
 
     fn integers(&self) -> Integers {

@@ -6,8 +6,8 @@ use bytes::Bytes;
 
 use crate::ir::source::Name;
 use crate::ir::{
-    DType, Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, element_count,
-    may_equal, operands, options, tensor_type,
+    DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor,
+    element_count, fixed_dims, may_equal, operands, option, options, tensor_type, vector,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -36,6 +36,14 @@ impl Operator for VarHandle {
             shared_name: Some(sink.builder().create_string(&self.name)),
         });
         Encoding::builtin(B::VAR_HANDLE, (1, "2.6.0"), options)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::VAR_HANDLE)?;
+        let container = vector!(from, VarHandleOptions::VT_CONTAINER, 1);
+        let own = vector!(from, VarHandleOptions::VT_SHARED_NAME, 1);
+        let name = if container.is_empty() { own } else { [container, own].join(&b'/') };
+        Some(Self { name: String::from_utf8(name).ok()?.into() })
     }
 
     fn integers(&self) -> Integers {
@@ -68,6 +76,11 @@ impl Operator for ReadVariable {
         Encoding::builtin(B::READ_VARIABLE, (1, "2.6.0"), None)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::READ_VARIABLE)?;
+        Some(Self { dtype: from.y.get(0)?.dtype })
+    }
+
     fn integers(&self) -> Integers {
         Integers::CARRIED
     }
@@ -95,6 +108,11 @@ impl Operator for AssignVariable {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::ASSIGN_VARIABLE, (1, "2.6.0"), None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::ASSIGN_VARIABLE)?;
+        Some(Self { resizable: fixed_dims(from.x.get(Self::VALUE)?.dims()).is_none() })
     }
 
     fn integers(&self) -> Integers {
@@ -132,6 +150,16 @@ impl Operator for Hashtable {
         Encoding::builtin(B::HASHTABLE, (1, "2.5.0"), options)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::HASHTABLE)?;
+        let id: i32 = option!(from, HashtableOptions::VT_TABLE_ID);
+        Some(Self {
+            name: format!("table_{id}").into(),
+            key: option!(from, HashtableOptions::VT_KEY_DTYPE),
+            value: option!(from, HashtableOptions::VT_VALUE_DTYPE),
+        })
+    }
+
     fn integers(&self) -> Integers {
         Integers::NONE
     }
@@ -163,6 +191,10 @@ impl Operator for HashtableImport {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::HASHTABLE_IMPORT, (1, "2.5.0"), None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::HASHTABLE_IMPORT).then_some(Self)
     }
 
     fn integers(&self) -> Integers {
@@ -203,6 +235,10 @@ impl Operator for HashtableFind {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::HASHTABLE_FIND, (1, "2.5.0"), None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::HASHTABLE_FIND).then_some(Self)
     }
 
     fn integers(&self) -> Integers {

@@ -5,8 +5,8 @@ use super::gather::block_starts;
 use crate::ir::DType::{BF16, Bool, F16, F32, F64, I8, I64, U8};
 use crate::ir::operators::{Reduction, check_type, index_depth};
 use crate::ir::{
-    DType, Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, may_equal,
-    operands,
+    DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor,
+    may_equal, no_effect, operands,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -37,6 +37,10 @@ impl Operator for ScatterNd {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::SCATTER_ND, (1, "2.1.0"), None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::SCATTER_ND).then_some(Self)
     }
 
     fn integers(&self) -> Integers {
@@ -95,6 +99,13 @@ impl Operator for SparseToDense {
         Encoding::builtin(B::SPARSE_TO_DENSE, version, None)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::SPARSE_TO_DENSE)?;
+        no_effect!(from, SparseToDenseOptions: VT_VALIDATE_INDICES);
+        let is_vector = |slot| from.x.get(slot).is_some_and(|x| x.rank() == Some(1));
+        (is_vector(Self::INDICES) && is_vector(Self::VALUES)).then_some(Self)
+    }
+
     fn integers(&self) -> Integers {
         Integers::NONE
     }
@@ -148,6 +159,16 @@ impl Operator for UnsortedSegment {
         Encoding::builtin(code, (1, release), None)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        Some(Self(match from.code {
+            B::UNSORTED_SEGMENT_SUM => Reduction::Sum,
+            B::UNSORTED_SEGMENT_PROD => Reduction::Prod,
+            B::UNSORTED_SEGMENT_MAX => Reduction::Max,
+            B::UNSORTED_SEGMENT_MIN => Reduction::Min,
+            _ => return None,
+        }))
+    }
+
     fn integers(&self) -> Integers {
         Integers::NONE
     }
@@ -191,6 +212,10 @@ impl Operator for MatrixDiag {
         Encoding::builtin(B::MATRIX_DIAG, (1, "1.14.0"), None)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::MATRIX_DIAG).then_some(Self)
+    }
+
     fn integers(&self) -> Integers {
         Integers::NONE
     }
@@ -221,6 +246,10 @@ impl Operator for MatrixSetDiag {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::MATRIX_SET_DIAG, (1, "1.14.0"), None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::MATRIX_SET_DIAG).then_some(Self)
     }
 
     fn integers(&self) -> Integers {

@@ -8,8 +8,8 @@ use super::broadcast::{integers, volume};
 use crate::ir::DType::{Bool, I8, I16, I32, I64};
 use crate::ir::operators::check_type;
 use crate::ir::{
-    Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Tensor, operands,
-    options, tensor_type,
+    Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Tensor,
+    no_effect, operands, options, tensor_type,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -56,6 +56,11 @@ impl Operator for TopK {
         Encoding::builtin(B::TOPK_V2, version, None)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::TOPK_V2)?;
+        (from.y.get(1)?.dtype == I32).then_some(Self)
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (3, "2.13.0"))
     }
@@ -92,6 +97,12 @@ impl Operator for Unique {
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         let options = options!(UniqueOptions UniqueOptionsArgs { idx_out_type: tensor_type(I32)? });
         Encoding::builtin(B::UNIQUE, (1, "1.14.0"), options)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::UNIQUE)?;
+        no_effect!(from, UniqueOptions: VT_IDX_OUT_TYPE);
+        (from.y.get(1)?.dtype == I32).then_some(Self)
     }
 
     fn integers(&self) -> Integers {
@@ -136,6 +147,11 @@ impl Operator for Where {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Encoding::builtin(B::WHERE, (1, "1.14.0"), None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::WHERE)?;
+        (from.x.get(Self::CONDITION)?.dtype == Bool).then_some(Self)
     }
 
     fn integers(&self) -> Integers {

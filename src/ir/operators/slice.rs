@@ -5,8 +5,8 @@ use super::layout::rearranged;
 use crate::ir::DType::{Bool, I8, I16, I64, U32};
 use crate::ir::tensor::Stride;
 use crate::ir::{
-    DType, Dim, Effect, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Shape, Tensor,
-    Value, operands, options, shape_of,
+    DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Shape,
+    Tensor, Value, operands, option, options, shape_of,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::limits::MAX_DIM;
@@ -135,8 +135,40 @@ impl Operator for StridedSlice {
         Encoding::builtin(B::STRIDED_SLICE, version, options)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        let (input, begin) = (from.x.get(Self::INPUT)?, from.x.get(Self::BEGIN)?);
+        let has_all_axes = begin.dims() == [Dim::Fixed(input.dims().len() as i64)];
+        Self::decode_masks(from)
+            .filter(|_| has_all_axes)
+            .and_then(|(slice, others)| (others == [0; 2]).then_some(slice))
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (2, "2.3.0"))
+    }
+}
+
+impl StridedSlice {
+    /// The masks of a slice whose ends are no offsets. The last two are for an ellipsis and for new axes.
+    pub(super) fn decode_masks(from: &Encoded) -> Option<(Self, [i32; 2])> {
+        from.is(B::STRIDED_SLICE)?;
+        let slice = Self {
+            begin_mask: option!(from, StridedSliceOptions::VT_BEGIN_MASK),
+            end_mask: option!(from, StridedSliceOptions::VT_END_MASK),
+            shrink_mask: option!(from, StridedSliceOptions::VT_SHRINK_AXIS_MASK),
+        };
+        let others = [
+            option!(from, StridedSliceOptions::VT_ELLIPSIS_MASK),
+            option!(from, StridedSliceOptions::VT_NEW_AXIS_MASK),
+        ];
+        let is_offset: bool = option!(from, StridedSliceOptions::VT_OFFSET);
+        // The kernel takes index 0 where both masks are set, and TensorFlow the one that is given.
+        let both = slice.begin_mask & slice.shrink_mask;
+        let is_clear = |begin: Vec<i64>| {
+            begin.iter().zip(0..32).all(|(&at, bit)| at == 0 || both >> bit & 1 == 0)
+        };
+        let agrees = both == 0 || from.x.get(Self::BEGIN)?.ints().is_some_and(is_clear);
+        (agrees && !is_offset).then_some((slice, others))
     }
 }
 
@@ -210,6 +242,10 @@ impl Operator for Slice {
         Encoding::builtin(B::SLICE, version, None)
     }
 
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::SLICE).then_some(Self)
+    }
+
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (4, "2.4.0"))
     }
@@ -246,6 +282,10 @@ impl Operator for DynamicUpdateSlice {
             _ => (1, "2.9.0"),
         };
         Encoding::builtin(B::DYNAMIC_UPDATE_SLICE, version, None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        (from.code == B::DYNAMIC_UPDATE_SLICE).then_some(Self)
     }
 
     fn integers(&self) -> Integers {
@@ -294,6 +334,10 @@ impl Operator for WriteRows {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Ok(Encoding::Virtual)
+    }
+
+    fn decode(_: &Encoded) -> Option<Self> {
+        None
     }
 
     fn integers(&self) -> Integers {

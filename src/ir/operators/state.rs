@@ -2,8 +2,8 @@
 
 use crate::ir::DType::F32;
 use crate::ir::{
-    Effect, Encoding, Fact, Integers, Operand, Operands, Operator, Run, Takes, Tensor, operands,
-    shape_of,
+    Effect, Encoded, Encoding, Fact, Integers, Operand, Operands, Operator, Run, Takes, Tensor,
+    operands, shape_of,
 };
 use crate::support::diagnostic::Result;
 
@@ -28,6 +28,10 @@ impl Operator for KeptState {
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
         Ok(Encoding::TensorOnly)
+    }
+
+    fn decode(_: &Encoded) -> Option<Self> {
+        None
     }
 
     fn integers(&self) -> Integers {
@@ -56,6 +60,10 @@ impl<T: Operator> Operator for OnState<T> {
 
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
         self.0.encode(x)
+    }
+
+    fn decode(_: &Encoded) -> Option<Self> {
+        None
     }
 
     fn integers(&self) -> Integers {

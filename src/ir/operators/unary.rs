@@ -4,8 +4,8 @@ use super::broadcast::{integers, map_reals, map_vectorized, same_reals};
 use crate::ir::DType::{Bool, C64, F32, F64, I32, I64};
 use crate::ir::operators::Bitcast;
 use crate::ir::{
-    Bits, Constants, Effect, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run,
-    Scaling, Tensor, operands, options,
+    Bits, Constants, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator,
+    Run, Scaling, Tensor, operands, options, vector,
 };
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -115,6 +115,36 @@ impl Operator for Unary {
             (Self::ComplexAbs, _) => (B::COMPLEX_ABS, (1, "2.5.0")),
         };
         Encoding::builtin(code, version, None)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        Some(match from.code {
+            B::ABS => Self::Abs,
+            B::NEG => Self::Neg,
+            B::SIGN => Self::Sign,
+            B::SQUARE => Self::Square,
+            B::SQRT => Self::Sqrt,
+            B::RSQRT => Self::Rsqrt,
+            B::EXP => Self::Exp,
+            B::LOG => Self::Log,
+            B::SIN => Self::Sin,
+            B::COS => Self::Cos,
+            B::FLOOR => Self::Floor,
+            B::CEIL => Self::Ceil,
+            B::ROUND => Self::Round,
+            B::LOGICAL_NOT => Self::Not,
+            B::TANH => Self::Tanh,
+            B::LOGISTIC => Self::Logistic,
+            B::RELU => Self::Relu,
+            B::RELU6 => Self::Relu6,
+            B::RELU_N1_TO_1 => Self::ReluN1To1,
+            B::ELU => Self::Elu,
+            B::HARD_SWISH => Self::HardSwish,
+            B::REAL => Self::Real,
+            B::IMAG => Self::Imag,
+            B::COMPLEX_ABS => Self::ComplexAbs,
+            _ => return None,
+        })
     }
 
     fn integers(&self) -> Integers {
@@ -237,6 +267,10 @@ impl Operator for RealFunction {
         Ok(Encoding::Virtual)
     }
 
+    fn decode(_: &Encoded) -> Option<Self> {
+        None
+    }
+
     fn integers(&self) -> Integers {
         Integers::NONE
     }
@@ -278,6 +312,14 @@ impl Operator for Bucketize {
             },
         });
         Encoding::builtin(B::BUCKETIZE, (1, "2.8.0"), options)
+    }
+
+    fn decode(from: &Encoded) -> Option<Self> {
+        from.is(B::BUCKETIZE)?;
+        let bytes = vector!(from, BucketizeOptions::VT_BOUNDARIES, 4);
+        Some(Self {
+            boundaries: bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect(),
+        })
     }
 
     fn integers(&self) -> Integers {

@@ -1,7 +1,8 @@
 //! An operator under a later version than it needs.
 
 use crate::ir::{
-    Effect, Encoding, Fact, Integers, Operand, Operands, Operator, Run, Takes, Tensor, Version,
+    Effect, Encoded, Encoding, Fact, Integers, Operand, Operands, Operator, Run, Takes, Tensor,
+    Version,
 };
 use crate::support::diagnostic::Result;
 
@@ -30,6 +31,10 @@ impl<T: Operator> Operator for AtVersion<T> {
             builtin.version = builtin.version.max(self.1);
         }
         Ok(encoding)
+    }
+
+    fn decode(_: &Encoded) -> Option<Self> {
+        None
     }
 
     fn integers(&self) -> Integers {

@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use crate::ir::{Dim, Shape};
+use crate::ir::{Dim, Field, Shape};
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema;
 
@@ -13,6 +13,13 @@ pub const MAX_STEP: i64 = i16::MAX as i64;
 pub enum Padding {
     Same,
     Valid,
+}
+
+impl Field for Padding {
+    fn from_bytes(bytes: [u8; 8]) -> Option<Self> {
+        let all = [Self::Same, Self::Valid];
+        all.into_iter().find(|&own| schema::Padding::from(own).0 == bytes[0] as i8)
+    }
 }
 
 impl From<Padding> for schema::Padding {
@@ -35,6 +42,17 @@ pub struct Window<const N: usize> {
 impl<const N: usize> Window<N> {
     /// No padding, strides or dilations.
     pub const PLAIN: Self = Self { padding: Padding::Valid, strides: [1; N], dilations: [1; N] };
+
+    /// The window with these options, if a kernel takes them.
+    pub(super) fn checked(
+        padding: Padding,
+        strides: [i32; N],
+        dilations: [i32; N],
+    ) -> Option<Self> {
+        let [strides, dilations] = [strides, dilations].map(|steps| steps.map(i64::from));
+        let fits = strides.iter().chain(&dilations).all(|step| (1..=MAX_STEP).contains(step));
+        fits.then_some(Self { padding, strides, dilations })
+    }
 
     /// How many elements a filter of `size` spans on a spatial axis.
     pub fn extent(&self, axis: usize, size: i64) -> i64 {

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::flat::{Pages, Table};
-use super::model::Buffer;
 use super::report::{AppMetadata, EndMetadata};
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::metadata::{
     AssociatedFile, MODEL_METADATA_IDENTIFIER, ModelMetadata as M, NormalizationOptions,
     ProcessUnit, ProcessUnitOptions, SubGraphMetadata as S, TensorMetadata as T,
 };
+use crate::tflite::read::ends_in_archive;
+use crate::tflite::read::flat::{Pages, Table};
+use crate::tflite::read::model::Buffer;
 
 const ABOUT: [(&str, u16); 5] = [
     ("name", M::VT_NAME),
@@ -41,11 +42,6 @@ pub fn read(pages: &Pages, buffer: Buffer) -> Result<AppMetadata> {
         bail!(Corrupt, "it names `{file}`, but the model is cut short or has no files packed");
     }
     Ok(metadata)
-}
-
-/// A zip archive without a comment ends in a record of 22 bytes, which starts with a signature.
-fn ends_in_archive(pages: &Pages) -> bool {
-    pages.text(pages.length.saturating_sub(22), 4).is_ok_and(|start| start == "PK\x05\x06")
 }
 
 fn file_names(owner: Table, field: u16) -> Result<Vec<String>> {

@@ -6,9 +6,6 @@
 //! - `report` is the result, and `text` displays it.
 
 mod app;
-mod codes;
-mod flat;
-mod model;
 mod node;
 mod report;
 mod text;
@@ -17,19 +14,18 @@ mod warnings;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::io::Cursor;
 use std::path::Path;
 
 use bytes::Bytes;
 
 use crate::api::error::Error;
 use crate::report::{Signature, TensorSpec};
-use crate::support::diagnostic::{Diagnostic, Result, bail, ensure, error};
-use crate::support::location::{Location, Opened};
-use crate::support::schema::{BuiltinOperator as B, MODEL_IDENTIFIER};
+use crate::support::diagnostic::{Diagnostic, Result};
+use crate::support::location::Location;
+use crate::support::schema::BuiltinOperator as B;
+use crate::tflite::read::flat::Pages;
+use crate::tflite::read::model::{self, Model, SignatureDef, Tensor};
 use crate::tflite::write::METADATA_ENTRY;
-use flat::Pages;
-use model::{Model, SignatureDef, Tensor};
 
 pub use report::{AppMetadata, EndMetadata, TargetVerdict, TfliteFile, Verdict, Weight};
 
@@ -38,49 +34,24 @@ const LARGEST_WEIGHTS: usize = 10;
 /// Describes a `.tflite` file from any converter. Its weights are not read.
 pub fn inspect_tflite(path: impl AsRef<Path>) -> Result<TfliteFile, Error> {
     let path = path.as_ref();
-    Ok(describe(&open(path)?).map_err(|error| error.within(path.display()))?)
+    Ok(describe(&Pages::open(&path.into())?).map_err(|error| error.within(path.display()))?)
 }
 
 /// Like [`inspect_tflite`], for a file in memory.
 pub fn inspect_tflite_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Result<TfliteFile, Error> {
-    let bytes = Bytes::from_owner(bytes);
-    let length = bytes.len() as u64;
-    let pages = Pages::new(Opened::Buffer(Cursor::new(bytes)), length);
+    let name = "the model";
+    let location = Location::of_buffers([(name.into(), Bytes::from_owner(bytes))].into_iter());
+    let pages = Pages::open(&location.at(name))?;
     Ok(describe(&pages).map_err(|error| error.within("the model"))?)
 }
 
 /// Whether the name or the contents say that it is a `.tflite` file.
 #[cfg(feature = "cli")]
 pub fn is_tflite(path: &Path) -> bool {
-    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    !path.is_dir() && (extension == "tflite" || extension == "lite")
-        || open(path).is_ok_and(|pages| has_identifier(&pages))
-}
-
-fn open(path: &Path) -> Result<Pages> {
-    let failed = |error| Diagnostic::io("read", path, &error);
-    let location = Location::from(path);
-    let Some(length) = location.length().map_err(failed)? else {
-        bail!(Io, "cannot read {}: it is not a regular file", path.display());
-    };
-    Ok(Pages::new(location.open().map_err(failed)?, length))
-}
-
-fn has_identifier(pages: &Pages) -> bool {
-    pages.text(4, 4).is_ok_and(|text| text == MODEL_IDENTIFIER)
+    crate::tflite::read::is_tflite(&path.into())
 }
 
 fn describe(pages: &Pages) -> Result<TfliteFile> {
-    ensure!(pages.length > 0, Corrupt, "it is empty");
-    if pages.text(0, pages.length.min(64))?.starts_with("version https://git-lfs") {
-        let error = error!(Corrupt, "it is a Git LFS pointer, not the file itself");
-        return Err(error.with_help("run `git lfs pull` in its repository"));
-    }
-    ensure!(
-        has_identifier(pages),
-        Corrupt,
-        "it is not a .tflite file, which has `{MODEL_IDENTIFIER}` in bytes 4 to 7"
-    );
     let model = model::read(pages)?;
     let entry = |name| model.metadata.iter().find(|(key, _)| key == name).map(|&(_, at)| at);
     let release =
@@ -125,18 +96,15 @@ fn describe(pages: &Pages) -> Result<TfliteFile> {
     })
 }
 
-/// `marks_ranks` says whether the file's converter tells a scalar from a tensor of unknown rank.
-fn spec(name: String, tensor: &Tensor, marks_ranks: bool) -> TensorSpec {
-    let is_ranked = tensor.has_rank || !marks_ranks || !tensor.shape.is_empty();
+fn spec(name: String, tensor: &Tensor) -> TensorSpec {
     let only = tensor.first_scale.filter(|(scale, _)| tensor.scales == 1 && scale.is_finite());
     let (scale, zero_point) = only.map(|(scale, zero)| (scale, zero as i32)).unzip();
-    let shape = is_ranked.then(|| tensor.shape.clone());
+    let shape = tensor.has_rank.then(|| tensor.shape.clone());
     TensorSpec { name, dtype: tensor.kind.name(), shape, scale, zero_point }
 }
 
 /// Ends are in the order of their subgraph, which is the one that counts for an app that goes by position.
 fn signatures(model: &Model) -> Result<Vec<Signature>> {
-    let marks_ranks = model.tensors().any(|tensor| tensor.has_rank);
     let places = |ends: &[usize]| HashMap::from_iter(ends.iter().copied().zip(0..));
     let graphs = model.subgraphs.iter();
     let places: Vec<[HashMap<usize, usize>; 2]> =
@@ -145,7 +113,7 @@ fn signatures(model: &Model) -> Result<Vec<Signature>> {
         let [inputs, outputs] = [(&def.inputs, 0), (&def.outputs, 1)].map(|(ends, side)| {
             let (tensors, mut ends) = (&model.subgraphs[def.subgraph].tensors, ends.clone());
             ends.sort_by_key(|(_, end)| places[def.subgraph][side].get(end).unwrap_or(&usize::MAX));
-            ends.into_iter().map(|(name, end)| spec(name, &tensors[end], marks_ranks)).collect()
+            ends.into_iter().map(|(name, end)| spec(name, &tensors[end])).collect()
         });
         Signature { key: def.key.clone(), inputs, outputs }
     };
@@ -166,7 +134,7 @@ fn weights(model: &Model) -> Result<(u64, Vec<Weight>)> {
     let mut stored = Vec::from_iter(stored.filter(|tensor| seen.insert(tensor.buffer)));
     stored.sort_by_key(|tensor| Reverse(size(tensor)));
     let largest = stored.iter().take(LARGEST_WEIGHTS).map(|&tensor| {
-        let described = spec(tensor.name()?, tensor, false);
+        let described = spec(tensor.name()?, tensor);
         Ok(Weight { tensor: described, bytes: size(tensor), scales: tensor.scales })
     });
     let total = stored.iter().fold(0, |total: u64, tensor| total.saturating_add(size(tensor)));

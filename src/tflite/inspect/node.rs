@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::codes::STOCK_CUSTOM;
-use super::model::{Code, Model, Operator, Subgraph, Tensor};
+use crate::ir::operators::Custom;
 use crate::ir::{DType, Dim, Fact};
 use crate::support::schema::BuiltinOperator as B;
+use crate::tflite::read::model::{Code, Model, Operator, Subgraph, Tensor};
 
 #[derive(Clone, Copy)]
 pub struct Node<'m, 'a> {
@@ -33,7 +33,7 @@ impl<'a> Model<'a> {
         let mut seen = HashSet::new();
         self.nodes().filter(move |node| {
             node.code.builtin != B::CUSTOM
-                || STOCK_CUSTOM.contains(&node.code.name.as_str())
+                || Custom::STOCK.contains(&node.code.name.as_str())
                 || seen.insert(node.operator.code)
         })
     }

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::model::Model;
 use super::node::Node;
 use crate::ir::DType;
 use crate::ir::operators::Lstm;
 use crate::support::schema::BuiltinOperator as B;
+use crate::tflite::read::model::Model;
 
 pub fn of(model: &Model) -> Vec<String> {
     let mut warnings = carried_state(model);

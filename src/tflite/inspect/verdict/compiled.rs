@@ -7,8 +7,8 @@ use indexmap::IndexSet;
 use super::Findings;
 use crate::backends::by_code;
 use crate::ir::DType;
-use crate::tflite::inspect::model::{Model, Subgraph, Tensor};
 use crate::tflite::inspect::node::Node;
+use crate::tflite::read::model::{Model, Subgraph, Tensor};
 
 pub fn judge(model: &Model, mut found: Findings) -> Findings {
     if model.tensors().any(|tensor| tensor.is_variable) {

@@ -7,8 +7,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::{Findings, shapes};
 use crate::ir::DType;
-use crate::tflite::inspect::model::{Model, Tensor};
 use crate::tflite::inspect::node::Node;
+use crate::tflite::read::model::{Model, Tensor};
 
 const MAX_RANK: usize = 4;
 

@@ -3,11 +3,11 @@
 use super::{Findings, is_flex, operands, type_of};
 use crate::backends::by_code;
 use crate::ir::DType;
+use crate::ir::operators::Custom;
 use crate::support::schema::BuiltinOperator as B;
-use crate::tflite::inspect::codes;
-use crate::tflite::inspect::codes::STOCK_CUSTOM;
-use crate::tflite::inspect::model::{Model, Tensor};
 use crate::tflite::inspect::node::Node;
+use crate::tflite::read::codes;
+use crate::tflite::read::model::{Model, Tensor};
 
 /// The kernels for quantized reals whose 16-bit form is missing from some releases, or from all.
 const ONLY_8_BITS: [&str; 11] = [
@@ -41,7 +41,7 @@ pub fn judge(model: &Model) -> Findings {
             found.fail(format!("{name} needs {need}"));
         }
         match node.builtin() {
-            "CUSTOM" if STOCK_CUSTOM.contains(&name.as_str()) => {}
+            "CUSTOM" if Custom::STOCK.contains(&name.as_str()) => {}
             "CUSTOM" if is_flex(name) => found.doubt("the app must link the Flex delegate"),
             "CUSTOM" => found.doubt(format!("the app must register a kernel for `{name}`")),
             "FULLY_CONNECTED" | "EMBEDDING_LOOKUP" if is_tabled_for_litert(node) => {}
@@ -61,7 +61,7 @@ pub fn judge(model: &Model) -> Findings {
     if model.tensors().any(|tensor| !tensor.scales_fit) {
         found.fail("a tensor's scales do not fit the axis that they are for");
     }
-    if model.tensors().any(|tensor| tensor.is_stored_specially) {
+    if model.tensors().any(|tensor| tensor.is_stored_specially || tensor.is_sparse) {
         found.doubt("some weights are sparse, compressed or in another file");
     }
     found

@@ -8,8 +8,8 @@ use crate::ir::{Bits, DType};
 use crate::support::diagnostic::Result;
 use crate::support::schema;
 use crate::support::schema::{ActivationFunctionType, BuiltinOperator as B};
-use crate::tflite::inspect::model::{Model, Tensor};
 use crate::tflite::inspect::node::Node;
+use crate::tflite::read::model::{Model, Tensor};
 
 /// Micro has these kernels, but the converter never writes them, so its table lacks them.
 const UNTABLED_ON_MICRO: [&str; 7] =
@@ -30,7 +30,7 @@ pub fn judge(model: &Model) -> Result<Findings> {
     for tensor in model.tensors() {
         if tensor.kind.dtype() == DType::String {
             found.fail("it cannot size a tensor of strings");
-        } else if tensor.is_stored_specially
+        } else if (tensor.is_stored_specially || tensor.is_sparse)
             || tensor.is_in_blocks
             || !by_code::micro_holds(tensor.kind.dtype())
         {

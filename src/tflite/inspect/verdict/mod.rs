@@ -12,10 +12,10 @@ mod shapes;
 
 use indexmap::IndexSet;
 
-use super::model::{Model, Tensor};
 use super::report::{TargetVerdict, Verdict};
 use crate::options::Target;
 use crate::support::diagnostic::Result;
+use crate::tflite::read::model::{Model, Tensor};
 
 #[derive(Clone, Default)]
 struct Findings {

@@ -2,8 +2,8 @@
 //! converter writes each of these.
 
 use crate::ir::DType;
-use crate::tflite::inspect::model::Model;
 use crate::tflite::inspect::node::Node;
+use crate::tflite::read::model::Model;
 
 /// What LiteRT's kernel needs, if the node does not give it.
 pub fn unmet(model: &Model, node: Node) -> Option<&'static str> {

@@ -1,8 +1,8 @@
 //! For the targets that take each shape as the file declares it, with 1 for a free size.
 
 use super::Findings;
-use crate::tflite::inspect::model::{Model, Tensor};
 use crate::tflite::inspect::node::Node;
+use crate::tflite::read::model::{Model, Tensor};
 
 pub fn need_fixed(model: &Model, found: &mut Findings) {
     let first = &model.subgraphs[0];

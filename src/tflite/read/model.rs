@@ -6,20 +6,12 @@ use crate::ir::DType;
 use crate::support::diagnostic::{Result, ensure, error};
 use crate::support::limits::MAX_RANK;
 use crate::support::schema;
-use crate::support::schema::BuiltinOperator as B;
-
-/// Fields that only other converters write.
-const TENSOR_SPARSITY: u16 = slot(6);
-const TENSOR_EXTERNAL_BUFFER: u16 = slot(10);
+use crate::support::schema::{BuiltinOperator as B, MODEL_IDENTIFIER};
 
 /// TFLite Micro's tools shrink buffers, and say how in this entry.
 const COMPRESSION_ENTRY: &str = "COMPRESSION_METADATA";
 
 const HARMLESS_LEVELS: f64 = 2.0;
-
-const fn slot(index: u16) -> u16 {
-    4 + 2 * index
-}
 
 pub struct Model<'a> {
     pub pages: &'a Pages,
@@ -37,7 +29,11 @@ impl Model<'_> {
     pub fn short_list(&self, tensor: &Tensor) -> Option<Vec<i32>> {
         let Buffer { start, size, .. } = self.buffers[tensor.buffer];
         let is_list = tensor.is_constant && tensor.kind.dtype() == DType::I32;
-        if !is_list || tensor.is_stored_specially || size / 4 > 2 * MAX_RANK as u64 {
+        if !is_list
+            || tensor.is_stored_specially
+            || tensor.is_sparse
+            || size / 4 > 2 * MAX_RANK as u64
+        {
             return None;
         }
         (0..size / 4).map(|index| self.pages.scalar(start + 4 * index).ok()).collect()
@@ -60,6 +56,7 @@ pub struct Buffer {
 }
 
 pub struct Subgraph<'a> {
+    pub name: Option<String>,
     pub tensors: Vec<Tensor<'a>>,
     pub inputs: Vec<usize>,
     pub outputs: Vec<usize>,
@@ -67,17 +64,18 @@ pub struct Subgraph<'a> {
 }
 
 pub struct Tensor<'a> {
-    table: Table<'a>,
+    pub(super) table: Table<'a>,
     pub kind: Type,
-    /// With `None` for a free size.
+    /// With `None` for a dynamic dimension.
     pub shape: Vec<Option<i64>>,
-    /// Old converters never set it.
+    /// If not, its shape is empty.
     pub has_rank: bool,
     pub buffer: usize,
     pub is_constant: bool,
     pub is_variable: bool,
-    /// Whether it is sparse, compressed, kept in another file, or quantized in an unknown way.
+    /// Whether it is compressed, kept in another file, or quantized in an unknown way.
     pub is_stored_specially: bool,
+    pub is_sparse: bool,
     pub is_in_blocks: bool,
     /// Whether its scales are as many as the channels that they are for.
     pub scales_fit: bool,
@@ -92,7 +90,9 @@ impl Tensor<'_> {
     }
 
     pub fn is_quantized(&self) -> bool {
-        self.scales > 0 && !self.kind.dtype().is_float()
+        let is_integer = self.kind.dtype().is_integer() || (1..8).contains(&self.kind.bits());
+        // Old converters give plain integers a scale of 0.
+        is_integer && (self.scales > 1 || self.first_scale.is_some_and(|(scale, _)| scale != 0.0))
     }
 
     pub fn has_free_size(&self) -> bool {
@@ -112,6 +112,7 @@ impl Tensor<'_> {
 }
 
 pub struct Operator<'a> {
+    pub(super) table: Table<'a>,
     pub code: usize,
     /// With `None` for an operand that is left out.
     pub inputs: Vec<Option<usize>>,
@@ -128,8 +129,22 @@ pub struct SignatureDef {
     pub outputs: Vec<(String, usize)>,
 }
 
+pub fn has_identifier(pages: &Pages) -> bool {
+    pages.text(4, 4).is_ok_and(|text| text == MODEL_IDENTIFIER)
+}
+
 pub fn read(pages: &Pages) -> Result<Model<'_>> {
     use schema::Model as M;
+    ensure!(pages.length > 0, Corrupt, "it is empty");
+    if pages.text(0, pages.length.min(64))?.starts_with("version https://git-lfs") {
+        let error = error!(Corrupt, "it is a Git LFS pointer, not the file itself");
+        return Err(error.with_help("run `git lfs pull` in its repository"));
+    }
+    ensure!(
+        has_identifier(pages),
+        Corrupt,
+        "it is not a .tflite file, which has `{MODEL_IDENTIFIER}` in bytes 4 to 7"
+    );
     let root = pages.table(0)?;
     let version = root.get::<u32>(M::VT_VERSION)?;
     ensure!(version == 3, UnsupportedFormat, "it has version {version} of the format, not 3");
@@ -143,19 +158,24 @@ pub fn read(pages: &Pages) -> Result<Model<'_>> {
         Ok((name, buffers[checked(index.into(), buffers.len(), "buffer")?]))
     })?;
     let is_compressed = metadata.iter().any(|(name, _)| name == COMPRESSION_ENTRY);
-    let subgraphs = root.each(M::VT_SUBGRAPHS, "subgraph", |table| {
+    let mut subgraphs = root.each(M::VT_SUBGRAPHS, "subgraph", |table| {
         let tensors = table.each(schema::SubGraph::VT_TENSORS, "tensor", |table| {
             tensor(table, &buffers, is_compressed)
         })?;
         subgraph(table, tensors, codes.len())
     })?;
     ensure!(!subgraphs.is_empty(), Corrupt, "it has no subgraph");
+    // Old converters mark no tensor as ranked, and do not tell a scalar from a tensor of unknown rank.
+    let marks_ranks = subgraphs.iter().flat_map(|graph| &graph.tensors).any(|x| x.has_rank);
+    for tensor in subgraphs.iter_mut().flat_map(|graph| &mut graph.tensors) {
+        tensor.has_rank |= !marks_ranks || tensor.is_constant || !tensor.shape.is_empty();
+    }
     let signatures = root.each(M::VT_SIGNATURE_DEFS, "signature", |t| signature(t, &subgraphs))?;
     let description = root.string(M::VT_DESCRIPTION)?;
     Ok(Model { pages, description, codes, buffers, subgraphs, signatures, metadata })
 }
 
-fn checked(index: i64, count: usize, kind: &str) -> Result<usize> {
+pub(super) fn checked(index: i64, count: usize, kind: &str) -> Result<usize> {
     let found = usize::try_from(index).ok().filter(|&index| index < count);
     found.ok_or_else(|| error!(Corrupt, "it refers to {kind} {index}, and there are {count}"))
 }
@@ -208,10 +228,10 @@ fn tensor<'a>(table: Table<'a>, buffers: &[Buffer], is_compressed: bool) -> Resu
     let has_channels = |&size| scales == 1 || size == Some(scales as i64);
     let scales_fit =
         scales == 0 || declared.is_empty() || declared.get(axis).is_some_and(has_channels);
-    let is_elsewhere = table.get::<u32>(TENSOR_EXTERNAL_BUFFER)? != 0;
+    let is_elsewhere = table.get::<u32>(T::VT_EXTERNAL_BUFFER)? != 0;
     // The shape of a scalar needs no data to be a constant.
     let is_empty_list = declared == [Some(0)] && kind.dtype() == DType::I32;
-    let is_sparse = table.has(TENSOR_SPARSITY)?;
+    let is_sparse = table.has(T::VT_SPARSITY)?;
     let bits = declared.iter().flatten().fold(kind.bits(), |all, &n| all.saturating_mul(n as u64));
     let is_short = size > 0 && size < bits.div_ceil(8);
     ensure!(
@@ -228,10 +248,10 @@ fn tensor<'a>(table: Table<'a>, buffers: &[Buffer], is_compressed: bool) -> Resu
         buffer,
         is_constant: size > 0 || is_elsewhere || is_empty_list,
         is_variable: table.get::<u8>(T::VT_IS_VARIABLE)? != 0,
-        is_stored_specially: is_short
-            || is_sparse
+        is_stored_specially: is_short && !is_sparse
             || is_elsewhere
             || ![D::NONE, D::BlockwiseQuantization].contains(&details),
+        is_sparse,
         is_in_blocks: details == D::BlockwiseQuantization,
         scales,
         scales_fit,
@@ -250,6 +270,7 @@ fn subgraph<'a>(table: Table<'a>, tensors: Vec<Tensor<'a>>, codes: usize) -> Res
         |table, field| optional(table, field).map(|all| all.into_iter().flatten().collect());
     let operators = table.each(S::VT_OPERATORS, "operator", |operator| {
         Ok(Operator {
+            table: operator,
             code: checked(operator.get::<u32>(O::VT_OPCODE_INDEX)?.into(), codes, "operator code")?,
             inputs: optional(operator, O::VT_INPUTS)?,
             outputs: present(operator, O::VT_OUTPUTS)?,
@@ -258,7 +279,7 @@ fn subgraph<'a>(table: Table<'a>, tensors: Vec<Tensor<'a>>, codes: usize) -> Res
         })
     })?;
     let (inputs, outputs) = (present(table, S::VT_INPUTS)?, present(table, S::VT_OUTPUTS)?);
-    Ok(Subgraph { tensors, inputs, outputs, operators })
+    Ok(Subgraph { name: table.string(S::VT_NAME)?, tensors, inputs, outputs, operators })
 }
 
 fn signature(table: Table, subgraphs: &[Subgraph]) -> Result<SignatureDef> {

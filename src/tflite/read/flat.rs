@@ -7,8 +7,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use crate::support::diagnostic::{Result, ensure, error};
-use crate::support::location::Opened;
+use crate::support::diagnostic::{Diagnostic, Result, bail, ensure, error};
+use crate::support::location::{Location, Opened};
 
 const PAGE: u64 = 4096;
 
@@ -31,9 +31,14 @@ pub struct Pages {
 }
 
 impl Pages {
-    pub fn new(file: Opened, length: u64) -> Self {
+    pub fn open(location: &Location) -> Result<Self> {
+        let failed = |error| Diagnostic::io("read", location.path(), &error);
+        let Some(length) = location.length().map_err(failed)? else {
+            bail!(Io, "cannot read {}: it is not a regular file", location.display());
+        };
         let allowance = length.saturating_mul(MAX_READINGS).min(MAX_READ_BYTES).into();
-        Self { file: file.into(), length, cache: RefCell::default(), allowance }
+        let file = location.open().map_err(failed)?.into();
+        Ok(Self { file, length, cache: RefCell::default(), allowance })
     }
 
     pub fn check_range(&self, start: u64, size: u64) -> Result<()> {
@@ -46,12 +51,20 @@ impl Pages {
         Ok(())
     }
 
-    fn fill(&self, mut at: u64, mut bytes: &mut [u8]) -> Result<()> {
-        self.check_range(at, bytes.len() as u64)?;
-        let left = self.allowance.get().checked_sub(bytes.len() as u64);
+    /// Counts work that is like reading so many bytes.
+    pub fn charge(&self, bytes: u64) -> Result<()> {
         let endless =
             || error!(Corrupt, "its description is too large or too repetitive to be real");
-        self.allowance.set(left.ok_or_else(endless)?);
+        self.allowance.set(self.allowance.get().checked_sub(bytes).ok_or_else(endless)?);
+        Ok(())
+    }
+
+    /// How many more bytes may be read.
+    pub fn allowance(&self) -> u64 {
+        self.allowance.get()
+    }
+
+    fn fill(&self, mut at: u64, mut bytes: &mut [u8]) -> Result<()> {
         let mut cache = self.cache.borrow_mut();
         while !bytes.is_empty() {
             if cache.len() > MAX_PAGES {
@@ -78,15 +91,23 @@ impl Pages {
     }
 
     pub fn scalar<T: Scalar>(&self, at: u64) -> Result<T> {
+        self.check_range(at, size_of::<T>() as u64)?;
+        self.charge(size_of::<T>() as u64)?;
         let mut bytes = [0; 8];
         self.fill(at, &mut bytes[..size_of::<T>()])?;
         Ok(T::from_start(bytes))
     }
 
     pub fn text(&self, start: u64, size: u64) -> Result<String> {
-        let mut bytes = vec![0; size.min(MAX_STRING) as usize];
+        Ok(String::from_utf8_lossy(&self.bytes(start, size.min(MAX_STRING))?).into_owned())
+    }
+
+    pub fn bytes(&self, start: u64, size: u64) -> Result<Vec<u8>> {
+        self.check_range(start, size)?;
+        self.charge(size)?;
+        let mut bytes = vec![0; size as usize];
         self.fill(start, &mut bytes)?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        Ok(bytes)
     }
 
     /// The table that the offset at `at` leads to. A flatbuffer starts with that of its root.
@@ -142,6 +163,23 @@ impl<'a> Table<'a> {
         Ok(self.position(field)?.is_some())
     }
 
+    /// The fields that are set.
+    pub fn fields(self) -> Result<Vec<u16>> {
+        let all = (4..self.layout_size).step_by(2);
+        all.filter_map(|field| self.has(field).map(|has| has.then_some(field)).transpose())
+            .collect()
+    }
+
+    /// The eight bytes from the start of a field of any type, or fewer and zeros at the end of the file.
+    pub fn raw(self, field: u16) -> Result<[u8; 8]> {
+        let mut bytes = [0; 8];
+        if let Some(at) = self.position(field)? {
+            self.pages.check_range(at, 1)?;
+            self.pages.fill(at, &mut bytes[..(self.pages.length - at).min(8) as usize])?;
+        }
+        Ok(bytes)
+    }
+
     pub fn optional<T: Scalar>(self, field: u16) -> Result<Option<T>> {
         self.position(field)?.map(|at| self.pages.scalar(at)).transpose()
     }
@@ -162,6 +200,11 @@ impl<'a> Table<'a> {
         let count = u64::from(self.pages.scalar::<u32>(vector)?);
         self.pages.check_range(vector + 4, count * element_size as u64)?;
         Ok((vector + 4, count))
+    }
+
+    pub fn bytes(self, field: u16, element_size: usize) -> Result<Vec<u8>> {
+        let (start, count) = self.extent(field, element_size)?;
+        self.pages.bytes(start, count * element_size as u64)
     }
 
     pub fn scalars<T: Scalar>(

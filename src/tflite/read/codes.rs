@@ -1,11 +1,10 @@
 //! Every builtin operator and tensor type of LiteRT 2.4, including those that the converter never
-//! writes. `tests/tflite/test_inspect.py` holds both tables against that runtime.
+//! writes. `tests/tflite/` compares both tables with that runtime.
 
 use std::ops::RangeInclusive;
 
-use crate::ir::DType;
-use crate::ir::operators::DetectionPostProcess;
-use crate::support::schema::BuiltinOperator as B;
+use crate::ir::{DType, dtype_of};
+use crate::support::schema::{BuiltinOperator as B, TensorType};
 
 /// By code: the name, and the last version that has a kernel, or 0 if none has.
 #[rustfmt::skip]
@@ -62,35 +61,31 @@ const BUILTINS: &[(&str, i32)] = &[
     ("STABLEHLO_SHIFT_LEFT", 1), ("STABLEHLO_CBRT", 0), ("STABLEHLO_CASE", 1),
 ];
 
-/// The custom operators that it registers by itself.
-pub const STOCK_CUSTOM: [&str; 4] =
-    [DetectionPostProcess::NAME, "AudioSpectrogram", "Mfcc", "NumericVerify"];
-
-/// By code: the name, the converter's own type, and the bits of an element, or 0 if they vary.
-const TYPES: &[(&str, DType, u64)] = &[
-    ("float32", DType::F32, 32),
-    ("float16", DType::F16, 16),
-    ("int32", DType::I32, 32),
-    ("uint8", DType::U8, 8),
-    ("int64", DType::I64, 64),
-    ("string", DType::String, 0),
-    ("bool", DType::Bool, 8),
-    ("int16", DType::I16, 16),
-    ("complex64", DType::C64, 64),
-    ("int8", DType::I8, 8),
-    ("float64", DType::F64, 64),
-    ("complex128", DType::C128, 128),
-    ("uint64", DType::U64, 64),
-    ("resource", DType::Resource, 0),
-    ("variant", DType::Variant, 0),
-    ("uint32", DType::U32, 32),
-    ("uint16", DType::U16, 16),
-    ("int4", DType::Unknown, 4),
-    ("bfloat16", DType::BF16, 16),
-    ("int2", DType::Unknown, 2),
-    ("uint4", DType::Unknown, 4),
-    ("float8_e4m3fn", DType::Unknown, 8),
-    ("float8_e5m2", DType::Unknown, 8),
+/// By code: the name, and the bits of an element, or 0 if they vary.
+const TYPES: &[(&str, u64)] = &[
+    ("float32", 32),
+    ("float16", 16),
+    ("int32", 32),
+    ("uint8", 8),
+    ("int64", 64),
+    ("string", 0),
+    ("bool", 8),
+    ("int16", 16),
+    ("complex64", 64),
+    ("int8", 8),
+    ("float64", 64),
+    ("complex128", 128),
+    ("uint64", 64),
+    ("resource", 0),
+    ("variant", 0),
+    ("uint32", 32),
+    ("uint16", 16),
+    ("int4", 4),
+    ("bfloat16", 16),
+    ("int2", 2),
+    ("uint4", 4),
+    ("float8_e4m3fn", 8),
+    ("float8_e5m2", 8),
 ];
 
 fn builtin(code: B) -> Option<&'static (&'static str, i32)> {
@@ -111,7 +106,7 @@ pub fn versions(code: B) -> RangeInclusive<i32> {
 pub struct Type(pub u8);
 
 impl Type {
-    fn row(self) -> Option<&'static (&'static str, DType, u64)> {
+    fn row(self) -> Option<&'static (&'static str, u64)> {
         TYPES.get(usize::from(self.0))
     }
 
@@ -119,8 +114,12 @@ impl Type {
         self.row().map_or_else(|| format!("type_{}", self.0), |&(name, ..)| name.into())
     }
 
+    pub fn tensor_type(self) -> TensorType {
+        TensorType(self.0 as i8)
+    }
+
     pub fn dtype(self) -> DType {
-        self.row().map_or(DType::Unknown, |&(_, dtype, _)| dtype)
+        dtype_of(self.tensor_type())
     }
 
     pub fn bits(self) -> u64 {
