@@ -18,13 +18,13 @@ mod target;
 #[cfg(test)]
 mod tests;
 
+pub use crate::passes::rewrite;
 pub use backend::Evidence;
 pub use check::{check, float_refusal};
 pub use common::float64::replace_float64;
 pub use common::integer;
 pub use common::largest::LargestSizes;
 pub use common::on_cpu::OnCpu;
-pub use common::rewriting::rewrite;
 pub use common::site::Site;
 pub use figures::{CpuOperator, Float16, Kernels, OutputQuality};
 pub use profile::{

@@ -1,17 +1,22 @@
 //! Builds a graph front to back. It infers each node's results, folds constants, and merges equal
 //! nodes. The helpers that compose operators are in `crate::ir::build`.
 
+mod queries;
+mod reopened;
+
 use std::any::TypeId;
-use std::collections::HashMap;
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 
 use super::fold::fold;
 use super::verify::check_results;
-use super::{DType, Dim, Dims, Fact, Graph, Known, Node, Op, Operands, Shape, Tensor, Value};
-use super::{Effect, Operator, Renaming, fixed_dims};
-use crate::support::diagnostic::{Diagnostic, Origin, Result, ensure, error};
-use crate::support::limits::{MAX_DIM, MAX_ELEMENTS, MAX_RANK, MAX_RESULTS};
+use super::{
+    DType, Dim, Effect, Fact, Graph, Known, Node, Op, Tensor, Value, check_shape, fixed_dims,
+};
+use crate::support::diagnostic::{Origin, Result, ensure};
+use crate::support::limits::MAX_RESULTS;
 
 /// Equal constants up to this many elements share a value, so that their users can be merged.
 const MAX_INTERNED: i64 = 64;
@@ -36,6 +41,11 @@ pub struct Pending<'a> {
 }
 
 impl Pending<'_> {
+    /// The first result.
+    pub fn result(&self) -> &Fact {
+        &self.results[0]
+    }
+
     /// Adds a node in place of this one, which only the later rewrites see.
     pub fn pass_on(
         &self,
@@ -48,6 +58,30 @@ impl Pending<'_> {
     }
 }
 
+/// The state of a pass, which `crate::passes` keeps up to date.
+#[derive(Default)]
+pub struct Rewriting {
+    rewrites: &'static [Rewrite],
+    /// Optional rewrites see only what [`Builder::emit`] adds. Others see each node before it is added.
+    are_optional: bool,
+    /// How many rewrites are at work, one inside the other.
+    depth: usize,
+    /// For each value, how many nodes read it.
+    pub readers: Vec<i64>,
+    /// The operands of the nodes that gather rows.
+    pub tables: Vec<Value>,
+    pub table_fingerprints: OnceCell<HashSet<u64>>,
+    /// The results before and after each [`Builder::amend`].
+    pub amended: Vec<[Value; 2]>,
+}
+
+impl Rewriting {
+    /// Those that every new node is offered to.
+    fn required(&self) -> &'static [Rewrite] {
+        if self.are_optional { &[] } else { self.rewrites }
+    }
+}
+
 #[derive(Default)]
 pub struct Builder {
     graph: Graph,
@@ -55,12 +89,9 @@ pub struct Builder {
     pure_nodes: HashMap<(TypeId, Vec<Value>), Vec<usize>>,
     small_constants: HashMap<Interned, Value>,
     symbol_axes: HashMap<u64, (Value, usize)>,
-    /// Each node is offered to these before it is added.
-    rewrites: &'static [Rewrite],
-    /// How many rewrites are at work, one inside the other.
-    depth: usize,
-    /// Whether the two maps above lack what [`Self::rewritten`] has kept so far.
+    /// Whether `pure_nodes` and `small_constants` are yet to be filled. A pass that changes nothing needs neither.
     unindexed: bool,
+    pub rewriting: Rewriting,
     /// The source node that new nodes are attributed to.
     pub origin: Origin,
 }
@@ -89,8 +120,8 @@ impl Builder {
 
     /// A builder for a subgraph, with one input for each fact.
     pub fn subgraph(&self, inputs: &[Fact]) -> Result<(Self, Vec<Value>)> {
-        let mut inner =
-            Self { origin: self.origin.clone(), rewrites: self.rewrites, ..Self::default() };
+        let rewriting = Rewriting { rewrites: self.rewriting.required(), ..Rewriting::default() };
+        let mut inner = Self { origin: self.origin.clone(), rewriting, ..Self::default() };
         let inputs = inputs.iter().map(|fact| inner.input(fact.clone())).collect::<Result<_>>()?;
         Ok((inner, inputs))
     }
@@ -176,12 +207,12 @@ impl Builder {
                 return Ok(vec![self.constant(tensor)]);
             }
         }
-        self.offer(self.rewrites, op, inputs, results)
+        self.offer(self.rewriting.required(), op, inputs, results)
     }
 
     /// Adds a node of another graph with the facts that it had there. Nothing is folded.
     pub fn copy(&mut self, op: Op, inputs: &[Value], results: Vec<Fact>) -> Result<Vec<Value>> {
-        self.offer(self.rewrites, op, inputs, results)
+        self.offer(self.rewriting.required(), op, inputs, results)
     }
 
     fn offer(
@@ -214,14 +245,14 @@ impl Builder {
         results: &[Fact],
     ) -> Result<Option<Vec<Value>>> {
         ensure!(
-            self.depth < MAX_REWRITE_DEPTH,
+            self.rewriting.depth < MAX_REWRITE_DEPTH,
             Limit,
             "no form of this was found in {MAX_REWRITE_DEPTH} steps"
         );
         while let [rewrite, later @ ..] = rewrites {
-            self.depth += 1;
+            self.rewriting.depth += 1;
             let replaced = rewrite(self, &Pending { op, inputs, results, later });
-            self.depth -= 1;
+            self.rewriting.depth -= 1;
             if let Some(values) = replaced? {
                 return Ok(Some(values));
             }
@@ -230,9 +261,11 @@ impl Builder {
         Ok(None)
     }
 
-    fn equal_node(&self, op: &Op, inputs: &[Value]) -> Option<Vec<Value>> {
+    /// The results of a pure node like this one. A reopened graph has none until something is added.
+    pub fn equal_node(&self, op: &Op, inputs: &[Value]) -> Option<Vec<Value>> {
+        let is_comparable = op.is_pure() && !self.unindexed;
         let candidates =
-            self.pure_nodes.get(&op.is_pure().then(|| (op.kind(), inputs.to_vec()))?)?;
+            self.pure_nodes.get(&is_comparable.then(|| (op.kind(), inputs.to_vec()))?)?;
         let mut nodes = candidates.iter().take(MAX_COMPARED).map(|&index| &self.graph.nodes[index]);
         nodes.find(|node| node.op == *op).map(|node| node.outputs.clone())
     }
@@ -262,147 +295,6 @@ impl Builder {
             if let Some(key) = self.tensor(value).and_then(interning_key) {
                 self.small_constants.entry(key).or_insert(value);
             }
-        }
-    }
-
-    /// Offers each node of `graph` that `is_offered` to the `rewrites`, and so too each node that they add. A node on which
-    /// one fails stays, and is returned by its position with the reason.
-    ///
-    /// Nodes that stay are moved, not copied, so a graph that needs no rewrite costs little.
-    pub fn rewritten(
-        mut graph: Graph,
-        rewrites: &'static [Rewrite],
-        is_offered: &dyn Fn(&Node) -> bool,
-    ) -> (Graph, Vec<(usize, Diagnostic)>) {
-        let (nodes, count) = (std::mem::take(&mut graph.nodes), graph.value_count());
-        graph.nodes.reserve(nodes.len());
-        let producers = vec![None; count];
-        let mut b = Self { graph, producers, rewrites, unindexed: true, ..Self::default() };
-        b.graph.inputs.clone().into_iter().for_each(|input| b.note_input(input));
-        let (mut copies, mut sizes) = (HashMap::new(), Renaming::default());
-        let translate = |values: &mut [Value], copies: &HashMap<Value, Value>| {
-            values.iter_mut().for_each(|value| *value = *copies.get(value).unwrap_or(value));
-        };
-        let mut failures = Vec::new();
-        for mut node in nodes {
-            translate(&mut node.inputs, &copies);
-            node.outputs.iter().for_each(|&output| sizes.apply(b.graph.fact_mut(output)));
-            let results: Vec<Fact> =
-                node.outputs.iter().map(|&output| b.fact(output).clone()).collect();
-            b.origin = node.origin.clone();
-            let offered = if is_offered(&node) { rewrites } else { &[] };
-            let replaced = b.replacement(offered, &node.op, &node.inputs, &results);
-            let replaced = replaced.unwrap_or_else(|reason| {
-                failures.push((b.node_count(), reason));
-                None
-            });
-            let merges =
-                !b.unindexed && failures.last().is_none_or(|(at, _)| *at != b.node_count());
-            let Some(values) =
-                replaced.or_else(|| b.equal_node(&node.op, &node.inputs).filter(|_| merges))
-            else {
-                node.outputs.iter().for_each(|&output| b.note_symbols(output));
-                b.append(node);
-                continue;
-            };
-            for ((old, result), new) in node.outputs.into_iter().zip(&results).zip(values) {
-                sizes.learn(&b, result, new);
-                copies.insert(old, new);
-            }
-        }
-        translate(&mut b.graph.outputs, &copies);
-        (b.graph, failures)
-    }
-
-    pub fn node_count(&self) -> usize {
-        self.graph.nodes.len()
-    }
-
-    pub fn facts<'a>(&'a self, values: &'a [Value]) -> Operands<'a, Fact> {
-        self.graph.facts(values)
-    }
-
-    pub fn fact(&self, value: Value) -> &Fact {
-        self.graph.fact(value)
-    }
-
-    pub fn dtype(&self, value: Value) -> DType {
-        self.fact(value).dtype
-    }
-
-    /// Lowering checks that operands have a known rank before an op's rule sees them.
-    pub fn shape(&self, value: Value) -> Shape {
-        self.fact(value).dims().to_vec()
-    }
-
-    pub fn rank(&self, value: Value) -> usize {
-        self.fact(value).dims().len()
-    }
-
-    /// The shape of an operand that must have rank `N`. `role` names it in the error.
-    pub fn shape_of_rank<const N: usize>(&self, value: Value, role: &str) -> Result<[Dim; N]> {
-        self.fact(value).of_rank(role)
-    }
-
-    pub fn tensor(&self, value: Value) -> Option<&Tensor> {
-        self.fact(value).tensor()
-    }
-
-    /// The elements of a small integer or bool constant.
-    pub fn ints(&self, value: Value) -> Option<Vec<i64>> {
-        self.fact(value).ints()
-    }
-
-    /// The elements of a small real or bool constant.
-    pub fn floats(&self, value: Value) -> Option<Vec<f64>> {
-        self.fact(value).floats()
-    }
-
-    /// The number that every element of a constant equals.
-    pub fn uniform(&self, value: Value) -> Option<f64> {
-        self.fact(value).uniform()
-    }
-
-    /// The elements of an operand that must be an integer constant. `role` names it in the error.
-    pub fn const_ints(&self, value: Value, role: &str) -> Result<Vec<i64>> {
-        self.ints(value).ok_or_else(|| error!(UnsupportedUse, "{role} must be an integer constant"))
-    }
-
-    pub fn const_int(&self, value: Value, role: &str) -> Result<i64> {
-        let elements = self.const_ints(value, role)?;
-        ensure!(elements.len() == 1, InvalidModel, "{role} must be a single integer");
-        Ok(elements[0])
-    }
-
-    /// What is known of each element of an index tensor that is small enough to be a shape.
-    pub fn elements(&self, value: Value) -> Option<Vec<Dim>> {
-        self.fact(value).elements()
-    }
-
-    /// The node that computes `value`, unless it is an input or a constant.
-    pub fn producer(&self, value: Value) -> Option<&Node> {
-        self.producers[value.index()].map(|index| &self.graph.nodes[index])
-    }
-
-    /// The operands of the node that computes `value`, if it is `wanted`.
-    pub fn operands_of<const N: usize>(
-        &self,
-        value: Value,
-        wanted: impl Operator,
-    ) -> Option<[Value; N]> {
-        self.producer(value).filter(|node| node.op == wanted)?.inputs[..].try_into().ok()
-    }
-
-    /// The operator that computes `value` and its operands, if it is a `T`.
-    pub fn made_by<T: Operator>(&self, value: Value) -> Option<(&T, &[Value])> {
-        self.producer(value).and_then(|node| Some((node.op.get()?, &node.inputs[..])))
-    }
-
-    /// A value of this graph that has the symbol among its dimensions, and on which axis.
-    pub fn symbol_axis(&self, dim: Dim) -> Option<(Value, usize)> {
-        match dim {
-            Dim::Symbol(symbol) => self.symbol_axes.get(&symbol).copied(),
-            _ => None,
         }
     }
 
@@ -446,21 +338,4 @@ fn settled(result: &Fact) -> Result<Option<Tensor>> {
         }
         _ => Ok(None),
     }
-}
-
-/// Refuses a shape past the limits, after which arithmetic on its sizes cannot overflow.
-pub fn check_shape(shape: &[Dim]) -> Result<()> {
-    ensure!(shape.len() <= MAX_RANK, Limit, "a tensor has more than {MAX_RANK} dimensions");
-    let mut count = 1i64;
-    for size in shape.iter().filter_map(|dim| dim.fixed()) {
-        ensure!(size >= 0, InvalidModel, "shape {} has a negative size", Dims(shape));
-        count = count.saturating_mul(size.max(1));
-        ensure!(
-            size <= MAX_DIM && count <= MAX_ELEMENTS,
-            Limit,
-            "shape {} is too large",
-            Dims(shape)
-        );
-    }
-    Ok(())
 }

@@ -75,26 +75,3 @@ impl<'a> Copier<'a> {
         fact
     }
 }
-
-/// What a rewritten graph calls the symbols that only replaced nodes had.
-#[derive(Default)]
-pub struct Renaming(HashMap<u64, Dim>);
-
-impl Renaming {
-    /// Notes that `copy` stands for a value with the fact `original`.
-    pub fn learn(&mut self, b: &Builder, original: &Fact, copy: Value) {
-        for (&before, &after) in original.dims().iter().zip(b.fact(copy).dims()) {
-            if let (Dim::Symbol(symbol), None) = (before, b.symbol_axis(before)) {
-                self.0.entry(symbol).or_insert(after);
-            }
-        }
-    }
-
-    pub fn apply(&self, fact: &mut Fact) {
-        for dim in fact.sizes_mut() {
-            if let Dim::Symbol(symbol) = dim {
-                *dim = self.0.get(symbol).copied().unwrap_or(*dim);
-            }
-        }
-    }
-}

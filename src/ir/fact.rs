@@ -120,7 +120,7 @@ impl Fact {
     }
 
     /// The dimensions, and then the elements that are known as sizes.
-    pub(super) fn sizes_mut(&mut self) -> impl Iterator<Item = &mut Dim> {
+    pub fn sizes_mut(&mut self) -> impl Iterator<Item = &mut Dim> {
         let elements = match &mut self.known {
             Known::Dims(elements) => elements.as_mut_slice(),
             _ => &mut [],

@@ -5,24 +5,8 @@
 
 use std::ops::{Deref, DerefMut};
 
-use super::{Effect, Fact, Op, Operands, Role};
+use super::{Effect, Fact, Op, Operands, Role, Value};
 use crate::support::diagnostic::Origin;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Value(u32);
-
-impl Value {
-    /// Stands for an optional operand that is left out.
-    pub const ABSENT: Self = Self(u32::MAX);
-
-    pub(super) fn at(index: usize) -> Self {
-        Self(index as u32)
-    }
-
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -82,7 +66,24 @@ impl Graph {
 
     pub fn add_value(&mut self, fact: Fact) -> Value {
         self.facts.push(fact);
-        Value(self.facts.len() as u32 - 1)
+        Value::at(self.facts.len() - 1)
+    }
+
+    /// Numbers the values in the order in which they first appear, and forgets those that nothing names.
+    pub fn renumber(&mut self) {
+        self.nodes.iter_mut().flat_map(|node| node.op.subgraphs_mut()).for_each(Self::renumber);
+        let mut old = Vec::from_iter(self.facts.drain(..).map(|fact| (Some(fact), Value::ABSENT)));
+        let in_nodes =
+            self.nodes.iter_mut().flat_map(|node| node.inputs.iter_mut().chain(&mut node.outputs));
+        let unread = self.unread.iter_mut().map(|(_, value)| value);
+        for value in self.inputs.iter_mut().chain(in_nodes).chain(&mut self.outputs).chain(unread) {
+            let Some((fact, new)) = old.get_mut(value.index()) else { continue };
+            if let Some(fact) = fact.take() {
+                *new = Value::at(self.facts.len());
+                self.facts.push(fact);
+            }
+            *value = *new;
+        }
     }
 
     /// For each value, how many operands and graph outputs name it.

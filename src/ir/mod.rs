@@ -28,10 +28,11 @@ pub mod tensor;
 #[cfg(test)]
 pub mod testing;
 mod types;
+mod value;
 mod verify;
 
-pub use builder::{Builder, Pending, Rewrite, check_shape};
-pub use copier::{Copier, Renaming};
+pub use builder::{Builder, Pending, Rewrite};
+pub use copier::Copier;
 pub use decoding::{Encoded, Field, OptionTable, from_front};
 pub(crate) use decoding::{no_effect, option, vector};
 pub(crate) use encoding::options;
@@ -40,7 +41,7 @@ pub use encoding::{
 };
 pub use fact::{Fact, Known, List};
 pub use fold::{fold, fold_up_to};
-pub use graph::{EntryPoint, Graph, Node, Program, Subgraph, Value};
+pub use graph::{EntryPoint, Graph, Node, Program, Subgraph};
 pub use integers::{Integers, Scaling};
 pub use op::Op;
 pub(crate) use operands::operands;
@@ -50,7 +51,8 @@ pub use quant_params::{Bits, LEAST_SCALE, QuantParams, ROUNDING, Range};
 pub use run::{Constants, Machine, PIECE, Run, zeros};
 pub use tensor::Tensor;
 pub use types::{DType, Dim, Dims, Shape, element_count, fixed_dims, shape_of};
-pub use types::{may_be_empty, may_equal, resolve_axis};
+pub use types::{check_shape, may_be_empty, may_equal, resolve_axis};
+pub use value::Value;
 #[cfg(test)]
 pub use verify::verify;
 pub use verify::verify_after;

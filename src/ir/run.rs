@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::builder::check_shape;
-use super::{DType, Fact, Graph, Op, Range, Tensor, element_count, fixed_dims};
+use super::{DType, Fact, Graph, Op, Range, Tensor, check_shape, element_count, fixed_dims};
 use crate::support::diagnostic::{Result, bail, error};
 
 /// Fewer elements than this are not worth another thread.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::support::diagnostic::{Result, ensure};
+use crate::support::limits::{MAX_DIM, MAX_ELEMENTS, MAX_RANK};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DType {
@@ -265,4 +266,21 @@ pub fn resolve_axis(axis: i64, rank: usize) -> Result<usize> {
         "axis {axis} does not exist at rank {rank}"
     );
     Ok(axis.rem_euclid(rank) as usize)
+}
+
+/// Refuses a shape past the limits, after which arithmetic on its sizes cannot overflow.
+pub fn check_shape(shape: &[Dim]) -> Result<()> {
+    ensure!(shape.len() <= MAX_RANK, Limit, "a tensor has more than {MAX_RANK} dimensions");
+    let mut count = 1i64;
+    for size in shape.iter().filter_map(|dim| dim.fixed()) {
+        ensure!(size >= 0, InvalidModel, "shape {} has a negative size", Dims(shape));
+        count = count.saturating_mul(size.max(1));
+        ensure!(
+            size <= MAX_DIM && count <= MAX_ELEMENTS,
+            Limit,
+            "shape {} is too large",
+            Dims(shape)
+        );
+    }
+    Ok(())
 }

@@ -1,4 +1,12 @@
-//! Rewrites that know neither the source format nor the target.
+//! Rewrites that know neither the source format nor the target, and the engine that runs all rewrites.
 
+pub mod canonicalize;
+mod engine;
 pub mod optimize;
+mod patterns;
 pub mod prune;
+mod readers;
+#[cfg(test)]
+mod tests;
+
+pub use engine::{Filter, rewrite};

@@ -18,6 +18,7 @@ use crate::ir::operators::Refused;
 use crate::ir::source::Module;
 use crate::ir::{Node, Program, verify_after};
 use crate::options::{IoType, Kernels, Options, Quantization, RangeMethod, Remedy, Target};
+use crate::passes::canonicalize::canonicalize;
 use crate::passes::optimize::optimize;
 use crate::quantize::integer;
 use crate::quantize::integer::Kept;
@@ -300,6 +301,10 @@ pub fn meaning(module: &Module, options: &Options) -> Result<Translated> {
     }
     let (mut on_loops, mut problems) = (recurrent::Findings::default(), Vec::new());
     if Refused::reasons(program.graphs()).is_empty() {
+        program
+            .graphs_mut()
+            .try_for_each(|graph| canonicalize(graph, !options.skip_optimization))?;
+        check(&program, "canonicalization");
         for entry in &mut program.entries {
             problems.extend(
                 recurrent::rewrite_loops(&mut entry.graph, options.recurrence(), &mut on_loops)

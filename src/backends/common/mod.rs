@@ -18,7 +18,6 @@ pub mod legalize;
 pub mod obstacle;
 pub mod on_cpu;
 pub mod quirks;
-pub mod rewriting;
 pub mod rules;
 pub mod site;
 pub mod substitute;

@@ -1,11 +1,11 @@
 //! The rewrites that every target starts from.
 
-use super::rewriting::rewrite;
 use super::{legalize, quirks};
 use crate::ir::build::Reshapes;
 use crate::ir::operators::Reshape;
 use crate::ir::rule::{need, one, require};
 use crate::ir::{Builder, Pending, Program, Rewrite, Value, fixed_dims, fold};
+use crate::passes::rewrite;
 use crate::support::diagnostic::Result;
 
 pub type Rules = std::sync::LazyLock<Vec<Rewrite>>;

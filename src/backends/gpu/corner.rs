@@ -1,10 +1,10 @@
 //! Its DYNAMIC_UPDATE_SLICE does not move a negative corner to 0, as the CPU's does.
 
-use crate::backends::common::rewriting::rewrite;
 use crate::ir::build::Arithmetic;
 use crate::ir::operators::{Binary, DynamicUpdateSlice};
 use crate::ir::rule::{need, require};
 use crate::ir::{Builder, Node, Pending, Program, Value};
+use crate::passes::rewrite;
 use crate::support::diagnostic::Result;
 
 /// Only StableHLO's corners reach the operator as the source gives them. Lists have no negative positions.

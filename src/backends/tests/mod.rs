@@ -124,15 +124,3 @@ fn quirks_of_free_sizes_keep_the_numbers_at_every_size() {
         assert_eq!(ops(&made_for(&fixed, Target::Interpreter).entries[0].graph), ops(&fixed));
     }
 }
-
-#[test]
-fn rewrites_that_undo_one_another_end_in_an_error() {
-    let again: &[crate::ir::Rewrite] =
-        &[|b, node| b.push_many(node.op.clone(), node.inputs).map(Some)];
-    let (_, failures) = Builder::rewritten(
-        graph([IMAGES], |b, [x]| b.unary(Unary::Neg, x)),
-        again.to_vec().leak(),
-        &|_| true,
-    );
-    assert!(failures[0].1.message().contains("64 steps"));
-}

@@ -74,8 +74,7 @@ pub impl Builder {
         shape: &[Dim],
         elements: Option<&[Dim]>,
     ) -> Option<Value> {
-        let is = |operand, value| self.rank(operand) == 0 && self.uniform(operand) == Some(value);
-
+        let is = |operand, value| self.is_number(operand, value);
         let keeps = |kept, other, on_left: bool| match (kind, neutral(kind)) {
             _ if kind.is_comparison() || self.fact(kept).dims() != shape => false,
             (Binary::And, _) if is(kept, 0.0) => true,

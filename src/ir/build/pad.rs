@@ -3,8 +3,8 @@
 use easy_ext::ext;
 
 use crate::ir::build::{Reshapes, Sizes};
-use crate::ir::operators::{Pad, borders};
-use crate::ir::{Builder, Tensor, Value};
+use crate::ir::operators::{MAX_STEP, Pad, borders};
+use crate::ir::{Builder, Dim, Tensor, Value};
 use crate::support::diagnostic::Result;
 
 #[ext(Pads)]
@@ -29,4 +29,28 @@ pub impl Builder {
         let inputs: Vec<Value> = [x, self.int32(paddings)?].into_iter().chain(fill).collect();
         self.push(Pad, &inputs)
     }
+
+    /// [`is_same_padding`] for the height and the width of an image.
+    fn has_same_padding(
+        &self,
+        image: Value,
+        extents: [i64; 2],
+        strides: [i64; 2],
+        padding: [[i64; 2]; 2],
+    ) -> bool {
+        let sizes = &self.fact(image).dims()[1..];
+        (0..2).all(|axis| is_same_padding(sizes[axis], extents[axis], strides[axis], padding[axis]))
+    }
+}
+
+/// Whether a kernel's SAME gives the same results as this padding.
+pub fn is_same_padding(size: Dim, extent: i64, stride: i64, [low, high]: [i64; 2]) -> bool {
+    // With a stride of 1, the padding is the same at every size.
+    let Some(size @ 1..) = size.fixed().or((stride == 1).then_some(1)) else { return false };
+    let steps = (size + stride - 1) / stride;
+    let total = ((steps - 1) * stride + extent - size).max(0);
+    low == total / 2
+        && (0..MAX_STEP).contains(&high)
+        && low < MAX_STEP
+        && (size + low + high - extent + stride) / stride == steps
 }

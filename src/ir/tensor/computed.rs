@@ -6,26 +6,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::copy::copy;
-use super::rows::RowMap;
 use super::stream::{Stream, extend_to};
-use super::view::View;
 use super::window::{Axis, Window};
-use super::{Compute, Data, MAX_EAGER, MAX_REPEATED, MAX_STEPS, Reader, Tensor};
+use super::{Data, MAX_EAGER, MAX_REPEATED, MAX_STEPS, Reader, Step, Tensor, View};
 use crate::ir::DType;
 use crate::support::diagnostic::{Result, ensure, error};
 
 /// Taking less than one element in this many reads only those, and not the whole tensor.
 const SPARSE_RATIO: i64 = 256;
-
-pub(super) struct Step {
-    pub inputs: Vec<Tensor>,
-    pub shape: Vec<i64>,
-    pub compute: Arc<Compute>,
-    /// Whether `compute` may be given any part of the broadcast inputs.
-    pub elementwise: bool,
-    /// The same function for one row of the only input.
-    pub by_rows: Option<Arc<RowMap>>,
-}
 
 impl Step {
     /// Computes all of `tensor`, which this step makes. The result may again be unread.

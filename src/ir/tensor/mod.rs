@@ -21,16 +21,14 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
-use computed::Step;
 pub use elements::Floats;
 use stored::Range;
 pub use stored::{Reader, Stored};
 pub use stream::{Order, Stream, Tile};
 pub use view::Stride;
-use view::View;
+use window::Window;
 
-use super::builder::check_shape;
-use super::{DType, Dims, shape_of};
+use super::{DType, Dims, check_shape, shape_of};
 use crate::support::diagnostic::{Result, bail, ensure, error};
 
 /// A tensor with at most this many elements, made of inputs as small, is kept in memory.
@@ -46,6 +44,9 @@ const MAX_STEPS: u32 = 64;
 const MAX_REPEATED: i64 = 1 << 24;
 
 type Compute = dyn Fn(&[Tensor], &[i64]) -> Result<Tensor> + Send + Sync;
+
+/// Adds the bytes that one row becomes.
+type RowMap = dyn Fn(&[f32], &mut Vec<u8>) + Send + Sync;
 
 /// An immutable row-major tensor. Clones share their data.
 #[derive(Clone)]
@@ -93,6 +94,23 @@ enum Data {
     Chain(Vec<(u64, Tensor)>),
     View(View),
     Computed(Step),
+}
+
+/// A window on the flat elements of `base`.
+#[derive(Clone)]
+struct View {
+    base: Tensor,
+    window: Window,
+}
+
+struct Step {
+    inputs: Vec<Tensor>,
+    shape: Vec<i64>,
+    compute: Arc<Compute>,
+    /// Whether `compute` may be given any part of the broadcast inputs.
+    elementwise: bool,
+    /// The same function for one row of the only input.
+    by_rows: Option<Arc<RowMap>>,
 }
 
 impl Tensor {

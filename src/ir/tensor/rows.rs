@@ -3,13 +3,9 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use super::computed::Step;
-use super::{Data, Reader, Stream, Tensor};
+use super::{Data, Reader, RowMap, Step, Stream, Tensor};
 use crate::ir::DType;
 use crate::support::diagnostic::Result;
-
-/// Adds the bytes that one row becomes.
-pub(super) type RowMap = dyn Fn(&[f32], &mut Vec<u8>) + Send + Sync;
 
 /// Bytes that are gathered before they are handed on.
 const PIECE: usize = 1 << 18;

@@ -1,15 +1,8 @@
 //! Transposes, slices and broadcasts of a tensor, which copy nothing until they are read.
 
 use super::window::{Axis, Window};
-use super::{Data, MAX_EAGER, MAX_STEPS, Tensor};
+use super::{Data, MAX_EAGER, MAX_STEPS, Tensor, View};
 use crate::support::diagnostic::{Result, ensure};
-
-/// A window on the flat elements of `base`.
-#[derive(Clone)]
-pub(super) struct View {
-    pub base: Tensor,
-    pub window: Window,
-}
 
 /// The part of one axis that a slice keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,14 +1,16 @@
 //! What a convolution or a dense layer can take over from its neighbours.
 
-use super::arithmetic::{CLIPS, Product, intersect};
-use super::rewriter::{Rewriter, Site};
-use crate::ir::build::{Arithmetic, Fills};
+use crate::ir::build::{Arithmetic, Fills, is_same_padding};
 use crate::ir::operators::{
     Activation, BatchMatMul, Binary, Conv2d, DepthwiseConv2d, FullyConnected, Pad, Padding,
-    Pairwise, Reshape, Transpose, Window, activation_mut,
+    Reshape, Transpose, activation_mut,
 };
-use crate::ir::rule::{need, require};
-use crate::ir::{DType, Dim, Op, Role, Tensor, Value, element_count, fixed_dims};
+use crate::ir::rule::{need, one, require};
+use crate::ir::{Builder, DType, Dim, Pending, Role, Tensor, Value, element_count, fixed_dims};
+use crate::passes::patterns::{
+    CLIPS, Patterns, Product, float_binary, intersect, named_clip, window_mut,
+};
+use crate::passes::readers::Readers;
 use crate::support::diagnostic::Result;
 
 /// Nothing is folded into a layer with more channels, since each one's factor is held in memory.
@@ -20,94 +22,86 @@ const MAX_DUPLICATED: i64 = 1 << 10;
 /// How many operators may lie between a layer and a factor that is folded into it.
 const MAX_DISTANCE: u32 = 5;
 
-/// The window of a plain or a depthwise convolution.
-pub fn window_mut(op: &mut Op) -> Option<&mut Window<2>> {
-    match op.is::<Conv2d>() {
-        true => op.get_mut().map(|Conv2d(window, _)| window),
-        false => op.get_mut().map(|DepthwiseConv2d(window, _)| window),
-    }
-}
-
 /// ```text
 /// LAYER(x, w, b) + c  =>  LAYER(x, w, b + c)
 /// LAYER(x, w, b) * c  =>  LAYER(x, w * c, b * c)
 /// ```
 /// Likewise for `-` and `/`, and with a reshape in between. `c` may vary only by output channel.
-pub fn scale_or_shift(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
-    let (kind, [y, constant]) = match need!(site.binary()) {
-        (kind @ (Binary::Add | Binary::Mul), [c, y]) if r.b.tensor(c).is_some() => (kind, [y, c]),
+pub fn scale_or_shift(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
+    let (kind, [y, constant]) = match need!(float_binary(site)) {
+        (kind @ (Binary::Add | Binary::Mul), [c, y]) if b.tensor(c).is_some() => (kind, [y, c]),
         found @ (Binary::Add | Binary::Mul | Binary::Sub | Binary::Div, _) => found,
         _ => return Ok(None),
     };
-    require!(r.b.fact(y).dims() == site.result.dims());
-    let reshape = r.exclusive(y).and(r.b.operands_of(y, Reshape));
+    require!(b.fact(y).dims() == site.result().dims());
+    let reshape = b.exclusive(y).and(b.operands_of(y, Reshape));
     let layer = reshape.map_or(y, |[layer, _]| layer);
-    let constant = need!(r.b.tensor(constant)).clone();
-    let layer = need!(absorb(r, layer, kind, &constant, site.result.dims())?);
-    let Some([_, shape]) = reshape else { return Ok(Some(layer)) };
-    r.emit(Reshape, &[layer, shape], site.result.clone()).map(Some)
+    let constant = need!(b.tensor(constant)).clone();
+    let layer = need!(absorb(b, layer, kind, &constant, site.result().dims())?);
+    let Some([_, shape]) = reshape else { return Ok(Some(vec![layer])) };
+    one(b.emit(Reshape, &[layer, shape], site.result().clone()))
 }
 
 /// A layer that also applies `constant`, as it would broadcast to the layer's result in `shape`.
 fn absorb(
-    r: &mut Rewriter,
+    b: &mut Builder,
     layer: Value,
     kind: Binary,
     constant: &Tensor,
     shape: &[Dim],
 ) -> Result<Option<Value>> {
-    let node = need!(r.exclusive(layer));
+    let node = need!(b.exclusive(layer));
     let (mut op, mut inputs) = (node.op.clone(), node.inputs.clone());
     let ((weights, axis), slot) = (need!(op.weights()), need!(op.slot(Role::Bias)));
     require!(op.slot(Role::State).is_none());
     require!(activation_mut(&mut op).is_none_or(|activation| *activation == Activation::None));
     inputs.resize(slot + 1, Value::ABSENT);
-    let channels = *need!(r.b.fact(layer).dims().last());
+    let channels = *need!(b.fact(layer).dims().last());
     let vector = need!(per_channel(constant, shape, channels)?);
 
     let scales = matches!(kind, Binary::Mul | Binary::Div);
     if scales {
-        inputs[weights] = need!(scaled(r, inputs[weights], axis, &vector, kind == Binary::Div)?);
+        inputs[weights] = need!(scaled(b, inputs[weights], axis, &vector, kind == Binary::Div)?);
     }
     if inputs[slot] == Value::ABSENT && !scales {
-        inputs[slot] = r.b.zeros(DType::F32, &[channels])?;
+        inputs[slot] = b.zeros(DType::F32, &[channels])?;
     }
     if inputs[slot] != Value::ABSENT {
         let infinities =
-            |r: &Rewriter, x| Some(r.b.floats(x)?.iter().filter(|x| x.is_infinite()).count());
-        let (vector, before) = (r.b.constant(vector), infinities(r, inputs[slot]));
-        inputs[slot] = r.b.binary(kind, inputs[slot], vector)?;
-        require!(!scales || infinities(r, inputs[slot]) == before);
-        require!(r.b.tensor(inputs[slot]).is_some() && r.b.shape(inputs[slot]) == [channels]);
+            |b: &Builder, x| Some(b.floats(x)?.iter().filter(|x| x.is_infinite()).count());
+        let (vector, before) = (b.constant(vector), infinities(b, inputs[slot]));
+        inputs[slot] = b.binary(kind, inputs[slot], vector)?;
+        require!(!scales || infinities(b, inputs[slot]) == before);
+        require!(b.tensor(inputs[slot]).is_some() && b.shape(inputs[slot]) == [channels]);
     }
-    r.amend(layer, op, &inputs).map(Some)
+    b.amend(layer, op, &inputs).map(Some)
 }
 
 /// ```text
 /// BATCH_MATMUL(MOVE(LAYER(x, w, b)), y) * c  =>  BATCH_MATMUL(MOVE(LAYER(x, w * c, b * c)), y)
 /// ```
 /// `c` is one number, as when attention scales its scores. `MOVE` is a few reshapes and transposes.
-pub fn distant_scale(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
-    need!(site.binary());
-    let Product { coefficient, factors } = need!(r.product(site.op, site.inputs));
+pub fn distant_scale(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
+    need!(float_binary(site));
+    let Product { coefficient, factors } = need!(b.product_of(site.op, site.inputs));
     let [y] = factors[..] else { return Ok(None) };
-    require!(is_moderate(coefficient) && r.b.fact(y).dims() == site.result.dims());
+    require!(is_moderate(coefficient) && b.fact(y).dims() == site.result().dims());
     let coefficient = Tensor::from_floats(DType::F32, &[], [coefficient])?;
-    scale_upstream(r, y, &coefficient, MAX_DISTANCE)
+    Ok(scale_upstream(b, y, &coefficient, MAX_DISTANCE)?.map(|y| vec![y]))
 }
 
-fn scale_upstream(r: &mut Rewriter, y: Value, by: &Tensor, steps: u32) -> Result<Option<Value>> {
-    let node = need!(r.exclusive(y).filter(|_| steps > 0));
+fn scale_upstream(b: &mut Builder, y: Value, by: &Tensor, steps: u32) -> Result<Option<Value>> {
+    let node = need!(b.exclusive(y).filter(|_| steps > 0));
     let linear_operands = match () {
         _ if node.op == Reshape || node.op == Transpose => 1,
         _ if node.op.is::<BatchMatMul>() => 2,
-        _ => return absorb(r, y, Binary::Mul, by, &[]),
+        _ => return absorb(b, y, Binary::Mul, by, &[]),
     };
     let (op, mut inputs) = (node.op.clone(), node.inputs.clone());
     for slot in 0..linear_operands {
-        if let Some(scaled) = scale_upstream(r, inputs[slot], by, steps - 1)? {
+        if let Some(scaled) = scale_upstream(b, inputs[slot], by, steps - 1)? {
             inputs[slot] = scaled;
-            return r.amend(y, op, &inputs).map(Some);
+            return b.amend(y, op, &inputs).map(Some);
         }
     }
     Ok(None)
@@ -117,25 +111,25 @@ fn scale_upstream(r: &mut Rewriter, y: Value, by: &Tensor, steps: u32) -> Result
 /// LAYER(x * c, w)  =>  LAYER(x, w * c)
 /// ```
 /// `c` is one number. Factors that differ by input channel would spoil quantized weights.
-pub fn scaled_input(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
+pub fn scaled_input(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
     require!(
         site.op.is::<Conv2d>() || site.op.is::<DepthwiseConv2d>() || site.op.is::<FullyConnected>()
     );
-    let (weights, _) = need!(site.op.weights().filter(|_| site.result.dtype == DType::F32));
+    let (weights, _) = need!(site.op.weights().filter(|_| site.result().dtype == DType::F32));
     let mut inputs = site.inputs.to_vec();
-    let Product { coefficient, factors } = r.factors(inputs[0]);
+    let Product { coefficient, factors } = b.factors(inputs[0]);
     require!(coefficient != 1.0 && is_moderate(coefficient));
     let x = match factors[..] {
         [x] => x,
-        [x, gate] => r.b.mul(x, gate)?,
+        [x, gate] => b.mul(x, gate)?,
         _ => return Ok(None),
     };
-    require!(r.b.shape(x) == r.b.shape(inputs[0]));
+    require!(b.shape(x) == b.shape(inputs[0]));
     let coefficient = Tensor::from_floats(DType::F32, &[], [coefficient])?;
-    let vector = need!(per_channel(&coefficient, &[], r.b.shape(inputs[weights])[0])?);
-    inputs[weights] = need!(scaled(r, inputs[weights], 0, &vector, false)?);
+    let vector = need!(per_channel(&coefficient, &[], b.shape(inputs[weights])[0])?);
+    inputs[weights] = need!(scaled(b, inputs[weights], 0, &vector, false)?);
     inputs[0] = x;
-    r.emit(site.op.clone(), &inputs, site.result.clone()).map(Some)
+    one(b.emit(site.op.clone(), &inputs, site.result().clone()))
 }
 
 /// Whether weights times this factor still fit float16, should they be stored so.
@@ -157,73 +151,54 @@ fn per_channel(constant: &Tensor, shape: &[Dim], channels: Dim) -> Result<Option
 /// Constant `weights` times or over `vector` along `axis`. A factor that is not finite would turn
 /// sums of infinities into NaN, so it is not folded.
 fn scaled(
-    r: &mut Rewriter,
+    b: &mut Builder,
     weights: Value,
     axis: usize,
     vector: &Tensor,
     divides: bool,
 ) -> Result<Option<Value>> {
-    let shared = r.is_shared(weights);
-    let weights = need!(r.b.tensor(weights).filter(|w| !shared || w.len() <= MAX_DUPLICATED));
+    let shared = b.is_shared(weights);
+    let weights = need!(b.tensor(weights).filter(|w| !shared || w.len() <= MAX_DUPLICATED));
+    // Weights that a file has quantized keep their integers and scales.
+    require!(weights.dtype() == DType::F32 && weights.blocks().is_none());
     let factor = |&c: &f64| (if divides { c.recip() } else { c }) as f32;
     let factors: Vec<f32> = vector.floats()?.iter().map(factor).collect();
     require!(factors.iter().all(|factor| factor.is_finite()));
-    Ok(weights.scale(axis, factors)?.map(|weights| r.b.constant(weights)))
+    Ok(weights.scale(axis, factors)?.map(|weights| b.constant(weights)))
 }
 
 /// ```text
-/// RELU(LAYER(x))       =>  LAYER(x), with the activation RELU
-/// min(max(x, 0), 6)    =>  RELU6(x)
-/// max(x, 0)            =>  RELU(x)
+/// RELU(LAYER(x))  =>  LAYER(x), with the activation RELU
 /// ```
 /// Likewise for the other clips that have a name. Pools and arithmetic count as layers.
-pub fn clip(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
-    let (x, range) = need!(r.clip(site.op, site.inputs));
-    require!(site.result.dtype == DType::F32 && r.b.fact(x).dims() == site.result.dims());
-    let named = |range| CLIPS.into_iter().find(|clip| clip.2 == range);
-    if let Some(node) = r.exclusive(x).filter(|node| node.op.is_pure()) {
-        let (mut op, inputs) = (node.op.clone(), node.inputs.clone());
-        if let Some(activation) = activation_mut(&mut op) {
-            let earlier = CLIPS.iter().find(|clip| clip.1 == *activation);
-            if let Some(both) = named(earlier.map_or(range, |clip| intersect(range, clip.2))) {
-                *activation = both.1;
-                return r.amend(x, op, &inputs).map(Some);
-            }
-        } else if let Some((inner, earlier)) = r.clip(&op, &inputs)
-            && let Some(both) = named(intersect(range, earlier))
-            && r.b.fact(inner).dims() == site.result.dims()
-        {
-            return r.emit(both.0, &[inner], site.result.clone()).map(Some);
-        }
-    }
-    require!(site.op.is::<Pairwise>());
-    r.emit(need!(named(range)).0, &[x], site.result.clone()).map(Some)
+pub fn activation(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
+    let (x, range) = need!(b.clip_of(site.op, site.inputs));
+    require!(site.result().dtype == DType::F32 && b.fact(x).dims() == site.result().dims());
+    let node = need!(b.exclusive(x).filter(|node| node.op.is_pure()));
+    let (mut op, inputs) = (node.op.clone(), node.inputs.clone());
+    let activation = need!(activation_mut(&mut op));
+    let earlier = CLIPS.iter().find(|clip| clip.1 == *activation);
+    *activation = need!(named_clip(earlier.map_or(range, |clip| intersect(range, clip.2)))).1;
+    one(b.amend(x, op, &inputs))
 }
 
 /// ```text
 /// CONV(PAD(x)), VALID  =>  CONV(x), SAME
 /// ```
 /// SAME must start at the same place and take as many steps.
-pub fn same_padding(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
+pub fn same_padding(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
     require!(site.op.is::<Conv2d>() || site.op.is::<DepthwiseConv2d>());
     let (mut op, mut inputs) = (site.op.clone(), site.inputs.to_vec());
     let window = need!(window_mut(&mut op));
-    let [x, paddings] = need!(r.b.operands_of(inputs[0], Pad));
-    let paddings = need!(r.b.ints(paddings));
+    let [x, paddings] = need!(b.operands_of(inputs[0], Pad));
+    let paddings = need!(b.ints(paddings));
     let [[0, 0], rows, columns, [0, 0]] = *paddings.as_chunks().0 else { return Ok(None) };
     require!(window.padding == Padding::Valid);
-    for (axis, [before, after]) in [rows, columns].into_iter().enumerate() {
-        let extent =
-            window.extent(axis, need!(r.b.shape(inputs[Conv2d::FILTER])[axis + 1].fixed()));
-        let stride = window.strides[axis];
-        // With a stride of 1, the padding is the same at every size.
-        let size = need!(r.b.shape(x)[axis + 1].fixed().or((stride == 1).then_some(1)));
-        let steps = (size + stride - 1) / stride;
-        let total = ((steps - 1) * stride + extent - size).max(0);
-        let same_steps = (size + before + after - extent + stride) / stride == steps;
-        require!(size > 0 && same_steps && before == total / 2 && before < i16::MAX.into());
+    for (axis, padding) in [rows, columns].into_iter().enumerate() {
+        let extent = window.extent(axis, need!(b.shape(inputs[Conv2d::FILTER])[axis + 1].fixed()));
+        require!(is_same_padding(b.shape(x)[axis + 1], extent, window.strides[axis], padding));
     }
     window.padding = Padding::Same;
     inputs[0] = x;
-    r.emit(op, &inputs, site.result.clone()).map(Some)
+    one(b.emit(op, &inputs, site.result().clone()))
 }

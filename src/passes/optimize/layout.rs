@@ -1,23 +1,24 @@
 //! Reshapes and transposes that cancel, or that a neighbour can do for nothing.
 
-use super::rewriter::{Rewriter, Site};
 use crate::ir::build::Transposes;
 use crate::ir::operators::{BatchMatMul, FullyConnected, Reduce, Reshape, Transpose};
-use crate::ir::rule::{need, require};
-use crate::ir::{Dim, Op, Value};
+use crate::ir::rule::{need, one, require};
+use crate::ir::{Builder, Dim, Op, Pending, Value};
+use crate::passes::patterns::Patterns;
+use crate::passes::readers::Readers;
 use crate::support::diagnostic::Result;
 
 /// ```text
 /// RESHAPE(RESHAPE(x))        =>  RESHAPE(x)
 /// RESHAPE(x), to its shape   =>  x
 /// ```
-pub fn reshapes(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
+pub fn reshapes(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
     let (Some(Reshape), &[x, shape]) = (site.op.get(), site.inputs) else { return Ok(None) };
-    if r.b.fact(x).shape.is_some() && same_shape(r.b.fact(x).dims(), site.result.dims()) {
-        return Ok(Some(x));
+    if b.fact(x).shape.is_some() && same_shape(b.fact(x).dims(), site.result().dims()) {
+        return Ok(Some(vec![x]));
     }
-    let [source, _] = need!(r.b.operands_of(x, Reshape));
-    r.emit(Reshape, &[source, shape], site.result.clone()).map(Some)
+    let [source, _] = need!(b.operands_of(x, Reshape));
+    one(b.emit(Reshape, &[source, shape], site.result().clone()))
 }
 
 /// Whether two shapes that have as many elements are equal. One free size follows from the others.
@@ -31,97 +32,84 @@ fn same_shape(a: &[Dim], b: &[Dim]) -> bool {
 /// ```text
 /// FULLY_CONNECTED(RESHAPE(x, [-1, depth]))  =>  FULLY_CONNECTED(x), without keep_dims
 /// ```
-pub fn flattened_input(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
+pub fn flattened_input(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
     let &FullyConnected { activation, .. } = need!(site.op.get());
     let mut inputs = site.inputs.to_vec();
-    let [x, _] = need!(r.b.operands_of(inputs[0], Reshape));
-    let (shape, depth) = (r.b.shape(x), r.b.shape(inputs[1])[1]);
+    let [x, _] = need!(b.operands_of(inputs[0], Reshape));
+    let (shape, depth) = (b.shape(x), b.shape(inputs[1])[1]);
     // The CPU kernel would also flatten several axes into a row. The GPU's gives wrong numbers then.
     let whole_rows = shape.last() == Some(&depth);
-    require!(site.result.rank() == Some(2) && depth.fixed().is_some());
+    require!(site.result().rank() == Some(2) && depth.fixed().is_some());
     require!(whole_rows);
     inputs[0] = x;
     let op = FullyConnected { activation, keep_dims: false };
-    r.emit(op, &inputs, site.result.clone()).map(Some)
+    one(b.emit(op, &inputs, site.result().clone()))
 }
 
 /// ```text
 /// RESHAPE(FULLY_CONNECTED(x)), RESHAPE(MEAN(x))  =>  the same, with keep_dims flipped
 /// ```
 /// Likewise for the other reductions. After [`flattened_input`], this undoes a tensordot.
-pub fn kept_dims(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
+pub fn kept_dims(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
     require!(*site.op == Reshape);
-    let node = need!(r.exclusive(site.inputs[0]));
+    let node = need!(b.exclusive(site.inputs[0]));
     let (op, shape) = match (node.op.get(), node.op.get()) {
         (Some(&FullyConnected { activation, keep_dims: false }), _) => {
-            let (mut shape, weights) = (r.b.shape(node.inputs[0]), r.b.shape(node.inputs[1]));
+            let (mut shape, weights) = (b.shape(node.inputs[0]), b.shape(node.inputs[1]));
             require!(shape.pop() == Some(weights[1]));
             shape.push(weights[0]);
             (Op::from(FullyConnected { activation, keep_dims: true }), shape)
         }
         (_, Some(&Reduce { kind, keep_dims })) => {
-            let axes = need!(r.b.ints(node.inputs[1]));
+            let axes = need!(b.ints(node.inputs[1]));
             let size = |(axis, dim)| match axes.contains(&axis) {
                 true => (!keep_dims).then_some(Dim::Fixed(1)),
                 false => Some(dim),
             };
-            let shape = (0..).zip(r.b.shape(node.inputs[0])).filter_map(size).collect();
+            let shape = (0..).zip(b.shape(node.inputs[0])).filter_map(size).collect();
             (Reduce { kind, keep_dims: !keep_dims }.into(), shape)
         }
         _ => return Ok(None),
     };
-    require!(same_shape(&shape, site.result.dims()));
+    require!(same_shape(&shape, site.result().dims()));
     let inputs = node.inputs.clone();
-    r.b.push_as(op, &inputs, site.result.clone()).map(Some)
+    one(b.push_as(op, &inputs, site.result().clone()))
 }
 
 /// ```text
 /// TRANSPOSE(TRANSPOSE(x))          =>  TRANSPOSE(x), or x
 /// BATCH_MATMUL(a, b), transposed   =>  BATCH_MATMUL(b, a), with both flags flipped
 /// ```
-pub fn transposes(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
+pub fn transposes(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
     let (Some(Transpose), &[x, order]) = (site.op.get(), site.inputs) else { return Ok(None) };
-    let order = need!(r.axes(order));
-    if r.transposed(x).is_some() {
-        return r.b.transpose(x, &order).map(Some);
+    let order = need!(b.axes(order));
+    if b.transposed(x).is_some() {
+        return one(b.transpose(x, &order));
     }
-    let node = need!(r.exclusive(x).filter(|_| swaps_last_axes(&order)));
+    let node = need!(b.exclusive(x).filter(|_| swaps_last_axes(&order)));
     let &BatchMatMul { adj_x, adj_y } = need!(node.op.get());
     let inputs = [node.inputs[1], node.inputs[0]];
-    r.emit(BatchMatMul { adj_x: !adj_y, adj_y: !adj_x }, &inputs, site.result.clone()).map(Some)
+    one(b.emit(BatchMatMul { adj_x: !adj_y, adj_y: !adj_x }, &inputs, site.result().clone()))
 }
 
 /// ```text
 /// BATCH_MATMUL(a, b transposed)  =>  BATCH_MATMUL(a, b), with b's flag flipped
 /// ```
 /// Likewise for `a`.
-pub fn transposed_operand(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
+pub fn transposed_operand(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
     let &BatchMatMul { adj_x, adj_y } = need!(site.op.get());
     let (mut inputs, mut flags) = (site.inputs.to_vec(), [adj_x, adj_y]);
     for (input, flag) in inputs.iter_mut().zip(&mut flags) {
-        if let Some((x, _)) = r.transposed(*input).filter(|(_, order)| swaps_last_axes(order)) {
+        if let Some((x, _)) = b.transposed(*input).filter(|(_, order)| swaps_last_axes(order)) {
             (*input, *flag) = (x, !*flag);
         }
     }
     require!(inputs != site.inputs);
     let op = BatchMatMul { adj_x: flags[0], adj_y: flags[1] };
-    r.emit(op, &inputs, site.result.clone()).map(Some)
+    one(b.emit(op, &inputs, site.result().clone()))
 }
 
 fn swaps_last_axes(order: &[usize]) -> bool {
     let Some(batch) = order.len().checked_sub(2) else { return false };
     order.iter().copied().eq((0..batch).chain([batch + 1, batch]))
-}
-
-impl Rewriter {
-    /// The elements of a constant list of axes.
-    pub fn axes(&self, value: Value) -> Option<Vec<usize>> {
-        self.b.ints(value)?.into_iter().map(|axis| axis.try_into().ok()).collect()
-    }
-
-    /// The operand and the permutation of the transpose that computes `value`.
-    pub fn transposed(&self, value: Value) -> Option<(Value, Vec<usize>)> {
-        let [x, order] = self.b.operands_of(value, Transpose)?;
-        Some((x, self.axes(order)?))
-    }
 }

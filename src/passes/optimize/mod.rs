@@ -3,41 +3,22 @@
 //! Every rule keeps the result's type, shape and value, up to float rounding. Rules add only pure
 //! operators and move nothing else, so state and the order of effects stay as they are.
 
-mod activations;
-mod arithmetic;
-mod dilation;
-mod integer_products;
 mod layers;
 mod layout;
-mod normalization;
-mod rewriter;
 mod sink;
-#[cfg(test)]
-mod tests;
 
-use crate::ir::{Graph, verify_after};
-use crate::passes::prune::prune;
+use super::canonicalize::named_clip;
+use super::engine::improve;
+use super::prune::prune;
+use crate::ir::{Graph, Rewrite};
 use crate::support::diagnostic::Result;
-use rewriter::{Rule, rewrite};
 
-/// Rules that find one function spelled out in many operators. They get a pass of their own,
-/// before the others change those spellings.
-const RECOGNIZE: &[Rule] = &[
-    activations::small_power,
-    activations::gated,
-    activations::leaky_sum,
-    activations::leaky_maximum,
-    normalization::l2,
-    normalization::softmax,
-    normalization::centre_first,
-    dilation::dilated_convolution,
-    integer_products::as_float,
-];
-
-const MERGE: &[Rule] = &[
+const RULES: &[Rewrite] = &[
     layers::scale_or_shift,
     layers::distant_scale,
-    layers::clip,
+    layers::activation,
+    // Two clips may meet once a reshape between them has moved.
+    named_clip,
     layers::same_padding,
     layers::scaled_input,
     layout::reshapes,
@@ -50,11 +31,8 @@ const MERGE: &[Rule] = &[
 ];
 
 pub fn optimize(mut graph: Graph) -> Result<Graph> {
-    for rules in [RECOGNIZE, MERGE] {
-        prune(&mut graph);
-        graph = rewrite(graph, rules)?;
-        verify_after("a round of rules", &graph);
-    }
     prune(&mut graph);
+    improve(&mut graph, RULES)?;
+    graph.renumber();
     Ok(graph)
 }

@@ -1,14 +1,15 @@
 //! Moves reshapes and transposes behind the operators that read them. There they meet their
 //! inverses, and no longer stand between a layer and its activation.
 
-use super::rewriter::{Rewriter, Site};
 use crate::ir::build::{Pads, Reductions, Reshapes, Transposes};
 use crate::ir::operators::{
     Concat, Gelu, LeakyRelu, Pad, Pairwise, Prelu, RealFunction, Reduce, Reshape, Transpose, Unary,
     inverse_order,
 };
-use crate::ir::rule::{need, require};
-use crate::ir::{DType, Dim, Fact, Op, Value};
+use crate::ir::rule::{need, one, require};
+use crate::ir::{Builder, DType, Dim, Fact, Op, Pending, Value};
+use crate::passes::patterns::Patterns;
+use crate::passes::readers::Readers;
 use crate::support::diagnostic::Result;
 
 /// An operator is not moved to a higher rank than that of images, where it tends to be slower.
@@ -32,99 +33,99 @@ fn is_unary(op: &Op) -> bool {
 /// f(MOVE(x), MOVE(y))  =>  MOVE(f(x, y))
 /// ```
 /// The other operand may also be a constant, or a function of `MOVE(x)` as in swish.
-pub fn elementwise(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
+pub fn elementwise(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
     require!(is_unary(site.op) || site.op.is::<Pairwise>() || *site.op == Prelu);
-    require!(site.result.dtype == DType::F32 && r.b.dtype(site.inputs[0]) == DType::F32);
-    let moved = need!(site.inputs.iter().find_map(|&input| dying_move(r, site, input)));
+    require!(site.result().dtype == DType::F32 && b.dtype(site.inputs[0]) == DType::F32);
+    let moved = need!(site.inputs.iter().find_map(|&input| dying_move(b, site, input)));
     let mut inputs = Vec::new();
     for &input in site.inputs {
-        inputs.push(need!(before(r, input, &moved)?));
+        inputs.push(need!(before(b, input, &moved)?));
     }
-    let result = r.emit(site.op.clone(), &inputs, r.b.fact(moved.source).without_value())?;
-    r.emit(moved.op, &[result, moved.argument], site.result.clone()).map(Some)
+    let result = b.emit(site.op.clone(), &inputs, b.fact(moved.source).without_value())?;
+    one(b.emit(moved.op, &[result, moved.argument], site.result().clone()))
 }
 
 /// The move that computes `value`, if it has the site's shape and only the site needs it.
-fn dying_move(r: &Rewriter, site: &Site, value: Value) -> Option<Move> {
-    let node = r.b.producer(value).filter(|node| node.op == Reshape || node.op == Transpose)?;
-    let reads = |&&input: &&Value| input == value || function_of(r, input, value).is_some();
-    let source = r.b.fact(node.inputs[0]);
-    let fits = r.readers(value) <= site.inputs.iter().filter(reads).count() as i64
-        && r.b.fact(value).dims() == site.result.dims()
+fn dying_move(b: &Builder, site: &Pending, value: Value) -> Option<Move> {
+    let node = b.producer(value).filter(|node| node.op == Reshape || node.op == Transpose)?;
+    let reads = |&&input: &&Value| input == value || function_of(b, input, value).is_some();
+    let source = b.fact(node.inputs[0]);
+    let fits = b.readers(value) <= site.inputs.iter().filter(reads).count() as i64
+        && b.fact(value).dims() == site.result().dims()
         && (node.op == Transpose || source.rank()? <= MAX_SOURCE_RANK);
     let (source, argument) = (node.inputs[0], node.inputs[1]);
     fits.then(|| Move { op: node.op.clone(), source, argument, result: value })
 }
 
-fn function_of(r: &Rewriter, value: Value, x: Value) -> Option<Op> {
-    let node = r.exclusive(value).filter(|node| is_unary(&node.op) && node.inputs == [x])?;
+fn function_of(b: &Builder, value: Value, x: Value) -> Option<Op> {
+    let node = b.exclusive(value).filter(|node| is_unary(&node.op) && node.inputs == [x])?;
     Some(node.op.clone())
 }
 
 /// What `operand` would be before the move, if that takes no further operator.
-fn before(r: &mut Rewriter, operand: Value, moved: &Move) -> Result<Option<Value>> {
-    let source = r.b.fact(moved.source).without_value();
+fn before(b: &mut Builder, operand: Value, moved: &Move) -> Result<Option<Value>> {
+    let source = b.fact(moved.source).without_value();
     if operand == moved.result {
         return Ok(Some(moved.source));
     }
-    if let Some(op) = function_of(r, operand, moved.result) {
-        return r.b.push(op, &[moved.source]).map(Some);
+    if let Some(op) = function_of(b, operand, moved.result) {
+        return b.push(op, &[moved.source]).map(Some);
     }
-    let (shape, is_constant) = (r.b.shape(operand), r.b.tensor(operand).is_some());
+    let (shape, is_constant) = (b.shape(operand), b.tensor(operand).is_some());
     if shape.is_empty() {
         return Ok(Some(operand));
     }
-    let (after, reshaped) = (r.b.shape(moved.result), r.b.operands_of(operand, Reshape));
+    let (after, reshaped) = (b.shape(moved.result), b.operands_of(operand, Reshape));
     if moved.op == Reshape {
         let kept = |axes: usize| source.dims().ends_with(&after[after.len() - axes..]);
-        let twin = |&other: &Value| shape == after && r.b.fact(other).dims() == source.dims();
+        let twin = |&other: &Value| shape == after && b.fact(other).dims() == source.dims();
         let twin = reshaped.map(|[other, _]| other).filter(twin);
         return Ok(twin.or((is_constant && kept(shape.len())).then_some(operand)));
     }
-    let order = need!(r.axes(moved.argument));
+    let order = need!(b.axes(moved.argument));
     let full = [vec![Dim::Fixed(1); order.len() - shape.len()], shape].concat();
     let inverse = inverse_order(&order);
     let stays = inverse.iter().filter(|&&axis| !full[axis].is(1)).is_sorted();
-    let cancels = r.transposed(operand).is_some_and(|(_, other)| other == order);
+    let cancels = b.transposed(operand).is_some_and(|(_, other)| other == order);
     require!(is_constant || cancels || stays && reshaped.is_some());
-    let operand = r.b.reshape_to(operand, &full)?;
-    r.b.transpose(operand, &inverse).map(Some)
+    let operand = b.reshape_to(operand, &full)?;
+    b.transpose(operand, &inverse).map(Some)
 }
 
 /// ```text
 /// PAD(TRANSPOSE(x)), MEAN(TRANSPOSE(x)), CONCAT(TRANSPOSE(x), TRANSPOSE(y))
 ///     =>  the same on other axes, then TRANSPOSE
 /// ```
-pub fn along_axes(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
+pub fn along_axes(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
     require!(*site.op == Pad || site.op.is::<Reduce>() || site.op.is::<Concat>());
-    require!(site.result.dtype == DType::F32);
-    let (x, mut order) = need!(r.transposed(site.inputs[0]));
-    require!(site.op.is::<Concat>() || r.readers(site.inputs[0]) <= 1);
+    require!(site.result().dtype == DType::F32);
+    let (x, mut order) = need!(b.transposed(site.inputs[0]));
+    require!(site.op.is::<Concat>() || b.readers(site.inputs[0]) <= 1);
     let y = match (site.op.get(), site.op.get()) {
         (Some(&Reduce { kind, keep_dims }), _) => {
             let axes: Vec<usize> =
-                need!(r.axes(site.inputs[1])).iter().map(|&a| order[a]).collect();
+                need!(b.axes(site.inputs[1])).iter().map(|&a| order[a]).collect();
             if !keep_dims {
                 order.retain(|axis| !axes.contains(axis));
                 order.iter_mut().for_each(|a| *a -= axes.iter().filter(|&gone| gone < a).count());
             }
-            r.b.reduce(kind, x, &axes, keep_dims)?
+            b.reduce(kind, x, &axes, keep_dims)?
         }
         (_, Some(&Concat { axis })) => {
-            let source = |&part: &Value| r.transposed(part).filter(|(_, other)| *other == order);
+            let source = |&part: &Value| b.transposed(part).filter(|(_, other)| *other == order);
             let parts = site.inputs.iter().map(|part| source(part).map(|(x, _)| x));
             let parts: Vec<Value> = need!(parts.collect());
-            require!(site.inputs.iter().any(|&part| r.readers(part) <= 1));
+            require!(site.inputs.iter().any(|&part| b.readers(part) <= 1));
             let shape: Vec<_> =
-                inverse_order(&order).iter().map(|&a| site.result.dims()[a]).collect();
-            r.b.push_as(Concat { axis: order[axis] }, &parts, Fact::new(DType::F32, shape))?
+                inverse_order(&order).iter().map(|&a| site.result().dims()[a]).collect();
+            b.push_as(Concat { axis: order[axis] }, &parts, Fact::new(DType::F32, shape))?
         }
         _ => {
-            let paddings = need!(r.b.ints(site.inputs[1]));
+            let paddings = need!(b.ints(site.inputs[1]));
             let pairs: Vec<_> =
                 inverse_order(&order).iter().map(|&a| paddings.as_chunks().0[a]).collect();
-            r.b.pad(x, &pairs, site.inputs.get(2).copied())?
+            b.pad(x, &pairs, site.inputs.get(2).copied())?
         }
     };
-    r.b.transpose(y, &order).map(Some)
+    one(b.transpose(y, &order))
 }

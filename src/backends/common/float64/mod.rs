@@ -8,12 +8,12 @@ mod quotient;
 
 use super::kernels::{Kernel, Types, element_slots};
 use super::legalize::through;
-use super::rewriting::rewrite;
 use crate::ir::DType::{F32, F64};
 use crate::ir::build::Casts;
 use crate::ir::operators::RealFunction;
 use crate::ir::rule::require;
 use crate::ir::{Builder, Pending, Program, Rewrite, Value};
+use crate::passes::rewrite;
 use crate::support::diagnostic::Result;
 
 /// It runs before legalization, which hides where a value comes from.

@@ -2,8 +2,8 @@
 
 use super::kernels::IntegerKernels;
 use super::{flat, forms, masks, stages};
-use crate::backends::common::rewriting::{Filter, rewrite};
 use crate::ir::{Bits, Graph, Program, Rewrite};
+use crate::passes::{Filter, rewrite};
 
 /// Before legalization, gives the nodes that `is_quantized` the forms that have integer kernels.
 /// Activations have these `bits`, and some may get `widest`. If any changes, gives the program as it was.

@@ -1,10 +1,9 @@
 //! Convolutions, in any layout.
 
 use super::slices::{border, computed_border, scalars, spaced};
-use super::window::is_same_padding;
 use super::{Attributes, as_tensorflow, list, text};
 use crate::frontend::lower::source_op::{Args, SourceOp, op};
-use crate::ir::build::{Casts, Formulas, Joins, Reshapes, Sizes, Transposes};
+use crate::ir::build::{Casts, Formulas, Joins, Reshapes, Sizes, Transposes, is_same_padding};
 use crate::ir::operators::inverse_order;
 use crate::ir::source::Attr;
 use crate::ir::{Builder, Value, fixed_dims};

@@ -1,7 +1,8 @@
 //! Ops that work element by element.
 
 use super::compact::spread;
-use super::{Attributes, as_tensorflow, spelled};
+use super::resize::pixel_centres;
+use super::{Attributes, as_tensorflow};
 use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{
     Arithmetic, Casts, ComplexNumbers, Formula, Formulas, Term, angle, truncated_mod,
@@ -112,9 +113,7 @@ pub const ENTRIES: &[SourceOp] = &[
     op("stablehlo.round_nearest_even", |b, args| unary(b, args, Unary::Round)),
     op("stablehlo.rsqrt", |b, args| unary(b, args, Unary::Rsqrt)).note(AS_IN_TENSORFLOW),
     op("stablehlo.select", |b, args| {
-        spread(b, args.operands()?, |b, [holds, x, y]| {
-            spelled::choice(b, holds, x, y)?.map_or_else(|| b.select(holds, x, y), Ok)
-        })
+        spread(b, args.operands()?, |b, [holds, x, y]| b.select(holds, x, y))
     }),
     op("stablehlo.shift_left", |b, args| {
         formula(b, args, |[x, by]| {
@@ -161,7 +160,8 @@ fn like<const N: usize>(b: &mut Builder, args: &Args, op: &str) -> Result<Value>
 fn arithmetic(b: &mut Builder, args: &Args, on_numbers: Binary, on_bools: Binary) -> Result<Value> {
     let kind = if b.common_dtype(args.inputs)? == DType::Bool { on_bools } else { on_numbers };
     spread(b, args.operands()?, |b, [x, y]| {
-        spelled::arithmetic(b, kind, x, y)?.map_or_else(|| b.binary(kind, x, y), Ok)
+        let centres = if kind == Binary::Div { pixel_centres(b, x, y)? } else { None };
+        centres.map_or_else(|| b.binary(kind, x, y), Ok)
     })
 }
 

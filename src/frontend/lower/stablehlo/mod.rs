@@ -1,6 +1,6 @@
 //! The ops of StableHLO, and those of CHLO and the custom calls that JAX writes beside them.
 //!
-//! StableHLO has no layers, so these rules also put back together what JAX took apart: see [`spelled`].
+//! StableHLO has no layers: `crate::passes::canonicalize` puts back together what JAX took apart.
 //! Where TensorFlow has an op of the same meaning, its rule does the work.
 
 mod attributes;
@@ -16,7 +16,6 @@ mod region;
 mod resize;
 mod slices;
 mod sort;
-mod spelled;
 mod window;
 
 use std::collections::BTreeMap;

@@ -10,6 +10,7 @@ use crate::ir::operators::{
 use crate::ir::rule::{need, require};
 use crate::ir::{Builder, Constants, DType, Dim, Operator, Tensor, Value, fixed_dims};
 use crate::support::diagnostic::Result;
+use crate::support::limits::MAX_FOLD_GROWTH;
 
 const CENTRED: Sampling = Sampling { align_corners: false, half_pixel_centers: true };
 
@@ -144,4 +145,18 @@ fn along(
         .filter(|&[source, _]| b.shape(source)[axis] == b.shape(image)[axis]);
     let sizes = b.int_vector(&sizes);
     b.push(op, &[earlier.map_or(image, |[source, _]| source), sizes]).map(Some)
+}
+
+/// `(arange(new) + 0.5) * old / new` as XLA computes it, with `old * (1 / new)` first. Where a centre
+/// lies on the border of two pixels, that last bit decides which one a nearest resize takes.
+pub fn pixel_centres(b: &mut Builder, scaled: Value, new: Value) -> Result<Option<Value>> {
+    require!(b.rank(scaled) == 1 && [scaled, new].map(|x| b.dtype(x)) == [DType::F32; 2]);
+    let (scaled, new) = (need!(b.tensor(scaled)).clone(), need!(b.uniform(new)));
+    require!(scaled.len() as f64 == new && (1..=MAX_FOLD_GROWTH).contains(&scaled.len()));
+    let (numbers, centres) = (scaled.f32s()?, (0..scaled.len()).map(|at| at as f32 + 0.5));
+    let old = numbers[0] * 2.0;
+    require!(centres.clone().zip(numbers.iter()).all(|(centre, &x)| centre * old == x));
+    let step = old * (new as f32).recip();
+    let centres = centres.map(|centre| centre * step).collect();
+    Ok(Some(b.constant(Tensor::from_f32s(DType::F32, scaled.shape(), centres)?)))
 }

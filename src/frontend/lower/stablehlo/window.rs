@@ -2,19 +2,16 @@
 
 use super::region::inputs_and_firsts;
 use super::slices::{border, scalars, spaced};
-use super::spelled::is_number;
 use super::{Attributes, as_tensorflow, other_axes, region};
 use crate::frontend::lower::source_op::{SourceOp, with_region};
 use crate::ir::build::{
     Arithmetic, Fills, Joins, Pads, Reductions, Reshapes, Sizes, Slices, Transposes,
 };
 use crate::ir::operators::{
-    Activation, Binary, Bound, Cut, MAX_STEP, Pad, Padding, Pool, Pooling, Reshape, Transpose,
-    Unary, Window, inverse_order,
+    Activation, Binary, Bound, Cut, MAX_STEP, Padding, Pool, Pooling, Unary, Window, inverse_order,
 };
-use crate::ir::rule::{need, require};
 use crate::ir::source::Attr;
-use crate::ir::{Builder, DType, Dim, Graph, Tensor, Value, element_count, fixed_dims};
+use crate::ir::{Builder, DType, Dim, Graph, Value};
 use crate::support::diagnostic::{Result, bail, ensure, error};
 
 /// The most copies of the region for one axis.
@@ -78,18 +75,6 @@ pub fn every(start: i64, end: i64, step: i64) -> Cut {
     }
 }
 
-/// Whether a kernel's SAME gives the same results as this padding.
-pub fn is_same_padding(size: Dim, extent: i64, stride: i64, [low, high]: [i64; 2]) -> bool {
-    // With a stride of 1, the padding is the same at every size.
-    let Some(size @ 1..) = size.fixed().or((stride == 1).then_some(1)) else { return false };
-    let steps = (size + stride - 1) / stride;
-    let total = ((steps - 1) * stride + extent - size).max(0);
-    low == total / 2
-        && (0..MAX_STEP).contains(&high)
-        && low < MAX_STEP
-        && (size + low + high - extent + stride) / stride == steps
-}
-
 fn reduce_window(
     b: &mut Builder,
     operands: &[Value],
@@ -125,7 +110,7 @@ fn reduce_window(
     let (zero, mut borders, mut axes) = (b.int(0), Vec::new(), axes);
     for (at, axis) in axes.iter_mut().enumerate() {
         let [size, stride, spacing, dilation, low, high] = numbers(at);
-        let is_computed = axis.is_none() && is_number(b, spacing, 1.0);
+        let is_computed = axis.is_none() && b.is_number(spacing, 1.0);
         if is_computed {
             *axis = Axis::of(b, [size, stride, spacing, dilation, zero, zero]);
         }
@@ -178,17 +163,17 @@ fn runs_backwards(
     let is_one_less = |number| {
         let computed = |kind: Binary, by| {
             b.operands_of(number, kind.plain())
-                .is_some_and(|[x, y]| is(x, length) && is_number(b, y, by))
+                .is_some_and(|[x, y]| is(x, length) && b.is_number(y, by))
         };
         is(number, length.map(|length| length - 1))
             || computed(Binary::Add, -1.0)
             || computed(Binary::Sub, 1.0)
     };
     let is_dense = is(size, length)
-        && [stride, spacing, dilation].into_iter().all(|step| is_number(b, step, 1.0));
+        && [stride, spacing, dilation].into_iter().all(|step| b.is_number(step, 1.0));
     [[low, high], [high, low]]
         .into_iter()
-        .position(|[padded, bare]| is_dense && is_one_less(padded) && is_number(b, bare, 0.0))
+        .position(|[padded, bare]| is_dense && is_one_less(padded) && b.is_number(bare, 0.0))
         .map(|side| side == 1)
 }
 
@@ -288,8 +273,7 @@ fn pool(b: &mut Builder, kind: Binary, x: Value, pooled: &[usize], axes: &[Axis]
     let is_padded = pair.iter().any(|axis| axis.padding != [0; 2]);
     let is_same = is_padded
         && kind == Binary::Maximum
-        && has_same_padding(
-            b,
+        && b.has_same_padding(
             image,
             pair.map(|axis| axis.size),
             pair.map(|axis| axis.stride),
@@ -317,77 +301,4 @@ fn pool(b: &mut Builder, kind: Binary, x: Value, pooled: &[usize], axes: &[Axis]
     }
     shape[in_batch..last].copy_from_slice(&b.shape(y)[3 - pooled.len()..3]);
     b.reshape_to(y, &shape).and_then(|y| b.transpose(y, &inverse_order(&order)))
-}
-
-fn has_same_padding(
-    b: &Builder,
-    image: Value,
-    size: [i64; 2],
-    strides: [i64; 2],
-    padding: [[i64; 2]; 2],
-) -> bool {
-    (0..2).all(|axis| {
-        is_same_padding(b.shape(image)[axis + 1], size[axis], strides[axis], padding[axis])
-    })
-}
-
-/// A window's sums over the size of the window, or over how many elements of the input lie under it.
-pub fn average(b: &mut Builder, sums: Value, divisor: Value) -> Result<Option<Value>> {
-    let (mut scaled, mut moves) = (sums, Vec::new());
-    while let Some(node) = b
-        .producer(scaled)
-        .filter(|node| moves.len() < 2 && (node.op == Reshape || node.op == Transpose))
-    {
-        moves.push((node.op.clone(), node.inputs[1], b.fact(scaled).without_value()));
-        scaled = node.inputs[0];
-    }
-    let [mut pooled, factor] = need!(b.operands_of(scaled, Binary::Mul.plain()));
-    let (&pool, &[padded]) = need!(b.made_by::<Pool>(pooled)) else { return Ok(None) };
-    let count = (pool.size[0] * pool.size[1]) as f64;
-    require!(
-        pool.kind == Pooling::Average
-            && pool.window.padding == Padding::Valid
-            && is_number(b, factor, count)
-    );
-    if !is_number(b, divisor, count) {
-        let [image, paddings] = need!(b.operands_of(padded, Pad));
-        let paddings = need!(b.ints(paddings));
-        let [[0, 0], rows, columns, [0, 0]] = *paddings.as_chunks().0 else { return Ok(None) };
-        require!(has_same_padding(b, image, pool.size, pool.window.strides, [rows, columns]));
-        let (sizes, steps) =
-            (need!(fixed_dims(&b.shape(image)[1..3])), need!(fixed_dims(&b.shape(pooled)[1..3])));
-        let inside = |axis: usize, step: i64| {
-            let start = step * pool.window.strides[axis] - [rows, columns][axis][0];
-            ((start + pool.size[axis]).min(sizes[axis]) - start.max(0)) as f64
-        };
-        let counts =
-            (0..steps[0] * steps[1]).map(|at| inside(0, at / steps[1]) * inside(1, at % steps[1]));
-        let given =
-            need!(b.tensor(divisor).filter(|given| given.len() <= steps[0] * steps[1])).clone();
-        let mut counts =
-            b.constant(Tensor::from_floats(DType::F32, &[1, steps[0], steps[1], 1], counts)?);
-        for (op, argument, fact) in moves.iter().rev() {
-            counts = match (*op == Reshape, fact.rank()) {
-                (false, _) => b.push(op.clone(), &[counts, *argument])?,
-                (true, Some(3)) if element_count(&fact.dims()[1..2]).is(steps[0] * steps[1]) => {
-                    b.squeeze(counts, &[1])?
-                }
-                _ => return Ok(None),
-            };
-        }
-        let counts = need!(b.tensor(counts));
-        let given = need!(given.broadcast(counts.shape()).ok()).floats()?;
-        require!(
-            given.iter().zip(counts.floats()?).all(|(given, count)| (given - count).abs() < 1e-3)
-        );
-        pooled = b.push(
-            Pool { window: Window { padding: Padding::Same, ..pool.window }, ..pool },
-            &[image],
-        )?;
-    }
-    moves
-        .into_iter()
-        .rev()
-        .try_fold(pooled, |x, (op, argument, fact)| b.push_as(op, &[x, argument], fact))
-        .map(Some)
 }

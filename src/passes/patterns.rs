@@ -1,8 +1,12 @@
-//! What a few float32 operators compute, however they are ordered and grouped.
+//! What rules ask of a graph: what a few float32 operators compute, however they are ordered and grouped.
 
-use super::rewriter::{Rewriter, Site};
-use crate::ir::operators::{Activation, Binary, Pairwise, Unary};
-use crate::ir::{DType, Op, Value};
+use easy_ext::ext;
+
+use super::readers::Readers;
+use crate::ir::operators::{
+    Activation, Binary, Conv2d, DepthwiseConv2d, Pairwise, Transpose, Unary, Window,
+};
+use crate::ir::{Builder, DType, Op, Pending, Value};
 
 /// How many operators deep an expression is followed.
 const MAX_DEPTH: u32 = 6;
@@ -28,38 +32,53 @@ pub fn both_orders([a, b]: [Value; 2]) -> [[Value; 2]; 2] {
     [[a, b], [b, a]]
 }
 
-impl Site<'_> {
-    /// The kind and operands of float32 arithmetic without an activation.
-    pub fn binary(&self) -> Option<(Binary, [Value; 2])> {
-        match (self.op.get(), self.inputs, self.result.dtype) {
-            (Some(&Pairwise(kind, Activation::None)), &[a, b], DType::F32) => Some((kind, [a, b])),
-            _ => None,
-        }
+/// The kind and operands of float32 arithmetic without an activation.
+pub fn float_binary(site: &Pending) -> Option<(Binary, [Value; 2])> {
+    match (site.op.get(), site.inputs, site.result().dtype) {
+        (Some(&Pairwise(kind, Activation::None)), &[a, b], DType::F32) => Some((kind, [a, b])),
+        _ => None,
     }
 }
 
-impl Rewriter {
-    /// The number that a constant repeats. Unlike `Builder::uniform`, it reads no weights.
-    pub fn number(&self, value: Value) -> Option<f64> {
-        self.b.tensor(value)?.splat_element().and_then(|_| self.b.uniform(value))
+#[ext(Patterns)]
+pub impl Builder {
+    /// The elements of a constant list of axes.
+    fn axes(&self, value: Value) -> Option<Vec<usize>> {
+        self.ints(value)?.into_iter().map(|axis| axis.try_into().ok()).collect()
     }
 
-    pub fn unary(&self, value: Value, kind: Unary) -> Option<Value> {
-        self.b.operands_of(value, kind).map(|[x]| x)
+    /// The operand and the permutation of the transpose that computes `value`.
+    fn transposed(&self, value: Value) -> Option<(Value, Vec<usize>)> {
+        let [x, order] = self.operands_of(value, Transpose)?;
+        Some((x, self.axes(order)?))
+    }
+
+    /// The number that a constant repeats. Unlike `Builder::uniform`, it reads no weights.
+    fn number(&self, value: Value) -> Option<f64> {
+        self.tensor(value)?.splat_element().and_then(|_| self.uniform(value))
+    }
+
+    fn argument_of(&self, value: Value, kind: Unary) -> Option<Value> {
+        self.operands_of(value, kind).map(|[x]| x)
     }
 
     /// Of two operands in either order, the tensor and the number.
-    pub fn with_number(&self, operands: [Value; 2]) -> Option<(Value, f64)> {
+    fn with_number(&self, operands: [Value; 2]) -> Option<(Value, f64)> {
         both_orders(operands).into_iter().find_map(|[x, y]| Some((x, self.number(y)?)))
     }
 
+    /// Of two operands in either order, the one that is not the scalar `number`.
+    fn beside(&self, operands: [Value; 2], number: f64) -> Option<Value> {
+        both_orders(operands).into_iter().find_map(|[x, y]| self.is_number(y, number).then_some(x))
+    }
+
     /// Multiplies out a node and those products among its operands that nothing else reads.
-    pub fn product(&self, op: &Op, inputs: &[Value]) -> Option<Product> {
+    fn product_of(&self, op: &Op, inputs: &[Value]) -> Option<Product> {
         self.product_within(op, inputs, MAX_DEPTH)
     }
 
-    /// Like [`Self::product`], for a value, which may be its own only factor.
-    pub fn factors(&self, value: Value) -> Product {
+    /// Like [`Self::product_of`], for a value, which may be its own only factor.
+    fn factors(&self, value: Value) -> Product {
         self.factors_within(value, MAX_DEPTH)
     }
 
@@ -88,7 +107,7 @@ impl Rewriter {
     }
 
     /// Whether `value * scale` is the `wanted` polynomial in `x`.
-    pub fn is_polynomial(&self, value: Value, x: Value, scale: f64, wanted: Polynomial) -> bool {
+    fn is_polynomial(&self, value: Value, x: Value, scale: f64, wanted: Polynomial) -> bool {
         let found = self.polynomial(value, x, MAX_DEPTH);
         found.is_some_and(|found| found.iter().zip(wanted).all(|(a, b)| close(a * scale, b)))
     }
@@ -100,7 +119,7 @@ impl Rewriter {
         if let Some(number) = self.number(value) {
             return Some([number, 0.0, 0.0, 0.0]);
         }
-        let node = self.b.producer(value).filter(|_| depth > 0)?;
+        let node = self.producer(value).filter(|_| depth > 0)?;
         let operand = |slot: usize| self.polynomial(node.inputs[slot], x, depth - 1);
         let sum = |a: Polynomial, b: Polynomial| std::array::from_fn(|power| a[power] + b[power]);
         match (node.op.get(), node.op.get()) {
@@ -122,7 +141,7 @@ impl Rewriter {
     }
 
     /// The operand and the range of a node that clips.
-    pub fn clip(&self, op: &Op, inputs: &[Value]) -> Option<(Value, Range)> {
+    fn clip_of(&self, op: &Op, inputs: &[Value]) -> Option<(Value, Range)> {
         let bound = || self.with_number([inputs[0], inputs[1]]).filter(|(_, n)| !n.is_nan());
         match (op.get::<Unary>(), op.get()) {
             (Some(kind), _) => {
@@ -139,9 +158,9 @@ impl Rewriter {
         }
     }
 
-    /// Like [`Self::clip`], for the node that computes `value`.
-    pub fn clipped(&self, value: Value) -> Option<(Value, Range)> {
-        self.b.producer(value).and_then(|node| self.clip(&node.op, &node.inputs))
+    /// Like [`Self::clip_of`], for the node that computes `value`.
+    fn clipped(&self, value: Value) -> Option<(Value, Range)> {
+        self.producer(value).and_then(|node| self.clip_of(&node.op, &node.inputs))
     }
 }
 
@@ -151,6 +170,10 @@ pub const CLIPS: [(Unary, Activation, Range); 3] = [
     (Unary::Relu6, Activation::Relu6, [0.0, 6.0]),
     (Unary::ReluN1To1, Activation::ReluN1To1, [-1.0, 1.0]),
 ];
+
+pub fn named_clip(range: Range) -> Option<(Unary, Activation, Range)> {
+    CLIPS.into_iter().find(|clip| clip.2 == range)
+}
 
 /// The range of one clip after another, if their ranges overlap.
 pub fn intersect(a: Range, b: Range) -> Range {
@@ -164,4 +187,12 @@ fn times(a: Polynomial, b: Polynomial) -> Option<Polynomial> {
     }
     let (low, high) = product.split_first_chunk()?;
     (high == [0.0; 3]).then_some(*low)
+}
+
+/// The window of a plain or a depthwise convolution.
+pub fn window_mut(op: &mut Op) -> Option<&mut Window<2>> {
+    match op.is::<Conv2d>() {
+        true => op.get_mut().map(|Conv2d(window, _)| window),
+        false => op.get_mut().map(|DepthwiseConv2d(window, _)| window),
+    }
 }

@@ -1,12 +1,10 @@
 //! Dense layers that the source computes in integers, as Keras does after `quantize("int8")`.
 
-use super::rewriter::{Rewriter, Site};
 use crate::ir::build::{Casts, Products};
-use crate::ir::operators::{
-    Activation, Binary, Cast, FullyConnected, Pairwise, Reshape, Transpose, Unary,
-};
+use crate::ir::operators::{Cast, FullyConnected, Reshape, Transpose, Unary};
 use crate::ir::rule::{need, require};
-use crate::ir::{Builder, DType, Fact, Value};
+use crate::ir::{Builder, DType, Fact, Pending, Value};
+use crate::passes::patterns::{Patterns, intersect};
 use crate::support::diagnostic::Result;
 
 /// How many reshapes, transposes and casts may lie on either side of the layer.
@@ -19,9 +17,9 @@ const MAX_DEPTH: i64 = 1 << 17;
 /// float(DENSE(int32(x), int32(w)))  =>  DENSE(float(x), float(w))
 /// ```
 /// For int8 `x` and `w`. No kernel multiplies matrices of plain integers.
-pub fn as_float(r: &mut Rewriter, site: &Site) -> Result<Option<Value>> {
-    require!(*site.op == Cast { to: DType::F32 } && r.b.dtype(site.inputs[0]) == DType::I32);
-    through_moves(&mut r.b, site.inputs[0], MAX_DISTANCE, layer)
+pub fn as_float(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
+    require!(*site.op == Cast { to: DType::F32 } && b.dtype(site.inputs[0]) == DType::I32);
+    Ok(through_moves(b, site.inputs[0], MAX_DISTANCE, layer)?.map(|y| vec![y]))
 }
 
 type Found = Result<Option<Value>>;
@@ -68,18 +66,11 @@ fn widened(b: &mut Builder, x: Value) -> Found {
 
 /// Whether `x` was rounded and then clipped to values that int8 holds.
 fn is_whole_byte(b: &Builder, x: Value) -> Option<()> {
-    let bounded = |x: Value| {
-        let (&Pairwise(kind, Activation::None), &[inner, bound]) = b.made_by(x)? else {
-            return None;
-        };
-        let is_byte = |bound: &f64| bound.fract() == 0.0 && (-128.0..=127.0).contains(bound);
-        b.uniform(bound).filter(is_byte).map(|_| (kind, inner))
-    };
-    let (outer, x) = bounded(x)?;
-    let (inner, x) = bounded(x)?;
-    let is_clip = matches!(
-        (outer, inner),
-        (Binary::Minimum, Binary::Maximum) | (Binary::Maximum, Binary::Minimum)
-    );
-    b.operands_of::<1>(x, Unary::Round).filter(|_| is_clip).map(|_| ())
+    let (x, outer) = b.clipped(x)?;
+    let (x, inner) = b.clipped(x).unwrap_or((x, outer));
+    let [low, high] = intersect(outer, inner);
+    let is_byte = |bound: f64| bound.fract() == 0.0 && (-128.0..=127.0).contains(&bound);
+    b.argument_of(x, Unary::Round)
+        .filter(|_| is_byte(low) && is_byte(high) && low <= high)
+        .map(|_| ())
 }
