@@ -6,6 +6,8 @@ import zlib
 
 import pytest
 
+import subcases
+
 # TensorFlow reads these when it is imported. oneDNN would change its results from CPU to CPU.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
@@ -31,6 +33,12 @@ def pytest_collection_finish():
 def temporary_files(tmp_path_factory):
     """Keeps scratch folders where pytest clears them."""
     tempfile.tempdir = str(tmp_path_factory.mktemp("scratch"))
+
+
+@pytest.fixture(autouse=True)
+def reported_subtests(subtests):
+    with subcases.reporting_to(subtests):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -5,6 +5,7 @@ import pytest
 
 import integers
 from harness import export, floats, refused, shake, tensorflow_outputs
+from subcases import subtest
 
 L = keras.layers
 VIDEO = (5, 7, 6, 4)
@@ -32,11 +33,12 @@ def test_each_target(name):
     samples, expected = integers.one_by_one(calls), tensorflow_outputs(model, calls)
     for mode, least in [("int8", 30), ("int16x8", 42)]:
         for target in ("interpreter", "micro", "npu"):
-            flags = "--target", target, "--io-type", mode.removesuffix("x8")
-            converted = integers.quantize(model, samples, *flags, mode=mode)
-            assert not integers.float_tensors(converted)
-            assert not converted.report.get("cpu_operators")
-            assert integers.holds(converted, calls, expected) > least, (mode, target)
+            with subtest(mode, target):
+                flags = "--target", target, "--io-type", mode.removesuffix("x8")
+                converted = integers.quantize(model, samples, *flags, mode=mode)
+                assert not integers.float_tensors(converted)
+                assert not converted.report.get("cpu_operators")
+                assert integers.holds(converted, calls, expected) > least, (mode, target)
 
 
 def test_free_sizes():

@@ -17,6 +17,7 @@ import tensorflow as tf
 import harness
 import targets
 from gpu_checks import share_off, wrong_outputs
+from subcases import subtest
 
 SEEDS = range(*map(int, os.environ.get("GPU_SWEEP", "0:8").split(":")))
 PAIRS_PER_MODEL, GRAPHS_PER_MODEL, STEPS = 32, 4, 7
@@ -204,12 +205,13 @@ def check_cases(cases):
     model = harness.save_stateless(harness.trace(serve, *call))
     expected, wrong = [serve(*map(tf.constant, call))], []
     for flags in [], ["--no-optimize"], ["--target", "gpu"]:
-        made = harness.convert(model, *flags)
-        assert made.report["warnings"] == []
-        for half in {False, "gpu" in flags}:
-            for name, error in wrong_outputs(made, [call], expected, half).items():
-                x, *case = cases[int(name[1:].split("_")[0])]
-                wrong.append(f"{name} is off by {error:.2g}: {x.shape} {case} {flags} {half=}")
+        with subtest(flags):
+            made = harness.convert(model, *flags)
+            assert made.report["warnings"] == []
+            for half in {False, "gpu" in flags}:
+                for name, error in wrong_outputs(made, [call], expected, half).items():
+                    x, *case = cases[int(name[1:].split("_")[0])]
+                    wrong.append(f"{name} is off by {error:.2g}: {x.shape} {case} {flags} {half=}")
     harness.assert_outputs(made.run([call]), expected, 1e-3, "the GPU's file on the CPU")
     assert not wrong, "\n".join(wrong)
 

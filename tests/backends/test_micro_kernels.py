@@ -15,6 +15,7 @@ import runtime
 import targets
 from harness import export, floats, shake, spec, tensorflow_outputs
 from layers import APIS, LSTM, SEQUENCES, define
+from subcases import subtest
 
 MICRO, OLDEST = ("--target", "micro"), "2023-10-10"
 GUARD = b"not for TFLite Micro"
@@ -68,9 +69,10 @@ def test_an_ordinary_layer_is_right_everywhere(name):
     model, calls = build(*LAYERS[name])
     samples, expected = integers.one_by_one(calls), tensorflow_outputs(model, calls)
     for mode in ("int8", "int16x8"):
-        converted = integers.quantize(model, samples, *MICRO, mode=mode)
-        assert converted.report["min_micro_release"] == OLDEST or mode != "int8"
-        assert integers.holds(converted, calls, expected, slack=3) > 25
+        with subtest(mode):
+            converted = integers.quantize(model, samples, *MICRO, mode=mode)
+            assert converted.report["min_micro_release"] == OLDEST or mode != "int8"
+            assert integers.holds(converted, calls, expected, slack=3) > 25
 
 
 def test_the_search_for_faulty_forms_finds_them():
@@ -108,10 +110,11 @@ def test_the_report_names_the_oldest_release():
     targets.need("micro")
     call = [floats(3, 4)]
     for function, release in [(tf.tanh, OLDEST), (lambda x: tf.reduce_min(x, 1), "2025-08-06")]:
-        converted = harness.check(export(function, spec(3, 4)), call, *MICRO)
-        assert converted.report["min_micro_release"] == release and release in converted.summary
-        later = [day for day in old_micro.RELEASES if str(day) >= release]
-        assert len(old_micro.runs(converted, converted.named(call))) == len(later)
+        with subtest(release):
+            converted = harness.check(export(function, spec(3, 4)), call, *MICRO)
+            assert converted.report["min_micro_release"] == release and release in converted.summary
+            later = [day for day in old_micro.RELEASES if str(day) >= release]
+            assert len(old_micro.runs(converted, converted.named(call))) == len(later)
 
 
 def test_one_scale_serves_a_dense_layer_where_it_costs_nothing():
@@ -129,8 +132,9 @@ def test_a_dense_model_without_a_target_is_right_on_older_releases():
     assert not micro_forms.faulty(converted.path) and "micro" in converted.report["runs_on"]
     results = old_micro.runs(converted, converted.named(calls))
     assert len(results) == len(old_micro.RELEASES)
-    for found in results.values():
-        assert integers.decibels(found, tensorflow_outputs(model, calls))["y0"] > 30
+    for label, found in results.items():
+        with subtest(label):
+            assert integers.decibels(found, tensorflow_outputs(model, calls))["y0"] > 30
 
 
 @pytest.mark.parametrize(
@@ -191,13 +195,14 @@ def elements_written(path, steps):
 def test_a_step_of_an_integer_loop_does_not_copy_the_whole_sequence(mode):
     work = []
     for steps in (64, 512):
-        model, calls = build(lambda L, x: L.GRU(8, **SEQUENCES)(x), (1, steps, 8), 4)
-        converted = integers.quantize(model, integers.one_by_one(calls), *MICRO, mode=mode)
-        assert "DYNAMIC_UPDATE_SLICE" not in converted.operators
-        work.append(elements_written(converted.path, steps) / steps)
-        figure = integers.holds(converted, calls, tensorflow_outputs(model, calls), slack=4)
-        # Rounding the input to 8 bits would leave about 40 dB.
-        assert figure > (28 if mode == "int8" else 43)
+        with subtest(steps):
+            model, calls = build(lambda L, x: L.GRU(8, **SEQUENCES)(x), (1, steps, 8), 4)
+            converted = integers.quantize(model, integers.one_by_one(calls), *MICRO, mode=mode)
+            assert "DYNAMIC_UPDATE_SLICE" not in converted.operators
+            work.append(elements_written(converted.path, steps) / steps)
+            figure = integers.holds(converted, calls, tensorflow_outputs(model, calls), slack=4)
+            # Rounding the input to 8 bits would leave about 40 dB.
+            assert figure > (28 if mode == "int8" else 43)
     assert work[1] < 1.25 * work[0]
 
 
@@ -237,5 +242,6 @@ def test_the_arena_has_room_for_each_library(function, shape, kernels, least):
     found = arenas(model, *flags)
     assert least <= found[kernels] < 1.1 * least
     for name, size in found.items():
-        assert harness.convert(model, *flags, "--kernels", name).report["arena_bytes"] == size
+        with subtest(name):
+            assert harness.convert(model, *flags, "--kernels", name).report["arena_bytes"] == size
     assert harness.convert(model, *flags).report["arena_bytes"] == found["cmsis-nn"]

@@ -8,6 +8,7 @@ import tensorflow as tf
 import harness
 import integers
 from harness import floats, uniform
+from subcases import subtest
 
 SHAPE = (1, 6, 5, 8)
 LEAST_DECIBELS = {"int8": 30, "int16x8": 65}
@@ -72,9 +73,10 @@ def test_nothing_is_left_to_the_cpu(name):
     model = harness.save_stateless(function)
     expected = [function(*map(tf.constant, x)) for x in calls]
     for mode, least in LEAST_DECIBELS.items():
-        flags = "--target", "npu", "--io-type", mode.removesuffix("x8")
-        converted = integers.quantize(model, integers.one_by_one(calls), *flags, mode=mode)
-        assert integers.left_by_vela(converted) == 0, (mode, converted.operators)
-        # Near 0 a root is steeper than the 16-bit kernel's table can follow.
-        floor = LEAST_DECIBELS["int8"] if name == "sqrt of zeros" else least
-        assert integers.holds(converted, calls, expected) > floor, mode
+        with subtest(mode):
+            flags = "--target", "npu", "--io-type", mode.removesuffix("x8")
+            converted = integers.quantize(model, integers.one_by_one(calls), *flags, mode=mode)
+            assert integers.left_by_vela(converted) == 0, (mode, converted.operators)
+            # Near 0 a root is steeper than the 16-bit kernel's table can follow.
+            floor = LEAST_DECIBELS["int8"] if name == "sqrt of zeros" else least
+            assert integers.holds(converted, calls, expected) > floor, mode

@@ -15,6 +15,7 @@ from tensorflow.compiler.tf2xla.python import xla
 import graphs
 import harness
 import targets
+from subcases import failing, subtest
 
 REAL, TRUTH = ["float32"], ["bool"]
 INTEGERS = ["int32", "int64", "int8", "uint8"]
@@ -326,24 +327,26 @@ def test_probe(name, dtype):
         {target: [] for target in targets.ALL},
     )
     for rank in probe.expected:
-        plain, calls, expected = probe.attempt([rank])
-        if isinstance(plain, str):
-            continue
-        written.update(plain.operators)
-        for target in targets.ALL:
-            if target in plain.report["runs_on"]:
-                listed[target].append(rank)
-            if target in plain.report["runs_on"] or not isinstance(
-                probe.attempt([rank], "--target", target)[0], str
-            ):
-                made[target].append(rank)
-        # Above rank 4 the table is cautious, since few kernels check their limit.
-        if rank not in listed["micro"] and rank <= 4 and "micro" in targets.present():
-            with pytest.raises(AssertionError):
-                plain.matches_on("micro", calls, expected)
+        with subtest(rank):
+            plain, calls, expected = probe.attempt([rank])
+            if isinstance(plain, str):
+                continue
+            written.update(plain.operators)
+            for target in targets.ALL:
+                if target in plain.report["runs_on"]:
+                    listed[target].append(rank)
+                if target in plain.report["runs_on"] or not isinstance(
+                    probe.attempt([rank], "--target", target)[0], str
+                ):
+                    made[target].append(rank)
+            # Above rank 4 the table is cautious, since few kernels check their limit.
+            if rank not in listed["micro"] and rank <= 4 and "micro" in targets.present():
+                with failing():
+                    plain.matches_on("micro", calls, expected)
     assert name in written or dtype != types[0]
     for target in targets.present():
         for ranks, flags in [(listed[target], []), (made[target], ["--target", target])]:
-            if ranks:
-                converted, calls, expected = probe.attempt(ranks, *flags)
-                converted.matches_on(target, calls, expected)
+            with subtest(target, ranks, flags):
+                if ranks:
+                    converted, calls, expected = probe.attempt(ranks, *flags)
+                    converted.matches_on(target, calls, expected)

@@ -17,6 +17,7 @@ import targets
 from annotated import implements, warp
 from harness import attempt, check, cli, convert, export, floats, inspect, ints, refused, spec
 from layers import APIS, LSTM, RNN, SEQUENCES, build, reasons
+from subcases import subtest
 
 SHAPE = (1, 9, 5)
 
@@ -57,26 +58,28 @@ def test_a_target_picks_the_recurrent_form(name, api):
     expected = harness.tensorflow_outputs(model, calls)
     plain = convert(model)
     for target in targets.present():
-        made = convert(
-            model, "--target", target, "--require-fusion" if name == "lstm" else "--portable"
-        )
-        made.matches(calls, expected, interpreted=False)
-        is_fused = target == "micro" and name in ("lstm", "bidirectional", "stateful")
-        assert (LSTM in made.operators, RNN in made.operators) == (is_fused, False)
-        assert ("WHILE" in made.operators) == (target != "gpu" and not is_fused)
-        assert is_fused or reasons(made)
-        assert target != "gpu" or name == "stateful" or not made.report["cpu_operators"]
-        if target in plain.report["runs_on"]:
-            plain.matches_on(target, calls, expected)
+        with subtest(target):
+            made = convert(
+                model, "--target", target, "--require-fusion" if name == "lstm" else "--portable"
+            )
+            made.matches(calls, expected, interpreted=False)
+            is_fused = target == "micro" and name in ("lstm", "bidirectional", "stateful")
+            assert (LSTM in made.operators, RNN in made.operators) == (is_fused, False)
+            assert ("WHILE" in made.operators) == (target != "gpu" and not is_fused)
+            assert is_fused or reasons(made)
+            assert target != "gpu" or name == "stateful" or not made.report["cpu_operators"]
+            if target in plain.report["runs_on"]:
+                plain.matches_on(target, calls, expected)
 
 
 def test_an_explicit_form_wins(target):
     model, calls = recurrent("bidirectional")
     expected = harness.tensorflow_outputs(model, calls)
     for form, optimize in itertools.product(["loop", "unrolled"], [[], ["--no-optimize"]]):
-        made = convert(model, "--target", target, "--rnn", form, *optimize)
-        made.matches(calls, expected)
-        assert ("WHILE" in made.operators, LSTM in made.operators) == (form == "loop", False)
+        with subtest(form, optimize):
+            made = convert(model, "--target", target, "--rnn", form, *optimize)
+            made.matches(calls, expected)
+            assert ("WHILE" in made.operators, LSTM in made.operators) == (form == "loop", False)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +131,8 @@ def test_compiled_resizes_the_outputs_of_a_loop(name, api, shape):
     convert(model, "--target", "compiled").matches(calls, expected, interpreted=False)
     plain = convert(model, "--rnn", "loop")
     for target in {"compiled", "gpu"} & {*plain.report["runs_on"]} & {*targets.present()}:
-        plain.matches_on(target, calls, expected)
+        with subtest(target):
+            plain.matches_on(target, calls, expected)
 
 
 def test_compiled_refuses_a_free_output_behind_a_dynamic_tensor():
@@ -444,9 +448,12 @@ def test_the_arena_is_no_larger_than_tensorflows(name):
 
 def test_a_faster_form_is_named_for_a_large_lstm():
     for units, is_named in [(8, False), (256, True)]:
-        model, _ = build(keras, lambda layers, x, units=units: layers.LSTM(units)(x), (1, 4, units))
-        assert ("--rnn loop is faster" in convert(model).summary) == is_named
-        assert "faster" not in convert(model, "--rnn", "loop").summary
+        with subtest(units):
+            model, _ = build(
+                keras, lambda layers, x, units=units: layers.LSTM(units)(x), (1, 4, units)
+            )
+            assert ("--rnn loop is faster" in convert(model).summary) == is_named
+            assert "faster" not in convert(model, "--rnn", "loop").summary
 
 
 def test_json_of_the_report_names_its_target():

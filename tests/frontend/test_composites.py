@@ -16,6 +16,7 @@ import runtime
 import targets
 from harness import floats, ints
 from jax_harness import check, convert, export
+from subcases import subtest
 
 ATTENTION = "odml.scaled_dot_product_attention"
 
@@ -63,7 +64,8 @@ def test_attention_is_one_operator_for_xnnpack(sizes, mask, attributes, target):
     assert only_fusion(converted)["check"] == "agrees"
     assert converted.report["min_runtime_version"] == "2.17.0"
     for other in set(converted.report["runs_on"]) & set(targets.present()):
-        converted.matches_on(other, calls, jax_harness.results(function, calls))
+        with subtest(other):
+            converted.matches_on(other, calls, jax_harness.results(function, calls))
 
 
 def test_an_annotation_of_tensorflow_fuses_on_request():

@@ -7,6 +7,7 @@ import tensorflow as tf
 import targets
 from harness import check, convert, export, floats, ints, refused, shake, spec
 from quantized import worst_error
+from subcases import subtest
 
 L = keras.layers
 INPUTS, UNITS = 2048, 1536
@@ -85,16 +86,17 @@ def test_layers_that_keras_quantized(kind, mode):
     count = source.count_params()
     model = quantized(source, mode)
     for target in ["interpreter", *targets.present()]:
-        if (kind, mode, target) == ("embedding", "int4", "micro"):
-            # Keras unpacks the rows that it has looked up with bitwise ops.
-            refused(model, "TFLite Micro has no kernel", "--target", target)
-            continue
-        converted = convert(model, "--target", target)
-        batch = 2 if target == "interpreter" else 1
-        x = ints(batch, *shape, low=0, high=300) if dtype == "int32" else floats(batch, *shape)
-        assert worst_error(converted, model, [x]) < targets.tolerance(target, 1e-4)
-        is_small = converted.report["size"] < 1.5 * count
-        assert is_small or target == "micro" and converted.report["float_weights"]
+        with subtest(target):
+            if (kind, mode, target) == ("embedding", "int4", "micro"):
+                # Keras unpacks the rows that it has looked up with bitwise ops.
+                refused(model, "TFLite Micro has no kernel", "--target", target)
+                continue
+            converted = convert(model, "--target", target)
+            batch = 2 if target == "interpreter" else 1
+            x = ints(batch, *shape, low=0, high=300) if dtype == "int32" else floats(batch, *shape)
+            assert worst_error(converted, model, [x]) < targets.tolerance(target, 1e-4)
+            is_small = converted.report["size"] < 1.5 * count
+            assert is_small or target == "micro" and converted.report["float_weights"]
 
 
 def beside_an_outlier(mode, **config):
@@ -123,5 +125,6 @@ def test_only_quantize_picks_the_kernel_that_rounds_its_input(mode):
     assert "DEQUANTIZE" not in check(model, calls, "--keep-float", "*").operators
     assert "DEQUANTIZE" not in convert(model, "--quantize", "dynamic-int8").operators
     for target in targets.present():
-        error = worst_error(convert(model, "--target", target), model, calls)
-        assert error < targets.tolerance(target, 1e-4), target
+        with subtest(target):
+            error = worst_error(convert(model, "--target", target), model, calls)
+            assert error < targets.tolerance(target, 1e-4), target

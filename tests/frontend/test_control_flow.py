@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import runtime
 from harness import check, convert, export, floats, inspect, ints, refused, spec
+from subcases import subtest
 
 COUNT = spec(dtype=tf.int32)
 # Around the sizes of the windows through which a loop fills a list.
@@ -319,5 +320,6 @@ def test_a_loop_that_is_no_layer_is_not_reported():
         return tf.while_loop(lambda index, _: index < 5, step, (0, x))[1]
 
     for function in (decode, iterate):
-        converted = check(export(function, spec(5, 4)), [floats(5, 4)], "--require-fusion")
-        assert converted.report["fusions"] == []
+        with subtest(function.__name__):
+            converted = check(export(function, spec(5, 4)), [floats(5, 4)], "--require-fusion")
+            assert converted.report["fusions"] == []

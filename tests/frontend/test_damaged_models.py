@@ -10,6 +10,7 @@ import tensorflow as tf
 
 import harness
 from harness import Converted, attempt, convert, export, floats, refused, scratch, spec
+from subcases import subtest
 
 FILES = ["saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"]
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12345\n"
@@ -74,13 +75,14 @@ def test_a_flipped_bit_fails_its_checksum(model, name, at):
 def test_no_flipped_bit_crashes(model, name):
     file, expected = model / name, convert(model).path.read_bytes()
     data = file.read_bytes()
-    for _ in range(60):
-        file.write_bytes(flip(data, harness.rng.integers(len(data)), harness.rng.integers(8)))
-        result = attempt(model)
-        if not isinstance(result, Converted):
-            assert result.startswith("error["), result
-        elif name != FILES[0]:
-            assert result.path.read_bytes() == expected
+    for number in range(60):
+        with subtest(number):
+            file.write_bytes(flip(data, harness.rng.integers(len(data)), harness.rng.integers(8)))
+            result = attempt(model)
+            if not isinstance(result, Converted):
+                assert result.startswith("error["), result
+            elif name != FILES[0]:
+                assert result.path.read_bytes() == expected
 
 
 @pytest.mark.parametrize(

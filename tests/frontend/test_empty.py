@@ -13,6 +13,7 @@ import tensorflow as tf
 import harness
 import runtime
 import sweep
+from subcases import subtest
 
 REJECTED = (tf.errors.OpError, ValueError, TypeError, IndexError)
 
@@ -165,9 +166,10 @@ def test_no_steps_leave_the_state_of_a_stateful_layer(keras_name, kind):
     converted = harness.convert(model, "--require-fusion")
     expected = harness.tensorflow_outputs(model, [first, last])
     for xnnpack in (False, True):
-        results = converted.run([first, none, last], xnnpack)
-        assert [y.shape for y in results.pop(1).values()] == [(2, 0, 4)]
-        harness.assert_outputs(results, expected, 1e-4, f"{xnnpack=}")
+        with subtest(f"{xnnpack=}"):
+            results = converted.run([first, none, last], xnnpack)
+            assert [y.shape for y in results.pop(1).values()] == [(2, 0, 4)]
+            harness.assert_outputs(results, expected, 1e-4, f"{xnnpack=}")
 
 
 def test_an_empty_tile_or_range_can_be_read():

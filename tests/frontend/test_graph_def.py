@@ -8,6 +8,7 @@ from tensorflow.python.framework.function import Defun
 
 from graphs import check_graph, session_outputs, tf1_graph, v1, write
 from harness import convert, floats, refused, scratch
+from subcases import subtest
 
 
 @pytest.fixture
@@ -44,9 +45,10 @@ def test_every_spelling_of_text_gives_the_same_file(session):
         "written_as_text.pb": str(graph),
     }
     for name, text in texts.items():
-        path = scratch() / name
-        path.write_bytes(text.encode())
-        assert convert(path).path.read_bytes() == expected, name
+        with subtest(name):
+            path = scratch() / name
+            path.write_bytes(text.encode())
+            assert convert(path).path.read_bytes() == expected, name
 
 
 def test_a_cut_in_the_middle(session):

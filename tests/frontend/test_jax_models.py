@@ -21,6 +21,7 @@ import runtime
 import tflite_fuse
 from harness import floats, ints, refused, spec
 from jax_harness import check, export, initialized, write
+from subcases import subtest
 
 layers = keras.layers
 
@@ -195,7 +196,8 @@ def test_a_graph_def():
     x = floats(5)
     graph_def = function.graph.as_graph_def()
     for path in [write(graph_def.SerializeToString(), "m.pb"), write(str(graph_def), "m.pbtxt")]:
-        harness.convert(path).matches([x], [{"Identity": x.cumsum()}])
+        with subtest(path):
+            harness.convert(path).matches([x], [{"Identity": x.cumsum()}])
 
 
 def test_the_code_for_the_cpu_is_taken():
@@ -211,9 +213,10 @@ def test_the_code_for_the_cpu_is_taken():
     assert harness.convert(whole).operators == {"SIN": 1}
     refused(whole, "the file lists its own", "--platforms", "cpu,tpu")
     for module in [write(exported.mlir_module_serialized), write(exported.mlir_module(), "m.mlir")]:
-        refused(module, "none is known to be the CPU")
-        refused(module, "jax.platform_index", "--allow-custom-ops")
-        assert harness.convert(module, "--platforms", "tpu,cpu").operators == {"SIN": 1}
+        with subtest(module):
+            refused(module, "none is known to be the CPU")
+            refused(module, "jax.platform_index", "--allow-custom-ops")
+            assert harness.convert(module, "--platforms", "tpu,cpu").operators == {"SIN": 1}
     refused(model, "only for a StableHLO module on its own", "--platforms", "cpu")
     others = export(
         partial(lax.platform_dependent, tpu=jnp.sin, cuda=jnp.cos),
@@ -237,7 +240,8 @@ def test_a_module_without_ops_has_a_signature():
     bare = "func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> { return %x : tensor<3xf32> }"
     texts = [write(text, "m.mlir") for text in (exported.mlir_module(), bare)]
     for path in [*texts, write(exported.mlir_module_serialized)]:
-        harness.convert(path).matches([x], [{"output_0": x}])
+        with subtest(path):
+            harness.convert(path).matches([x], [{"output_0": x}])
 
 
 def test_tokens_are_no_inputs_or_outputs():
@@ -248,7 +252,8 @@ def test_tokens_are_no_inputs_or_outputs():
     }"""
     x = floats(2)
     for path in [write(text, "m.mlir"), write(jax_harness.serialize(text))]:
-        harness.convert(path).matches([x], [{"output_0": -x}])
+        with subtest(path):
+            harness.convert(path).matches([x], [{"output_0": -x}])
 
 
 def test_a_size_that_breaks_a_shape_assertion_is_refused():
@@ -271,10 +276,11 @@ def test_names_come_from_python():
     expected = {"all_0": x, "all_1": -x, "scores": x * x}
     refused(write(whole[: whole.index(module) + 40], "m.jax"), "StableHLO bytecode is truncated")
     for path in (write(content, name) for name, content in files.items()):
-        (signature,) = harness.convert(path).matches([(x, x)], [expected]).report["signatures"]
-        assert [x["name"] for x in signature["inputs"]] == ["image", "extra_gains_0"]
-        assert [y["name"] for y in signature["outputs"]] == ["all_0", "all_1", "scores"]
-        refused(path, "which has 2, not 1", "--inputs", "x")
+        with subtest(path):
+            (signature,) = harness.convert(path).matches([(x, x)], [expected]).report["signatures"]
+            assert [x["name"] for x in signature["inputs"]] == ["image", "extra_gains_0"]
+            assert [y["name"] for y in signature["outputs"]] == ["all_0", "all_1", "scores"]
+            refused(path, "which has 2, not 1", "--inputs", "x")
 
 
 def test_an_error_names_the_layer():
@@ -300,12 +306,14 @@ def test_damaged_bytecode_gives_an_error_or_a_model():
     x = floats(1, 7, 5)
     module = export(initialized(compact(flax_lstm), x), x).mlir_module_serialized
     for end in range(4, len(module), len(module) // 20):
-        refused(write(module[:end]), "truncated or damaged")
+        with subtest(end):
+            refused(write(module[:end]), "truncated or damaged")
     outcomes = set()
     for place in ints(150, low=4, high=len(module)):
-        damaged = bytearray(module)
-        damaged[place] ^= 1 << place % 8
-        outcomes.add(isinstance(harness.attempt(write(damaged)), str))
+        with subtest(place):
+            damaged = bytearray(module)
+            damaged[place] ^= 1 << place % 8
+            outcomes.add(isinstance(harness.attempt(write(damaged)), str))
     assert outcomes == {True, False}
 
 

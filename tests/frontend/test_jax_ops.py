@@ -12,6 +12,7 @@ import jax_harness
 import targets
 from jax_harness import as_tuple
 from jax_rows import ROWS
+from subcases import subtest
 
 
 def named_rows():
@@ -71,11 +72,12 @@ def test_row(row):
         )()
         jax_harness.convert(constant).matches([()], expected[:1], row.tolerance, interpreted=False)
     for target in targets.present() if not row.shapes else ():
-        made = harness.attempt(paths[0], *flags, "--target", target)
-        if isinstance(made, str):
-            assert made.startswith("error[unsupported-by-target]") and "help:" in made, made
-        elif target != "gpu" or not any(np.isnan(x).any() for x in row.inputs):
-            made.matches_on(target, calls, expected, row.tolerance)
+        with subtest(target):
+            made = harness.attempt(paths[0], *flags, "--target", target)
+            if isinstance(made, str):
+                assert made.startswith("error[unsupported-by-target]") and "help:" in made, made
+            elif target != "gpu" or not any(np.isnan(x).any() for x in row.inputs):
+                made.matches_on(target, calls, expected, row.tolerance)
 
 
 def test_every_op_has_a_row():

@@ -25,6 +25,7 @@ from harness import (
     spec,
     trace,
 )
+from subcases import subtest
 
 mlir = tf.mlir.experimental
 PIPELINES = {
@@ -50,16 +51,17 @@ def from_saved_model(model, lift_variables=True, in_initializers=False):
 def assert_computes(converted, function, calls):
     """Runs a model that has no signature, whose inputs and outputs go by position."""
     for xnnpack in (False, True):
-        model = runtime.interpreter(converted.path, xnnpack)
-        assert model.get_signature_list() == {}
-        model.allocate_tensors()
-        for inputs in calls:
-            for detail, value in zip(model.get_input_details(), inputs, strict=True):
-                model.set_tensor(detail["index"], value)
-            model.invoke()
-            expected = tf.nest.flatten(function(*map(tf.constant, inputs)))
-            for detail, value in zip(model.get_output_details(), expected, strict=True):
-                assert_close(model.get_tensor(detail["index"]), value, label=detail["name"])
+        with subtest(f"{xnnpack=}"):
+            model = runtime.interpreter(converted.path, xnnpack)
+            assert model.get_signature_list() == {}
+            model.allocate_tensors()
+            for inputs in calls:
+                for detail, value in zip(model.get_input_details(), inputs, strict=True):
+                    model.set_tensor(detail["index"], value)
+                model.invoke()
+                expected = tf.nest.flatten(function(*map(tf.constant, inputs)))
+                for detail, value in zip(model.get_output_details(), expected, strict=True):
+                    assert_close(model.get_tensor(detail["index"]), value, label=detail["name"])
 
 
 def check_function(function, calls, pipeline="", debug=False):

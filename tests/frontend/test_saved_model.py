@@ -24,6 +24,7 @@ from harness import (
     spec,
     trace,
 )
+from subcases import subtest
 
 
 def test_variables_with_one_name_keep_their_own_values():
@@ -160,7 +161,8 @@ def test_other_ways_to_hand_over_a_model(make):
     )
     binary.unlink()
     for path in (model / "saved_model.pb", links, text):
-        assert convert(path).path.read_bytes() == expected, path
+        with subtest(path):
+            assert convert(path).path.read_bytes() == expected, path
 
 
 @pytest.mark.parametrize("name", ["../saved_model.pb", "/words.txt"])
@@ -265,6 +267,7 @@ def test_tags_choose_the_meta_graph():
                 builder.add_meta_graph_and_variables(session, tags, signatures)
     builder.save()
     for flags, y in [((), 6.0), (("--tags", "train"), 5.0), (("--tags", "tpu,serve"), 7.0)]:
-        convert(model, *flags).matches([[5.0]], [{"y": [y]}])
+        with subtest(flags):
+            convert(model, *flags).matches([[5.0]], [{"y": [y]}])
     refused(model, "`train`, `serve`, `serve,tpu`", "--tags", "tpu")
     convert(model, "--tags", "train", "--outputs", "add").matches([[5.0]], [{"add": [5.0]}])

@@ -11,6 +11,7 @@ from tensorflow.python.framework import op_def_registry
 
 from graphs import v1, write
 from harness import ROOT, cli, refused
+from subcases import subtest
 
 SCHEMA = (ROOT / "schema/tensorflow.rs").read_text()
 MESSAGES = dict(re.findall(r"^    (\w+) \{\n(.*?)^    \}", SCHEMA, re.DOTALL | re.MULTILINE))
@@ -54,8 +55,11 @@ def test_data_types():
     types = re.findall(r'\((\d+), "(DT_\w+)"', SCHEMA)
     assert len(types) > 10
     for number, name in types:
-        assert types_pb2.DataType.Value(name) == int(number)
-        assert name == "DT_INVALID" or types_pb2.DataType.Value(f"{name}_REF") == int(number) + 100
+        with subtest(number, name):
+            assert types_pb2.DataType.Value(name) == int(number)
+            assert (
+                name == "DT_INVALID" or types_pb2.DataType.Value(f"{name}_REF") == int(number) + 100
+            )
 
 
 def supported_ops_with_several_outputs():
@@ -69,10 +73,11 @@ def test_output_arguments():
     ops = supported_ops_with_several_outputs()
     assert len(ops) > 10
     for op in ops:
-        graph = v1.GraphDef(node=[v1.NodeDef(name="y", op="f")])
-        function = graph.library.function.add(ret={"out": "node:unknown:0"})
-        function.signature.name = "f"
-        function.signature.output_arg.add(name="out", type=tf.float32.as_datatype_enum)
-        function.node_def.add(name="node", op=op.name)
-        names = ", ".join(arg.name for arg in op.output_arg)
-        refused(write(graph), f"({op.name}) has no output `unknown`, only {names}\n")
+        with subtest(op.name):
+            graph = v1.GraphDef(node=[v1.NodeDef(name="y", op="f")])
+            function = graph.library.function.add(ret={"out": "node:unknown:0"})
+            function.signature.name = "f"
+            function.signature.output_arg.add(name="out", type=tf.float32.as_datatype_enum)
+            function.node_def.add(name="node", op=op.name)
+            names = ", ".join(arg.name for arg in op.output_arg)
+            refused(write(graph), f"({op.name}) has no output `unknown`, only {names}\n")

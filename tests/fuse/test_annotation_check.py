@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from annotated import DETECTION, NGRAMS, SPLITS, STRINGS, detector, implements, warp
 from harness import check, cli, convert, export, floats, inspect, ints, refused, spec
+from subcases import subtest
 
 LSTM, RNN = "UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN"
 STEPS, BATCH, FEATURES, UNITS = 7, 2, 5, 4
@@ -69,8 +70,9 @@ def verdict(converted):
     flags = [flag for flag in converted.source if flag != "--require-fusion"]
     assert inspect(*flags)["fusions"] == [fusion]
     for text in (converted.summary, cli("inspect", *flags).stdout):
-        assert f"check: {fusion['check']}" in text
-        assert fusion.get("check_reason", "") in text
+        with subtest(text.partition("\n")[0]):
+            assert f"check: {fusion['check']}" in text
+            assert fusion.get("check_reason", "") in text
     return fusion
 
 

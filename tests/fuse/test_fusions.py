@@ -14,6 +14,7 @@ import targets
 from annotated import DETECTION, NGRAMS, STRINGS, detector, implements, warp
 from graphs import write
 from harness import assert_close, check, convert, export, floats, refused, spec, uniform
+from subcases import subtest
 
 
 def custom_options(converted):
@@ -141,8 +142,9 @@ def test_simple_cell_keeps_its_state(normalized, coupled):
         expected.append({"y0": h})
     assert convert(model).matches(calls, expected).operators == {"LSTM": 1}
     for target in targets.present():
-        plain = convert(model, "--target", target).matches(calls, expected)
-        assert plain.operators["READ_VARIABLE"] == 2 and "LSTM" not in plain.operators
+        with subtest(target):
+            plain = convert(model, "--target", target).matches(calls, expected)
+            assert plain.operators["READ_VARIABLE"] == 2 and "LSTM" not in plain.operators
 
 
 def test_detection_gives_boxes_classes_scores_and_count():
@@ -158,8 +160,9 @@ def test_detection_gives_boxes_classes_scores_and_count():
     converted = convert(detector(anchors, **DETECTION), "--portable")
     assert converted.matches([(encodings, scores)], [named]).operators.total() == 1
     for target in targets.present():
-        made = convert(detector(anchors, **DETECTION), "--target", target)
-        made.matches([(encodings, scores)], [named])
+        with subtest(target):
+            made = convert(detector(anchors, **DETECTION), "--target", target)
+            made.matches([(encodings, scores)], [named])
 
 
 def test_detection_as_a_node_of_a_frozen_graph():
@@ -206,6 +209,7 @@ def test_tensorflow_text_ops_run_with_their_registrar():
     )
     run = interpreter.get_signature_runner()
     for lines in ([b"one two three", b"", b" four  five"], [b"a b c d e"]):
-        actual = run(x0=np.array(lines))
-        for name, wanted in serve(tf.constant(lines)).items():
-            assert_close(actual[name], wanted, label=name)
+        with subtest(lines):
+            actual = run(x0=np.array(lines))
+            for name, wanted in serve(tf.constant(lines)).items():
+                assert_close(actual[name], wanted, label=name)

@@ -7,6 +7,7 @@ import tensorflow as tf
 import targets
 from graphs import write
 from harness import convert, covers, floats, refused, trace
+from subcases import subtest
 
 STEPS, BATCH, WIDTH, CELL = 5, 2, 3, 4
 
@@ -78,8 +79,9 @@ def assert_computes(model, reference, operator):
         "--rnn=unrolled",
         *(f"--target={one}" for one in targets.present()),
     ]:
-        other = convert(model, "--outputs", "y", flags).matches(calls, expected)
-        assert operator not in other.operators or flags == "--target=micro"
+        with subtest(flags):
+            other = convert(model, "--outputs", "y", flags).matches(calls, expected)
+            assert operator not in other.operators or flags == "--target=micro"
 
 
 @covers("UnidirectionalSequenceLstm")

@@ -9,6 +9,7 @@ from tflite_micro.python.tflite_micro import runtime as micro
 import runtime
 from harness import assert_close, check, convert, export, floats, refused, spec, tensorflow_outputs
 from layers import APIS, FIXED, FREE, LSTM, SEQUENCES, build, reasons
+from subcases import subtest
 
 each_api = pytest.mark.parametrize("api", APIS.values(), ids=APIS)
 
@@ -51,10 +52,11 @@ def test_tflite_micro(name, api):
     model, calls = build(api, MODELS[name], (2, 12, 5))
     expected = tensorflow_outputs(model, calls)
     for form in ["unrolled"] if name in ("gru", "simple") else ["unrolled", "fused"]:
-        converted = convert(model, "--rnn", form).matches(calls, expected)
-        assert (LSTM in converted.operators) == (form == "fused")
-        assert not converted.operators.keys() & {"WHILE", "SHAPE"}
-        assert_runs(on_micro(converted), calls, expected)
+        with subtest(form):
+            converted = convert(model, "--rnn", form).matches(calls, expected)
+            assert (LSTM in converted.operators) == (form == "fused")
+            assert not converted.operators.keys() & {"WHILE", "SHAPE"}
+            assert_runs(on_micro(converted), calls, expected)
 
 
 @each_api

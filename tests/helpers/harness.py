@@ -39,6 +39,7 @@ import micro_forms
 import old_micro
 import runtime
 import targets
+from subcases import subtest
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TFLITE_FUSE_BINARY", ROOT / "target/debug/tflite-fuse")).resolve()
@@ -285,13 +286,15 @@ class Converted:
             self.report["min_runtime_version"], [x.values() for _, x in named]
         ):
             for xnnpack in (False, True):
-                label = f"{self.path} on {lite.name} ({xnnpack=})"
-                assert_outputs(lite.run(self.path, named, xnnpack), expected, tolerance, label)
+                with subtest(lite.name, f"{xnnpack=}"):
+                    label = f"{self.path} on {lite.name} ({xnnpack=})"
+                    assert_outputs(lite.run(self.path, named, xnnpack), expected, tolerance, label)
         if (target := self.report["target"]) != "interpreter":
             self.matches_on(target, calls, expected, tolerance)
         for flags in ([], ["--meaning"]) if interpreted else ():
-            label = f"{self.source} on our interpreter {flags}"
-            assert_outputs(self.interpret(calls, *flags), expected, tolerance, label)
+            with subtest(flags):
+                label = f"{self.source} on our interpreter {flags}"
+                assert_outputs(self.interpret(calls, *flags), expected, tolerance, label)
         return self
 
     def matches_on(self, target, calls, expected, tolerance=TOLERANCE):
@@ -311,7 +314,8 @@ class Converted:
         if target == "micro":
             assert not micro_forms.faulty(self.path)
             for release, results in old_micro.runs(self, named).items():
-                assert_outputs(results, expected, tolerance, f"{self.path} on {release}")
+                with subtest(release):
+                    assert_outputs(results, expected, tolerance, f"{self.path} on {release}")
         return outcome
 
     def check_arena(self, used):

@@ -13,6 +13,7 @@ import micro_forms
 import old_micro
 import runtime
 import targets
+from subcases import subtest
 
 TYPES = runtime.schema.TensorType
 
@@ -102,18 +103,20 @@ def runs(converted, calls):
     report, results = converted.report, {}
     for lite in runtime.promised(report["min_runtime_version"], [x.values() for _, x in fed]):
         for xnnpack in (False, True):
-            results[f"{lite.name} ({xnnpack=})"] = lite.run(converted.path, fed, xnnpack)
+            with subtest(lite.name, f"{xnnpack=}"):
+                results[f"{lite.name} ({xnnpack=})"] = lite.run(converted.path, fed, xnnpack)
     for target in {"compiled", "micro"} & set(report["runs_on"]) & set(targets.present()):
-        # They are given the shapes that the file declares, and CompiledModel's binding lacks int16.
-        can_feed = target == "micro" or all(end["dtype"] != "int16" for end in ends.values())
-        if can_feed and (report["target"] == target or is_fixed(report)):
-            outcome = targets.run(target, converted.path, fed)
-            results[target] = outcome.results()
-            if "arena_bytes" in report and target == "micro":
-                converted.check_arena(outcome.arena_used)
-            if target == "micro":
-                assert not micro_forms.faulty(converted.path)
-                results |= old_micro.runs(converted, fed)
+        with subtest(target):
+            # They are given the shapes that the file declares, and CompiledModel's binding lacks int16.
+            can_feed = target == "micro" or all(end["dtype"] != "int16" for end in ends.values())
+            if can_feed and (report["target"] == target or is_fixed(report)):
+                outcome = targets.run(target, converted.path, fed)
+                results[target] = outcome.results()
+                if "arena_bytes" in report and target == "micro":
+                    converted.check_arena(outcome.arena_used)
+                if target == "micro":
+                    assert not micro_forms.faulty(converted.path)
+                    results |= old_micro.runs(converted, fed)
     return {
         label: [
             {name: reals(y, ends[key, "outputs", name]) for name, y in outputs.items()}
@@ -135,12 +138,13 @@ def holds(converted, calls, expected, slack=2):
     }
     worst = np.inf
     for label, results in runs(converted, calls).items():
-        for name, figure in decibels(results, expected).items():
-            worst = min(worst, figure)
-            pair = figure, estimates.get(name, figure)
-            assert min(pair) > FAITHFUL_DECIBELS or abs(pair[0] - pair[1]) <= slack, (
-                f"{name} has {figure:.1f} dB on {label}, and {pair[1]} in the report: {converted.path}"
-            )
+        with subtest(label):
+            for name, figure in decibels(results, expected).items():
+                worst = min(worst, figure)
+                pair = figure, estimates.get(name, figure)
+                assert min(pair) > FAITHFUL_DECIBELS or abs(pair[0] - pair[1]) <= slack, (
+                    f"{name} has {figure:.1f} dB on {label}, and {pair[1]} in the report: {converted.path}"
+                )
     if "npu" in converted.report["runs_on"]:
         left = sum(alike["count"] for alike in converted.report.get("cpu_operators", []))
         if converted.report["target"] == "npu":

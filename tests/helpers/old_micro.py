@@ -6,6 +6,7 @@ from datetime import date
 from pathlib import Path
 
 import runtime
+from subcases import subtest
 
 # Where `scripts/environment.sh` puts them, on the platforms that they have wheels for.
 RELEASES = {
@@ -30,9 +31,10 @@ def runs(converted, calls):
     oldest = date.fromisoformat(converted.report.get("min_micro_release", str(date.max)))
     results = {}
     for day, release in RELEASES.items():
-        label = f"{release.name} failed on {converted.path}"
-        found, log = release.ask((str(converted.path), feeds, len(outputs)), label)
-        assert found is not None or day < oldest, f"{label}: {log}"
-        if found is not None:
-            results[release.name] = [dict(zip(outputs, ys, strict=True)) for ys in found]
+        with subtest(release.name):
+            label = f"{release.name} failed on {converted.path}"
+            found, log = release.ask((str(converted.path), feeds, len(outputs)), label)
+            assert found is not None or day < oldest, f"{label}: {log}"
+            if found is not None:
+                results[release.name] = [dict(zip(outputs, ys, strict=True)) for ys in found]
     return results

@@ -16,6 +16,7 @@ import pytest
 
 import tflite_fuse
 from harness import BINARY, ROOT
+from subcases import subtest
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^( *)```(\S*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
@@ -55,22 +56,24 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     variables = {}
     for indent, language, code in BLOCK.findall(page.read_text()):
-        code = re.sub(f"^{indent}", "", code, flags=re.MULTILINE)
-        if language in ("sh", "bash", "shell"):
-            run_shell(code)
-        elif language == "python":
-            # AutoGraph reads a function's source from its file.
-            file = tmp_path / f"example_{len(os.listdir(tmp_path))}.py"
-            file.write_text(code)
-            variables = runpy.run_path(str(file), variables)
+        with subtest(code.strip().partition("\n")[0]):
+            code = re.sub(f"^{indent}", "", code, flags=re.MULTILINE)
+            if language in ("sh", "bash", "shell"):
+                run_shell(code)
+            elif language == "python":
+                # AutoGraph reads a function's source from its file.
+                file = tmp_path / f"example_{len(os.listdir(tmp_path))}.py"
+                file.write_text(code)
+                variables = runpy.run_path(str(file), variables)
 
 
 @every_page
 def test_links_lead_somewhere(page):
     prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text()))
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        target = page.parent / file if file else page
-        assert target.exists(), f"there is no {file}"
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+        with subtest(file, anchor):
+            target = page.parent / file if file else page
+            assert target.exists(), f"there is no {file}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]

@@ -11,6 +11,7 @@ import tensorflow as tf
 import harness
 import integers
 from harness import call, convert, export, floats, ints, refused, spec, tensorflow_outputs
+from subcases import subtest
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,8 @@ def test_every_way_to_save_them_gives_the_same_file(model):
         "capitals": written(np.save, np.asfortranarray(x), name="SAMPLES.NPY"),
     }
     for how, path in others.items():
-        assert content(model, path) == plain, how
+        with subtest(how):
+            assert content(model, path) == plain, how
 
 
 def test_the_count_of_threads_changes_nothing():
@@ -59,10 +61,14 @@ def test_the_count_of_threads_changes_nothing():
     model, path = export(network, spec(1, 24, 24, 8)), integers.saved({"x0": floats(5, 24, 24, 8)})
     files = set()
     for threads in ("1", "2", "7"):
-        output, environment = harness.scratch() / "out", os.environ | {"RAYON_NUM_THREADS": threads}
-        flags = "--quantize", "int8", "--calibration", path
-        assert not harness.cli("convert", model, "-o", output, *flags, env=environment).returncode
-        files.add(output.read_bytes())
+        with subtest(threads):
+            output = harness.scratch() / "out"
+            environment = os.environ | {"RAYON_NUM_THREADS": threads}
+            flags = "--quantize", "int8", "--calibration", path
+            assert not harness.cli(
+                "convert", model, "-o", output, *flags, env=environment
+            ).returncode
+            files.add(output.read_bytes())
     assert len(files) == 1
 
 
@@ -106,8 +112,9 @@ def test_damaged_files_are_errors(model):
     nested = header("(" * 2000 + ")" * 2000)
     huge = [header((2**31 - 1, 5, 4)), header((2**63, 2**63, 4)), header((2**40, 2**40, 0))]
     for data in (b"", b"1,2\n", whole[:-40], flipped, text.getvalue(), nested, *huge):
-        (path := harness.scratch() / "samples.npz").write_bytes(data)
-        refused(model, "error[", "--quantize", "int8", "--calibration", path)
+        with subtest(data):
+            (path := harness.scratch() / "samples.npz").write_bytes(data)
+            refused(model, "error[", "--quantize", "int8", "--calibration", path)
     refused(model, "error[io]", "--quantize", "int8", "--calibration", harness.scratch() / "none")
 
 

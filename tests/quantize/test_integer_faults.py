@@ -11,6 +11,7 @@ import integers
 import jax_harness
 from harness import export, floats, ints, spec, tensorflow_outputs, uniform
 from integers import holds
+from subcases import subtest
 from tflite_fuse import verify
 
 L = keras.layers
@@ -84,7 +85,8 @@ def test_a_flat_row_does_not_abort_micro():
     model = export(tf.nn.softmax, spec(1, 512))
     calls = [floats(1, 512, scale=4) for _ in range(7)] + [np.zeros((1, 512), "f")]
     for target in ("micro", "npu"):
-        assert converted_on(model, calls, "int8", target)[1] > 22
+        with subtest(target):
+            assert converted_on(model, calls, "int8", target)[1] > 22
     assert "micro" not in converted_on(model, calls)[0].report["runs_on"]
 
 
@@ -105,8 +107,9 @@ def test_resizing_does_not_shift_the_image(sampling, shape, size):
     calls = [uniform(shape[0] or 2, *shape[1:], low=-1) for _ in range(2)]
     assert converted_on(model, calls, "int16x8")[1] > 65
     for target in ("interpreter", "micro", "npu") if shape[0] else ("interpreter",):
-        converted, figure = converted_on(model, calls, "int8", target)
-        assert figure > 39 and not integers.float_tensors(converted)
+        with subtest(target):
+            converted, figure = converted_on(model, calls, "int8", target)
+            assert figure > 39 and not integers.float_tensors(converted)
 
 
 def test_resizing_from_a_free_size_stays_float():
@@ -135,9 +138,10 @@ def test_micro_moves_any_int32_without_floats():
     calls = [(floats(8), n) for n in (ends, ends[::-1], ints(2, 3, low=-(2**31), high=2**31))]
     converted, _ = converted_on(model, calls, "int8", "micro")
     assert not integers.float_tensors(converted)
-    for results in integers.runs(converted, calls).values():
-        figures = integers.decibels(results, tensorflow_outputs(model, calls))
-        assert [figures[f"y{at}"] for at in range(1, 5)] == [100] * 4
+    for label, results in integers.runs(converted, calls).items():
+        with subtest(label):
+            figures = integers.decibels(results, tensorflow_outputs(model, calls))
+            assert [figures[f"y{at}"] for at in range(1, 5)] == [100] * 4
 
 
 @pytest.mark.parametrize("target", ["micro", "npu"])
@@ -169,4 +173,5 @@ def test_verify_takes_an_image_of_bytes():
     converted = harness.convert(model, *flags)
     assert "wholly on the NPU" in converted.summary
     for data in (samples, None):
-        assert verify(model, converted.path, data=data, target="npu", min_snr=30)
+        with subtest(data):
+            assert verify(model, converted.path, data=data, target="npu", min_snr=30)

@@ -9,6 +9,7 @@ import integers
 from harness import export, floats, refused, spec, tensorflow_outputs, uniform
 from integers import flags_for, holds, quantize
 from layers import APIS, define
+from subcases import subtest
 from tflite_fuse import verify
 
 WEIGHTS = np.float32(np.random.default_rng(0).standard_normal((16, 16)) / 4)
@@ -80,9 +81,10 @@ def test_class_numbers_stay_whole(end):
 
     model, calls = export(serve, spec(4, 16)), list(floats(20, 4, 16))
     converted = quantize(model, {"x0": np.stack(calls)}, "--io-type", end, "--min-snr", 0)
-    for results in integers.runs(converted, calls).values():
-        numbers = np.stack([y["y0"][:, 0] if end == "float32" else y["y0"] for y in results])
-        assert (numbers == np.round(numbers)).all() and len(np.unique(numbers)) > 8
+    for label, results in integers.runs(converted, calls).items():
+        with subtest(label):
+            numbers = np.stack([y["y0"][:, 0] if end == "float32" else y["y0"] for y in results])
+            assert (numbers == np.round(numbers)).all() and len(np.unique(numbers)) > 8
 
 
 def test_noise_is_not_written():
@@ -164,7 +166,9 @@ def test_clustered_weights_keep_their_count_of_values():
 
 def test_pruned_weights_keep_their_zeros():
     converted, *matrices = two_layers(lambda w: w * (abs(w) > 0.15))
-    assert "GPTQ-style rounding and bias correction" in converted.report["quantization"]["refinements"]
+    assert (
+        "GPTQ-style rounding and bias correction" in converted.report["quantization"]["refinements"]
+    )
     for levels, weights in zip(stored_weights(converted), matrices, strict=True):
         assert not levels[weights.T == 0].any()
 

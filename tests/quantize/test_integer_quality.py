@@ -11,6 +11,7 @@ import harness
 import integers
 from harness import export, floats, ints, refused, spec, tensorflow_outputs, uniform
 from integers import holds, quantize
+from subcases import subtest
 
 L = keras.layers
 
@@ -87,9 +88,10 @@ def test_what_has_no_kernel_is_an_island_and_an_error_on_micro():
     assert "stays float: FLOOR of `Floor`, as it has no integer kernel" in converted.summary
     assert measure(converted, model, floats(40, 8), slack=3) > 28
     for target in ("micro", "npu"):
-        refused(model, "--keep-float Floor", *flags, "--target", target)
-        kept = harness.convert(model, *flags, "--target", target, "--keep-float", "Floor")
-        assert measure(kept, model, floats(40, 8), slack=3) > 28
+        with subtest(target):
+            refused(model, "--keep-float Floor", *flags, "--target", target)
+            kept = harness.convert(model, *flags, "--target", target, "--keep-float", "Floor")
+            assert measure(kept, model, floats(40, 8), slack=3) > 28
 
 
 @pytest.mark.parametrize("target", ["micro", "npu"])
@@ -253,8 +255,9 @@ def test_dead_channels_huge_biases_and_tiny_results(mode):
 
     model, rows = export(network, spec(1, 8)), floats(30, 8)
     for target in ("interpreter", "micro"):
-        converted = quantize(model, {"x0": rows}, "--target", target, mode=mode)
-        assert measure(converted, model, rows, slack=3) > 33
+        with subtest(target):
+            converted = quantize(model, {"x0": rows}, "--target", target, mode=mode)
+            assert measure(converted, model, rows, slack=3) > 33
 
 
 def test_every_type_of_end():
@@ -264,13 +267,14 @@ def test_every_type_of_end():
     expected = tensorflow_outputs(model, calls)
     for mode, end in itertools.product(["int8", "int16x8"], ["float32", "int8", "uint8", "int16"]):
         for target in ("interpreter", "micro"):
-            converted = quantize(
-                model, {"x0": rows}, "--io-type", end, "--target", target, mode=mode
-            )
-            (signature,) = converted.report["signatures"]
-            for tensor in signature["inputs"] + signature["outputs"]:
-                assert tensor["dtype"] == end and ("scale" in tensor) == (end != "float32")
-            assert holds(converted, calls, expected) > 30
+            with subtest(mode, end, target):
+                converted = quantize(
+                    model, {"x0": rows}, "--io-type", end, "--target", target, mode=mode
+                )
+                (signature,) = converted.report["signatures"]
+                for tensor in signature["inputs"] + signature["outputs"]:
+                    assert tensor["dtype"] == end and ("scale" in tensor) == (end != "float32")
+                assert holds(converted, calls, expected) > 30
 
 
 def test_a_table_keeps_the_rows_that_no_sample_reads():
@@ -295,10 +299,11 @@ def test_a_spectrum_stays_float_around_an_integer_mask():
     model, flags = export(enhance, spec(1, 32)), integers.flags_for({"x0": floats(60, 32)})
     refused(model, "complex numbers", *flags, "--target", "micro")
     for more in ([], ["--target", "micro", "--keep-float", "front", "--keep-float", "back"]):
-        converted = harness.convert(model, *flags, *more)
-        islands = {one["origin"]["op"] for one in found(converted)["float_operators"]}
-        assert {"Sin", "Cos"} <= islands and not {"MatMul", "Sigmoid"} & islands
-        assert measure(converted, model, floats(40, 32)) > 38
+        with subtest(more):
+            converted = harness.convert(model, *flags, *more)
+            islands = {one["origin"]["op"] for one in found(converted)["float_operators"]}
+            assert {"Sin", "Cos"} <= islands and not {"MatMul", "Sigmoid"} & islands
+            assert measure(converted, model, floats(40, 32)) > 38
 
 
 def test_too_few_samples_are_warned_of():
@@ -364,5 +369,6 @@ def test_a_skip_connection_gains_no_bias_on_its_way_to_a_coarser_grid(target):
     converted = quantize(model, {"x0": rows}, "--target", target)
     calls = list(rows[:, None])
     expected = np.stack([y["y0"] for y in tensorflow_outputs(model, calls)])
-    for results in integers.runs(converted, calls).values():
-        assert abs(np.mean(np.stack([y["y0"] for y in results]) - expected)) < 0.15
+    for label, results in integers.runs(converted, calls).items():
+        with subtest(label):
+            assert abs(np.mean(np.stack([y["y0"] for y in results]) - expected)) < 0.15

@@ -7,6 +7,7 @@ import harness
 import integers
 from harness import export, floats, shake, tensorflow_outputs
 from layers import APIS, LSTM, SEQUENCES, define, reasons
+from subcases import subtest
 
 SHAPE, STATE = (1, 6, 5), (1, 8)
 
@@ -51,16 +52,17 @@ def test_every_call_is_right(kind, api):
     expected = tensorflow_outputs(model, calls)
     forms = [("int8", "interpreter"), ("int8", "micro"), ("int16x8", "micro"), ("int8", "compiled")]
     for mode, target in forms + [("int8", "npu")] * (api == "keras3"):
-        ends = ["--io-type", "int8"] * (target == "npu")
-        converted = integers.quantize(model, samples, "--target", target, *ends, mode=mode)
-        may_fuse = mode == "int8" and target in ("interpreter", "micro")
-        assert converted.operators[LSTM] == fused * may_fuse, (mode, target)
-        assert harness.inspect(converted.path)["warnings"] == []
-        assert may_fuse and fused or reasons(converted)
-        assert not integers.float_tensors(converted)
-        assert integers.holds(converted, calls, expected, slack=3) > 27, (mode, target)
-        if target == "npu" and kind not in ("stateful", "stateful gru", "masked"):
-            assert "wholly on the NPU" in converted.summary
+        with subtest(mode, target):
+            ends = ["--io-type", "int8"] * (target == "npu")
+            converted = integers.quantize(model, samples, "--target", target, *ends, mode=mode)
+            may_fuse = mode == "int8" and target in ("interpreter", "micro")
+            assert converted.operators[LSTM] == fused * may_fuse, (mode, target)
+            assert harness.inspect(converted.path)["warnings"] == []
+            assert may_fuse and fused or reasons(converted)
+            assert not integers.float_tensors(converted)
+            assert integers.holds(converted, calls, expected, slack=3) > 27, (mode, target)
+            if target == "npu" and kind not in ("stateful", "stateful gru", "masked"):
+                assert "wholly on the NPU" in converted.summary
 
 
 @pytest.mark.parametrize("kind", ["lstm", "gru"])
@@ -111,6 +113,7 @@ def test_min_snr_unfuses_an_lstm_that_cannot_reach_it():
     assert LSTM not in converted.operators
     assert integers.holds(converted, calls, tensorflow_outputs(model, calls)) > goal - 2
     for check in ([], ["--check"]):
-        seen = harness.inspect(model, *integers.flags_for(samples), "--min-snr", goal, *check)
-        assert seen.pop("problems") == []
-        assert all(seen[key] == converted.report[key] for key in ("fusions", "runs_on"))
+        with subtest(check):
+            seen = harness.inspect(model, *integers.flags_for(samples), "--min-snr", goal, *check)
+            assert seen.pop("problems") == []
+            assert all(seen[key] == converted.report[key] for key in ("fusions", "runs_on"))

@@ -12,6 +12,7 @@ import tensorflow as tf
 import harness
 import integers
 from harness import floats
+from subcases import subtest
 from test_integer_sweep import REFUSED, TABLE
 
 IS_LONG = "TFLITE_FUSE_LONG_SWEEP" in os.environ
@@ -38,7 +39,7 @@ def test_row(name):
     draw = lambda: tuple(x() if callable(x) else floats(*x) for x in TABLE[name].inputs)
     plain = [draw() for _ in range(CALLS)]
     function = harness.trace(TABLE[name].function, *plain[0])
-    model, found = harness.save_stateless(function), []
+    model = harness.save_stateless(function)
     targets = [["interpreter"], ["micro", "--kernels", "reference"]]
     for size in SIZES:
         scaled = lambda x, size=size: x * np.float32(size) if x.dtype.kind == "f" else x
@@ -51,10 +52,6 @@ def test_row(name):
         for mode in ("int8", "int16x8"):
             for target in targets[: 1 if name in REFUSED["micro"] else 2]:
                 flags = "--quantize", mode, "--calibration", samples, "--min-snr", 0
-                converted = harness.convert(model, *flags, "--target", *target)
-                try:
-                    own = list(faults(converted, calls, expected))
-                except AssertionError as failure:
-                    own = [" ".join(str(failure).split())[:300]]
-                found += [f"{size:g} in {mode} for {target[0]}: {fault}" for fault in own]
-    assert not found, "\n".join(found)
+                with subtest(size, mode, target[0]):
+                    converted = harness.convert(model, *flags, "--target", *target)
+                    assert not list(faults(converted, calls, expected))

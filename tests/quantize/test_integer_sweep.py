@@ -9,6 +9,7 @@ import tensorflow as tf
 import harness
 import integers
 from harness import floats, uniform
+from subcases import subtest
 
 IMAGE, ROWS, STEPS = (1, 6, 6, 4), (4, 24), (2, 6, 8)
 CALLS = 24
@@ -147,23 +148,24 @@ def test_row(name):
     samples = integers.one_by_one(calls)
     for mode, least in LEAST_DECIBELS.items():
         for target in ("interpreter", "micro", "npu"):
-            flags = *integers.flags_for(samples, mode), "--target", target
-            if name in REFUSED.get(target, ()):
-                harness.refused(model, "error[unsupported-by-target]", *flags)
-                continue
-            end = "float32" if target == "interpreter" else mode.removesuffix("x8")
-            converted = harness.convert(model, *flags, "--io-type", end)
-            # The parts of a float output that one scale would not serve are joined in float.
-            assert bool(integers.float_tensors(converted)) == (
-                name == "concat" and end == "float32"
-            )
-            if (mode, target) == ("int8", "interpreter"):
-                compiled = (
-                    harness.convert(model, *flags[:-1], "compiled") if "dense" in name else None
+            with subtest(mode, target):
+                flags = *integers.flags_for(samples, mode), "--target", target
+                if name in REFUSED.get(target, ()):
+                    harness.refused(model, "error[unsupported-by-target]", *flags)
+                    continue
+                end = "float32" if target == "interpreter" else mode.removesuffix("x8")
+                converted = harness.convert(model, *flags, "--io-type", end)
+                # The parts of a float output that one scale would not serve are joined in float.
+                assert bool(integers.float_tensors(converted)) == (
+                    name == "concat" and end == "float32"
                 )
-                # Without a target, a dense layer is the convolution that every Micro gets right.
-                assert case.operator in (compiled or converted).operators, converted.operators
-            figure = integers.holds(converted, calls, expected)
-            # Micro has only 8-bit kernels for some, which the estimate knows.
-            floor = least if target == "interpreter" else LEAST_DECIBELS["int8"]
-            assert figure >= floor - case.less, (mode, target)
+                if (mode, target) == ("int8", "interpreter"):
+                    compiled = (
+                        harness.convert(model, *flags[:-1], "compiled") if "dense" in name else None
+                    )
+                    # Without a target, a dense layer is the convolution that every Micro gets right.
+                    assert case.operator in (compiled or converted).operators, converted.operators
+                figure = integers.holds(converted, calls, expected)
+                # Micro has only 8-bit kernels for some, which the estimate knows.
+                floor = least if target == "interpreter" else LEAST_DECIBELS["int8"]
+                assert figure >= floor - case.less, (mode, target)

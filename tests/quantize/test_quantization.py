@@ -9,6 +9,7 @@ import tf_keras
 import runtime
 from harness import check, convert, export, floats, ints, spec, tensorflow_outputs
 from quantized import constants, relative_error, stack, worst_error
+from subcases import subtest
 
 L = keras.layers
 TYPES = {"fp16": runtime.schema.TensorType.FLOAT16, "dynamic-int8": runtime.schema.TensorType.INT8}
@@ -20,9 +21,10 @@ def assert_near(converted, model, calls, error):
     """Every call is within `error` of the largest output, with XNNPACK on and off."""
     expected = tensorflow_outputs(model, calls)
     for xnnpack in (False, True):
-        for actual, wanted in zip(converted.run(calls, xnnpack), expected, strict=True):
-            for name, value in wanted.items():
-                np.testing.assert_allclose(actual[name], value, 0, error * np.abs(value).max())
+        with subtest(f"{xnnpack=}"):
+            for actual, wanted in zip(converted.run(calls, xnnpack), expected, strict=True):
+                for name, value in wanted.items():
+                    np.testing.assert_allclose(actual[name], value, 0, error * np.abs(value).max())
 
 
 def check_quantized(model, calls, mode, *flags):
@@ -78,9 +80,10 @@ def test_recurrent_layers(layer, mode):
     model = stack((4, 36), recurrent, api=tf_keras, batch=2)
     calls = [floats(2, 4, 36) for _ in range(3)]
     for form in ("fused", "loop", "unrolled"):
-        converted = check_quantized(model, calls, mode, "--rnn", form)
-        fused = any(name.startswith("UNIDIRECTIONAL") for name in converted.operators)
-        assert fused == (form == "fused" and layer != "GRU")
+        with subtest(form):
+            converted = check_quantized(model, calls, mode, "--rnn", form)
+            fused = any(name.startswith("UNIDIRECTIONAL") for name in converted.operators)
+            assert fused == (form == "fused" and layer != "GRU")
 
 
 @modes
@@ -114,9 +117,10 @@ def test_keep_float_leaves_a_layer_alone():
     first, second = floats(40, 40), floats(40, 40)
     model = export(lambda x: tf.matmul(tf.matmul(x, first, name="front"), second), spec(1, 40))
     for mode, narrow in TYPES.items():
-        converted = convert(model, "--quantize", mode, "--keep-float", "FRONT")
-        large = [tensor.type for tensor, size in constants(converted) if size >= 1600]
-        assert sorted(large) == [runtime.schema.TensorType.FLOAT32, narrow]
+        with subtest(mode):
+            converted = convert(model, "--quantize", mode, "--keep-float", "FRONT")
+            large = [tensor.type for tensor, size in constants(converted) if size >= 1600]
+            assert sorted(large) == [runtime.schema.TensorType.FLOAT32, narrow]
 
 
 def test_another_quantizer_reads_our_float_files(monkeypatch, tmp_path):

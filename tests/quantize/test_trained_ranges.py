@@ -7,6 +7,7 @@ import tensorflow as tf
 import harness
 import integers
 from harness import convert, export, floats, refused, spec, tensorflow_outputs
+from subcases import subtest
 
 Q = tf.quantization
 
@@ -121,13 +122,14 @@ def test_mlir_with_quantized_types(axis):
     exact = (np.clip(np.round(x / 0.05), -120, 135) * 0.05) @ weights
     expected = np.clip(np.round(exact / 0.1), -100, 155) * 0.1
     for flags in ([], ["--quantize", "int8"]):
-        converted = convert(model, *flags)
-        interpreter = harness.runtime.interpreter(converted.path)
-        interpreter.allocate_tensors()
-        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
-        interpreter.invoke()
-        actual = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
-        np.testing.assert_allclose(actual, expected, atol=1e-5)
+        with subtest(flags):
+            converted = convert(model, *flags)
+            interpreter = harness.runtime.interpreter(converted.path)
+            interpreter.allocate_tensors()
+            interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
+            interpreter.invoke()
+            actual = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+            np.testing.assert_allclose(actual, expected, atol=1e-5)
     assert converted.operators == {"QUANTIZE": 1, "FULLY_CONNECTED": 1, "DEQUANTIZE": 1}
 
 
@@ -147,5 +149,6 @@ def test_the_estimate_counts_the_levels_that_round_the_other_way():
     model = export(lambda x: fake(tf.nn.avg_pool2d(fake(x, 0.0, 4.0), 2, 1, "VALID"), 0.0, 4.0), spec(1, 9, 9, 4))  # fmt: skip
     rows = harness.uniform(8, 1, 9, 9, 4, high=4)
     for mode in ("int8", "int16x8"):
-        converted = integers.quantize(model, {"x0": rows}, mode=mode)
-        assert integers.holds(converted, list(rows), tensorflow_outputs(model, list(rows))) > 45
+        with subtest(mode):
+            converted = integers.quantize(model, {"x0": rows}, mode=mode)
+            assert integers.holds(converted, list(rows), tensorflow_outputs(model, list(rows))) > 45

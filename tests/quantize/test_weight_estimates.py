@@ -8,6 +8,7 @@ import tensorflow as tf
 import integers
 from harness import convert, export, floats, ints, refused, spec, tensorflow_outputs
 from quantized import stack
+from subcases import subtest
 
 L = keras.layers
 
@@ -45,18 +46,23 @@ def test_the_estimate_is_what_the_runtime_gives(make):
     calls = [(draw(),) for _ in range(40)]
     samples, expected = integers.one_by_one(calls), tensorflow_outputs(model, calls)
     for mode in ("fp16", "dynamic-int8", "dynamic-int4"):
-        converted = integers.quantize(model, samples, mode=mode)
-        assert converted.path.read_bytes() == convert(model, "--quantize", mode).path.read_bytes()
-        assert converted.report["weights_only"]["samples"] == len(calls)
-        (output,) = converted.report["weights_only"]["outputs"]
-        name, top1 = output["name"], output["top1_agreement"]
-        assert f"{output['snr_db']:.1f} dB, {100 * top1:.1f}% top-1" in converted.summary
-        for xnnpack, slack in [(False, 0.1), (True, 1)]:
-            results = converted.run(calls, xnnpack)
-            figure = integers.decibels(results, expected)[name]
-            found, wanted = (np.argmax([y[name] for y in all], -1) for all in (results, expected))
-            assert figure == pytest.approx(output["snr_db"], abs=slack), (mode, xnnpack)
-            assert np.mean(found == wanted) == pytest.approx(top1, abs=0.02), (mode, xnnpack)
+        with subtest(mode):
+            converted = integers.quantize(model, samples, mode=mode)
+            assert (
+                converted.path.read_bytes() == convert(model, "--quantize", mode).path.read_bytes()
+            )
+            assert converted.report["weights_only"]["samples"] == len(calls)
+            (output,) = converted.report["weights_only"]["outputs"]
+            name, top1 = output["name"], output["top1_agreement"]
+            assert f"{output['snr_db']:.1f} dB, {100 * top1:.1f}% top-1" in converted.summary
+            for xnnpack, slack in [(False, 0.1), (True, 1)]:
+                results = converted.run(calls, xnnpack)
+                figure = integers.decibels(results, expected)[name]
+                found, wanted = (
+                    np.argmax([y[name] for y in all], -1) for all in (results, expected)
+                )
+                assert figure == pytest.approx(output["snr_db"], abs=slack), (mode, xnnpack)
+                assert np.mean(found == wanted) == pytest.approx(top1, abs=0.02), (mode, xnnpack)
 
 
 def test_classes_have_an_agreement_and_a_lone_score_no_winner():

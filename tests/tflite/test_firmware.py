@@ -12,6 +12,7 @@ import targets
 import tflite_fuse
 from annotated import implements
 from harness import DEFAULT, LSTM, ROOT, cli, convert, export, spec, tensorflow_outputs
+from subcases import subtest
 
 DENSE = ROOT / "fixtures/dense.mlir"
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
@@ -213,8 +214,9 @@ def test_both_files_are_written_or_neither(tmp_path):
     header.symlink_to(source)
     fails(DENSE, "need different paths")
     for output in (tmp_path / "m.h", "-"):
-        done = cli("convert", DENSE, "-o", output, "--format", "c")
-        assert done.returncode == 2 and "must end in .c, .cc" in done.stderr
+        with subtest(output):
+            done = cli("convert", DENSE, "-o", output, "--format", "c")
+            assert done.returncode == 2 and "must end in .c, .cc" in done.stderr
 
 
 def test_python_writes_the_same(tmp_path):

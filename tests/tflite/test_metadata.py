@@ -25,6 +25,7 @@ from harness import (
     spec,
     tensorflow_outputs,
 )
+from subcases import subtest
 
 IMAGE = spec(None, 8, 8, 3, name="image")
 PETS = ["cat", "Hund mit Ö", "bird, small"]
@@ -281,7 +282,8 @@ def test_files_as_people_save_them_give_the_same_model(classifier):
     assert made(text.strip(), card.replace("license", "licence")) == clean
     assert made(text + "\n \n", card) == made(text.replace("\n", " \r"), card) == clean
     for encoding in ("utf-8-sig", "utf-16"):
-        assert made(text.replace("\n", "\r\n"), card.replace("\n", "\r\n"), encoding) == clean
+        with subtest(encoding):
+            assert made(text.replace("\n", "\r\n"), card.replace("\n", "\r\n"), encoding) == clean
 
 
 @pytest.mark.parametrize(
@@ -319,7 +321,8 @@ def test_malformed_flags_are_usage_errors(classifier):
         twice,
         ("--normalize-in-model",),
     ]:
-        assert cli("inspect", classifier, *flags).returncode == 2
+        with subtest(flags):
+            assert cli("inspect", classifier, *flags).returncode == 2
 
 
 def test_only_an_image_of_a_fixed_size_is_normalized():
@@ -336,10 +339,11 @@ def test_python_takes_files_and_values(classifier):
     expected = convert(classifier, *flags).path.read_bytes()
     normalize = {"image": (np.array([1, 2, 3]), 9)}
     for names, rest in [(PETS, card), (file("\n".join(PETS)), file(card))]:
-        made = tflite_fuse.convert(
-            classifier, labels={"scores": names}, normalize=normalize, metadata=rest
-        )
-        assert made.model == expected
+        with subtest(names, rest):
+            made = tflite_fuse.convert(
+                classifier, labels={"scores": names}, normalize=normalize, metadata=rest
+            )
+            assert made.model == expected
     inside = tflite_fuse.convert(classifier, normalize=normalize, normalize_in_model=True)
     assert (
         inside.model == convert(classifier, *flags[2:4], "--normalize-in-model").path.read_bytes()
@@ -349,5 +353,5 @@ def test_python_takes_files_and_values(classifier):
     with pytest.raises(TypeError, match="a dict by output name"):
         tflite_fuse.convert(classifier, labels=PETS)
     for unordered in [{"cat": 2, "dog": 0, "bird": 1}, set(PETS), range(3)]:
-        with pytest.raises(TypeError, match="in the order of the classes"):
+        with subtest(unordered), pytest.raises(TypeError, match="in the order of the classes"):
             tflite_fuse.convert(classifier, labels={"scores": unordered})

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import runtime
 from harness import BINARY, call, check, convert, export, floats, refused, save, shake, spec, trace
+from subcases import subtest
 
 
 def variable(*shape):
@@ -146,7 +147,8 @@ def test_tensors_are_named_after_the_source_s_layers():
         "memory/.*/weights",
         "head/BiasAdd",
     ]:
-        assert any(re.fullmatch(f"net/{wanted}", name) for name in names), wanted
+        with subtest(wanted):
+            assert any(re.fullmatch(f"net/{wanted}", name) for name in names), wanted
     # A layer is found by its own name, although it was merged with those behind it.
     kept = convert(model, "--quantize", "dynamic-int8", "--keep-float", "conv/")
     assert kept.report["size"] > convert(model, "--quantize", "dynamic-int8").report["size"] + 2000
