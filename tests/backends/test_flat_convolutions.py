@@ -41,7 +41,7 @@ def test_each_target(name):
                 assert integers.holds(converted, calls, expected) > least, (mode, target)
 
 
-def test_free_sizes():
+def test_dynamic_dimensions():
     layers = LAYERS["space with strides"](), LAYERS["time with strides"]()
     model = video_model((None, None, None, 4), None, *layers)
     calls = [(floats(*sizes, 4),) for sizes in [(1, 9, 8, 7), (2, 4, 13, 6)] * 8]

@@ -92,7 +92,7 @@ def test_a_negative_corner_is_clamped(flags):
     path.write_bytes(jax.export.export(jax.jit(update))(x, part, np.int32(0)).serialize())
     made = harness.convert(path, *flags)
     (signature,) = made.report["signatures"]
-    names, (output,) = ([end["name"] for end in signature[side]] for side in ("inputs", "outputs"))
+    names, (output,) = ([x["name"] for x in signature[side]] for side in ("inputs", "outputs"))
     calls = [(x, part, np.int32(at)) for at in (-1, 2, 9)]
     expected = [{output: np.asarray(jax.jit(update)(*call))} for call in calls]
     made.matches_on("gpu", [dict(zip(names, call, strict=True)) for call in calls], expected)
@@ -122,7 +122,7 @@ def test_top_k_over_a_dynamic_dimension_is_right_on_compiled_or_refused(shape):
     if isinstance(made, str):
         assert "unsupported-by-target" in made and "--input-shape" in made
     else:
-        calls = [floats(*(size or free for size in shape)) for free in (4, 9)]
+        calls = [floats(*(size or dynamic for size in shape)) for dynamic in (4, 9)]
         made.matches(calls, harness.tensorflow_outputs(model, calls))
 
 
@@ -153,7 +153,7 @@ def test_a_border_next_to_a_dynamic_dimension(shape, first):
         padded = tf.pad(x, [[first, 0], [1, 2], *[[0, 0]] * (len(shape) - 2)])
         return padded, tf.nn.convolution(padded, floats(*[2] * (len(shape) - 2), shape[-1], 2))
 
-    calls = [floats(*(size or free for size in shape)) for free in (1, 3)]
+    calls = [floats(*(size or dynamic for size in shape)) for dynamic in (1, 3)]
     check(export(serve, spec(*shape)), calls)
 
 

@@ -1,4 +1,4 @@
-"""Holds the converter's tables of kernels against the runtimes: each builtin, type and rank.
+"""Compares the converter's tables of kernels with the runtimes: each builtin, type and rank.
 
 A probe is a function that becomes one builtin. With no target, the report's `runs_on` is what the
 tables say of it. With `--target gpu`, `cpu_operators` is.

@@ -103,7 +103,7 @@ def test_a_long_loop_is_not_unrolled_for_the_gpu():
 
 
 @pytest.mark.parametrize("target", ["gpu", "micro"])
-def test_a_free_batch_is_pinned_and_other_free_sizes_are_errors(target):
+def test_a_dynamic_batch_is_pinned_and_other_dynamic_dimensions_are_errors(target):
     model = export(lambda x, y: x * y, spec(None, 3), spec(None, 3))
     made = check(model, [(floats(1, 3), floats(1, 3))], "--target", target)
     assert "`x0`, `x1` is pinned to 1" in made.summary
@@ -115,7 +115,7 @@ def test_a_free_batch_is_pinned_and_other_free_sizes_are_errors(target):
     refused(model, "--input-shape x0=1,N,3 --input-shape x1=2,N,1", "--target", target)
 
 
-def test_compiled_keeps_free_sizes():
+def test_compiled_keeps_dynamic_dimensions():
     made = convert(recurrent("lstm", shape=(None, None, 5))[0], "--target", "compiled")
     assert made.report["signatures"][0]["inputs"][0]["shape"] == [None, None, 5]
 
@@ -135,7 +135,7 @@ def test_compiled_resizes_the_outputs_of_a_loop(name, api, shape):
             plain.matches_on(target, calls, expected)
 
 
-def test_compiled_refuses_a_free_output_behind_a_dynamic_tensor():
+def test_compiled_refuses_an_output_of_dynamic_shape_behind_a_dynamic_tensor():
     def serve(x):
         return x * tf.reduce_sum(tf.boolean_mask(x, x > 0))
 
@@ -202,7 +202,7 @@ def test_runs_on_is_in_the_report_the_summary_and_inspect():
         lambda x: tf.pad(x, [[0, 0], [2, 0], [0, 0]]),
     ],
 )
-def test_runs_on_is_true_of_a_free_batch(function, target):
+def test_runs_on_is_true_of_a_dynamic_batch(function, target):
     model = export(function, spec(None, 4, 3))
     made, calls = convert(model), [floats(1, 4, 3)]
     if target in made.report["runs_on"]:
@@ -286,7 +286,7 @@ WIDE = {
 
 
 @pytest.mark.parametrize("name", WIDE)
-def test_int64_at_the_ends_of_a_branch_stays_off_the_gpu(name):
+def test_int64_in_the_inputs_and_outputs_of_a_branch_stays_off_the_gpu(name):
     function, dtype = WIDE[name]
     x = ints(4, dtype=dtype)
     model = export(lambda p, x: tf.cond(p, lambda: function(x), lambda: -function(x)), True, x)

@@ -48,7 +48,7 @@ def check_against_numpy(function, reference, inputs, shape):
 @pytest.mark.parametrize(
     "shapes",
     [[(5, 1, 4, 3)], [(2, 3, 1), (6, 3, 5)], [(4, 0, 2), (4, 3, 2)], [(2, 1, 2, 3, 1, 2, 2)]],
-    ids=["fixed", "free", "empty", "deep"],
+    ids=["fixed", "dynamic", "empty", "deep"],
 )
 def test_random_subscripts(shapes):
     subscripts = [random_subscript(shapes[0]) for _ in range(CASES)]
@@ -56,8 +56,8 @@ def test_random_subscripts(shapes):
     def apply(x):
         return [x[subscript] for subscript in subscripts]
 
-    free = [first if first == last else None for first, last in zip(shapes[0], shapes[-1])]
-    check_against_numpy(apply, apply, [floats(*shape) for shape in shapes], free)
+    dynamic = [first if first == last else None for first, last in zip(shapes[0], shapes[-1])]
+    check_against_numpy(apply, apply, [floats(*shape) for shape in shapes], dynamic)
 
 
 def test_random_subscripts_of_a_shape():
@@ -108,7 +108,7 @@ def test_shape_arithmetic_vanishes_with_pinned_sizes():
     assert set(converted.operators) <= {"RESHAPE", "TRANSPOSE", "ADD"}
 
 
-def test_free_sizes_are_known_before_the_model_runs():
+def test_dynamic_dimensions_are_known_before_the_model_runs():
     converted = check(
         export(attention_heads, spec(None, None, 6)), [floats(2, 4, 6), floats(1, 3, 6)]
     )

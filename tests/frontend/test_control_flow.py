@@ -99,7 +99,7 @@ def test_a_variable_may_shrink_to_nothing():
 @pytest.mark.parametrize("reverse", [False, True])
 def test_scan_at_any_length(shape, reverse):
     model = export(lambda x: running(x, reverse), spec(*shape))
-    sizes = [[fixed or free for fixed, free in zip(shape, (n, n % 5 + 1))] for n in LENGTHS]
+    sizes = [[fixed or dynamic for fixed, dynamic in zip(shape, (n, n % 5 + 1))] for n in LENGTHS]
     check(model, [floats(*size) for size in sizes])
 
 

@@ -1,4 +1,4 @@
-"""Runs the rows of the sweep with every size free, and each in turn at 0 and at 1.
+"""Runs the rows of the sweep with every dimension dynamic, and each in turn at 0 and at 1.
 
 The answer must be TensorFlow's or an error of the runtime. It is never a wrong number or a crash,
 but for the cases that `docs/limits.md` lists, which `is_documented` holds to those words.
@@ -26,7 +26,7 @@ UNSPECIFIED = {
     "FusedBatchNormV3": "nan location",
 }
 # On images that are smaller than the window, TensorFlow itself crashes or returns unwritten memory.
-# So only their batch is free.
+# So only their batch is dynamic.
 NEED_WHOLE_IMAGES = {"Conv2DBackpropFilter", "DepthwiseConv2dNativeBackpropFilter", "MaxPoolGrad"}
 CRASH_ON_OLD_RUNTIME = {"ADD", "BATCH_MATMUL", "CONV_2D", "TRANSPOSE"}
 LOSE_SHAPE_ON_XNNPACK = {
@@ -63,12 +63,12 @@ def rows():
             yield pytest.param(row, id=name)
 
 
-def free_shapes(inputs):
-    """From all sizes free to few, since many ops need their channels or their operands fixed."""
+def dynamic_shapes(inputs):
+    """From all dimensions dynamic to few, since many ops need their channels or their operands fixed."""
 
-    def shapes(is_free):
+    def shapes(is_dynamic):
         return [
-            [None if is_free(index, x, axis) else size for axis, size in enumerate(x.shape)]
+            [None if is_dynamic(index, x, axis) else size for axis, size in enumerate(x.shape)]
             for index, x in enumerate(inputs)
         ]
 
@@ -79,16 +79,16 @@ def free_shapes(inputs):
 
 
 def shortened(inputs, shapes):
-    """The calls in which all free axes of one length, or just one axis, are cut."""
-    free = [
+    """The calls in which all dynamic dimensions of one length, or just one axis, are cut."""
+    dynamic = [
         (index, axis)
         for index, shape in enumerate(shapes)
         for axis, size in enumerate(shape)
         if size is None
     ]
-    length = {(index, axis): inputs[index].shape[axis] for index, axis in free}
-    groups = {tuple(at for at in free if length[at] == size) for size in length.values()}
-    for group in sorted(groups | {(at,) for at in free if at[0] == 0}):
+    length = {(index, axis): inputs[index].shape[axis] for index, axis in dynamic}
+    groups = {tuple(at for at in dynamic if length[at] == size) for size in length.values()}
+    for group in sorted(groups | {(at,) for at in dynamic if at[0] == 0}):
         for kept in (0, 1):
             yield tuple(
                 x[
@@ -104,8 +104,8 @@ def shortened(inputs, shapes):
             )
 
 
-def convert_free(row, inputs):
-    choices = list(free_shapes(inputs))
+def convert_dynamic(row, inputs):
+    choices = list(dynamic_shapes(inputs))
     for shapes in choices[-1:] if NEED_WHOLE_IMAGES & set(row.ops) else choices:
         try:
             specs = [harness.spec_of(x, shape) for x, shape in zip(inputs, shapes, strict=True)]
@@ -115,13 +115,13 @@ def convert_free(row, inputs):
         converted = harness.attempt(harness.save_stateless(function), *row.flags)
         if not isinstance(converted, str):
             return shapes, function, converted
-    pytest.skip("it converts with no free size")
+    pytest.skip("it converts with no dynamic dimension")
 
 
 @pytest.mark.parametrize("row", list(rows()))
 def test_empty_and_short_inputs(row):
     inputs = [harness.array(x) for x in row.inputs]
-    shapes, function, converted = convert_free(row, inputs)
+    shapes, function, converted = convert_dynamic(row, inputs)
     first, faults = function(*map(tf.constant, inputs)), []
     converted.matches([tuple(inputs)], [first], row.tolerance, interpreted=False)
     for call in shortened(inputs, shapes):

@@ -367,7 +367,7 @@ def both(model, **options):
     result = tflite_fuse.verify(model, conversion.model, **options)
     assert result.ok, result
     (signature,) = conversion.report["signatures"]
-    return conversion, [[end["name"] for end in signature[side]] for side in ("inputs", "outputs")]
+    return conversion, [[x["name"] for x in signature[side]] for side in ("inputs", "outputs")]
 
 (b,) = jax.export.symbolic_shape("b")
 def function(x, unused, *, gain):
@@ -405,7 +405,7 @@ def test_python_needs_no_tensorflow():
 
 
 @pytest.mark.parametrize("pool", [nn.max_pool, nn.avg_pool])
-def test_a_strided_same_pool_at_free_sizes(pool):
+def test_a_strided_same_pool_at_dynamic_dimensions(pool):
     calls = [floats(1, 8, 8, 3), floats(2, 7, 4, 3), floats(1, 1, 5, 3)]
     check(lambda x: pool(x, (3, 3), (2, 2), "SAME"), calls, shapes=["b, h, w, 3"])
 

@@ -1,4 +1,4 @@
-"""Holds each op of StableHLO against JAX, in every form in which a module can come."""
+"""Compares each op of StableHLO with JAX, in every form in which a module can come."""
 
 import json
 from collections import Counter

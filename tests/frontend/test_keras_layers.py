@@ -136,7 +136,7 @@ LAYERS = [
 @pytest.mark.parametrize("shape", dict.fromkeys(one[1] for one in LAYERS), ids=str)
 @pytest.mark.parametrize("api", APIS.values(), ids=APIS)
 def test_layers(api, shape):
-    """Layers with one input shape share a model, as exporting is slow. The batch size is free."""
+    """Layers with one input shape share a model, as exporting is slow. The batch dimension is dynamic."""
     dtype = "int32" if shape == TOKENS else "float32"
     xs = [api.Input(shape, dtype=dtype) for _ in range(2)]
     outputs = {"second_input": api.layers.Identity()(xs[1])}

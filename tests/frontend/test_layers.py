@@ -56,7 +56,7 @@ def test_channels_first(name):
     )
 
 
-def test_a_channels_first_network_transposes_only_at_its_ends():
+def test_a_channels_first_network_transposes_only_its_inputs_and_outputs():
     weights, bias = floats(3, 3, 3, 3), floats(3)
 
     def network(x, layout):

@@ -1,4 +1,4 @@
-"""MLIR text as TensorFlow prints it, converted and held against the model that it came from."""
+"""MLIR text as TensorFlow prints it, converted and compared with the model that it came from."""
 
 import numpy as np
 import pytest

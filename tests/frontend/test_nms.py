@@ -99,7 +99,7 @@ def test_batched(batch):
 
 
 @pytest.mark.parametrize("count", [20, None])
-def test_free_batch(count):
+def test_dynamic_batch(count):
     calls = [detections(2, 20), awkward(5, count or 7), detections(1, count or 40)]
     fused(export(padded(8), *specs(None, count)), calls)
 

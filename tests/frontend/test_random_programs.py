@@ -1,4 +1,4 @@
-"""Seeded programs that chain ops, loops and branches at free sizes, held against TensorFlow.
+"""Seeded programs that chain ops, loops and branches with dynamic shapes, compared with TensorFlow.
 
 The sweep tests ops one at a time. This finds what goes wrong between them. Elements stay small whole
 numbers, so that results are exact. `PROGRAMS=1000:3000` runs other seeds than the usual few.
@@ -52,12 +52,12 @@ def collect(x, y, n):
 
 
 def grow(x, axis, n):
-    free = [None] * x.shape.rank
+    dynamic = [None] * x.shape.rank
     return tf.while_loop(
         lambda i, _: i < n,
         lambda i, y: (i + 1, tf.concat([y, y[cut(axis, 1)] + 1], axis)),
         (0, x),
-        shape_invariants=(tf.TensorShape([]), tf.TensorShape(free)),
+        shape_invariants=(tf.TensorShape([]), tf.TensorShape(dynamic)),
     )[1]
 
 
@@ -163,7 +163,7 @@ def test_program(seed):
     sizes = [dict(zip("btc", row, strict=True)) for row in [(2, 5, 4), (1, 3, 4), (3, 6, 4)]]
     if seed % 4 == 0:
         sizes = sizes[:1] * 2
-    if seed % 4 == 1:  # The runtime first prepares a model with every free size at 1.
+    if seed % 4 == 1:  # The runtime first prepares a model with every dynamic dimension at 1.
         sizes = [dict.fromkeys("btc", 1)] * 2 + sizes
     layouts = ["btc", rng.choice(["btc", "bc", "tc", "bt", "c"])]
     calls = [
@@ -178,9 +178,9 @@ def test_program(seed):
             pool.append(op(pool[x], pool[y], axis, n))
         return pool[-1], pool[-3], pool[4]
 
-    free = {k: sizes[0][k] if sizes[0][k] == sizes[-1][k] else None for k in "btc"}
+    dynamic = {k: sizes[0][k] if sizes[0][k] == sizes[-1][k] else None for k in "btc"}
     try:
-        model = export(serve, *(spec(*(free[k] for k in axes)) for axes in layouts))
+        model = export(serve, *(spec(*(dynamic[k] for k in axes)) for axes in layouts))
     except (ValueError, TypeError):
         pytest.skip("TensorFlow runs this program, but cannot trace it")
     check(model, calls, tolerance=0)

@@ -1,4 +1,4 @@
-"""What the readers assume of TensorFlow's messages and ops, held against TensorFlow itself."""
+"""What the readers assume of TensorFlow's messages and ops, compared with TensorFlow itself."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""An annotation is held against its function's body, and the loops of such bodies still fuse."""
+"""An annotation is compared with its function's body, and the loops of such bodies still fuse."""
 
 import functools
 import re
@@ -275,11 +275,20 @@ READS = {
     "span": (lambda x, step, n: tf.squeeze(x[:, step : step + 1], 1), 1, False),
     "slice": (lambda x, step, n: tf.squeeze(tf.slice(x, [step, 0, 0], [1, -1, -1]), 0), 0, False),
 }
-FREE_LENGTH = ["x[step]", "x[:, step]", "x[:, -1 - step]", "gather", "gather back", "span", "slice"]
+DYNAMIC_LENGTH = [
+    "x[step]",
+    "x[:, step]",
+    "x[:, -1 - step]",
+    "gather",
+    "gather back",
+    "span",
+    "slice",
+]
 
 
 @pytest.mark.parametrize(
-    ("name", "length"), [(name, STEPS) for name in READS] + [(name, None) for name in FREE_LENGTH]
+    ("name", "length"),
+    [(name, STEPS) for name in READS] + [(name, None) for name in DYNAMIC_LENGTH],
 )
 def test_a_hand_written_loop_fuses(name, length):
     read, axis, backwards = READS[name]

@@ -5,10 +5,10 @@ import pytest
 import tensorflow as tf
 
 from harness import check, export, floats, ints, refused, shake, spec
-from layers import APIS, FIXED, FREE, LSTM, RNN, SEQUENCES, build, define, reasons
+from layers import APIS, DYNAMIC, FIXED, LSTM, RNN, SEQUENCES, build, define, reasons
 
 each_api = pytest.mark.parametrize("api", APIS.values(), ids=APIS)
-each_shape = pytest.mark.parametrize("shape", [FIXED, FREE], ids=["fixed", "free"])
+each_shape = pytest.mark.parametrize("shape", [FIXED, DYNAMIC], ids=["fixed", "dynamic"])
 
 
 def twice(layer, x):
@@ -66,7 +66,7 @@ def test_a_stacked_decoder_attends_to_its_encoder(api):
         decoded = L.LSTM(4, **SEQUENCES)(L.LSTM(4, **SEQUENCES)(target, initial_state=state))
         return L.Concatenate()([decoded, L.AdditiveAttention()([decoded, encoded])])
 
-    assert_fused(check(*build(api, function, FREE, FREE)), {LSTM: 3})
+    assert_fused(check(*build(api, function, DYNAMIC, DYNAMIC)), {LSTM: 3})
 
 
 @each_api
@@ -92,7 +92,7 @@ def test_the_input_and_the_state_broadcast_against_each_other(name, sequences, a
         layer = getattr(L, name)(4, return_sequences=sequences)
         return layer(x, initial_state=[h, h] if name == "LSTM" else [h])
 
-    model, _ = build(api, function, FREE, (None, 4))
+    model, _ = build(api, function, DYNAMIC, (None, 4))
     calls = [(floats(n, 3, 5), floats(m, 4)) for n, m in [(2, 2), (1, 3), (5, 1), (1, 1)]]
     assert_fused(check(model, calls), {LSTM if name == "LSTM" else RNN: 1})
 
@@ -108,7 +108,7 @@ def test_a_stateful_layer_carries_its_state_over(layer, operators, api):
 
 def test_time_major():
     model, calls = build(
-        APIS["keras2"], lambda L, x: L.LSTM(4, time_major=True, **SEQUENCES)(x), FREE
+        APIS["keras2"], lambda L, x: L.LSTM(4, time_major=True, **SEQUENCES)(x), DYNAMIC
     )
     converted = check(model, calls)
     assert_fused(converted, {LSTM: 1})
@@ -191,7 +191,7 @@ def test_a_gru_takes_its_state_at_any_batch_size(api):
     def function(L, x, h):
         return L.GRU(4, return_state=True, **SEQUENCES)(x, initial_state=h)
 
-    check(*build(api, function, FREE, (None, 4)))
+    check(*build(api, function, DYNAMIC, (None, 4)))
 
 
 @each_api

@@ -8,7 +8,7 @@ from tflite_micro.python.tflite_micro import runtime as micro
 
 import runtime
 from harness import assert_close, check, convert, export, floats, refused, spec, tensorflow_outputs
-from layers import APIS, FIXED, FREE, LSTM, SEQUENCES, build, reasons
+from layers import APIS, DYNAMIC, FIXED, LSTM, SEQUENCES, build, reasons
 from subcases import subtest
 
 each_api = pytest.mark.parametrize("api", APIS.values(), ids=APIS)
@@ -79,7 +79,7 @@ def test_the_loop_form_runs_as_a_compiled_model(name, steps, api):
 
 @each_api
 def test_the_loop_form_takes_any_batch_and_length(api):
-    converted = check(*build(api, MODELS["bidirectional"], FREE), "--rnn", "loop")
+    converted = check(*build(api, MODELS["bidirectional"], DYNAMIC), "--rnn", "loop")
     assert LSTM not in converted.operators
     assert "--rnn loop" in reasons(converted)
 
@@ -122,7 +122,7 @@ def test_the_summary_offers_a_target_when_it_writes_a_variable_tensor(api):
 
 @each_api
 def test_unrolling_needs_a_fixed_length(api):
-    model, calls = build(api, MODELS["gru"], FREE)
+    model, calls = build(api, MODELS["gru"], DYNAMIC)
     refused(model, "fixed number of steps", "--rnn", "unrolled")
     converted = check(model, calls[:1], "--rnn", "unrolled", "--input-shape", "x0=1,3,5")
     assert not converted.operators.keys() & {"WHILE", "SHAPE"}
@@ -154,5 +154,5 @@ def test_the_bare_op_is_declined_where_it_would_lose_the_initial_state(api):
 
     converted = check(*build(api, given, FIXED, (2, 4)), "--rnn", "fused-keep-state")
     assert "only from zeros" in reasons(converted)
-    converted = check(*build(api, MODELS["lstm"], FREE), "--rnn", "fused-keep-state")
+    converted = check(*build(api, MODELS["lstm"], DYNAMIC), "--rnn", "fused-keep-state")
     assert "pin the batch" in reasons(converted)

@@ -43,7 +43,7 @@ def every_type(ops, function, *shape, without=""):
 
 
 def resized(ops, function, *shapes, make=floats, **options):
-    """A row for one input that takes each of the `shapes` in turn. Axes that differ are free."""
+    """A row for one input that takes each of the `shapes` in turn. Axes that differ are dynamic."""
     spec = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True)]
     first, *more = (make(*shape) for shape in shapes)
     return row(ops, function, first, shapes=[spec], more=more, **options)

@@ -1,4 +1,4 @@
-"""Holds files against the GPU accelerator: in float32, and with its default options, in float16."""
+"""Validates files on the GPU accelerator: in float32, and with its default options, in float16."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Exports a model, converts it, and holds LiteRT's results against TensorFlow's.
+"""Exports a model, converts it, and compares LiteRT's results with TensorFlow's.
 
     from harness import check, export, floats, refused, spec
 
@@ -298,7 +298,7 @@ class Converted:
         return self
 
     def matches_on(self, target, calls, expected, tolerance=TOLERANCE):
-        """Like `matches`, on one target. It also holds the report against what the runtime does."""
+        """Like `matches`, on one target. It also compares the report with what the runtime does."""
         targets.need(target)
         named = self.named(calls)
         outcome = targets.run(target, self.path, named)

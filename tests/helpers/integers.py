@@ -45,16 +45,16 @@ def quantize(model, samples, *flags, mode="int8"):
 def float_tensors(converted):
     """The names of those that are not the model's own inputs or outputs."""
     model = runtime.view(converted.path)
-    ends = {
-        (signature.SubgraphIndex(), end.TensorIndex())
+    specs = {
+        (signature.SubgraphIndex(), spec.TensorIndex())
         for signature in runtime.items(model, "SignatureDefs")
-        for end in runtime.items(signature, "Inputs") + runtime.items(signature, "Outputs")
+        for spec in runtime.items(signature, "Inputs") + runtime.items(signature, "Outputs")
     }
     return [
         tensor.Name()
         for number, graph in enumerate(runtime.items(model, "Subgraphs"))
         for index, tensor in enumerate(runtime.items(graph, "Tensors"))
-        if tensor.Type() == TYPES.FLOAT32 and (number, index) not in ends
+        if tensor.Type() == TYPES.FLOAT32 and (number, index) not in specs
     ]
 
 
@@ -77,27 +77,27 @@ def decibels(results, expected):
 
 def runs(converted, calls):
     """Real-valued outputs on each runtime that the file is promised to, by its name."""
-    ends = {
-        (signature["key"], side, end["name"]): end
+    specs = {
+        (signature["key"], side, spec["name"]): spec
         for signature in converted.report["signatures"]
         for side in ("inputs", "outputs")
-        for end in signature[side]
+        for spec in signature[side]
     }
 
-    def levels(x, end):
-        if "scale" not in end:
+    def quantized(x, spec):
+        if "scale" not in spec:
             return x
-        limits = np.iinfo(end["dtype"])
-        rounded = np.round(x / end["scale"]) + end["zero_point"]
-        return np.asarray(np.clip(rounded, limits.min, limits.max), end["dtype"])
+        limits = np.iinfo(spec["dtype"])
+        rounded = np.round(x / spec["scale"]) + spec["zero_point"]
+        return np.asarray(np.clip(rounded, limits.min, limits.max), spec["dtype"])
 
-    def reals(y, end):
-        if "scale" not in end:
+    def reals(y, spec):
+        if "scale" not in spec:
             return y
-        return np.asarray((y.astype(np.float32) - end["zero_point"]) * end["scale"], np.float32)
+        return np.asarray((y.astype(np.float32) - spec["zero_point"]) * spec["scale"], np.float32)
 
     fed = [
-        (key, {name: levels(x, ends[key, "inputs", name]) for name, x in feed.items()})
+        (key, {name: quantized(x, specs[key, "inputs", name]) for name, x in feed.items()})
         for key, feed in converted.named(calls)
     ]
     report, results = converted.report, {}
@@ -108,7 +108,7 @@ def runs(converted, calls):
     for target in {"compiled", "micro"} & set(report["runs_on"]) & set(targets.present()):
         with subtest(target):
             # They are given the shapes that the file declares, and CompiledModel's binding lacks int16.
-            can_feed = target == "micro" or all(end["dtype"] != "int16" for end in ends.values())
+            can_feed = target == "micro" or all(spec["dtype"] != "int16" for spec in specs.values())
             if can_feed and (report["target"] == target or is_fixed(report)):
                 outcome = targets.run(target, converted.path, fed)
                 results[target] = outcome.results()
@@ -119,7 +119,7 @@ def runs(converted, calls):
                     results |= old_micro.runs(converted, fed)
     return {
         label: [
-            {name: reals(y, ends[key, "outputs", name]) for name, y in outputs.items()}
+            {name: reals(y, specs[key, "outputs", name]) for name, y in outputs.items()}
             for (key, _), outputs in zip(fed, all_outputs, strict=True)
         ]
         for label, all_outputs in results.items()

@@ -1,4 +1,4 @@
-"""Exports a JAX function, converts it, and holds LiteRT's results against JAX's.
+"""Exports a JAX function, converts it, and compares LiteRT's results with JAX's.
 
     converted = check(jnp.tanh, [floats(2, 3), floats(5, 3)], shapes=["b, 3"])
 

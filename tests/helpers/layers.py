@@ -9,7 +9,7 @@ from harness import export, floats, shake
 
 APIS = {"keras2": tf_keras, "keras3": keras}
 LSTM, RNN = "UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN"
-FIXED, FREE = (2, 7, 5), (None, None, 5)
+FIXED, DYNAMIC = (2, 7, 5), (None, None, 5)
 SEQUENCES = {"return_sequences": True}
 
 
@@ -27,7 +27,7 @@ def build(api, function, *shapes):
     """Exports the model of `define`, and gives three calls with changing sizes."""
     model = define(api, function, *shapes)
     calls = [
-        tuple(floats(*(size or free for size, free in zip(shape, sizes))) for shape in shapes)
+        tuple(floats(*(size or dynamic for size, dynamic in zip(shape, sizes))) for shape in shapes)
         for sizes in ((1, 3, 1, 1, 1), (4, 40, 1, 1, 1), (2, 1, 1, 1, 1))
     ]
     return export(shake(model, 0.3)), calls

@@ -23,9 +23,9 @@ def runs(converted, calls):
     model = runtime.view(converted.path)
     graph, signature = model.Subgraphs(0), model.SignatureDefs(0)
     inputs, outputs = (
-        [ends[index] for index in runtime.items(graph, side)]
+        [names[index] for index in runtime.items(graph, side)]
         for side in ("Inputs", "Outputs")
-        for ends in [{x.TensorIndex(): x.Name().decode() for x in runtime.items(signature, side)}]
+        for names in [{x.TensorIndex(): x.Name().decode() for x in runtime.items(signature, side)}]
     )
     feeds = [[feed[name] for name in inputs] for _, feed in calls]
     oldest = date.fromisoformat(converted.report.get("min_micro_release", str(date.max)))

@@ -1,4 +1,4 @@
-"""`--quantize dynamic-int4`, which stores weights in blocks of 4-bit levels."""
+"""`--quantize dynamic-int4`, which stores weights in blocks of 4-bit values."""
 
 import keras
 import numpy as np
@@ -13,7 +13,7 @@ L = keras.layers
 INT4 = ("--quantize", "dynamic-int4")
 TYPES = runtime.schema.TensorType
 
-# Normally distributed weights lose about 9% in 16 levels.
+# Normally distributed weights lose about 9% in 4 bits.
 ERROR = 0.13
 
 

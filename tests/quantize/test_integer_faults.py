@@ -20,16 +20,16 @@ L = keras.layers
 def converted_on(model, calls, mode="int8", target="interpreter"):
     """The file for these samples, and its worst figure on them."""
     calls = [call if isinstance(call, tuple) else (call,) for call in calls]
-    ends = ["--io-type", mode.removesuffix("x8")] * (target == "npu")
+    io_type = ["--io-type", mode.removesuffix("x8")] * (target == "npu")
     samples = integers.one_by_one(calls)
-    converted = integers.quantize(model, samples, "--target", target, *ends, mode=mode)
+    converted = integers.quantize(model, samples, "--target", target, *io_type, mode=mode)
     return converted, holds(converted, calls, tensorflow_outputs(model, calls))
 
 
-# A sum of 16-bit levels near 20,000 overflows after about 107,000 of them.
+# A sum of 16-bit values near 20,000 overflows after about 107,000 of them.
 SUMS = {
     "mean of an image": (lambda x: tf.reduce_mean(x, [1, 2]), (1, 340, 340, 1), None),
-    "free sizes": (lambda x: tf.reduce_mean(x, [1, 2]), (1, 340, 340, 1), (1, None, None, 1)),
+    "dynamic shape": (lambda x: tf.reduce_mean(x, [1, 2]), (1, 340, 340, 1), (1, None, None, 1)),
     "mean of a prime count": (lambda x: tf.reduce_mean(x, 1, True), (1, 115_001), None),
     "sum": (lambda x: tf.reduce_sum(x, 0), (115_200, 1), None),
     "window": (lambda x: tf.nn.avg_pool2d(x, 340, 2, "VALID"), (1, 340, 342, 1), None),
@@ -43,7 +43,7 @@ def test_a_long_sum_does_not_overflow(name):
     assert converted_on(model, [uniform(*shape, low=0.95)], "int16x8")[1] > 70
 
 
-def test_an_overflow_on_one_free_axis_stops_the_conversion():
+def test_an_overflow_on_one_dynamic_dimension_stops_the_conversion():
     model = export(lambda x: tf.reduce_mean(x, 1), spec(1, None))
     samples = integers.one_by_one([(uniform(1, 115_000, low=0.95),)])
     harness.refused(model, "error[too-noisy]", *integers.flags_for(samples, "int16x8"))
@@ -112,7 +112,7 @@ def test_resizing_does_not_shift_the_image(sampling, shape, size):
             assert figure > 39 and not integers.float_tensors(converted)
 
 
-def test_resizing_from_a_free_size_stays_float():
+def test_resizing_from_a_dynamic_dimension_stays_float():
     model = export(lambda x: tf.image.resize(x, (3, 224)), spec(1, None, None, 1))
     converted, figure = converted_on(model, [uniform(1, 4, size, 1) for size in (640, 99)])
     assert figure > 45 and "stays float: RESIZE_BILINEAR" in converted.summary
@@ -134,8 +134,10 @@ def test_micro_moves_any_int32_without_floats():
         return x * 2, tf.where(n > 0, n, n[::-1]), tf.transpose(n), tf.gather(n, [2, 0, 0], axis=1), picked  # fmt: skip
 
     model = export(moves, spec(8), spec(2, 3, dtype=tf.int32))
-    ends = np.int32([[2**31 - 1, -(2**31), 2**24 + 1], [-1, 32_768, -32_769]])
-    calls = [(floats(8), n) for n in (ends, ends[::-1], ints(2, 3, low=-(2**31), high=2**31))]
+    extremes = np.int32([[2**31 - 1, -(2**31), 2**24 + 1], [-1, 32_768, -32_769]])
+    calls = [
+        (floats(8), n) for n in (extremes, extremes[::-1], ints(2, 3, low=-(2**31), high=2**31))
+    ]
     converted, _ = converted_on(model, calls, "int8", "micro")
     assert not integers.float_tensors(converted)
     for label, results in integers.runs(converted, calls).items():
@@ -157,7 +159,7 @@ def test_the_clamped_indices_of_jax_stay_in_integers(target):
 
 @pytest.mark.parametrize("mode", ["int8", "int16x8"])
 @pytest.mark.parametrize("target", ["micro", "npu"])
-def test_an_image_of_bytes_is_on_a_grid_already(mode, target):
+def test_an_image_of_bytes_is_quantized_already(mode, target):
     model = export(lambda x: tf.cast(x[None], tf.float32), spec(8, 8, 3, dtype=tf.uint8))
     calls = [ints(8, 8, 3, low=0, high=256, dtype=np.uint8) for _ in range(4)]
     converted, figure = converted_on(model, calls, mode, target)

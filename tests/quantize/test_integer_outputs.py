@@ -72,18 +72,24 @@ def test_a_part_is_judged_through_arithmetic_after_the_join():
     assert worst_on_runtimes(converted, model, list(floats(30, 4, 16)), JOINS["concat"][1]) > 25
 
 
-@pytest.mark.parametrize("end", ["float32", "int8"])
-def test_class_numbers_stay_whole(end):
+@pytest.mark.parametrize("io_type", ["float32", "int8"])
+def test_class_numbers_stay_whole(io_type):
     def serve(x):
         scores = x @ WEIGHTS[:, :11]
         number = tf.cast(tf.argmax(scores, -1, tf.int32), tf.float32)
-        return tf.stack([number, tf.reduce_max(scores, -1) * 4], -1) if end == "float32" else number
+        return (
+            tf.stack([number, tf.reduce_max(scores, -1) * 4], -1)
+            if io_type == "float32"
+            else number
+        )
 
     model, calls = export(serve, spec(4, 16)), list(floats(20, 4, 16))
-    converted = quantize(model, {"x0": np.stack(calls)}, "--io-type", end, "--min-snr", 0)
+    converted = quantize(model, {"x0": np.stack(calls)}, "--io-type", io_type, "--min-snr", 0)
     for label, results in integers.runs(converted, calls).items():
         with subtest(label):
-            numbers = np.stack([y["y0"][:, 0] if end == "float32" else y["y0"] for y in results])
+            numbers = np.stack(
+                [y["y0"][:, 0] if io_type == "float32" else y["y0"] for y in results]
+            )
             assert (numbers == np.round(numbers)).all() and len(np.unique(numbers)) > 8
 
 
@@ -130,10 +136,10 @@ def test_state_that_is_fed_back_has_one_scale(names, first):
     model = export(serve, spec(1, 16, name="x"), spec(1, 16, name=names[0]))
     samples = {"x": floats(60, 16), names[0]: floats(60, 16) * np.float32(first)}
     (signature,) = quantize(model, samples, "--io-type", "int8").report["signatures"]
-    ends = signature["inputs"] + signature["outputs"]
-    grids = {end["name"]: (end["scale"], end["zero_point"]) for end in ends}
-    assert grids[names[0]] == grids[names[1]] != grids["y"]
-    assert grids["x"] != grids[names[1]] or names[0] == "memory"
+    specs = signature["inputs"] + signature["outputs"]
+    scales = {x["name"]: (x["scale"], x["zero_point"]) for x in specs}
+    assert scales[names[0]] == scales[names[1]] != scales["y"]
+    assert scales["x"] != scales[names[1]] or names[0] == "memory"
 
 
 def stored_weights(converted):
@@ -141,7 +147,9 @@ def stored_weights(converted):
     tensors = [x for x in model.subgraphs[0].tensors if x.type == integers.TYPES.INT8]
     data = [(x, model.buffers[x.buffer].data) for x in tensors]
     return [
-        levels.view(np.int8).reshape(x.shape[0], -1) for x, levels in data if levels is not None
+        quantized.view(np.int8).reshape(x.shape[0], -1)
+        for x, quantized in data
+        if quantized is not None
     ]
 
 
@@ -161,7 +169,7 @@ def two_layers(change):
 def test_clustered_weights_keep_their_count_of_values():
     centres = np.float32([-0.43, -0.21, -0.07, 0.02, 0.11, 0.19, 0.3, 0.47])
     converted, *_ = two_layers(lambda w: centres[abs(w[..., None] - centres).argmin(-1)])
-    assert [len(np.unique(levels)) for levels in stored_weights(converted)] == [8, 8]
+    assert [len(np.unique(quantized)) for quantized in stored_weights(converted)] == [8, 8]
 
 
 def test_pruned_weights_keep_their_zeros():
@@ -169,8 +177,8 @@ def test_pruned_weights_keep_their_zeros():
     assert (
         "GPTQ-style rounding and bias correction" in converted.report["quantization"]["refinements"]
     )
-    for levels, weights in zip(stored_weights(converted), matrices, strict=True):
-        assert not levels[weights.T == 0].any()
+    for quantized, weights in zip(stored_weights(converted), matrices, strict=True):
+        assert not quantized[weights.T == 0].any()
 
 
 def test_a_wide_range_leaves_more_room_for_a_long_tail():

@@ -199,13 +199,13 @@ def test_each_refinement_measures_better_on_unseen_rows():
     assert measure(converted, model, unseen) > theirs + 4
 
 
-def test_weights_are_fitted_to_correlated_inputs():
+def test_gptq_style_rounding_gains_from_correlated_inputs():
     basis, weights = floats(4, 48), floats(48, 16)
     model = export(lambda x: x @ weights, spec(1, 48))
     rows, unseen = (floats(100, 4) @ basis + 1 for _ in range(2))
     converted = quantize(model, {"x0": rows}, mode="int16x8")
     assert found(converted)["refinements"] == ["GPTQ-style rounding and bias correction"]
-    # Rounding each weight to its nearest level gives about 45.
+    # Rounding each weight to the nearest integer gives about 45.
     assert measure(converted, model, unseen, slack=99) > 52
 
 
@@ -260,20 +260,24 @@ def test_dead_channels_huge_biases_and_tiny_results(mode):
             assert measure(converted, model, rows, slack=3) > 33
 
 
-def test_every_type_of_end():
+def test_every_type_of_input_and_output():
     weights = floats(8, 8)
     model, rows = export(lambda x: [x @ weights, x, tf.ones(3)], spec(1, 8)), floats(160, 8)
     calls = list(rows[:, None])
     expected = tensorflow_outputs(model, calls)
-    for mode, end in itertools.product(["int8", "int16x8"], ["float32", "int8", "uint8", "int16"]):
+    for mode, io_type in itertools.product(
+        ["int8", "int16x8"], ["float32", "int8", "uint8", "int16"]
+    ):
         for target in ("interpreter", "micro"):
-            with subtest(mode, end, target):
+            with subtest(mode, io_type, target):
                 converted = quantize(
-                    model, {"x0": rows}, "--io-type", end, "--target", target, mode=mode
+                    model, {"x0": rows}, "--io-type", io_type, "--target", target, mode=mode
                 )
                 (signature,) = converted.report["signatures"]
                 for tensor in signature["inputs"] + signature["outputs"]:
-                    assert tensor["dtype"] == end and ("scale" in tensor) == (end != "float32")
+                    assert tensor["dtype"] == io_type and ("scale" in tensor) == (
+                        io_type != "float32"
+                    )
                 assert holds(converted, calls, expected) > 30
 
 
@@ -358,7 +362,7 @@ def test_room_to_spare_is_given_up_where_it_only_costs():
 
 
 @pytest.mark.parametrize("target", ["interpreter", "micro"])
-def test_a_skip_connection_gains_no_bias_on_its_way_to_a_coarser_grid(target):
+def test_a_skip_connection_gains_no_bias_on_its_way_to_a_coarser_scale(target):
     """The reference kernel of QUANTIZE would add a quarter of a step, which the sum adds up."""
 
     def serve(x):

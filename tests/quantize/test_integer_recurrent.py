@@ -39,7 +39,7 @@ def draw(shapes, count):
     calls = [tuple(floats(*shape) for shape in shapes) for _ in range(count)]
     for x, *_ in calls[::3]:
         x[:, -1] = 0
-    # A given h is an earlier output, and shares its grid with those to come.
+    # A given h is an earlier output, and shares its scale with those to come.
     return [(x, *[np.tanh(h) / 2 for h in state[:1]], *state[1:]) for x, *state in calls]
 
 
@@ -53,8 +53,8 @@ def test_every_call_is_right(kind, api):
     forms = [("int8", "interpreter"), ("int8", "micro"), ("int16x8", "micro"), ("int8", "compiled")]
     for mode, target in forms + [("int8", "npu")] * (api == "keras3"):
         with subtest(mode, target):
-            ends = ["--io-type", "int8"] * (target == "npu")
-            converted = integers.quantize(model, samples, "--target", target, *ends, mode=mode)
+            io_type = ["--io-type", "int8"] * (target == "npu")
+            converted = integers.quantize(model, samples, "--target", target, *io_type, mode=mode)
             may_fuse = mode == "int8" and target in ("interpreter", "micro")
             assert converted.operators[LSTM] == fused * may_fuse, (mode, target)
             assert harness.inspect(converted.path)["warnings"] == []
@@ -66,7 +66,7 @@ def test_every_call_is_right(kind, api):
 
 
 @pytest.mark.parametrize("kind", ["lstm", "gru"])
-def test_free_sizes_stay_free(kind):
+def test_dynamic_dimensions_stay_dynamic(kind):
     model = build(APIS["keras3"], KINDS[kind][0], [(None, None, 5)])
     sizes = [(1, 3, 5), (4, 20, 5), (2, 1, 5), (3, 9, 5)]
     samples = integers.one_by_one([(floats(*size),) for size in sizes * 10])

@@ -1,4 +1,4 @@
-"""Holds each integer operator against its float twin in TensorFlow, on every runtime."""
+"""Compares each integer operator with its float twin in TensorFlow, on every runtime."""
 
 from dataclasses import dataclass
 
@@ -153,11 +153,11 @@ def test_row(name):
                 if name in REFUSED.get(target, ()):
                     harness.refused(model, "error[unsupported-by-target]", *flags)
                     continue
-                end = "float32" if target == "interpreter" else mode.removesuffix("x8")
-                converted = harness.convert(model, *flags, "--io-type", end)
+                io_type = "float32" if target == "interpreter" else mode.removesuffix("x8")
+                converted = harness.convert(model, *flags, "--io-type", io_type)
                 # The parts of a float output that one scale would not serve are joined in float.
                 assert bool(integers.float_tensors(converted)) == (
-                    name == "concat" and end == "float32"
+                    name == "concat" and io_type == "float32"
                 )
                 if (mode, target) == ("int8", "interpreter"):
                     compiled = (

@@ -143,8 +143,8 @@ def test_another_quantizer_reads_our_float_files(monkeypatch, tmp_path):
     rounded = np.round(image / source.scale + source.zeroPoint).clip(-128, 127).astype(np.int8)
     call = "serving_default", {"image": rounded}
     (actual,) = runtime.run(tmp_path / "int8.tflite", [call])[0].values()
-    ends = (np.array([-128, 127]) - target.zeroPoint) * target.scale
-    expected = model(image).numpy().clip(*ends)
+    limits = (np.array([-128, 127]) - target.zeroPoint) * target.scale
+    expected = model(image).numpy().clip(*limits)
     error = np.abs((actual - target.zeroPoint) * target.scale - expected).max()
     assert error < 0.08 * np.abs(expected).max()
 

@@ -50,9 +50,9 @@ def test_the_ranges_are_used_as_trained(target):
     converted = convert(model, "--quantize", "int8", "--io-type", "int8", "--target", target)
     assert set(converted.operators) == {"CONV_2D", "MAX_POOL_2D", "RESHAPE", "FULLY_CONNECTED"}
     (signature,) = converted.report["signatures"]
-    ends = [(end["scale"], end["zero_point"]) for end in signature["inputs"] + signature["outputs"]]
-    assert ends == [(pytest.approx(5 / 255), -26), (pytest.approx(44 / 255), -12)]
-    # Rounding the weights anew, or any tensor to another grid, gives under 42.
+    scales = [(x["scale"], x["zero_point"]) for x in signature["inputs"] + signature["outputs"]]
+    assert scales == [(pytest.approx(5 / 255), -26), (pytest.approx(44 / 255), -12)]
+    # Rounding the weights anew, or any tensor to another scale, gives under 42.
     assert least_decibels(converted, model) > 46
 
 
@@ -145,7 +145,7 @@ def test_mlir_with_unsound_types(good, bad, text):
     refused(mlir(MLIR.replace("AXIS", "1").replace(good, bad)), text)
 
 
-def test_the_estimate_counts_the_levels_that_round_the_other_way():
+def test_the_estimate_counts_the_values_that_round_the_other_way():
     model = export(lambda x: fake(tf.nn.avg_pool2d(fake(x, 0.0, 4.0), 2, 1, "VALID"), 0.0, 4.0), spec(1, 9, 9, 4))  # fmt: skip
     rows = harness.uniform(8, 1, 9, 9, 4, high=4)
     for mode in ("int8", "int16x8"):

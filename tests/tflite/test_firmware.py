@@ -104,8 +104,8 @@ def test_the_header_has_all_that_micro_needs(tmp_path):
     targets.need("micro")
     (tmp_path / "m.tflite").write_bytes(run(source, dump("m")))
     frames = np.load(samples)["frames"][:1]
-    levels = np.int8(np.clip(np.round(frames / in_scale) + in_zero, -128, 127))
-    calls = [(DEFAULT, {"frames": levels})]
+    quantized = np.int8(np.clip(np.round(frames / in_scale) + in_zero, -128, 127))
+    calls = [(DEFAULT, {"frames": quantized})]
     (result,) = targets.run("micro", tmp_path / "m.tflite", calls, arena).results()
     (expected,) = tensorflow_outputs(LSTM, [frames])
     scores = (np.float32(result["scores"]) - out_zero) * out_scale

@@ -23,7 +23,7 @@ def versions(converted):
     return {(runtime.BUILTINS[code.builtinCode], code.version) for code in codes}
 
 
-def test_tensors_carry_signature_names_and_free_sizes():
+def test_tensors_carry_signature_names_and_dynamic_dimensions():
     def scores(image, offset):
         return {"total": tf.reduce_sum(image), "scores": tf.tanh(image + offset)}
 

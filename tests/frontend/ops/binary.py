@@ -33,7 +33,7 @@ def any_size(dtype, *shape):
 
 
 def sizes(x):
-    """Arithmetic on a shape that has a free size, none of which is left to do at run time."""
+    """Arithmetic on a shape that has a dynamic dimension, none of which is left to do at run time."""
     shape = tf.shape(x, tf.int64)
     same = tf.cast(tf.maximum(shape * [1, 2] + [0, 1], 0) // 1, tf.int32)
     fixed = tf.stack([same[1], same[0] - tf.shape(x)[0], tf.reduce_prod(same[1:])])

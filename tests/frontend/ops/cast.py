@@ -1,4 +1,4 @@
-"""Changes of type, and rounding to the levels of a quantized one."""
+"""Changes of type, and rounding to the values of a quantized one."""
 
 import numpy as np
 import tensorflow as tf
@@ -10,7 +10,7 @@ raw = tf.raw_ops
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32"]
 OTHERS = ["float16", "float32", "float64", "bool", "complex64"]
 
-# Many of these lie exactly between two levels.
+# Many of these lie exactly between two quantized values.
 HALVES = np.arange(-96, 96, dtype="float32").reshape(-1, 2, 3) / 16
 
 

@@ -7,8 +7,8 @@ from sweep import row
 
 raw = tf.raw_ops
 IMAGE, VOLUME = floats(2, 7, 8, 4), floats(2, 5, 6, 7, 4)
-FREE = {"shapes": [[None, None, None, 4]], "more": [floats(1, 10, 7, 4), floats(3, 6, 9, 4)]}
-FREE_3D = {"shapes": [[None] * 4 + [4]], "more": [floats(1, 6, 7, 5, 4)]}
+DYNAMIC = {"shapes": [[None, None, None, 4]], "more": [floats(1, 10, 7, 4), floats(3, 6, 9, 4)]}
+DYNAMIC_3D = {"shapes": [[None] * 4 + [4]], "more": [floats(1, 6, 7, 5, 4)]}
 EXPLICIT = {"padding": "EXPLICIT", "explicit_paddings": [0, 0, 1, 2, 0, 1, 0, 0]}
 PER_AXIS = ("strides", "dilations", "rates", "ksize", "ksizes")
 
@@ -45,8 +45,8 @@ HALF = {"tolerance": 1e-2}
 
 ROWS = [
     layer("Conv2D", IMAGE, KERNEL, options={"operators": {"CONV_2D": 1}}),
-    layer("Conv2D", IMAGE, KERNEL, strides=[2, 3], options=FREE),
-    layer("Conv2D", IMAGE, KERNEL, dilations=[2, 3], padding="VALID", options=FREE),
+    layer("Conv2D", IMAGE, KERNEL, strides=[2, 3], options=DYNAMIC),
+    layer("Conv2D", IMAGE, KERNEL, dilations=[2, 3], padding="VALID", options=DYNAMIC),
     layer("Conv2D", IMAGE, KERNEL, dilations=[2, 3], strides=[2, 2]),
     layer("Conv2D", IMAGE, KERNEL, strides=[2, 1], **EXPLICIT),
     layer("Conv2D", IMAGE, floats(1, 1, 4, 3), strides=[2, 2]),
@@ -73,7 +73,7 @@ ROWS = [
         shapes=[[None] * 4] * 2,
         more=[(floats(1, 5, 5, 2), floats(2, 4, 2, 3))],
     ),
-    layer("DepthwiseConv2dNative", IMAGE, floats(3, 3, 4, 1), options=FREE),
+    layer("DepthwiseConv2dNative", IMAGE, floats(3, 3, 4, 1), options=DYNAMIC),
     layer("DepthwiseConv2dNative", IMAGE, floats(2, 3, 4, 3), strides=[2, 2], padding="VALID"),
     layer("DepthwiseConv2dNative", IMAGE, floats(3, 3, 4, 2), **EXPLICIT),
     row(
@@ -82,7 +82,7 @@ ROWS = [
         IMAGE,
         KERNEL,
     ),
-    layer("Conv3D", VOLUME, floats(2, 3, 2, 4, 3), strides=[2, 1, 3], options=FREE_3D),
+    layer("Conv3D", VOLUME, floats(2, 3, 2, 4, 3), strides=[2, 1, 3], options=DYNAMIC_3D),
     layer("Conv3D", VOLUME, floats(3, 3, 4, 4, 3)),
     layer("Conv3D", VOLUME, floats(3, 1, 2, 4, 2), padding="VALID"),
     layer("Conv", IMAGE, KERNEL, strides=[2, 1]),
@@ -93,7 +93,7 @@ ROWS = [
     transposed("Conv2DBackpropInput", [1, 7, 8, 4], floats(2, 1, 4, 3), [3, 2]),
     transposed("Conv2DBackpropInput", [1, 7, 9, 4], floats(2, 1, 4, 3), [3, 2], "VALID"),
     transposed("Conv2DBackpropInput", [1, 7, 8, 5], KERNEL_UP, [2, 2], **EXPLICIT),
-    row("Conv2DBackpropInput", lambda x: upsample(x, KERNEL_UP), IMAGE, **FREE),
+    row("Conv2DBackpropInput", lambda x: upsample(x, KERNEL_UP), IMAGE, **DYNAMIC),
     row("Conv2DBackpropInput", upsample, IMAGE, KERNEL_UP),
     row(
         "Conv2DBackpropInput",
@@ -108,7 +108,7 @@ ROWS = [
     ),
     transposed("Conv3DBackpropInputV2", [2, 4, 5, 6, 3], floats(2, 3, 4, 3, 2), [2, 1, 2]),
     transposed("Conv3DBackpropInputV2", [1, 6, 5, 7, 3], floats(3, 2, 2, 3, 2), [2, 2, 3], "VALID"),
-    layer("MaxPool", IMAGE, ksize=[3, 2], strides=[2, 2], options=FREE),
+    layer("MaxPool", IMAGE, ksize=[3, 2], strides=[2, 2], options=DYNAMIC),
     layer("MaxPool", IMAGE, ksize=[1, 2], strides=[2, 3], padding="VALID"),
     layer("MaxPool", IMAGE - 9, ksize=[3, 3], **EXPLICIT),
     layer("MaxPool", ints(1, 5, 5, 2, dtype="int8"), ksize=[2, 2]),
@@ -117,23 +117,25 @@ ROWS = [
     layer(
         "MaxPoolV2", IMAGE, ksize=[2, 2], strides=[2, 1], options={"operators": {"MAX_POOL_2D": 1}}
     ),
-    layer("AvgPool", IMAGE, ksize=[3, 4], strides=[2, 3], options=FREE),
+    layer("AvgPool", IMAGE, ksize=[3, 4], strides=[2, 3], options=DYNAMIC),
     layer("AvgPool", IMAGE, ksize=[9, 9]),
     layer("AvgPool", IMAGE, ksize=[1, 1], strides=[2, 2]),
     layer("AvgPool", IMAGE.astype("float16"), ksize=[2, 2], padding="VALID", options=HALF),
-    layer("MaxPool3D", VOLUME, ksize=[2, 3, 2], strides=[2, 2, 1], options=FREE_3D),
+    layer("MaxPool3D", VOLUME, ksize=[2, 3, 2], strides=[2, 2, 1], options=DYNAMIC_3D),
     layer("MaxPool3D", VOLUME, ksize=[1, 2, 2], padding="VALID"),
     layer("AvgPool3D", VOLUME, ksize=[3, 3, 2], strides=[2, 1, 2]),
     layer(
-        "AvgPool3D", VOLUME, ksize=[2, 2, 2], strides=[2, 2, 2], padding="VALID", options=FREE_3D
+        "AvgPool3D", VOLUME, ksize=[2, 2, 2], strides=[2, 2, 2], padding="VALID", options=DYNAMIC_3D
     ),
-    layer("MaxPoolWithArgmax", IMAGE, ksize=[3, 2], strides=[2, 2], options=FREE),
+    layer("MaxPoolWithArgmax", IMAGE, ksize=[3, 2], strides=[2, 2], options=DYNAMIC),
     layer("MaxPoolWithArgmax", IMAGE.round(), ksize=[3, 3], include_batch_in_index=True),
     layer("MaxPoolWithArgmax", IMAGE.round(), ksize=[2, 2], strides=[2, 2], padding="VALID"),
-    layer("ExtractImagePatches", IMAGE, ksizes=[3, 2], strides=[2, 3], rates=[2, 1], options=FREE),
+    layer(
+        "ExtractImagePatches", IMAGE, ksizes=[3, 2], strides=[2, 3], rates=[2, 1], options=DYNAMIC
+    ),
     layer("ExtractImagePatches", ints(1, 6, 7, 2), ksizes=[2, 2], rates=[1, 3], padding="VALID"),
     layer("ExtractImagePatches", IMAGE, ksizes=[4, 1], strides=[4, 3], rates=[1, 1]),
     layer("ExtractVolumePatches", VOLUME, ksizes=[2, 3, 2], strides=[2, 1, 3]),
-    layer("Dilation2D", IMAGE - 5, floats(3, 2, 4), strides=[1, 2], rates=[2, 1], options=FREE),
+    layer("Dilation2D", IMAGE - 5, floats(3, 2, 4), strides=[1, 2], rates=[2, 1], options=DYNAMIC),
     layer("Dilation2D", IMAGE, floats(2, 2, 4), rates=[1, 1], padding="VALID"),
 ]

@@ -9,8 +9,8 @@ from sweep import row
 raw, nn = tf.raw_ops, tf.nn
 
 
-def backward(ops, forward, *inputs, free=(), **options):
-    """The gradients of each result by all real inputs. `free` are further sizes for the first input.
+def backward(ops, forward, *inputs, dynamic=(), **options):
+    """The gradients of each result by all real inputs. `dynamic` are further sizes for the first input.
 
     A different weight for each element of a result shows where its gradient goes.
     """
@@ -26,14 +26,14 @@ def backward(ops, forward, *inputs, free=(), **options):
             found += [g for g in tape.gradient(y, reals, weights) if g is not None]
         return [tf.convert_to_tensor(g) for g in found]
 
-    if free:
+    if dynamic:
         first, *others = inputs
-        sizes = zip(first.shape, *free, strict=True)
+        sizes = zip(first.shape, *dynamic, strict=True)
         shapes = [
             [same[0] if len(set(same)) == 1 else None for same in sizes],
             *[None] * len(others),
         ]
-        options |= {"shapes": shapes, "more": [(floats(*shape), *others) for shape in free]}
+        options |= {"shapes": shapes, "more": [(floats(*shape), *others) for shape in dynamic]}
     return row(ops, gradients, *inputs, **options)
 
 
@@ -136,8 +136,8 @@ CONV = "Conv2DBackpropFilter Conv2DBackpropInput BiasAddGrad"
 DEPTHWISE = "DepthwiseConv2dNativeBackpropFilter DepthwiseConv2dNativeBackpropInput"
 
 ROWS = [
-    backward(CONV, convolutions, IMAGES, floats(3, 2, 4, 5), free=OTHER_IMAGES),
-    backward(DEPTHWISE, depthwise, IMAGES, floats(3, 2, 4, 2), free=OTHER_IMAGES),
+    backward(CONV, convolutions, IMAGES, floats(3, 2, 4, 5), dynamic=OTHER_IMAGES),
+    backward(DEPTHWISE, depthwise, IMAGES, floats(3, 2, 4, 2), dynamic=OTHER_IMAGES),
     row(
         "Conv2DBackpropInput Conv2DBackpropFilter",
         grouped,
@@ -149,22 +149,22 @@ ROWS = [
         "MaxPoolGrad MaxPoolGradV2 MaxPoolGradWithArgmax AvgPoolGrad",
         pools,
         IMAGES,
-        free=OTHER_IMAGES,
+        dynamic=OTHER_IMAGES,
     ),
     backward(
         "Conv3DBackpropFilterV2 MaxPool3DGrad AvgPool3DGrad",
         volumes,
         *(floats(2, 4, 5, 3, 2), floats(2, 3, 2, 2, 3)),
-        free=[(1, 4, 5, 3, 2)],
+        dynamic=[(1, 4, 5, 3, 2)],
     ),
     backward(
         "FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3",
         batch_norms,
         *(floats(2, 3, 2, 4), uniform(4, low=0.5), floats(4)),
-        free=[(3, 3, 2, 4)],
+        dynamic=[(3, 3, 2, 4)],
     ),
-    backward("StridedSliceGrad ConcatOffset", slices, floats(3, 4, 5), free=[(2, 6, 5)]),
-    backward("MirrorPadGrad", borders, floats(2, 3, 4), free=[(1, 5, 4)]),
+    backward("StridedSliceGrad ConcatOffset", slices, floats(3, 4, 5), dynamic=[(2, 6, 5)]),
+    backward("MirrorPadGrad", borders, floats(2, 3, 4), dynamic=[(1, 5, 4)]),
     # Which operand is repeated is known only at run time.
     backward(
         "BroadcastGradientArgs",
@@ -183,7 +183,7 @@ ROWS = [
         "ResizeBilinearGrad ResizeNearestNeighborGrad",
         resizes,
         floats(2, 4, 5, 2),
-        free=[(1, 3, 6, 2)],
+        dynamic=[(1, 3, 6, 2)],
     ),
     row(
         "SparseSoftmaxCrossEntropyWithLogits",

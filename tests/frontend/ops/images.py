@@ -8,7 +8,7 @@ from sweep import row
 
 raw = tf.raw_ops
 IMAGE, BYTES = floats(2, 5, 7, 3), ints(1, 9, 7, 2, low=0, high=256, dtype="uint8")
-FREE = {"shapes": [[None, None, None, 3]], "more": [floats(1, 9, 4, 3)]}
+DYNAMIC = {"shapes": [[None, None, None, 3]], "more": [floats(1, 9, 4, 3)]}
 SAMPLINGS = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
 MOMENTS = {"scale": floats(3), "offset": floats(3), "mean": floats(3), "variance": uniform(3)}
 BOXES = np.float32([[0, 0, 1, 1], [0.1, 0.23, 0.8, 0.61], [0.9, 1.2, -0.3, 0.1]])
@@ -37,7 +37,9 @@ def resize(op, x, size, options=None, **attrs):
 
 
 def doubled(op):
-    return row(op, lambda x: getattr(raw, op)(images=x, size=2 * tf.shape(x)[1:3]), IMAGE, **FREE)
+    return row(
+        op, lambda x: getattr(raw, op)(images=x, size=2 * tf.shape(x)[1:3]), IMAGE, **DYNAMIC
+    )
 
 
 def crop(x, size, **attrs):
@@ -64,17 +66,17 @@ def halved(x):
 ROWS = [
     batch_norm("FusedBatchNorm", IMAGE, is_training=False),
     batch_norm("FusedBatchNormV2", IMAGE.astype("float16"), {"tolerance": 4e-3}, is_training=False),
-    batch_norm("FusedBatchNormV3", IMAGE, FREE, is_training=False, epsilon=0.1),
+    batch_norm("FusedBatchNormV3", IMAGE, DYNAMIC, is_training=False, epsilon=0.1),
     batch_norm("FusedBatchNormV3", floats(2, 3, 4, 5), is_training=False, data_format="NCHW"),
     batch_norm("FusedBatchNormV3", floats(2, 2, 4, 2, 3), is_training=False, data_format="NDHWC"),
-    batch_norm("FusedBatchNormV3", IMAGE, FREE),
+    batch_norm("FusedBatchNormV3", IMAGE, DYNAMIC),
     batch_norm(
         "FusedBatchNormV3", floats(2, 3, 2, 2, 2), data_format="NCDHW", exponential_avg_factor=0.25
     ),
     row("LRN", tf.nn.lrn, floats(2, 3, 2, 14), operators={"LOCAL_RESPONSE_NORMALIZATION": 1}),
-    row("LRN", lambda x: tf.nn.lrn(x, 1, 2.0, 0.3, 0.75), IMAGE, **FREE),
+    row("LRN", lambda x: tf.nn.lrn(x, 1, 2.0, 0.3, 0.75), IMAGE, **DYNAMIC),
     *(resize("ResizeBilinear", IMAGE, [8, 3], **sampling) for sampling in SAMPLINGS),
-    resize("ResizeBilinear", IMAGE, [1, 9], FREE, align_corners=True),
+    resize("ResizeBilinear", IMAGE, [1, 9], DYNAMIC, align_corners=True),
     resize("ResizeBilinear", BYTES, [4, 11], half_pixel_centers=True),
     doubled("ResizeBilinear"),
     *(resize("ResizeNearestNeighbor", IMAGE, [9, 3], **sampling) for sampling in SAMPLINGS),
@@ -87,10 +89,10 @@ ROWS = [
     ),
     doubled("ResizeNearestNeighbor"),
     *(resize("ResizeBicubic", IMAGE, [11, 4], **sampling) for sampling in SAMPLINGS),
-    resize("ResizeBicubic", IMAGE, [4, 4], FREE),
+    resize("ResizeBicubic", IMAGE, [4, 4], DYNAMIC),
     resize("ResizeArea", BYTES, [4, 10]),
     resize("ResizeArea", IMAGE, [3, 4], align_corners=True),
-    row("ResizeArea ScaleAndTranslate", halved, IMAGE, **FREE),
+    row("ResizeArea ScaleAndTranslate", halved, IMAGE, **DYNAMIC),
     *(
         resize(
             "ScaleAndTranslate",
@@ -108,12 +110,12 @@ ROWS = [
     crop(IMAGE, [1, 5]),
     crop(BYTES, [4, 3], method="nearest"),
     *(project(IMAGE, "BILINEAR", mode) for mode in ("CONSTANT", "REFLECT", "WRAP")),
-    project(IMAGE, "BILINEAR", "NEAREST", options=FREE),
+    project(IMAGE, "BILINEAR", "NEAREST", options=DYNAMIC),
     project(IMAGE, "NEAREST", "CONSTANT", "ImageProjectiveTransformV2"),
     project(BYTES, "NEAREST", "REFLECT"),
-    row("AdjustContrastv2", lambda x: tf.image.adjust_contrast(x, 1.7), IMAGE, **FREE),
+    row("AdjustContrastv2", lambda x: tf.image.adjust_contrast(x, 1.7), IMAGE, **DYNAMIC),
     row("AdjustHue", lambda x: tf.image.adjust_hue(x, -0.3), COLORS),
-    row("AdjustHue", lambda x: tf.image.adjust_hue(x, 0.8), IMAGE, **FREE),
+    row("AdjustHue", lambda x: tf.image.adjust_hue(x, 0.8), IMAGE, **DYNAMIC),
     row("AdjustSaturation", lambda x: tf.image.adjust_saturation(x, 1.5), COLORS),
     row("RGBToHSV", tf.image.rgb_to_hsv, COLORS),
     row("RGBToHSV", tf.image.rgb_to_hsv, floats(9, 3)),

@@ -1,4 +1,4 @@
-"""Linear algebra. Up to 8 rows the steps are unrolled, and beyond that or at a free size they loop."""
+"""Linear algebra. Up to 8 rows the steps are unrolled, and beyond that or at a dynamic dimension they loop."""
 
 import numpy as np
 import tensorflow as tf

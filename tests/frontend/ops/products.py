@@ -14,9 +14,9 @@ def batched(op, x, y, *, options=None, **attrs):
     return row(op, lambda x, y: getattr(raw, op)(x=x, y=y, **attrs), x, y, **options or {})
 
 
-def einsum(equation, *shapes, make=floats, free=False, **options):
-    """With `free`, every size is free, and a second call makes those above 1 larger."""
-    if free:
+def einsum(equation, *shapes, make=floats, dynamic=False, **options):
+    """With `dynamic`, every dimension is dynamic, and a second call makes those above 1 larger."""
+    if dynamic:
         options["shapes"] = [[None] * len(shape) for shape in shapes]
         options["more"] = [tuple(make(*(n + (n > 1) for n in shape)) for shape in shapes)]
     inputs = [make(*shape) for shape in shapes]
@@ -75,17 +75,17 @@ ROWS = [
     batched("BatchMatMulV3", floats(2, 3, 4), floats(2, 4, 2), Tout=tf.float32),
     einsum("bij,bkj->bik", (2, 3, 4), (2, 5, 4), operators={"BATCH_MATMUL": 1}),
     einsum("bji,bjk->bki", (2, 4, 3), (2, 4, 5), operators={"BATCH_MATMUL": 1}),
-    einsum("aecd,abcd->acbe", (2, 5, 3, 4), (2, 6, 3, 4), free=True),
-    einsum("abcd,dbe->eca", (2, 3, 4, 5), (5, 3, 2), free=True),
+    einsum("aecd,abcd->acbe", (2, 5, 3, 4), (2, 6, 3, 4), dynamic=True),
+    einsum("abcd,dbe->eca", (2, 3, 4, 5), (5, 3, 2), dynamic=True),
     einsum("...ij,...jk->...ik", (2, 1, 3, 4), (5, 4, 2)),
-    einsum("i...j,j...->...i", (3, 2, 4), (4, 5, 1), free=True),
+    einsum("i...j,j...->...i", (3, 2, 4), (4, 5, 1), dynamic=True),
     einsum("i,i->", (4,), (4,)),
     einsum("ab,c->cab", (2, 3), (4,), make=ints),
     einsum("abx,bcy->ac", (2, 3, 2), (3, 4, 3), make=ints),
     einsum("abcdxy,abcdyz->abcdxz", (2, 2, 1, 2, 3, 4), (2, 2, 1, 2, 4, 2)),
     einsum(",ab->ba", (), (2, 3)),
     einsum("abc->ca", (2, 3, 4), folds=True),
-    einsum("iji->j", (3, 2, 3), free=True),
+    einsum("iji->j", (3, 2, 3), dynamic=True),
     einsum("iii,ij->ji", (3, 3, 3), (3, 2)),
     einsum("ij->iji", (3, 2)),
     row(
