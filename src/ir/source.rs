@@ -15,7 +15,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use indexmap::IndexMap;
 
-use super::{DType, Fact, Shape, Tensor};
+use super::{DType, Fact, Op, Shape, Tensor};
 use crate::support::diagnostic::{Diagnostic, Origin, Result, error};
 use crate::support::location::Location;
 
@@ -37,6 +37,41 @@ pub struct Module {
     pub assets: IndexMap<Bytes, Asset>,
     /// Choices that the reader made for the user, for the report.
     pub notes: Vec<String>,
+    /// Only for a `.tflite` file.
+    pub container: Option<Container>,
+}
+
+/// What a `.tflite` file has beside its graphs.
+#[derive(Debug, Default)]
+pub struct Container {
+    pub writer: Writer,
+    /// For each subgraph that apps call: its signature keys, and its inputs and its outputs.
+    pub ports: Vec<(Vec<String>, [Vec<Port>; 2])>,
+    /// The bytes of each metadata entry that does not depend on how the graphs are written.
+    pub metadata: Vec<(String, Tensor)>,
+    /// Those that are packed behind the model, such as labels.
+    pub files: Vec<(String, Bytes)>,
+}
+
+/// What wrote a `.tflite` file, which decides how far its declared shapes are trusted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Writer {
+    TfliteFuse,
+    /// TensorFlow's converter, and those built on it. A size that it declares as fixed is fixed.
+    Mlir,
+    /// Only ranks are trusted.
+    #[default]
+    Other,
+}
+
+/// An input or an output of a `.tflite` file.
+#[derive(Debug)]
+pub struct Port {
+    /// As the signature has it.
+    pub name: String,
+    /// The name of its tensor.
+    pub tensor: String,
+    pub fact: Fact,
 }
 
 impl Module {
@@ -117,6 +152,8 @@ pub enum Dialect {
     TensorFlow,
     /// With CHLO, and the few other ops of MLIR that JAX writes beside it.
     StableHlo,
+    /// The operators of a `.tflite` file.
+    Tflite,
 }
 
 #[derive(Clone, Debug)]
@@ -126,7 +163,7 @@ pub struct Node {
     pub op: Name,
     pub inputs: Vec<Edge>,
     pub attrs: Attrs,
-    /// The result types that the file declares, or none. Only custom ops and cuts rely on them.
+    /// The result types that the file declares, or none. Only custom ops, cuts and `.tflite` operators use them.
     pub results: Vec<Fact>,
     /// Whether a control edge or the function's end waits for this node.
     pub awaited: bool,
@@ -159,6 +196,8 @@ pub enum Attr {
     Func(Name, Attrs),
     List(Vec<Attr>),
     Dictionary(Attrs),
+    /// The decoded operator of a node from a `.tflite` file.
+    Operator(Op),
 }
 
 impl Attr {
@@ -273,6 +312,7 @@ from_attr! {
     DType, "a type", Attr::Type(value) => Some(*value);
     Option<Shape>, "a shape", Attr::Shape(value) => Some(value.clone());
     &'a Tensor, "a tensor", Attr::Tensor(value) => Some(value);
+    &'a Op, "an operator", Attr::Operator(value) => Some(value);
     &'a Name, "a function", Attr::Func(name, _) => Some(name);
 }
 

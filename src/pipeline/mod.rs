@@ -32,7 +32,7 @@ use crate::{backends, fuse};
 
 pub struct Built {
     pub program: Program,
-    attachment: Option<Attachment>,
+    attachment: Attachment,
     fusions: Vec<Fusion>,
     notes: Vec<String>,
     target: Target,
@@ -132,7 +132,7 @@ fn run(path: &Location, options: &Options, purpose: Purpose) -> Result<Run> {
     let Attempt { mut lowered, outcome, could_be_int8 } = best_attempt(&module, options, purpose);
     let ordered = order::reorder(&mut lowered.program, options);
     let outcome = outcome.map_err(|all| with_cut(all, path, options)).and_then(|finished| {
-        let metadata = ordered.and_then(|()| request.describe(&lowered.program));
+        let metadata = ordered.and_then(|()| request.describe(&lowered.program, module.container.as_ref()));
         Ok((finished, metadata.map_err(|error| vec![error])?))
     });
     Ok(Run { module, lowered, outcome, could_be_int8 })
@@ -157,7 +157,7 @@ pub fn convert(
     write: impl FnOnce(&Plan, &Program, &Report) -> Result<()>,
 ) -> Result<Report, Vec<Diagnostic>> {
     let built = build(path, options)?;
-    let plan = Plan::new(&built.program, built.attachment.as_ref()).map_err(|error| vec![error])?;
+    let plan = Plan::new(&built.program, Some(&built.attachment)).map_err(|error| vec![error])?;
     let report = built.report(&plan);
     write(&plan, &built.program, &report).map_err(|error| vec![error])?;
     Ok(report)
@@ -427,7 +427,7 @@ pub fn inspect(path: &Location, options: &Options, purpose: Purpose) -> Result<I
     let Lowered { program, mut decisions, notes } = lowered;
     let outcome = outcome.and_then(|(finished, metadata)| {
         if purpose == Purpose::Convert {
-            Plan::new(&program, metadata.attachment.as_ref())
+            Plan::new(&program, Some(&metadata.attachment))
                 .and_then(|plan| plan.write_to(&mut io::sink(), &|_| {}))
                 .map_err(|error| vec![error])?;
         }

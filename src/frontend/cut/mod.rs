@@ -1,4 +1,4 @@
-//! Cuts a SavedModel's signature at inner tensors, as `--inputs` and `--outputs` ask.
+//! Cuts a signature of a SavedModel or a `.tflite` file at inner tensors, as `--inputs` and `--outputs` ask.
 
 mod advice;
 mod features;

@@ -36,12 +36,12 @@ fn among_buffers<'a>(names: &[&'a PathBuf]) -> Result<&'a PathBuf> {
     match found.iter().find(|names| !names.is_empty()).map(Vec::as_slice) {
         Some(&[name]) => Ok(name),
         _ => Err(error!(UnsupportedFormat, "the {} buffers are not one model", names.len())
-            .with_help("give the files of one SavedModel, named as in its folder, or one .pb, .pbtxt, .mlir or .mlirbc file")),
+            .with_help("give the files of one SavedModel, named as in its folder, or one .pb, .pbtxt, .mlir, .mlirbc or .tflite file")),
     }
 }
 
 fn has_model_extension(path: &Path) -> bool {
-    matches!(&*extension(path), "pb" | "pbtxt" | "mlir" | "mlirbc")
+    matches!(&*extension(path), "pb" | "pbtxt" | "mlir" | "mlirbc" | "tflite" | "lite")
 }
 
 pub fn extension(path: &Path) -> String {
@@ -51,14 +51,10 @@ pub fn extension(path: &Path) -> String {
 pub fn refuse_other_formats(path: &Path) -> Result<()> {
     let (kind, help) = match &*extension(path) {
         "keras" | "h5" | "hdf5" => ("a Keras file, which holds no TensorFlow graph", CONVERT_KERAS),
-        "tflite" | "lite" => (
-            "already a TFLite model",
-            "pass the model that it was made from, or look at it with `tflite-fuse inspect`",
-        ),
         "ckpt" | "index" | "meta" => ("part of a checkpoint", "restore it and export a SavedModel"),
         "zip" | "tar" | "gz" | "tgz" => ("an archive", "unpack it and pass the model inside"),
         "onnx" | "pt" | "pth" | "safetensors" => {
-            ("not a TensorFlow model", "pass a SavedModel folder, or a .pb, .pbtxt or .mlir file")
+            ("not a TensorFlow model", "pass a SavedModel folder, or a .pb, .pbtxt, .mlir or .tflite file")
         }
         _ => return Ok(()),
     };

@@ -20,6 +20,7 @@ mod session;
 mod stablehlo;
 #[cfg(test)]
 mod tests;
+mod tflite;
 
 use bytes::Bytes;
 
@@ -42,6 +43,11 @@ pub fn read(path: &Location, options: &Options) -> Result<Module> {
 }
 
 fn read_file(path: &Location, options: &Options) -> Result<Module> {
+    if crate::tflite::read::is_tflite(path) {
+        files::checked_length(path)?;
+        finding::refuse_platforms(options)?;
+        return tflite::read(path, options);
+    }
     if let Some(bytecode) = stablehlo::bytecode_in(path)? {
         return stablehlo::from_bytecode(&bytecode, options).map_err(in_file(path));
     }

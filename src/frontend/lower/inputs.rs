@@ -31,7 +31,9 @@ pub fn select<'a>(module: &'a Module, options: &Options) -> Result<Vec<Chosen<'a
     {
         bail!(InvalidOption, "the model has no input `{name}`; it has {}", listed(names()));
     }
-    chosen.sort_by_key(|signature| signature.key != DEFAULT_KEY);
+    // Apps are written against the order and the keys that a `.tflite` source has.
+    let is_ours_to_arrange = module.container.is_none();
+    chosen.sort_by_key(|signature| is_ours_to_arrange && signature.key != DEFAULT_KEY);
     let mut distinct: Vec<Chosen> = Vec::new();
     for signature in chosen {
         let mut recent = distinct.iter_mut().rev().take(MAX_COMPARED);
@@ -45,6 +47,7 @@ pub fn select<'a>(module: &'a Module, options: &Options) -> Result<Vec<Chosen<'a
     }
     // Apps can leave out only a lone key.
     if let [only] = &mut distinct[..]
+        && is_ours_to_arrange
         && options.signatures.is_empty()
         && are_keras_keys(only.aliases.iter().chain([&only.signature.key]))
     {

@@ -25,12 +25,14 @@ pub mod stablehlo;
 pub mod tensorflow;
 #[cfg(test)]
 mod tests;
+pub mod tflite;
 mod unread_state;
 mod values;
 mod walk;
 mod while_loop;
 
 use crate::fuse::decision::Decision;
+use crate::ir::operators::Custom;
 use crate::ir::source::{Module, Name, Signature};
 use crate::ir::{Builder, EntryPoint, Graph, Node, Program};
 use crate::options::Options;
@@ -84,6 +86,10 @@ impl<'a> Lowering<'a> {
         self.run(&mut b, self.function(name)?, Vec::new())?;
         self.resources.initializing = false;
         let graph = b.finish(Vec::new());
+        if let Some(node) = graph.nodes.iter().find(|node| node.op.is::<Custom>()) {
+            let error = error!(UnsupportedUse, "an initializer cannot run a custom operator");
+            return Err(error.within(node.origin.op()).at(&node.origin));
+        }
         let at_run_time = |node: &&Node| node.op.subgraphs().next().is_some() && node.has_effect();
         match graph.nodes.iter().find(at_run_time) {
             Some(node) => {

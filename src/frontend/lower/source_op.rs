@@ -33,6 +33,8 @@ pub enum Rule {
     Stateful(fn(&mut Builder, &mut Resources, &Args) -> Result<Vec<Value>>),
     /// Runs other functions, so the lowering stage handles it.
     Control(Control),
+    /// The node carries an operator of a `.tflite` file.
+    Decoded,
     /// Not supported. The entry's note says why, or what to do instead.
     LeftOut,
 }
@@ -91,6 +93,10 @@ pub const fn left_out(name: &'static str, reason: &'static str) -> SourceOp {
 
 pub const fn control(name: &'static str, kind: Control) -> SourceOp {
     SourceOp::new(name, Rule::Control(kind)).taking_anything()
+}
+
+pub const fn decoded(effect: bool) -> SourceOp {
+    SourceOp { effect, ..SourceOp::new("", Rule::Decoded).taking_anything() }
 }
 
 type StatefulRule = fn(&mut Builder, &mut Resources, &Args) -> Result<Vec<Value>>;

@@ -177,7 +177,15 @@ impl<'a> Lowering<'a> {
         if any_refused(b, inputs) {
             return Ok(Step::Blocked);
         }
-        for &input in inputs.iter().filter(|_| !entry.takes_anything) {
+        Ok(Step::Done(match entry.rule {
+            Rule::Decoded => self.decoded(b, node, inputs)?,
+            _ => self.apply(b, entry, &args)?,
+        }))
+    }
+
+    /// Runs the rule that `entry` has as a function.
+    pub(super) fn apply(&mut self, b: &mut Builder, entry: &SourceOp, args: &Args) -> Result<Vec<Value>> {
+        for &input in args.inputs.iter().filter(|_| !entry.takes_anything) {
             check_data(b, input, "an operand")?;
         }
         let lower = |b: &mut Builder, args: &Args| match entry.rule {
@@ -185,17 +193,17 @@ impl<'a> Lowering<'a> {
             Rule::Many(lower) => lower(b, args),
             _ => unreachable!("the other rules need more than the builder"),
         };
-        Ok(Step::Done(match entry.rule {
+        match entry.rule {
             Rule::WithRegion(lower) => {
-                let region = self.region(b, self.function(node.attrs.get(REGION)?)?)?;
-                lower(b, &args, &region)?
+                let region = self.region(b, self.function(args.attrs.get(REGION)?)?)?;
+                lower(b, args, &region)
             }
-            Rule::Stateful(lower) => lower(b, &mut self.resources, &args)?,
+            Rule::Stateful(lower) => lower(b, &mut self.resources, args),
             _ if self.options.float64_as_float32 && !entry.takes_anything => {
-                in_float32(b, &args, lower)?
+                in_float32(b, args, lower)
             }
-            _ => lower(b, &args)?,
-        }))
+            _ => lower(b, args),
+        }
     }
 
     /// A region of StableHLO as a graph of its own. A complex sum stays one operator there, as a real one.
@@ -250,16 +258,12 @@ impl<'a> Lowering<'a> {
 
     fn layer_hint(&mut self, b: &mut Builder, node: &Args) -> Result<Vec<Value>> {
         let (layer, form) = (super::layer_hint::hinted_layer(b, node)?, self.options.recurrence());
-        let state = Vec::from_iter(layer.state().into_iter().map(|value| b.fact(value)));
-        let outcome = check_form(form, &state).and_then(|()| layer.summary(b, form));
-        self.decisions.push(Decision::on_layer(&b.origin, node.op, outcome.clone()));
+        let (outcome, outputs) = layer.emit_any(b, form)?;
+        self.decisions.push(Decision::on_layer(&b.origin, node.op, outcome));
         let unproduced = error!(UnsupportedUse, "{}: only `Output` is produced", node.op);
         let unproduced = refuse(b, Some(unproduced.at(&b.origin)), &[], false)?;
         let mut results = vec![unproduced; layer.state().len()];
-        results.push(
-            if outcome.is_ok() { layer.emit(b, form)? } else { layer.emit_loop(b)? }.sequence,
-        );
-        Ok(results)
+results.push(outputs.sequence);        Ok(results)
     }
 
     fn call(

@@ -27,6 +27,8 @@ pub struct Layer {
     /// Whether the input is `[time, batch, in]`, and not `[batch, time, in]`.
     pub time_major: bool,
     pub activation: Activation,
+    /// The bound on an LSTM's cell state, or 0 for none.
+    pub cell_clip: f32,
 }
 
 pub struct Outputs {
@@ -124,7 +126,7 @@ impl Layer {
                 operands: vec![input, weights, recurrent, bias, state[0]],
                 time_major,
                 activation,
-            };
+ cell_clip: 0.0,            };
         }
         let mut operands = Lstm::NO_OPERANDS.to_vec();
         (operands[Lstm::INPUT], operands[Lstm::OUTPUT_STATE], operands[Lstm::CELL_STATE]) =
@@ -134,7 +136,7 @@ impl Layer {
             operands[Lstm::RECURRENT_WEIGHTS][number] = gate.recurrent;
             operands[Lstm::BIASES][number] = gate.bias;
         }
-        Self { operands, time_major, activation }
+        Self { operands, time_major, activation, cell_clip: 0.0 }
     }
 
     pub(super) fn is_lstm(&self) -> bool {
@@ -178,7 +180,7 @@ impl Layer {
         let mut results = match self.is_lstm() {
             true => b.push_many(
                 Recurrent {
-                    kernel: Lstm { steps, activation, cell_clip: 0.0, quants: None },
+                    kernel: Lstm { steps, activation, cell_clip: self.cell_clip, quants: None },
                     app_resets,
                 },
                 &operands,

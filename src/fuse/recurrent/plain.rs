@@ -1,7 +1,9 @@
 //! Writes a layer that has no body of its own in ordinary operators, for a runtime without its kernel.
 
 use super::Layer;
-use super::layer::Outputs;
+use super::layer::{Outputs, check_form};
+use crate::fuse::decision::{Checked, Fused};
+use crate::options::profile::Recurrence;
 use crate::ir::build::{
     Arithmetic, Fills, Formulas, Gathers, Joins, Lists, Loops, Products, Reductions, Reshapes,
     Sizes, Term, Transposes,
@@ -62,7 +64,10 @@ fn gate_input(
             .map(|slots| operands[slots][number]);
     let is_normalized = scale != Value::ABSENT;
     let new = b.fully_connected(operands[Lstm::INPUT], input, (!is_normalized).then_some(bias))?;
-    let old = b.fully_connected(operands[Lstm::OUTPUT_STATE], recurrent, None)?;
+    let old = match b.rank(recurrent) {
+        1 => b.mul(operands[Lstm::OUTPUT_STATE], recurrent)?,
+        _ => b.fully_connected(operands[Lstm::OUTPUT_STATE], recurrent, None)?,
+    };
     let mut sum = b.add(new, old)?;
     if let Some([weights, c]) = peephole {
         sum = b.formula([sum, weights, c], |[sum, weights, c]| sum + c * weights)?;
@@ -84,6 +89,14 @@ fn mean(rows: Term) -> Term {
 }
 
 impl Layer {
+    /// The fused layer if `form` allows it, and else a loop. It also says which, for the report.
+    pub fn emit_any(&self, b: &mut Builder, form: Recurrence) -> Result<(Checked<Fused>, Outputs)> {
+        let state = Vec::from_iter(self.state().into_iter().map(|value| b.fact(value)));
+        let outcome = check_form(form, &state).and_then(|()| self.summary(b, form));
+        let outputs = if outcome.is_ok() { self.emit(b, form)? } else { self.emit_loop(b)? };
+        Ok((outcome, outputs))
+    }
+
     /// A loop, which is then rewritten like one from the source.
     pub fn emit_loop(&self, b: &mut Builder) -> Result<Outputs> {
         let order: &[usize] = if self.time_major { &[0, 1, 2] } else { &[1, 0, 2] };
@@ -118,7 +131,7 @@ impl Layer {
             carried.iter().zip(&v[3..]).for_each(|(&slot, &value)| inner[slot] = value);
             let mut of_step = inner.clone();
             of_step[Lstm::INPUT] = b.gather(inner[Lstm::INPUT], v[0], 0, 0)?;
-            let states = step(b, &of_step, self.activation, 0.0)?;
+            let states = step(b, &of_step, self.activation, self.cell_clip)?;
             slots.iter().zip(&states).for_each(|(&slot, &state)| inner[slot] = state);
             let output = b.expand_dims(states[0], 0)?;
             let next =

@@ -4,6 +4,7 @@ mod checksum;
 mod computed;
 mod copy;
 mod elements;
+mod expanded;
 mod identity;
 mod magnitude;
 mod product;
@@ -57,6 +58,7 @@ pub struct Tensor {
     steps: u32,
     scales: Option<Arc<Scales>>,
     blocks: Option<Arc<Blocks>>,
+    narrow: Option<Arc<expanded::Narrow>>,
 }
 
 /// What the elements of a quantized tensor stand for: `zero` is taken off each, and the rest is
@@ -126,7 +128,7 @@ impl Tensor {
             _ => 0,
         };
         let shared = Arc::new(Shared { data, kept: OnceLock::new(), fingerprint: OnceLock::new() });
-        Self { dtype, shape: shape.to_vec(), shared, steps, scales: None, blocks: None }
+        Self { dtype, shape: shape.to_vec(), shared, steps, scales: None, blocks: None, narrow: None }
     }
 
     fn data(&self) -> &Data {

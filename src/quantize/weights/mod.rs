@@ -13,6 +13,7 @@ mod recover;
 mod rewrite;
 mod scales;
 mod storage;
+mod stored;
 mod vocabulary;
 
 pub use blocks::BLOCK_SIZES;

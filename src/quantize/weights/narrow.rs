@@ -27,6 +27,8 @@ pub enum Form {
     StoredI8,
     /// The same in blocks.
     StoredI4,
+    /// The very tensor that a `.tflite` source has.
+    AsInSource,
 }
 
 /// The fingerprint and shape of a tensor, and what it was narrowed to.
@@ -89,6 +91,7 @@ fn narrow(tensor: &Tensor, form: Form) -> Result<Option<Tensor>> {
             require!(has_range_for(tensor.magnitudes(None)?[0]));
             in_blocks(tensor, size, best_scale).map(Some)
         }
+        Form::AsInSource => Ok(tensor.narrow_source().map(|source| source.tensor.clone())),
         Form::StoredI8 => in_bytes(tensor, Some(0), need!(byte_scales(tensor)?)),
         Form::StoredI4 => {
             let Nibbles { size, has_offsets } = need!(nibbles(tensor)?);

@@ -13,7 +13,7 @@ use crate::ir::operators::{
     Activation, BatchMatMul, EmbeddingLookup, FullyConnected, Gather, Reduction,
 };
 use crate::ir::rule::{need, one, require};
-use crate::ir::{Builder, DType, Dim, Pending, Rewrite, Tensor, Value};
+use crate::ir::{Builder, DType, Dim, Fact, Pending, Rewrite, Tensor, Value};
 use crate::support::diagnostic::Result;
 
 /// For the weights that the source stores in 4 bits, if the result must be the source's.
@@ -45,6 +45,11 @@ fn source_nibbles(b: &Builder, node: &Pending) -> Result<Option<(Tensor, Nibbles
 }
 
 fn expanded_from_nibbles(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let stored = b.facts(node.inputs).get(FullyConnected::WEIGHTS).and_then(Fact::tensor);
+    if let Some(blocks) = stored.and_then(|weights| weights.narrow_source()?.tensor.blocks()) {
+        // A `.tflite` source has given them to the faster kernel already.
+        return dense(b, node, Nibbles { size: blocks.size, has_offsets: false });
+    }
     let (weights, form) = need!(source_nibbles(b, node)?);
     let mut inputs = node.inputs.to_vec();
     let filling = (-weights.shape()[1]).rem_euclid(form.size);

@@ -7,6 +7,7 @@ use super::narrow::{Form, NarrowedWeights};
 use super::prepare::{EXACT, OF_ALL, OF_SOURCE, matrix};
 use super::recover::may_be_quantized;
 use super::storage::{MIN_ELEMENTS, Storage};
+use super::stored::as_in_source;
 use super::vocabulary::Vocabulary;
 use crate::backends::{self, SmallWeights};
 use crate::ir::operators::{
@@ -92,6 +93,12 @@ struct Narrowing<'a, 'b> {
 impl Narrowing<'_, '_> {
     fn node(&mut self, mut node: Node) -> Result<Node> {
         let Job { storage, target, .. } = *self.job;
+        if storage == Storage::Float32
+            && let Some((layer, form)) = as_in_source(self.graph, &mut node, target.profile().small_weights)
+            && let Some(narrowed) = self.narrowed(&node, &layer.slots, form)?
+        {
+            return self.with_weights(node, narrowed, layer.kernel);
+        }
         let from_bytes = target.profile().small_weights != SmallWeights::None
             && self.graph.facts(&node.inputs).iter().filter_map(Fact::tensor).any(may_be_quantized);
         let layer = match target.profile().small_weights {
@@ -102,28 +109,32 @@ impl Narrowing<'_, '_> {
         let Some(layer) = layer else { return Ok(node) };
         for form in self.forms(&node, &layer, from_bytes) {
             let Some(narrowed) = self.narrowed(&node, &layer.slots, form)? else { continue };
-            for (slot, id) in narrowed {
-                let tensor = self.job.weights.get(id).clone();
-                let kernel = match (form, layer.kernel) {
-                    (Form::F16, _) => Int8Use::Float,
-                    // A lookup has no input to round.
-                    (_, Int8Use::Hybrid)
-                        if !storage.allows_hybrid_kernels(target) && node.op != EmbeddingLookup =>
-                    {
-                        Int8Use::Float
-                    }
-                    (_, kernel) => kernel,
-                };
-                match kernel {
-                    Int8Use::Hybrid if node.op.is::<Conv2d>() => {
-                        node.inputs[slot] = self.constant(with_equal_scales_merged(tensor))
-                    }
-                    Int8Use::Hybrid => node.inputs[slot] = self.constant(tensor),
-                    Int8Use::Float => node.inputs[slot] = self.expanded(id, &node.origin)?,
-                    Int8Use::Gather => node = self.gather(node, &tensor)?,
+            let kernel = match (form, layer.kernel) {
+                (Form::F16, _) => Int8Use::Float,
+                // A lookup has no input to round.
+                (_, Int8Use::Hybrid)
+                    if !storage.allows_hybrid_kernels(target) && node.op != EmbeddingLookup =>
+                {
+                    Int8Use::Float
                 }
+                (_, kernel) => kernel,
+            };
+            return self.with_weights(node, narrowed, kernel);
+        }
+        Ok(node)
+    }
+
+    fn with_weights(&mut self, mut node: Node, narrowed: Vec<(usize, usize)>, kernel: Int8Use) -> Result<Node> {
+        for (slot, id) in narrowed {
+            let tensor = self.job.weights.get(id).clone();
+            match kernel {
+                Int8Use::Hybrid if node.op.is::<Conv2d>() => {
+                    node.inputs[slot] = self.constant(with_equal_scales_merged(tensor))
+                }
+                Int8Use::Hybrid => node.inputs[slot] = self.constant(tensor),
+                Int8Use::Float => node.inputs[slot] = self.expanded(id, &node.origin)?,
+                Int8Use::Gather => node = self.gather(node, &tensor)?,
             }
-            break;
         }
         Ok(node)
     }

@@ -1,13 +1,13 @@
 //! The roles of a detector's outputs.
 
-use super::ends::{End, Role, Units};
+use super::tensors::{TensorInfo, Role, Units};
 use crate::ir::operators::{Binary, DetectionPostProcess, Quantize, Reshape};
 use crate::ir::{DType, Dim, Graph, Node, Value};
 use crate::support::diagnostic::{Result, ensure};
 
 /// Gives the results of the fused operator their roles, and checks all roles. Returns the count of
 /// classes, if that operator gives them.
-pub fn fill_roles(graph: &Graph, outputs: &mut [End]) -> Result<Option<i64>> {
+pub fn fill_roles(graph: &Graph, outputs: &mut [TensorInfo]) -> Result<Option<i64>> {
     let producers = graph.producers();
     let found = Vec::from_iter(graph.outputs.iter().map(|&y| detected(graph, &producers, y)));
     let mut nodes = Vec::from_iter(found.iter().flatten().map(|(node, _)| *node));
@@ -20,7 +20,7 @@ pub fn fill_roles(graph: &Graph, outputs: &mut [End]) -> Result<Option<i64>> {
         if nodes.len() == 1 && outputs.iter().all(|output| output.role != Some(role)) {
             outputs[index].role.get_or_insert(role);
         }
-        let End { name, role: Some(given), .. } = outputs[index] else { continue };
+        let TensorInfo { name, role: Some(given), .. } = outputs[index] else { continue };
         ensure!(
             given == role,
             InvalidOption,
@@ -58,9 +58,9 @@ fn detected<'a>(
     }
 }
 
-fn check(role: Role, outputs: &[End]) -> Result<()> {
+fn check(role: Role, outputs: &[TensorInfo]) -> Result<()> {
     let mut holders = outputs.iter().filter(|output| output.role == Some(role));
-    let Some(End { name, fact, .. }) = holders.next() else { return Ok(()) };
+    let Some(TensorInfo { name, fact, .. }) = holders.next() else { return Ok(()) };
     ensure!(holders.next().is_none(), InvalidOption, "two outputs have the role `{role}`");
     let (fits, shape) = match role {
         Role::Boxes => (matches!(fact.dims(), [_, _, Dim::Fixed(4)]), "[batch, detections, 4]"),
@@ -71,8 +71,8 @@ fn check(role: Role, outputs: &[End]) -> Result<()> {
     Ok(())
 }
 
-pub fn note(outputs: &[End]) -> Option<String> {
-    let is_read = |output: &End| {
+pub fn note(outputs: &[TensorInfo]) -> Option<String> {
+    let is_read = |output: &TensorInfo| {
         output.role.is_some()
             && output.units == Units::Ratio
             && output.fact.stored_type() == DType::F32

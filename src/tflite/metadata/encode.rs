@@ -2,7 +2,7 @@
 
 use flatbuffers::{FlatBufferBuilder, WIPOffset};
 
-use super::ends::{End, Role, Units};
+use super::tensors::{TensorInfo, Role, Units};
 use super::files::Card;
 use crate::ir::{DType, Dim};
 use crate::options::Normalization;
@@ -18,10 +18,10 @@ macro_rules! table {
     }};
 }
 
-pub fn model(card: &Card, inputs: &[End], outputs: &[End]) -> Vec<u8> {
+pub fn model(card: &Card, inputs: &[TensorInfo], outputs: &[TensorInfo]) -> Vec<u8> {
     let fbb = &mut Builder::new();
-    let [input_tensor_metadata, output_tensor_metadata] = [inputs, outputs].map(|ends| {
-        let tensors = Vec::from_iter(ends.iter().map(|end| tensor(fbb, end)));
+    let [input_tensor_metadata, output_tensor_metadata] = [inputs, outputs].map(|tensors| {
+        let tensors = Vec::from_iter(tensors.iter().map(|info| tensor(fbb, info)));
         Some(fbb.create_vector(&tensors))
     });
     let output_tensor_groups = detections(fbb, outputs).map(|group| fbb.create_vector(&[group]));
@@ -50,9 +50,9 @@ fn string(fbb: &mut Builder, text: &Option<String>) -> Option<WIPOffset<&'static
 }
 
 /// Code generators make one object of the box, the class and the score at each place.
-fn detections(fbb: &mut Builder, outputs: &[End]) -> Option<WIPOffset<TensorGroup<'static>>> {
+fn detections(fbb: &mut Builder, outputs: &[TensorInfo]) -> Option<WIPOffset<TensorGroup<'static>>> {
     let roles = [Role::Boxes, Role::Classes, Role::Scores];
-    roles.iter().all(|&role| outputs.iter().any(|end| end.role == Some(role))).then(|| {
+    roles.iter().all(|&role| outputs.iter().any(|info| info.role == Some(role))).then(|| {
         let names = roles.map(|role| fbb.create_string(role.tensor_name()));
         table!(fbb, TensorGroup TensorGroupArgs {
             name: Some(fbb.create_string("detection_result")),
@@ -61,8 +61,8 @@ fn detections(fbb: &mut Builder, outputs: &[End]) -> Option<WIPOffset<TensorGrou
     })
 }
 
-fn tensor(fbb: &mut Builder, end: &End) -> WIPOffset<TensorMetadata<'static>> {
-    let associated_files = end.labels.as_ref().map(|labels| {
+fn tensor(fbb: &mut Builder, info: &TensorInfo) -> WIPOffset<TensorMetadata<'static>> {
+    let associated_files = info.labels.as_ref().map(|labels| {
         let file = table!(fbb, AssociatedFile AssociatedFileArgs {
             name: Some(fbb.create_string(&labels.file)),
             type_: match labels.are_values {
@@ -72,7 +72,7 @@ fn tensor(fbb: &mut Builder, end: &End) -> WIPOffset<TensorMetadata<'static>> {
         });
         fbb.create_vector(&[file])
     });
-    let process_units = end.image.as_ref().map(|Normalization { mean, std }| {
+    let process_units = info.image.as_ref().map(|Normalization { mean, std }| {
         let options = table!(fbb, NormalizationOptions NormalizationOptionsArgs {
             mean: Some(fbb.create_vector(mean)),
             std_: Some(fbb.create_vector(std)),
@@ -84,26 +84,26 @@ fn tensor(fbb: &mut Builder, end: &End) -> WIPOffset<TensorMetadata<'static>> {
         fbb.create_vector(&[unit])
     });
     table!(fbb, TensorMetadata TensorMetadataArgs {
-        name: Some(fbb.create_string(end.role.map_or(end.name, |role| role.tensor_name()))),
-        description: string(fbb, &end.description),
-        content: Some(content(fbb, end)),
-        stats: end.image.as_ref().map(|image| pixel_range(fbb, image, end.fact.stored_type())),
+        name: Some(fbb.create_string(info.role.map_or(info.name, |role| role.tensor_name()))),
+        description: string(fbb, &info.description),
+        content: Some(content(fbb, info)),
+        stats: info.image.as_ref().map(|image| pixel_range(fbb, image, info.fact.stored_type())),
         process_units,
         associated_files,
     })
 }
 
-fn content(fbb: &mut Builder, end: &End) -> WIPOffset<Content<'static>> {
-    let (content_properties_type, properties) = if end.image.is_some() {
-        let is_gray = end.fact.dims().last() == Some(&Dim::Fixed(1));
+fn content(fbb: &mut Builder, info: &TensorInfo) -> WIPOffset<Content<'static>> {
+    let (content_properties_type, properties) = if info.image.is_some() {
+        let is_gray = info.fact.dims().last() == Some(&Dim::Fixed(1));
         let color_space = if is_gray { ColorSpaceType::GRAYSCALE } else { ColorSpaceType::RGB };
         let image = table!(fbb, ImageProperties ImagePropertiesArgs { color_space });
         (ContentProperties::ImageProperties, image.as_union_value())
-    } else if end.role == Some(Role::Boxes) {
+    } else if info.role == Some(Role::Boxes) {
         let boxes = table!(fbb, BoundingBoxProperties BoundingBoxPropertiesArgs {
-            index: end.places().map(|places| fbb.create_vector(&places)),
+            index: info.places().map(|places| fbb.create_vector(&places)),
             type_: BoundingBoxType::BOUNDARIES,
-            coordinate_type: match end.units {
+            coordinate_type: match info.units {
                 Units::Ratio => CoordinateType::RATIO,
                 Units::Pixels => CoordinateType::PIXEL,
             },
@@ -114,7 +114,7 @@ fn content(fbb: &mut Builder, end: &End) -> WIPOffset<Content<'static>> {
         (ContentProperties::FeatureProperties, plain.as_union_value())
     };
     // The first two axes count images and detections, so one item starts after them.
-    let is_list = end.role.is_some_and(|role| role != Role::Count);
+    let is_list = info.role.is_some_and(|role| role != Role::Count);
     table!(fbb, Content ContentArgs {
         content_properties_type,
         content_properties: Some(properties),

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::ends::{Role, Side, Units};
+use super::tensors::{Role, Side, Units};
 use crate::options::Given;
 use crate::support::diagnostic::{Diagnostic, Result, ensure, error};
 

@@ -1,6 +1,6 @@
 //! What an input must be to pass for an image, and what the Task Library and MediaPipe do with it.
 
-use super::ends::End;
+use super::tensors::TensorInfo;
 use crate::ir::operators::Quantize;
 use crate::ir::{DType, Dim, Fact, Graph};
 use crate::options::Normalization;
@@ -51,7 +51,7 @@ pub fn of_bytes(fact: &Fact) -> Option<Normalization> {
 }
 
 /// What keeps the readers from taking an input that is an image, or has the shape of one.
-pub fn notes(input: &End) -> Vec<String> {
+pub fn notes(input: &TensorInfo) -> Vec<String> {
     let (name, stored) = (input.name, input.fact.stored_type());
     let &[batch, _, _, Dim::Fixed(channels @ (1 | 3))] = input.fact.dims() else {
         return Vec::new();
@@ -81,8 +81,8 @@ pub fn notes(input: &End) -> Vec<String> {
 }
 
 /// Refuses an image that the readers would take and then feed wrongly.
-pub fn check_feeding(input: &End, image: &Normalization) -> Result<()> {
-    let End { name, fact, .. } = input;
+pub fn check_feeding(input: &TensorInfo, image: &Normalization) -> Result<()> {
+    let TensorInfo { name, fact, .. } = input;
     if fact.dims()[1..].iter().any(|dim| dim.fixed().is_none()) {
         let error = error!(
             InvalidOption,
@@ -112,7 +112,7 @@ pub fn check_feeding(input: &End, image: &Normalization) -> Result<()> {
 }
 
 /// Refuses an integer model that takes pixels, but has the range of a normalized image.
-pub fn check_samples(graph: &Graph, input: &End) -> Result<()> {
+pub fn check_samples(graph: &Graph, input: &TensorInfo) -> Result<()> {
     let mut readers = graph.nodes.iter().filter(|node| node.inputs == [graph.inputs[input.index]]);
     let quant =
         input.fact.quant.or_else(|| readers.find_map(|node| Some(node.op.get::<Quantize>()?.0)));

@@ -1,26 +1,33 @@
 //! TFLite metadata, which tells an app's libraries what a model's inputs and outputs mean.
 //!
-//! - `files` reads what the user gives, and this file holds that against the model.
-//! - `ends` is the result for one input or output, with `image` and `detector` for those kinds.
+//! - `files` reads what the user gives, and this file validates that against the model.
+//! - `tensors` is the result for one input or output, with `image` and `detector` for those kinds.
 //! - `encode` writes the result as a flatbuffer.
+//! - `carried` has what a `.tflite` source brings along, and `merge` lays the result over that.
 
+mod carried;
 mod detector;
 mod encode;
-mod ends;
+mod tensors;
 mod files;
 mod image;
+mod merge;
 
-use crate::ir::{Dim, Graph, Program, Value};
+use crate::ir::{Dim, EntryPoint, Graph, Program, Value};
 use crate::options::MetadataOptions;
 use crate::support::diagnostic::{Result, bail, ensure, error};
-use crate::tflite::write::Attachment;
-use ends::{End, Labels, Role};
+use bytes::Bytes;
+use crate::ir::source::Container;
+use carried::Relation;
+pub use carried::is_carried;
+use crate::tflite::write::{Attachment, METADATA_ENTRY};
+use tensors::{TensorInfo, Labels, Role};
 use files::Card;
 pub use image::check as check_image;
 
 #[derive(Default)]
 pub struct Metadata {
-    pub attachment: Option<Attachment>,
+    pub attachment: Attachment,
     /// What would keep the Task Library or MediaPipe from loading the file.
     pub notes: Vec<String>,
 }
@@ -44,28 +51,77 @@ impl<'a> Request<'a> {
         })
     }
 
-    /// Describes the first signature, if the options ask for any metadata.
-    pub fn describe(&self, program: &Program) -> Result<Metadata> {
+    /// What the options ask for, and what the `source` has that is still true.
+    pub fn describe(&self, program: &Program, source: Option<&Container>) -> Result<Metadata> {
+        let mut metadata = Metadata::default();
+        let mut old = None;
+        if let Some(source) = source {
+            let attachment = &mut metadata.attachment;
+            attachment.tensor_names = carried::tensor_names(source, program);
+            attachment.files = source.files.clone();
+            for (name, bytes) in &source.metadata {
+                match name == METADATA_ENTRY {
+                    true => old = Some((source, bytes.bytes()?)),
+                    false => attachment.entries.push((name.clone(), bytes.bytes()?)),
+                }
+            }
+        }
         let is_wanted = *self.options != MetadataOptions::default();
-        let Some(entry) = program.entries.first().filter(|_| is_wanted) else {
-            return Ok(Metadata::default());
-        };
+        if let Some(entry) = program.entries.first().filter(|_| is_wanted || old.is_some()) {
+            let described = self.of_signature(entry, old, is_wanted, &mut metadata)?;
+            metadata.attachment.entries.extend(described.map(|it| (METADATA_ENTRY.into(), it)));
+        }
+        Ok(metadata)
+    }
+
+    /// Gives the flatbuffer, and adds its files and notes to `metadata`. `old` is the source's.
+    fn of_signature(
+        &self,
+        entry: &EntryPoint,
+        old: Option<(&Container, Bytes)>,
+        is_wanted: bool,
+        Metadata { attachment: Attachment { files, .. }, notes }: &mut Metadata,
+    ) -> Result<Option<Bytes>> {
         let graph = &entry.graph;
-        let mut inputs = ends_of(graph, &entry.inputs, &graph.inputs);
-        let mut outputs = ends_of(graph, &entry.outputs, &graph.outputs);
+        let mut inputs = tensors_of(graph, &entry.inputs, &graph.inputs);
+        let mut outputs = tensors_of(graph, &entry.outputs, &graph.outputs);
         let classes = apply(&self.card, &mut inputs, &mut outputs)
             .and_then(|()| detector::fill_roles(graph, &mut outputs))
             .map_err(|error| error.within("--metadata"))?;
         self.mark_images(graph, &mut inputs).map_err(|error| error.within("--normalize"))?;
-        let files = self.pack_labels(&mut outputs, classes).map_err(|e| e.within("--labels"))?;
-        let metadata = encode::model(&self.card, &inputs, &outputs);
-        Ok(Metadata {
-            attachment: Some(Attachment { metadata, files }),
-            notes: inputs.iter().flat_map(image::notes).chain(detector::note(&outputs)).collect(),
-        })
+
+        let mut base = None;
+        if let Some((source, old)) = old {
+            let relation = match Relation::of(source, entry, [&inputs, &outputs]) {
+                Some(relation) if relation.is_unchanged() && !is_wanted => return Ok(Some(old)),
+                Some(relation) => relation.obstacle(&old, &inputs).map_or(Ok(relation), Err),
+                None => Err("it describes another signature".into()),
+            };
+            match relation {
+                Ok(relation) => {
+                    let is_relabelled = |at: usize| self.options.labels.contains_key(outputs[at].name);
+                    *files = relation.files_in_use(&old, files, is_relabelled);
+                    base = Some((old, relation));
+                }
+                Err(reason) => {
+                    files.clear();
+                    notes.push(format!("The source's TFLite metadata and packed files are left out: {reason}."));
+                }
+            }
+        }
+        self.pack_labels(&mut outputs, classes, files).map_err(|e| e.within("--labels"))?;
+        let new = encode::model(&self.card, &inputs, &outputs);
+        if let Some((old, relation)) = base {
+            let merged = merge::merged(&old, &new, &relation, [&inputs, &outputs]);
+            let merged = merged.ok_or_else(|| error!(Corrupt, "the source's TFLite metadata is damaged"))?;
+            return Ok(Some(merged.into()));
+        }
+        let advice = inputs.iter().flat_map(image::notes).chain(detector::note(&outputs));
+        notes.extend(advice.filter(|_| is_wanted));
+        Ok(is_wanted.then(|| new.into()))
     }
 
-    fn mark_images(&self, graph: &Graph, inputs: &mut [End]) -> Result<()> {
+    fn mark_images(&self, graph: &Graph, inputs: &mut [TensorInfo]) -> Result<()> {
         for (name, normalization) in &self.options.normalizations {
             let input = find(inputs, "input", name)?;
             image::check(name, input.fact, normalization)?;
@@ -74,7 +130,7 @@ impl<'a> Request<'a> {
                 false => normalization.clone(),
             };
             image::check_feeding(input, &fed)?;
-            input.image = Some(fed);
+            (input.image, input.is_normalized) = (Some(fed), true);
         }
         for input in inputs.iter_mut().filter(|input| input.image.is_none()) {
             input.image = image::of_bytes(input.fact);
@@ -82,13 +138,14 @@ impl<'a> Request<'a> {
         Ok(())
     }
 
-    /// Gives the name and the text of each file. No name from the model or the user is in one.
+    /// Adds each file to the `packed` ones. No name from the model or the user is in one.
     fn pack_labels(
         &self,
-        outputs: &mut [End],
+        outputs: &mut [TensorInfo],
         classes: Option<i64>,
-    ) -> Result<Vec<(String, String)>> {
-        let mut packed = Vec::new();
+        packed: &mut Vec<(String, Bytes)>,
+    ) -> Result<()> {
+        let earlier = packed.len();
         for (name, labels) in self.options.labels.keys().zip(&self.labels) {
             let (output, count) = (find(outputs, "output", name)?, labels.len() as i64);
             let (are_values, wanted) = label_count(output, classes)?;
@@ -100,39 +157,43 @@ impl<'a> Request<'a> {
                 );
                 bail!(InvalidOption, "`{name}` has {wanted} classes, but there are {count} labels");
             }
-            let file = match self.labels.len() {
+            let mut file = match self.labels.len() {
                 1 => "labels.txt".into(),
                 _ => format!("labels_{}.txt", output.index),
             };
-            packed.push((file.clone(), labels.join("\n") + "\n"));
+            while packed[..earlier].iter().any(|(taken, _)| *taken == file) {
+                file = format!("new_{file}");
+            }
+            packed.push((file.clone(), (labels.join("\n") + "\n").into()));
             output.labels = Some(Labels { file, are_values });
         }
-        packed.sort();
-        Ok(packed)
+        packed[earlier..].sort();
+        Ok(())
     }
 }
 
-fn ends_of<'a>(graph: &'a Graph, names: &'a [String], values: &[Value]) -> Vec<End<'a>> {
-    let ends = names.iter().zip(values).enumerate();
-    ends.map(|(index, (name, &value))| End::new(index, name, graph.fact(value))).collect()
+fn tensors_of<'a>(graph: &'a Graph, names: &'a [String], values: &[Value]) -> Vec<TensorInfo<'a>> {
+    let tensors = names.iter().zip(values).enumerate();
+    tensors.map(|(index, (name, &value))| TensorInfo::new(index, name, graph.fact(value))).collect()
 }
 
-fn find<'e, 'a>(ends: &'e mut [End<'a>], kind: &str, name: &str) -> Result<&'e mut End<'a>> {
-    if let Some(index) = ends.iter().position(|end| end.name == name) {
-        return Ok(&mut ends[index]);
+fn find<'e, 'a>(tensors: &'e mut [TensorInfo<'a>], kind: &str, name: &str) -> Result<&'e mut TensorInfo<'a>> {
+    if let Some(index) = tensors.iter().position(|info| info.name == name) {
+        return Ok(&mut tensors[index]);
     }
-    let names = Vec::from_iter(ends.iter().map(|end| format!("`{}`", end.name))).join(", ");
+    let names = Vec::from_iter(tensors.iter().map(|info| format!("`{}`", info.name))).join(", ");
     let error = error!(InvalidOption, "the first signature has no {kind} `{name}`; it has {names}");
     Err(error.with_help("metadata describes only that signature, which --signature picks"))
 }
 
-fn apply(card: &Card, inputs: &mut [End], outputs: &mut [End]) -> Result<()> {
+fn apply(card: &Card, inputs: &mut [TensorInfo], outputs: &mut [TensorInfo]) -> Result<()> {
     for (name, given) in &card.inputs {
         find(inputs, "input", name)?.description = given.description.clone();
     }
     for (name, given) in &card.outputs {
         let output = find(outputs, "output", name)?;
         (output.description, output.role) = (given.description.clone(), given.role);
+        output.has_given_role = given.role.is_some();
         ensure!(
             given.role == Some(Role::Boxes) || given.order.is_none() && given.units.is_none(),
             InvalidOption,
@@ -150,8 +211,8 @@ fn apply(card: &Card, inputs: &mut [End], outputs: &mut [End]) -> Result<()> {
 }
 
 /// Whether labels name the output's values and not its last axis, and how many it has, if known.
-fn label_count(output: &End, detected_classes: Option<i64>) -> Result<(bool, Option<i64>)> {
-    let End { name, fact, .. } = output;
+fn label_count(output: &TensorInfo, detected_classes: Option<i64>) -> Result<(bool, Option<i64>)> {
+    let TensorInfo { name, fact, .. } = output;
     match (output.role, fact.dims().last()) {
         (Some(Role::Classes), _) => Ok((true, detected_classes)),
         (Some(role), _) => {

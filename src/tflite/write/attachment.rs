@@ -1,20 +1,25 @@
-//! TFLite metadata in the file: a buffer that describes the model, and a zip archive at the end.
+//! What a file has beside its graphs: metadata entries, and a zip archive at the end.
 
 use std::io::{self, Cursor, Seek, SeekFrom, Write};
 
+use bytes::Bytes;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, System, ZipWriter};
 
 use crate::support::diagnostic::{Result, error};
 
-/// The name of the model's metadata entry that holds [`Attachment::metadata`].
+/// The name of the model's metadata entry that holds a flatbuffer of `schema/metadata.fbs`.
 pub const METADATA_ENTRY: &str = "TFLITE_METADATA";
 
+#[derive(Default)]
 pub struct Attachment {
-    /// A flatbuffer of `schema/metadata.fbs`.
-    pub metadata: Vec<u8>,
-    /// The name and the text of each file that it refers to.
-    pub files: Vec<(String, String)>,
+    /// The model's metadata entries, but for those that the writer makes itself.
+    pub entries: Vec<(String, Bytes)>,
+    /// The name and the contents of each packed file.
+    pub files: Vec<(String, Bytes)>,
+    /// For each entry point, the names of its input tensors and of its output tensors. Without them,
+    /// a tensor is named as in the signature.
+    pub tensor_names: Vec<[Vec<String>; 2]>,
 }
 
 impl Attachment {
@@ -29,9 +34,9 @@ impl Attachment {
             .system(System::Unix);
         let pack = || -> zip::result::ZipResult<_> {
             let mut archive = ZipWriter::new(Tail { start, bytes: Cursor::default() });
-            for (name, text) in &self.files {
+            for (name, contents) in &self.files {
                 archive.start_file(name, options)?;
-                archive.write_all(text.as_bytes())?;
+                archive.write_all(contents)?;
             }
             Ok(archive.finish()?.bytes.into_inner())
         };

@@ -89,9 +89,13 @@ pub fn plan(
     max_flatbuffer: u64,
 ) -> Result<Plan> {
     let mut model = Model::default();
-    for entry in &program.entries {
+    let tensor_names = |index: usize| {
+        let (entry, given) = (&program.entries[index], attachment.and_then(|it| it.tensor_names.get(index)));
+        given.map_or([&entry.inputs[..], &entry.outputs], |[inputs, outputs]| [inputs, outputs])
+    };
+    for (index, entry) in program.entries.iter().enumerate() {
         model.add_subgraph(&entry.graph, "entry");
-        model.names.reserve(entry.inputs.iter().chain(&entry.outputs));
+        model.names.reserve(tensor_names(index).into_iter().flatten());
     }
     let initializer = program.initializer.as_ref().map(|graph| model.add_subgraph(graph, "init"));
 
@@ -103,7 +107,7 @@ pub fn plan(
                 // An entry without a key is one that the source exports under no name.
                 let exported = !entry.key.is_empty();
                 let name = if exported { &entry.key } else { "main" };
-                let written = subgraph::write(&mut model, graph, name, Some(entry), initializer)?;
+                let written = subgraph::write(&mut model, graph, name, Some(tensor_names(index)), initializer)?;
                 for key in entry.keys().filter(|_| exported) {
                     signatures.push(signature(&mut model.fbb, key, entry, index, &written));
                 }
@@ -114,8 +118,9 @@ pub fn plan(
         subgraphs.push(written.table);
     }
 
-    let described =
-        attachment.map(|it| metadata(&mut model, METADATA_ENTRY, &it.metadata)).transpose()?;
+    let given = || attachment.iter().flat_map(|it| &it.entries);
+    let described = given().map(|(name, bytes)| metadata(&mut model, name, bytes));
+    let described = described.collect::<Result<Vec<_>>>()?;
 
     // The buffer tables and the root are yet to come, and this is more than they take.
     let unplaced = model.buffers.layout(0);
@@ -168,7 +173,7 @@ pub fn plan(
     let operator_counts = counts.into_iter().map(|(name, count)| (name.into(), count)).collect();
     let archive = attachment.map(|it| it.archive(layout.end)).transpose()?.unwrap_or_default();
     ensure!(
-        attachment.is_none() || !external && layout.end + (archive.len() as u64) < max_flatbuffer,
+        given().all(|(name, _)| name != METADATA_ENTRY) || !external && layout.end + (archive.len() as u64) < max_flatbuffer,
         Limit,
         "the readers of TFLite metadata take no file of 2 GiB or more"
     );

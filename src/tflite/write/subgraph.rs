@@ -30,16 +30,17 @@ struct Tensors<'a> {
     tables: Vec<WIPOffset<schema::Tensor<'static>>>,
 }
 
-/// `initializer` is the index of a subgraph that must have run before this one does.
+/// `initializer` is the index of a subgraph that must have run before this one does. An
+/// `entry` point has names for its input tensors and its output tensors.
 pub fn write<'a>(
     model: &mut Model<'a>,
     graph: &'a Graph,
     name: &str,
-    entry: Option<&'a EntryPoint>,
+    entry: Option<[&'a [String]; 2]>,
     initializer: Option<i32>,
 ) -> Result<Written> {
-    let named = entry.into_iter().flat_map(|entry| {
-        graph.outputs.iter().zip(&entry.outputs).chain(graph.inputs.iter().zip(&entry.inputs))
+    let named = entry.into_iter().flat_map(|[inputs, outputs]| {
+        graph.outputs.iter().zip(outputs).chain(graph.inputs.iter().zip(inputs))
     });
     let mut tensors = Tensors {
         graph,

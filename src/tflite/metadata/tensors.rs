@@ -56,25 +56,29 @@ pub struct Labels {
     pub are_values: bool,
 }
 
-pub struct End<'a> {
+pub struct TensorInfo<'a> {
     pub index: usize,
     pub name: &'a str,
     pub fact: &'a Fact,
     pub description: Option<String>,
     pub image: Option<Normalization>,
+    /// Whether the user gave the numbers of `image`.
+    pub is_normalized: bool,
     pub labels: Option<Labels>,
     pub role: Option<Role>,
+    pub has_given_role: bool,
     /// Of a box's four numbers.
     pub order: [Side; 4],
     pub units: Units,
 }
 
-impl<'a> End<'a> {
+impl<'a> TensorInfo<'a> {
     /// Boxes are as TensorFlow's ops give them, unless the user says otherwise.
     pub fn new(index: usize, name: &'a str, fact: &'a Fact) -> Self {
         let (order, units) = ([Side::Top, Side::Left, Side::Bottom, Side::Right], Units::Ratio);
         let (description, image, labels, role) = (None, None, None, None);
-        Self { index, name, fact, description, image, labels, role, order, units }
+        let (is_normalized, has_given_role) = (false, false);
+Self { index, name, fact, description, image, is_normalized, labels, role, has_given_role, order, units }
     }
 
     /// Where a box has its left, top, right and bottom side, if it has all of them.

@@ -1,0 +1,8 @@
+//! The operators of a `.tflite` file. A node carries its operator as the reader decoded it, and is named
+//! as in the file.
+
+mod entries;
+mod layers;
+mod operator;
+
+pub use entries::*;
