@@ -67,6 +67,10 @@ pub fn option_of(attr: &Attr) -> Option<Flex<'_>> {
         Attr::Bytes(text) => Flex::String(text),
         Attr::List(items) => Flex::Vector(items.iter().map(option_of).collect::<Option<_>>()?),
         Attr::Type(dtype) => Flex::Int(tensor_type(*dtype).ok()?.0.into()),
-        Attr::Dictionary(_) | Attr::Shape(_) | Attr::Tensor(_) | Attr::Func(..) | Attr::Operator(_) => return None,
+        Attr::Dictionary(_)
+        | Attr::Shape(_)
+        | Attr::Tensor(_)
+        | Attr::Func(..)
+        | Attr::Operator(_) => return None,
     })
 }

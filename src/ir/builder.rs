@@ -320,7 +320,10 @@ impl Builder {
 type Interned = (DType, Vec<i64>, Bytes);
 
 fn interning_key(tensor: &Tensor) -> Option<Interned> {
-    let small = tensor.len() <= MAX_INTERNED && tensor.is_in_memory() && tensor.scales().is_none() && tensor.narrow_source().is_none();
+    let small = tensor.len() <= MAX_INTERNED
+        && tensor.is_in_memory()
+        && tensor.scales().is_none()
+        && tensor.narrow_source().is_none();
     let bytes = small.then(|| tensor.bytes().ok())??;
     Some((tensor.dtype(), tensor.shape().to_vec(), bytes))
 }

@@ -132,7 +132,8 @@ fn run(path: &Location, options: &Options, purpose: Purpose) -> Result<Run> {
     let Attempt { mut lowered, outcome, could_be_int8 } = best_attempt(&module, options, purpose);
     let ordered = order::reorder(&mut lowered.program, options);
     let outcome = outcome.map_err(|all| with_cut(all, path, options)).and_then(|finished| {
-        let metadata = ordered.and_then(|()| request.describe(&lowered.program, module.container.as_ref()));
+        let metadata =
+            ordered.and_then(|()| request.describe(&lowered.program, module.container.as_ref()));
         Ok((finished, metadata.map_err(|error| vec![error])?))
     });
     Ok(Run { module, lowered, outcome, could_be_int8 })

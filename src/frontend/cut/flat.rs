@@ -110,7 +110,8 @@ impl<'a> Flat<'a> {
     pub fn find(&self, name: &str) -> Result<Edge> {
         let numbered = name.rsplit_once(':').and_then(|(node, n)| Some((node, n.parse().ok()?)));
         // The name of a tensor in a `.tflite` file may itself end in a number.
-        let (wanted, output) = numbered.filter(|_| !self.places.contains_key(name)).unwrap_or((name, 0));
+        let (wanted, output) =
+            numbered.filter(|_| !self.places.contains_key(name)).unwrap_or((name, 0));
         let those = |is_like: &dyn Fn(&Inlined) -> bool| {
             Vec::from_iter((0..self.nodes.len()).filter(|&node| is_like(&self.nodes[node])))
         };

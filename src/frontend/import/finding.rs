@@ -53,9 +53,10 @@ pub fn refuse_other_formats(path: &Path) -> Result<()> {
         "keras" | "h5" | "hdf5" => ("a Keras file, which holds no TensorFlow graph", CONVERT_KERAS),
         "ckpt" | "index" | "meta" => ("part of a checkpoint", "restore it and export a SavedModel"),
         "zip" | "tar" | "gz" | "tgz" => ("an archive", "unpack it and pass the model inside"),
-        "onnx" | "pt" | "pth" | "safetensors" => {
-            ("not a TensorFlow model", "pass a SavedModel folder, or a .pb, .pbtxt, .mlir or .tflite file")
-        }
+        "onnx" | "pt" | "pth" | "safetensors" => (
+            "not a TensorFlow model",
+            "pass a SavedModel folder, or a .pb, .pbtxt, .mlir or .tflite file",
+        ),
         _ => return Ok(()),
     };
     Err(error!(UnsupportedFormat, "{} is {kind}", path.display()).with_help(help))

@@ -86,7 +86,9 @@ impl<'a> Lowering<'a> {
         self.run(&mut b, self.function(name)?, Vec::new())?;
         self.resources.initializing = false;
         let graph = b.finish(Vec::new());
-        if let Some(node) = graph.nodes.iter().find(|node| node.op.is::<Custom>()) {
+        if let Some(node) =
+            graph.nodes.iter().find(|node| node.op.is::<Custom>() && node.has_effect())
+        {
             let error = error!(UnsupportedUse, "an initializer cannot run a custom operator");
             return Err(error.within(node.origin.op()).at(&node.origin));
         }

@@ -8,7 +8,6 @@ use super::source_op::{Args, Control, Rule, SourceOp, check_data};
 use super::stablehlo::REGION;
 use crate::fuse;
 use crate::fuse::decision::{Decision, Decline, Declined, Finding};
-use crate::fuse::recurrent::check_form;
 use crate::ir::operators::Refused;
 use crate::ir::source::{Body, Edge, Function, Name, Node};
 use crate::ir::{Builder, DType, Fact, Graph, Value};
@@ -184,7 +183,12 @@ impl<'a> Lowering<'a> {
     }
 
     /// Runs the rule that `entry` has as a function.
-    pub(super) fn apply(&mut self, b: &mut Builder, entry: &SourceOp, args: &Args) -> Result<Vec<Value>> {
+    pub(super) fn apply(
+        &mut self,
+        b: &mut Builder,
+        entry: &SourceOp,
+        args: &Args,
+    ) -> Result<Vec<Value>> {
         for &input in args.inputs.iter().filter(|_| !entry.takes_anything) {
             check_data(b, input, "an operand")?;
         }
@@ -263,7 +267,8 @@ impl<'a> Lowering<'a> {
         let unproduced = error!(UnsupportedUse, "{}: only `Output` is produced", node.op);
         let unproduced = refuse(b, Some(unproduced.at(&b.origin)), &[], false)?;
         let mut results = vec![unproduced; layer.state().len()];
-results.push(outputs.sequence);        Ok(results)
+        results.push(outputs.sequence);
+        Ok(results)
     }
 
     fn call(

@@ -126,7 +126,8 @@ impl Layer {
                 operands: vec![input, weights, recurrent, bias, state[0]],
                 time_major,
                 activation,
- cell_clip: 0.0,            };
+                cell_clip: 0.0,
+            };
         }
         let mut operands = Lstm::NO_OPERANDS.to_vec();
         (operands[Lstm::INPUT], operands[Lstm::OUTPUT_STATE], operands[Lstm::CELL_STATE]) =

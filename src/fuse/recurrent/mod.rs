@@ -52,7 +52,12 @@ pub fn rewrite_loops(graph: &mut Graph, form: Recurrence, findings: &mut Finding
                 return Ok(None);
             };
             let time_major = lstm.steps == Steps::TimeMajor;
-            let layer = Layer { operands, time_major, activation: lstm.activation, cell_clip: lstm.cell_clip };
+            let layer = Layer {
+                operands,
+                time_major,
+                activation: lstm.activation,
+                cell_clip: lstm.cell_clip,
+            };
             let declined = need!(layer.check_state(b, form, are_read[2]).err());
             findings.decisions.push(Decision::on_layer(&node.origin, "", Err(declined)));
             let outputs = layer.emit_loop(b)?;

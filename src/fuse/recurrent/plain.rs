@@ -3,13 +3,13 @@
 use super::Layer;
 use super::layer::{Outputs, check_form};
 use crate::fuse::decision::{Checked, Fused};
-use crate::options::profile::Recurrence;
 use crate::ir::build::{
     Arithmetic, Fills, Formulas, Gathers, Joins, Lists, Loops, Products, Reductions, Reshapes,
     Sizes, Term, Transposes,
 };
 use crate::ir::operators::{Activation, Binary, Cell, Lstm, Reduction, Rnn, Unary};
 use crate::ir::{Builder, DType, Value};
+use crate::options::profile::Recurrence;
 use crate::support::diagnostic::Result;
 
 /// One step of the kernel with these `operands`, whose input is `[batch, in]`. Gives the next states.

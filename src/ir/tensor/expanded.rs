@@ -31,14 +31,16 @@ impl Tensor {
                 _ => x[0].f32s()?.to_vec(),
             };
             let scales = x[1].f32s()?;
-            let reals = stored.iter().zip(scales.iter()).map(|(x, scale)| (x - zero as f32) * scale);
+            let reals =
+                stored.iter().zip(scales.iter()).map(|(x, scale)| (x - zero as f32) * scale);
             Self::from_f32s(DType::F32, shape, reals.collect())
         };
         let reals = match self.dtype {
             DType::F32 => Some(plain),
             _ => Self::elementwise(DType::F32, &self.shape, vec![plain, scales], expand)?,
         };
-        let reals = reals.ok_or_else(|| error!(Limit, "{self:?} takes too many steps to compute"))?;
+        let reals =
+            reals.ok_or_else(|| error!(Limit, "{self:?} takes too many steps to compute"))?;
         let narrow = Some(Arc::new(Narrow { tensor: self.clone(), is_hybrid }));
         Ok(Self { narrow, ..reals.load_if_small()? })
     }

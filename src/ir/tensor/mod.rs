@@ -128,7 +128,15 @@ impl Tensor {
             _ => 0,
         };
         let shared = Arc::new(Shared { data, kept: OnceLock::new(), fingerprint: OnceLock::new() });
-        Self { dtype, shape: shape.to_vec(), shared, steps, scales: None, blocks: None, narrow: None }
+        Self {
+            dtype,
+            shape: shape.to_vec(),
+            shared,
+            steps,
+            scales: None,
+            blocks: None,
+            narrow: None,
+        }
     }
 
     fn data(&self) -> &Data {

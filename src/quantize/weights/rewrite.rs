@@ -94,7 +94,8 @@ impl Narrowing<'_, '_> {
     fn node(&mut self, mut node: Node) -> Result<Node> {
         let Job { storage, target, .. } = *self.job;
         if storage == Storage::Float32
-            && let Some((layer, form)) = as_in_source(self.graph, &mut node, target.profile().small_weights)
+            && let Some((layer, form)) =
+                as_in_source(self.graph, &mut node, target.profile().small_weights)
             && let Some(narrowed) = self.narrowed(&node, &layer.slots, form)?
         {
             return self.with_weights(node, narrowed, layer.kernel);
@@ -124,7 +125,12 @@ impl Narrowing<'_, '_> {
         Ok(node)
     }
 
-    fn with_weights(&mut self, mut node: Node, narrowed: Vec<(usize, usize)>, kernel: Int8Use) -> Result<Node> {
+    fn with_weights(
+        &mut self,
+        mut node: Node,
+        narrowed: Vec<(usize, usize)>,
+        kernel: Int8Use,
+    ) -> Result<Node> {
         for (slot, id) in narrowed {
             let tensor = self.job.weights.get(id).clone();
             match kernel {

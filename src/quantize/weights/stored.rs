@@ -8,7 +8,11 @@ use crate::ir::operators::{Activation, EmbeddingLookup, FullyConnected};
 use crate::ir::{DType, Fact, Graph, Node, Role, Tensor};
 
 /// The operands of `node` that the source has in a narrow form which the target takes, and that form.
-pub fn as_in_source(graph: &Graph, node: &mut Node, target: SmallWeights) -> Option<(WeightOperands, Form)> {
+pub fn as_in_source(
+    graph: &Graph,
+    node: &mut Node,
+    target: SmallWeights,
+) -> Option<(WeightOperands, Form)> {
     let constants = || graph.facts(&node.inputs).iter().filter_map(Fact::tensor);
     let storage = match target {
         SmallWeights::None => return None,
@@ -30,7 +34,8 @@ pub fn as_in_source(graph: &Graph, node: &mut Node, target: SmallWeights) -> Opt
         let source = tensor.narrow_source()?;
         let Some(scales) = source.tensor.scales() else {
             let is_plain = |dense: &FullyConnected| dense.activation == Activation::None;
-            let takes_blocks = node.op.get().is_some_and(is_plain) || node.op == EmbeddingLookup && !is_gpu;
+            let takes_blocks =
+                node.op.get().is_some_and(is_plain) || node.op == EmbeddingLookup && !is_gpu;
             return (takes_blocks && source.is_hybrid).then_some((found, Form::AsInSource));
         };
         let is_symmetric = source.tensor.dtype() == DType::I8
@@ -55,9 +60,11 @@ pub fn as_in_source(graph: &Graph, node: &mut Node, target: SmallWeights) -> Opt
 /// Such as a table of positions that is added.
 fn other_constants(graph: &Graph, node: &Node) -> WeightOperands {
     let x = graph.facts(&node.inputs);
-    let is_narrow = |tensor: &Tensor| tensor.is_exact_in_float16() || tensor.narrow_source().is_some();
+    let is_narrow =
+        |tensor: &Tensor| tensor.is_exact_in_float16() || tensor.narrow_source().is_some();
     let slots = (0..x.len()).filter(|&slot| {
-        node.op.role(slot) == Role::Data && x.get(slot).and_then(Fact::tensor).is_some_and(is_narrow)
+        node.op.role(slot) == Role::Data
+            && x.get(slot).and_then(Fact::tensor).is_some_and(is_narrow)
     });
     WeightOperands { slots: slots.collect(), axis: None, kernel: Int8Use::Float }
 }

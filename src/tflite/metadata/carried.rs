@@ -15,7 +15,9 @@ use crate::support::schema::metadata::{TensorMetadata, root_as_model_metadata};
 /// Whether the metadata entry of this name goes into the new file.
 pub fn is_carried(name: &str) -> Result<bool> {
     Ok(match name {
-        "COMPRESSION_METADATA" => bail!(UnsupportedFormat, "its weights are compressed for TFLite Micro"),
+        "COMPRESSION_METADATA" => {
+            bail!(UnsupportedFormat, "its weights are compressed for TFLite Micro")
+        }
         // The writer makes these anew.
         "min_runtime_version" | "buffer_location" => false,
         // These go by the numbers of tensors or operators, which change.
@@ -61,7 +63,8 @@ impl Relation {
     pub fn of(source: &Container, entry: &EntryPoint, infos: [&[TensorInfo]; 2]) -> Option<Self> {
         let (_, ports) = ports_of(source, entry).filter(|&(at, _)| at == 0)?;
         let places = [0, 1].map(|side| {
-            let indices: HashMap<_, _> = ports[side].iter().map(|port| &*port.name).zip(0..).collect();
+            let indices: HashMap<_, _> =
+                ports[side].iter().map(|port| &*port.name).zip(0..).collect();
             let place = |info: &TensorInfo| {
                 let index: usize = *indices.get(info.name)?;
                 let before = &ports[side][index].fact;
@@ -70,12 +73,15 @@ impl Relation {
             };
             Vec::from_iter(infos[side].iter().map(place))
         });
-        let has_losses = (0..2).any(|side| places[side].iter().flatten().count() < ports[side].len());
+        let has_losses =
+            (0..2).any(|side| places[side].iter().flatten().count() < ports[side].len());
         Some(Self { places, has_losses })
     }
 
     pub fn is_unchanged(&self) -> bool {
-        let stays = |(at, place): (usize, &Option<Place>)| place.is_some_and(|it| it.index == at && !it.is_retyped);
+        let stays = |(at, place): (usize, &Option<Place>)| {
+            place.is_some_and(|it| it.index == at && !it.is_retyped)
+        };
         !self.has_losses && self.places.iter().all(|side| side.iter().enumerate().all(stays))
     }
 
@@ -100,11 +106,13 @@ impl Relation {
         is_relabelled: impl Fn(usize) -> bool,
     ) -> Vec<(String, Bytes)> {
         let places = self.places[1].iter().enumerate().filter(|&(at, _)| !is_relabelled(at));
-        let kept = HashSet::<usize>::from_iter(places.filter_map(|(_, place)| Some((*place)?.index)));
+        let kept =
+            HashSet::<usize>::from_iter(places.filter_map(|(_, place)| Some((*place)?.index)));
         let (mut used, mut unused) = (HashSet::new(), HashSet::new());
         let [_, outputs] = tensors_in(old).unwrap_or_default();
         for (index, output) in outputs.iter().enumerate() {
-            let names = output.associated_files().into_iter().flatten().filter_map(|file| file.name());
+            let names =
+                output.associated_files().into_iter().flatten().filter_map(|file| file.name());
             if kept.contains(&index) { &mut used } else { &mut unused }.extend(names);
         }
         let is_in_use = |name: &str| used.contains(name) || !unused.contains(name);

@@ -1,6 +1,6 @@
 //! The roles of a detector's outputs.
 
-use super::tensors::{TensorInfo, Role, Units};
+use super::tensors::{Role, TensorInfo, Units};
 use crate::ir::operators::{Binary, DetectionPostProcess, Quantize, Reshape};
 use crate::ir::{DType, Dim, Graph, Node, Value};
 use crate::support::diagnostic::{Result, ensure};

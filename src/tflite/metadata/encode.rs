@@ -2,8 +2,8 @@
 
 use flatbuffers::{FlatBufferBuilder, WIPOffset};
 
-use super::tensors::{TensorInfo, Role, Units};
 use super::files::Card;
+use super::tensors::{Role, TensorInfo, Units};
 use crate::ir::{DType, Dim};
 use crate::options::Normalization;
 use crate::support::schema::metadata::*;
@@ -50,7 +50,10 @@ fn string(fbb: &mut Builder, text: &Option<String>) -> Option<WIPOffset<&'static
 }
 
 /// Code generators make one object of the box, the class and the score at each place.
-fn detections(fbb: &mut Builder, outputs: &[TensorInfo]) -> Option<WIPOffset<TensorGroup<'static>>> {
+fn detections(
+    fbb: &mut Builder,
+    outputs: &[TensorInfo],
+) -> Option<WIPOffset<TensorGroup<'static>>> {
     let roles = [Role::Boxes, Role::Classes, Role::Scores];
     roles.iter().all(|&role| outputs.iter().any(|info| info.role == Some(role))).then(|| {
         let names = roles.map(|role| fbb.create_string(role.tensor_name()));

@@ -25,15 +25,26 @@ const VT_INPUT_TENSOR_GROUPS: u16 = S::VT_OUTPUT_TENSOR_GROUPS - 2;
 const ALIGNMENT: usize = 16;
 
 /// `None` if `old` is damaged.
-pub fn merged(old: &[u8], new: &[u8], relation: &Relation, infos: [&[TensorInfo]; 2]) -> Option<Vec<u8>> {
+pub fn merged(
+    old: &[u8],
+    new: &[u8],
+    relation: &Relation,
+    infos: [&[TensorInfo]; 2],
+) -> Option<Vec<u8>> {
     let mut out = Merger(FlatBufferBuilder::new());
     let (old, new) = (out.embed(old)?, out.embed(new)?);
-    let first = |root: &Fields| out.fields(*out.items(root.get(&M::VT_SUBGRAPH_METADATA))?.first()?);
+    let first =
+        |root: &Fields| out.fields(*out.items(root.get(&M::VT_SUBGRAPH_METADATA))?.first()?);
     let (mut subgraph, fresh) = (first(&old)?, first(&new)?);
-    for (side, slot) in [S::VT_INPUT_TENSOR_METADATA, S::VT_OUTPUT_TENSOR_METADATA].into_iter().enumerate() {
+    for (side, slot) in
+        [S::VT_INPUT_TENSOR_METADATA, S::VT_OUTPUT_TENSOR_METADATA].into_iter().enumerate()
+    {
         let (before, mut tensors) = (out.items(subgraph.get(&slot))?, out.items(fresh.get(&slot))?);
-        for ((tensor, info), place) in tensors.iter_mut().zip(infos[side]).zip(&relation.places[side]) {
-            let Some((place, &earlier)) = place.and_then(|it| Some((it, before.get(it.index)?))) else {
+        for ((tensor, info), place) in
+            tensors.iter_mut().zip(infos[side]).zip(&relation.places[side])
+        {
+            let Some((place, &earlier)) = place.and_then(|it| Some((it, before.get(it.index)?)))
+            else {
                 continue;
             };
             let (mut fields, given) = (out.fields(earlier)?, out.fields(*tensor)?);
@@ -41,7 +52,10 @@ pub fn merged(old: &[u8], new: &[u8], relation: &Relation, infos: [&[TensorInfo]
             for (slot, is_replaced) in [
                 (T::VT_NAME, info.has_given_role),
                 (T::VT_DESCRIPTION, info.description.is_some()),
-                (T::VT_CONTENT, info.has_given_role || is_new_image && !fields.contains_key(&T::VT_CONTENT)),
+                (
+                    T::VT_CONTENT,
+                    info.has_given_role || is_new_image && !fields.contains_key(&T::VT_CONTENT),
+                ),
                 (T::VT_PROCESS_UNITS, is_new_image),
                 (T::VT_STATS, is_new_image || place.is_retyped),
                 (T::VT_ASSOCIATED_FILES, info.labels.is_some()),
@@ -56,7 +70,8 @@ pub fn merged(old: &[u8], new: &[u8], relation: &Relation, infos: [&[TensorInfo]
         subgraph.insert(slot, out.vector(&tensors));
     }
     if relation.has_losses {
-        subgraph.retain(|slot, _| ![VT_INPUT_TENSOR_GROUPS, S::VT_OUTPUT_TENSOR_GROUPS].contains(slot));
+        subgraph
+            .retain(|slot, _| ![VT_INPUT_TENSOR_GROUPS, S::VT_OUTPUT_TENSOR_GROUPS].contains(slot));
     }
     let (subgraph, mut root) = (out.table(&subgraph), old);
     root.extend(new.iter().filter(|&(&slot, _)| slot != M::VT_MIN_PARSER_VERSION));
@@ -91,7 +106,8 @@ impl Merger {
     fn fields(&self, table: Offset) -> Option<Fields> {
         let table = table.value();
         let vtable = table.checked_add_signed(i32::from_le_bytes(self.bytes(table)?))?;
-        let entry = |slot: u16| self.bytes(vtable.checked_sub(slot.into())?).map(u16::from_le_bytes);
+        let entry =
+            |slot: u16| self.bytes(vtable.checked_sub(slot.into())?).map(u16::from_le_bytes);
         let mut fields = Fields::new();
         for slot in (4..entry(0)?).step_by(2) {
             if let distance @ 1.. = entry(slot)? {

@@ -8,22 +8,22 @@
 mod carried;
 mod detector;
 mod encode;
-mod tensors;
 mod files;
 mod image;
 mod merge;
+mod tensors;
 
+use crate::ir::source::Container;
 use crate::ir::{Dim, EntryPoint, Graph, Program, Value};
 use crate::options::MetadataOptions;
 use crate::support::diagnostic::{Result, bail, ensure, error};
+use crate::tflite::write::{Attachment, METADATA_ENTRY};
 use bytes::Bytes;
-use crate::ir::source::Container;
 use carried::Relation;
 pub use carried::is_carried;
-use crate::tflite::write::{Attachment, METADATA_ENTRY};
-use tensors::{TensorInfo, Labels, Role};
 use files::Card;
 pub use image::check as check_image;
+use tensors::{Labels, Role, TensorInfo};
 
 #[derive(Default)]
 pub struct Metadata {
@@ -99,13 +99,16 @@ impl<'a> Request<'a> {
             };
             match relation {
                 Ok(relation) => {
-                    let is_relabelled = |at: usize| self.options.labels.contains_key(outputs[at].name);
+                    let is_relabelled =
+                        |at: usize| self.options.labels.contains_key(outputs[at].name);
                     *files = relation.files_in_use(&old, files, is_relabelled);
                     base = Some((old, relation));
                 }
                 Err(reason) => {
                     files.clear();
-                    notes.push(format!("The source's TFLite metadata and packed files are left out: {reason}."));
+                    notes.push(format!(
+                        "The source's TFLite metadata and packed files are left out: {reason}."
+                    ));
                 }
             }
         }
@@ -113,7 +116,8 @@ impl<'a> Request<'a> {
         let new = encode::model(&self.card, &inputs, &outputs);
         if let Some((old, relation)) = base {
             let merged = merge::merged(&old, &new, &relation, [&inputs, &outputs]);
-            let merged = merged.ok_or_else(|| error!(Corrupt, "the source's TFLite metadata is damaged"))?;
+            let merged =
+                merged.ok_or_else(|| error!(Corrupt, "the source's TFLite metadata is damaged"))?;
             return Ok(Some(merged.into()));
         }
         let advice = inputs.iter().flat_map(image::notes).chain(detector::note(&outputs));
@@ -177,7 +181,11 @@ fn tensors_of<'a>(graph: &'a Graph, names: &'a [String], values: &[Value]) -> Ve
     tensors.map(|(index, (name, &value))| TensorInfo::new(index, name, graph.fact(value))).collect()
 }
 
-fn find<'e, 'a>(tensors: &'e mut [TensorInfo<'a>], kind: &str, name: &str) -> Result<&'e mut TensorInfo<'a>> {
+fn find<'e, 'a>(
+    tensors: &'e mut [TensorInfo<'a>],
+    kind: &str,
+    name: &str,
+) -> Result<&'e mut TensorInfo<'a>> {
     if let Some(index) = tensors.iter().position(|info| info.name == name) {
         return Ok(&mut tensors[index]);
     }

@@ -78,7 +78,19 @@ impl<'a> TensorInfo<'a> {
         let (order, units) = ([Side::Top, Side::Left, Side::Bottom, Side::Right], Units::Ratio);
         let (description, image, labels, role) = (None, None, None, None);
         let (is_normalized, has_given_role) = (false, false);
-Self { index, name, fact, description, image, is_normalized, labels, role, has_given_role, order, units }
+        Self {
+            index,
+            name,
+            fact,
+            description,
+            image,
+            is_normalized,
+            labels,
+            role,
+            has_given_role,
+            order,
+            units,
+        }
     }
 
     /// Where a box has its left, top, right and bottom side, if it has all of them.

@@ -90,7 +90,8 @@ pub fn plan(
 ) -> Result<Plan> {
     let mut model = Model::default();
     let tensor_names = |index: usize| {
-        let (entry, given) = (&program.entries[index], attachment.and_then(|it| it.tensor_names.get(index)));
+        let (entry, given) =
+            (&program.entries[index], attachment.and_then(|it| it.tensor_names.get(index)));
         given.map_or([&entry.inputs[..], &entry.outputs], |[inputs, outputs]| [inputs, outputs])
     };
     for (index, entry) in program.entries.iter().enumerate() {
@@ -107,7 +108,13 @@ pub fn plan(
                 // An entry without a key is one that the source exports under no name.
                 let exported = !entry.key.is_empty();
                 let name = if exported { &entry.key } else { "main" };
-                let written = subgraph::write(&mut model, graph, name, Some(tensor_names(index)), initializer)?;
+                let written = subgraph::write(
+                    &mut model,
+                    graph,
+                    name,
+                    Some(tensor_names(index)),
+                    initializer,
+                )?;
                 for key in entry.keys().filter(|_| exported) {
                     signatures.push(signature(&mut model.fbb, key, entry, index, &written));
                 }
@@ -173,7 +180,8 @@ pub fn plan(
     let operator_counts = counts.into_iter().map(|(name, count)| (name.into(), count)).collect();
     let archive = attachment.map(|it| it.archive(layout.end)).transpose()?.unwrap_or_default();
     ensure!(
-        given().all(|(name, _)| name != METADATA_ENTRY) || !external && layout.end + (archive.len() as u64) < max_flatbuffer,
+        given().all(|(name, _)| name != METADATA_ENTRY)
+            || !external && layout.end + (archive.len() as u64) < max_flatbuffer,
         Limit,
         "the readers of TFLite metadata take no file of 2 GiB or more"
     );

@@ -8,9 +8,7 @@ use super::model::{Model, table};
 use super::{names, operator};
 use crate::backends::LargestSizes;
 use crate::ir::tensor::{Blocks, Scales};
-use crate::ir::{
-    DType, Dim, Encoding, EntryPoint, Fact, Graph, Node, Sink, Tensor, Value, tensor_type,
-};
+use crate::ir::{DType, Dim, Encoding, Fact, Graph, Node, Sink, Tensor, Value, tensor_type};
 use crate::support::diagnostic::Result;
 use crate::support::schema;
 

@@ -47,12 +47,16 @@ fn mark(function: &mut Function, of_params: &[Option<i64>]) -> Result<()> {
         let batch = batch.filter(|_| op.is_none_or(|op| *op != ShapeOf));
         of_nodes.push(batch);
         let Some(batch) = batch else { continue };
-        let has_rows = node.results.iter().all(|result| result.dims().first() == Some(&Dim::Fixed(1)));
+        let has_rows =
+            node.results.iter().all(|result| result.dims().first() == Some(&Dim::Fixed(1)));
         if !has_rows || op.map_or(&*node.op != "Identity", Op::is::<Custom>) {
             let error = error!(UnsupportedUse, "{}: {}", node.op, FIXED_BATCH);
             return Err(error.at(&node.origin(function)));
         }
-        node.results.iter_mut().flat_map(|result| &mut result.shape).for_each(|shape| shape[0] = Dim::Fixed(batch));
+        node.results
+            .iter_mut()
+            .flat_map(|result| &mut result.shape)
+            .for_each(|shape| shape[0] = Dim::Fixed(batch));
         node.attrs.set(BATCHED, Attr::Bool(true));
     }
     function.body = Some(body);

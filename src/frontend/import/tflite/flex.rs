@@ -28,7 +28,8 @@ fn second_string(bytes: &[u8]) -> Option<&[u8]> {
     const STRING: u8 = 5;
     let number = |at: usize, width: usize| {
         let digits = bytes.get(at..at.checked_add(width)?).filter(|_| width <= 8)?;
-        usize::try_from(digits.iter().rev().fold(0u64, |all, &byte| all << 8 | u64::from(byte))).ok()
+        usize::try_from(digits.iter().rev().fold(0u64, |all, &byte| all << 8 | u64::from(byte)))
+            .ok()
     };
     // The slot at `at` points back to an item, whose length comes before it.
     let follow = |at: usize, width: usize, packed: u8, kind: u8| {

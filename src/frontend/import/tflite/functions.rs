@@ -62,7 +62,13 @@ impl Translation {
         self.entry(graph, &HashMap::new())
     }
 
-    fn inline(&mut self, graph: &Graph, body: &mut Draft, args: &[Edge], aliases: &HashMap<Value, String>) -> Result<Vec<Edge>> {
+    fn inline(
+        &mut self,
+        graph: &Graph,
+        body: &mut Draft,
+        args: &[Edge],
+        aliases: &HashMap<Value, String>,
+    ) -> Result<Vec<Edge>> {
         let (wanted, given) = (graph.inputs.len(), args.len());
         ensure!(wanted == given, InvalidModel, "a subgraph takes {wanted} values, not {given}");
         let edges = graph.inputs.iter().copied().zip(args.iter().copied()).collect();
@@ -72,7 +78,12 @@ impl Translation {
             let results = results.map_err(|e| e.within(node.origin.op()).at(&node.origin))?;
             for (value, mut edge) in results {
                 if let Some(name) = aliases.get(&value).filter(|_| node.outputs.contains(&value)) {
-                    let copy = TensorFlow.node(name.as_str().into(), "Identity", vec![edge], Attrs::default());
+                    let copy = TensorFlow.node(
+                        name.as_str().into(),
+                        "Identity",
+                        vec![edge],
+                        Attrs::default(),
+                    );
                     edge = frame.body.append(Node { results: declared(graph, &[value]), ..copy });
                 }
                 frame.edges.insert(value, edge);
@@ -95,7 +106,11 @@ impl Translation {
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         if let Some((callee, skipped)) = inlined_callee(graph, node) {
             let returned = self.inline(callee, frame.body, &inputs[skipped..], &HashMap::new())?;
-            ensure!(returned.len() == written.len(), InvalidModel, "its subgraph gives other results");
+            ensure!(
+                returned.len() == written.len(),
+                InvalidModel,
+                "its subgraph gives other results"
+            );
             return Ok(written.into_iter().zip(returned).collect());
         }
         let mut source = match resource_op(node) {
@@ -108,11 +123,17 @@ impl Translation {
         Ok(written.into_iter().zip((0..).map(|output| Edge::Result { node, output })).collect())
     }
 
-    fn builtin(&mut self, frame: &mut Frame, node: &ir::Node, mut inputs: Vec<Edge>) -> Result<Node> {
+    fn builtin(
+        &mut self,
+        frame: &mut Frame,
+        node: &ir::Node,
+        mut inputs: Vec<Edge>,
+    ) -> Result<Node> {
         let (name, op) = (Name::from(node.origin.node()), node.origin.op());
         let mut attrs = Attrs::default();
         if let Some(If { then, otherwise }) = node.op.get() {
-            let condition = inputs.first_mut().ok_or_else(|| error!(InvalidModel, "takes an operand"))?;
+            let condition =
+                inputs.first_mut().ok_or_else(|| error!(InvalidModel, "takes an operand"))?;
             *condition = frame.body.append(as_condition(&name, *condition));
             attrs.set("then_branch", callee(self.function(then)?));
             attrs.set("else_branch", callee(self.function(otherwise)?));
@@ -122,7 +143,7 @@ impl Translation {
                 && let [proceeds] = cond.returns[..]
             {
                 cond.returns = vec![Edge::Result { node: cond.nodes.len(), output: 0 }];
-cond.nodes.push(as_condition(&name, proceeds));
+                cond.nodes.push(as_condition(&name, proceeds));
             }
             attrs.set("cond", callee(cond));
             attrs.set("body", callee(self.function(body)?));
@@ -136,7 +157,8 @@ cond.nodes.push(as_condition(&name, proceeds));
             attrs.set(ABSENT, Attr::List(absent.map(|slot| Attr::Int(slot as i64)).collect()));
             attrs.set(OPERATOR, Attr::Operator(node.op.clone()));
         }
-        let touches_state = frame.graph.facts(&node.inputs).iter().any(|x| x.dtype == DType::Resource);
+        let touches_state =
+            frame.graph.facts(&node.inputs).iter().any(|x| x.dtype == DType::Resource);
         let awaited = node.op.is::<Custom>() && (node.outputs.is_empty() || touches_state);
         Ok(Node { awaited, ..Tflite.node(name, op, inputs, attrs) })
     }
@@ -160,7 +182,8 @@ impl Frame<'_> {
             return Ok(edge);
         }
         let tensor = self.graph.fact(value).tensor();
-        let tensor = tensor.ok_or_else(|| error!(InvalidModel, "a tensor is read before it is written"))?;
+        let tensor =
+            tensor.ok_or_else(|| error!(InvalidModel, "a tensor is read before it is written"))?;
         let is_narrow = tensor.scales().is_some() || tensor.blocks().is_some();
         let tensor = if is_narrow { tensor.expanded(true)? } else { tensor.clone() };
         let edge = self.constant(&format!("{reader}/const"), tensor);
@@ -228,7 +251,7 @@ fn declared(graph: &Graph, values: &[Value]) -> Vec<Fact> {
         let fact = graph.fact(value);
         let sizes = |shape: &Vec<Dim>| shape.iter().map(|dim| dim.fixed().into()).collect();
         let shape = fact.shape.as_ref().map(sizes);
-Fact { shape, quant: fact.quant, ..Fact::unranked(fact.computed_type()) }
+        Fact { shape, quant: fact.quant, ..Fact::unranked(fact.computed_type()) }
     };
     values.iter().map(fact).collect()
 }

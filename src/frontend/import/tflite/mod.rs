@@ -21,7 +21,11 @@ use crate::tflite::read::{self, Contents};
 use functions::Translation;
 
 pub fn read(path: &Location, options: &Options) -> Result<Module> {
-    ensure!(options.tags.is_empty(), InvalidOption, "--tags is for a SavedModel, not a .tflite file");
+    ensure!(
+        options.tags.is_empty(),
+        InvalidOption,
+        "--tags is for a SavedModel, not a .tflite file"
+    );
     let contents = read::read(path)?;
     let mut module = translate(&contents, options).map_err(|error| error.within(path.display()))?;
     if cut::is_asked(options) {
@@ -58,7 +62,9 @@ fn translate(contents: &Contents, options: &Options) -> Result<Module> {
 
 fn container(contents: &Contents) -> Result<Container> {
     let mut container = Container { writer: writer(contents), ..Container::default() };
-    for (entry, [of_inputs, of_outputs]) in contents.program.entries.iter().zip(&contents.tensor_names) {
+    for (entry, [of_inputs, of_outputs]) in
+        contents.program.entries.iter().zip(&contents.tensor_names)
+    {
         let ports = |names: &[String], tensors: &[String], values: &[Value]| {
             let port = |((name, tensor), &value): ((&String, &String), &Value)| Port {
                 name: name.clone(),

@@ -18,7 +18,10 @@ fn has_quantized_activations(graph: &Graph) -> bool {
     let mut found = graph.facts(&graph.inputs).iter().any(|input| input.quant.is_some());
     for node in &graph.nodes {
         let moves_weights = (node.op.is::<Gather>() || node.op == Reshape)
-            && node.operands().take(1).all(|x| is_looked_up[x.index()] || graph.fact(x).tensor().is_some());
+            && node
+                .operands()
+                .take(1)
+                .all(|x| is_looked_up[x.index()] || graph.fact(x).tensor().is_some());
         for &result in &node.outputs {
             is_looked_up[result.index()] = moves_weights;
             found |= graph.fact(result).quant.is_some() && !moves_weights;

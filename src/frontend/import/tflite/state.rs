@@ -10,7 +10,8 @@ use crate::ir::{Graph, Node, Program, Role, Value};
 use crate::options::{Options, RnnForm};
 use crate::support::diagnostic::{Result, ensure};
 
-const SHARED: &str = "a variable tensor that carries over between calls must belong to one operator";
+const SHARED: &str =
+    "a variable tensor that carries over between calls must belong to one operator";
 
 /// The variable tensors of one graph that carry over between calls.
 #[derive(Default)]
@@ -32,7 +33,8 @@ impl States {
         // The reader knows no roles for the operands of a kernel that has no operator of its own.
         let is_opaque = node.op.role(0) == Role::Other && node.op.subgraphs().next().is_none();
         for (slot, &operand) in node.inputs.iter().enumerate() {
-            let updates = node.op.role(slot) == Role::State || is_opaque && self.fresh.contains(&operand);
+            let updates =
+                node.op.role(slot) == Role::State || is_opaque && self.fresh.contains(&operand);
             let is_sound = match updates {
                 true => !self.updated.contains(&operand),
                 false => !self.fresh.contains(&operand) && !self.hidden.contains(&operand),

@@ -30,7 +30,9 @@ pub fn declare(module: &mut Module) -> Result<()> {
     }
     let bodies = module.functions.values_mut().flat_map(|function| &mut function.body);
     for node in bodies.flat_map(|body| &mut body.nodes) {
-        if let Some(fact) = variable_of(node).and_then(|name| read.get(&name).or(assigned.get(&name))) {
+        if let Some(fact) =
+            variable_of(node).and_then(|name| read.get(&name).or(assigned.get(&name)))
+        {
             node.attrs.set("shape", Attr::Shape(fact.shape.clone()));
         }
     }

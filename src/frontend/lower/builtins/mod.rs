@@ -7,7 +7,7 @@ mod foreign;
 
 use super::source_op::{Args, Rule, check_data};
 use super::tensorflow;
-use crate::ir::build::{Gathers, Joins, Sizes};
+use crate::ir::build::{Arithmetic, Gathers, Joins, Products, Sizes};
 use crate::ir::operators::*;
 use crate::ir::source::{Attr, Attrs};
 use crate::ir::{Builder, Op, Role, Value};
@@ -35,6 +35,16 @@ pub fn lower(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Vec<Value>> {
         (Some(&Concat { axis }), ..) => b.concat(&inputs, axis),
         (_, Some(&Pack { axis }), ..) => b.pack(&inputs, axis),
         (.., Some(&Gather { axis, batch_dims }), &[x, at]) => b.gather(x, at, axis, batch_dims),
+        (.., &[x, y]) if let Some(&Pairwise(kind, Activation::None)) = op.get() => {
+            b.binary(kind, x, y)
+        }
+        (.., &[x, y]) if let Some(&BatchMatMul { adj_x, adj_y }) = op.get() => {
+            b.matmul(x, y, adj_x, adj_y)
+        }
+        (.., &[holds, x, y]) if *op == Select => b.select(holds, x, y),
+        (.., &[x]) if let Some(&Unpack { axis, count }) = op.get() => {
+            return b.unpack(x, axis, count as i64);
+        }
         _ => return b.push_inferred(op.clone(), &inputs, results),
     };
     Ok(vec![result?])

@@ -22,7 +22,10 @@ impl Lowering<'_> {
         inputs: &[Value],
     ) -> Result<Option<Vec<Value>>> {
         let kept = |b: &Builder, x: Value| {
-            (x != Value::ABSENT).then(|| b.made_by::<KeptState>(x)).flatten().map(|(it, _)| it.shape)
+            (x != Value::ABSENT)
+                .then(|| b.made_by::<KeptState>(x))
+                .flatten()
+                .map(|(it, _)| it.shape)
         };
         let (form, mut operands) = (self.options.recurrence(), inputs.to_vec());
         let (steps, activation, cell_clip, slots) = match (op.get(), op.get()) {
@@ -46,12 +49,14 @@ impl Lowering<'_> {
         let shapes = Vec::from_iter(slots.iter().filter_map(|&slot| kept(b, operands[slot])));
         let is_whole = shapes.is_empty() || shapes.len() == slots.len();
         ensure!(is_whole, UnsupportedUse, "only a part of its state carries over between calls");
-        let mut layer = Layer { operands, time_major: steps == Steps::TimeMajor, activation, cell_clip };
+        let mut layer =
+            Layer { operands, time_major: steps == Steps::TimeMajor, activation, cell_clip };
         let start_from = |layer: &mut Layer, state: &[Value]| {
             slots.iter().zip(state).for_each(|(&slot, &first)| layer.operands[slot] = first);
         };
         let keeps = !shapes.is_empty()
-            && (steps == Steps::One || form.asked.is_none_or(|form| form == RnnForm::FusedKeepState));
+            && (steps == Steps::One
+                || form.asked.is_none_or(|form| form == RnnForm::FusedKeepState));
         let is_bare = keeps && self.depth == 0 && has_bare_kernel(b, &layer, steps, form);
         if is_bare && steps == Steps::One {
             return b.push_many(op.clone(), inputs).map(Some);
@@ -69,7 +74,8 @@ impl Lowering<'_> {
                 emit(b, &layer, form).map(|results| [&results, &results[1..]].concat())
             })?
         } else {
-            let zeros = shapes.iter().map(|shape| Ok(b.constant(Tensor::zeros(DType::F32, shape)?)));
+            let zeros =
+                shapes.iter().map(|shape| Ok(b.constant(Tensor::zeros(DType::F32, shape)?)));
             start_from(&mut layer, &zeros.collect::<Result<Vec<_>>>()?);
             let asked = if is_bare { Some(RnnForm::FusedKeepState) } else { form.asked };
             emit(b, &layer, Recurrence { asked, ..form })?
@@ -85,7 +91,8 @@ fn has_bare_kernel(b: &Builder, layer: &Layer, steps: Steps, form: Recurrence) -
         (Some(asked), _) => matches!(asked, RnnForm::Fused | RnnForm::FusedKeepState),
         (None, Steps::One) => form.kernels() == RecurrentKernels::All,
         (None, _) => {
-            form.bits.is_none() && check_form(form, &[]).and_then(|()| layer.summary(b, form)).is_ok()
+            form.bits.is_none()
+                && check_form(form, &[]).and_then(|()| layer.summary(b, form)).is_ok()
         }
     }
 }

@@ -4,7 +4,7 @@ use super::entries::{ABSENT, BATCHED, FIXED_BATCH, FLEX, OPERATOR};
 use crate::frontend::lower::source_op::{Args, Rule, check_data};
 use crate::frontend::lower::{Lowering, builtins, tensorflow};
 use crate::ir::build::{Casts, Fills, Reshapes};
-use crate::ir::operators::{Binary, Custom, Dequantize, KeptState, Reshape};
+use crate::ir::operators::{Binary, Custom, Dequantize, Foreign, KeptState, Reshape};
 use crate::ir::source::{Node, Writer};
 use crate::ir::{Builder, DType, Dim, Fact, Known, Op, Role, Value, fixed_dims};
 use crate::support::diagnostic::{Result, ensure, error};
@@ -55,11 +55,13 @@ impl Lowering<'_> {
         // Our own operands have the forms that the passes assume, so the node can stand as it is.
         if writer == Writer::TfliteFuse
             && *op != Reshape
+            && !op.is::<Foreign>()
             && let Ok(inferred) = op.infer(b.facts(inputs))
             && inferred.len() == declared.len()
             && inferred.iter().zip(declared).any(|(x, y)| narrowed(x, y, true).is_some())
         {
-            let met = inferred.into_iter().zip(declared).map(|(x, y)| narrowed(&x, y, true).unwrap_or(x));
+            let met =
+                inferred.into_iter().zip(declared).map(|(x, y)| narrowed(&x, y, true).unwrap_or(x));
             return b.push_many_as(op.clone(), inputs, met.collect());
         }
         let results = builtins::lower(b, op, inputs)?;
@@ -85,15 +87,20 @@ impl Lowering<'_> {
         inputs: &[Value],
     ) -> Result<Vec<Value>> {
         let entry = custom.name.strip_prefix(FLEX).and_then(tensorflow::entry);
-        let entry = entry.filter(|entry| matches!(entry.rule, Rule::One(_) | Rule::Many(_) | Rule::Stateful(_)));
-        let mut reason = error!(UnsupportedUse, "a custom operator cannot take a variable, table or list that builtins use");
+        let entry = entry
+            .filter(|entry| matches!(entry.rule, Rule::One(_) | Rule::Many(_) | Rule::Stateful(_)));
+        let mut reason = error!(
+            UnsupportedUse,
+            "a custom operator cannot take a variable, table or list that builtins use"
+        );
         if let Some(entry) = entry.filter(|_| !inputs.contains(&Value::ABSENT)) {
             match self.apply(b, entry, &Args { op: entry.name, inputs, attrs: &node.attrs }) {
                 Ok(results) => return Ok(results),
                 Err(error) => reason = error,
             }
         }
-        let is_tensor = |x: &Fact| matches!(x.known, Known::Nothing | Known::Constant(_) | Known::Dims(_));
+        let is_tensor =
+            |x: &Fact| matches!(x.known, Known::Nothing | Known::Constant(_) | Known::Dims(_));
         if !b.facts(inputs).iter().all(is_tensor) {
             return Err(reason);
         }
@@ -110,7 +117,10 @@ fn narrowed(inferred: &Fact, declared: &Fact, trusted: bool) -> Option<Fact> {
         if trusted && sizes[axis].fixed().is_some() { sizes[axis] } else { own }
     };
     let shape = Vec::from_iter((0..sizes.len()).map(size));
-    let gains = inferred.shape.as_ref().is_none_or(|own| own.iter().zip(&shape).any(|(a, b)| a.fixed() != b.fixed()));
+    let gains = inferred
+        .shape
+        .as_ref()
+        .is_none_or(|own| own.iter().zip(&shape).any(|(a, b)| a.fixed() != b.fixed()));
     gains.then(|| Fact::new(inferred.dtype, shape))
 }
 
