@@ -48,6 +48,7 @@ fn show_attr(attr: &Attr) -> String {
         Attr::Func(name, attrs) => format!("@{name}{}", show_attrs(attrs.iter())),
         Attr::Dictionary(_) => unreachable!("only StableHLO has dictionaries"),
         Attr::List(items) => format!("[{}]", joined(items, show_attr)),
+        Attr::Operator(op) => format!("{op:?}"),
     }
 }
 
