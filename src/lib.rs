@@ -1,4 +1,4 @@
-//! Converts TensorFlow models to `.tflite`, with fused operators and without TensorFlow.
+//! Converts TensorFlow, JAX and `.tflite` models to `.tflite`, with fused operators and without TensorFlow.
 //!
 //! The converted model computes what the source computes, or conversion stops and says why.
 //! `docs/limits.md` lists the exceptions.
@@ -33,15 +33,15 @@ mod support;
 mod tflite;
 
 pub use api::converter::Converter;
-pub use api::error::Error;
 pub use api::known_ops::{KnownOp, known_ops};
 pub use ir::samples::{Element, Sample};
 pub use options::{IoType, Kernels, Quantization, RangeMethod, RnnForm, Target};
 pub use report::{
-    Check, CpuOperator, CustomKernel, Float16, FloatOperator, FloatWeights, Fusion, Inspection,
-    IntegerModel, LayerLoss, OutputQuality, PartQuality, RankedOutput, Report, Signature,
-    TensorSpec, WeightsOnly,
+    Check, CpuOperator, CustomKernel, Error, Float16, FloatOperator, FloatWeights, Fusion,
+    Inspection, IntegerModel, LayerLoss, OutputQuality, PartQuality, RankedOutput, Report,
+    Signature, TensorSpec, WeightsOnly,
 };
+pub use support::cancel::CancelToken;
 pub use support::diagnostic::{Code, Diagnostic, Origin};
 pub use tflite::inspect::{
     AppMetadata, EndMetadata, TargetVerdict, TfliteFile, Verdict, Weight, inspect_tflite,

@@ -7,16 +7,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::api::error::Error;
 use crate::ir::Program;
-use crate::ir::samples::{Calibration, Progress, Sample};
-use crate::options::{
-    Given, IoType, Kernels, Normalization, Options, Quantization, RangeMethod, RnnForm, Target,
-};
+use crate::ir::samples::Progress;
+use crate::options::Options;
 use crate::pipeline;
 use crate::pipeline::Purpose;
 use crate::report::text;
-use crate::report::{Inspection, Report};
+use crate::report::{Error, Inspection, Report};
+use crate::support::cancel::CancelToken;
 use crate::support::destination::Destination;
 use crate::support::diagnostic::{Result, ensure, error};
 use crate::support::limits::{MAX_DIM, MAX_RANK};
@@ -26,18 +24,29 @@ use crate::tflite::write::Plan;
 
 /// A source model and the choices for converting it.
 ///
-/// The model is a SavedModel folder, a frozen GraphDef (`.pb`, `.pbtxt`) or StableHLO as
-/// bytecode, or an `.mlir` file. It is
-/// read anew by each conversion, and must not change during one.
+/// The model is a SavedModel folder, a frozen GraphDef (`.pb`, `.pbtxt`), StableHLO as bytecode, an
+/// `.mlir` file or a `.tflite` file. It is read anew by each conversion, and must not change during one.
 #[derive(Clone)]
 #[must_use]
 pub struct Converter {
     model: Location,
     /// What must not be overwritten.
     original: PathBuf,
-    options: Options,
+    pub(super) options: Options,
     report_path: Option<PathBuf>,
     progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
+    cancel: CancelToken,
+}
+
+/// A model that the Python package has exported, with the names and the order that it declares.
+#[cfg(feature = "cli")]
+#[cfg_attr(feature = "python", derive(pyo3::FromPyObject))]
+pub(crate) struct Export {
+    pub(super) path: PathBuf,
+    inputs: Vec<String>,
+    outputs: Vec<String>,
+    input_order: Vec<String>,
+    output_order: Vec<String>,
 }
 
 impl fmt::Debug for Converter {
@@ -51,14 +60,16 @@ impl Converter {
     /// A converter for all signatures of the model at this path.
     pub fn new(model: impl Into<PathBuf>) -> Self {
         let (original, progress) = (model.into(), Arc::new(|_, _| {}));
-        let model = Location::from(&original);
-        Self { model, original, options: Options::default(), report_path: None, progress }
+        let (model, options, cancel) =
+            (Location::from(&original), Options::default(), CancelToken::new());
+        Self { model, original, options, report_path: None, progress, cancel }
     }
 
     /// A converter for a model whose files are in memory. Their bytes are shared, not copied.
     ///
     /// The names are those in a SavedModel's folder, such as `saved_model.pb` and
-    /// `variables/variables.index`, or that of a single file with its extension.
+    /// `variables/variables.index`, or that of a single file with its extension, such as
+    /// `model.tflite`.
     ///
     /// ```
     /// let names = ["saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"];
@@ -74,226 +85,26 @@ impl Converter {
         Self { model: Location::of_buffers(files), ..Self::new("") }
     }
 
-    /// Reads an export in place of the model, which is still not overwritten.
+    /// A converter for options that clap or serde has read.
     #[cfg(feature = "cli")]
-    pub(crate) fn exported_to(self, path: PathBuf) -> Self {
-        Self { model: path.into(), ..self }
+    pub(crate) fn with_options(self, options: Options) -> Self {
+        Self { options, ..self }
     }
 
-    /// Converts only the signatures with these keys.
-    pub fn signatures(mut self, keys: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.options.signatures = strings(keys);
-        self
-    }
-
-    /// Reads the meta graph with these tags. The default is the only one, or else `serve`.
-    pub fn tags(mut self, tags: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.options.tags = strings(tags);
-        self
-    }
-
-    /// Names the platforms that a StableHLO module was exported for, in their order, if its file does not.
-    pub fn platforms(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.options.platforms = strings(names);
-        self
-    }
-
-    /// Cuts a SavedModel or a GraphDef at these tensors, which become inputs. Or gives names to the inputs of a StableHLO module.
-    pub fn inputs(mut self, tensors: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.options.inputs = strings(tensors);
-        self
-    }
-
-    /// Cuts a SavedModel or a GraphDef at these tensors, which become the outputs. Or gives names to the outputs of a StableHLO module.
-    pub fn outputs(mut self, tensors: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.options.outputs = strings(tensors);
-        self
-    }
-
-    /// Pins the shape of an input. A size of -1 leaves that dimension as it is.
-    pub fn input_shape(mut self, name: impl Into<String>, sizes: &[i64]) -> Self {
-        let shape = sizes.iter().map(|&size| (size != -1).then_some(size)).collect();
-        self.options.input_shapes.insert(name.into(), shape);
-        self
-    }
-
-    /// Puts these inputs first in each signature that has them, for apps that go by position.
-    pub fn input_order(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.options.input_order = strings(names);
-        self
-    }
-
-    /// Puts these outputs first in each signature that has them, for apps that go by position.
-    pub fn output_order(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.options.output_order = strings(names);
-        self
-    }
-
-    /// Makes the file for this runtime. It then loads and is right there, or conversion fails.
-    pub fn target(mut self, target: Target) -> Self {
-        self.options.target = target;
-        self
-    }
-
-    /// For [`Target::Micro`], the library that the report's figures are for. The file is the same for all.
-    pub fn kernels(mut self, kernels: impl Into<Option<Kernels>>) -> Self {
-        self.options.kernels = kernels.into();
-        self
-    }
-
-    /// Picks how recurrent layers are written. By default the target does.
-    pub fn rnn(mut self, form: RnnForm) -> Self {
-        self.options.rnn = Some(form);
-        self
-    }
-
-    /// Stores weights, and for an integer model also activations, in a smaller type.
-    pub fn quantize(mut self, quantization: impl Into<Option<Quantization>>) -> Self {
-        self.options.quantize = quantization.into();
-        self
-    }
-
-    /// How many weights share a scale in [`Quantization::DynamicInt4`]: 32, the default, 64, 128 or 256.
-    pub fn block_size(mut self, size: impl Into<Option<u32>>) -> Self {
-        self.options.block_size = size.into();
-        self
-    }
-
-    /// Calibrates an integer model on these samples, or measures one with smaller weights. They are
-    /// read once, in order, by the next conversion.
-    pub fn calibration(
-        mut self,
-        samples: impl IntoIterator<Item = Sample, IntoIter: Send + 'static>,
-    ) -> Self {
-        self.options.calibration = Some(Calibration::stream(samples.into_iter()));
-        self
-    }
-
-    /// Calibrates an integer model on the samples in an `.npz` or `.npy` file.
-    pub fn calibration_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.options.calibration = Some(Calibration::File(path.into()));
-        self
-    }
-
-    /// Sets the type of an integer model's real inputs and outputs.
-    pub fn io_type(self, kind: IoType) -> Self {
-        self.input_type(kind).output_type(kind)
-    }
-
-    /// Sets the type of an integer model's real inputs.
-    pub fn input_type(mut self, kind: IoType) -> Self {
-        self.options.input_type = kind;
-        self
-    }
-
-    /// Sets the type of an integer model's real outputs.
-    pub fn output_type(mut self, kind: IoType) -> Self {
-        self.options.output_type = kind;
-        self
-    }
-
-    /// Picks how the samples decide an integer model's ranges.
-    pub fn ranges(mut self, method: RangeMethod) -> Self {
-        self.options.ranges = method;
-        self
-    }
-
-    /// Gives layers 16-bit activations until each output has this signal-to-noise ratio, or fails.
-    pub fn min_snr(mut self, decibels: impl Into<Option<f64>>) -> Self {
-        self.options.min_snr = decibels.into();
-        self
-    }
-
-    /// Leaves in float32 each source node whose name, op or function holds one of these patterns.
-    /// A `*` stands for any text, and letter case does not count.
-    pub fn keep_float(mut self, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.options.keep_float = strings(patterns);
-        self
-    }
-
-    /// Makes a declined fusion an error.
-    pub fn require_fusion(mut self, require: bool) -> Self {
-        self.options.require_fusion = require;
-        self
-    }
-
-    /// Fuses annotated functions without checking that their bodies compute what the operators do.
-    pub fn trust_annotations(mut self, trust: bool) -> Self {
-        self.options.trust_annotations = trust;
-        self
-    }
-
-    /// Computes float64 tensors in float32, where they would be refused. Inputs and outputs keep
-    /// their type.
-    pub fn float64_as_float32(mut self, narrow: bool) -> Self {
-        self.options.float64_as_float32 = narrow;
-        self
-    }
-
-    /// Lowers the body of each function whose fused kernel stock LiteRT lacks.
-    pub fn portable(mut self, portable: bool) -> Self {
-        self.options.portable = portable;
-        self
-    }
-
-    /// Writes an op that cannot be lowered as a custom operator, whose kernel the app registers.
-    pub fn allow_custom_ops(mut self, allow: bool) -> Self {
-        self.options.allow_custom_ops = allow;
-        self
-    }
-
-    /// Writes each composite or annotated function of these names as a custom operator, whose kernel the app registers.
-    pub fn custom_ops(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.options.custom_ops = strings(names);
-        self
-    }
-
-    /// Merges and replaces operators to make the model faster, which is the default.
-    pub fn optimize(mut self, optimize: bool) -> Self {
-        self.options.skip_optimization = !optimize;
-        self
-    }
-
-    /// Packs the names of an output's classes into TFLite metadata.
-    pub fn labels(
-        mut self,
-        output: impl Into<String>,
-        labels: impl IntoIterator<Item: Into<String>>,
-    ) -> Self {
-        self.options.metadata.labels.insert(output.into(), Given::Value(strings(labels)));
-        self
-    }
-
-    /// Like [`Self::labels`], from a text file with one label on each line.
-    pub fn labels_file(mut self, output: impl Into<String>, path: impl Into<PathBuf>) -> Self {
-        self.options.metadata.labels.insert(output.into(), Given::File(path.into()));
-        self
-    }
-
-    /// Says in TFLite metadata that an input is an image, and takes `(pixel - mean) / std` for pixels
-    /// from 0 to 255. Give one number of each, or one for each channel.
-    pub fn normalize(mut self, input: impl Into<String>, mean: &[f32], std: &[f32]) -> Self {
-        let normalization = Normalization { mean: mean.into(), std: std.into() };
-        self.options.metadata.normalizations.insert(input.into(), normalization);
-        self
-    }
-
-    /// Makes the model apply the numbers of [`Self::normalize`] itself, so that it takes pixels.
-    pub fn normalize_in_model(mut self, inside: bool) -> Self {
-        self.options.metadata.normalizes_in_model = inside;
-        self
-    }
-
-    /// Gives the rest of TFLite metadata, as the JSON text that `docs/metadata.md` describes.
-    pub fn metadata(mut self, json: impl Into<String>) -> Self {
-        self.options.metadata.json = Some(Given::Value(json.into()));
-        self
-    }
-
-    /// Like [`Self::metadata`], from a file.
-    pub fn metadata_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.options.metadata.json = Some(Given::File(path.into()));
-        self
+    /// Reads an export in place of the model, which is still not overwritten. Options win over what
+    /// the export declares.
+    #[cfg(feature = "cli")]
+    pub(crate) fn exported_to(mut self, export: Export) -> Self {
+        let options = &mut self.options;
+        if options.inputs.is_empty() {
+            options.inputs = export.inputs;
+            options.input_order.extend(export.input_order);
+        }
+        if options.outputs.is_empty() {
+            options.outputs = export.outputs;
+            options.output_order.extend(export.output_order);
+        }
+        Self { model: export.path.into(), ..self }
     }
 
     /// Also saves the report as JSON, if the conversion succeeds.
@@ -314,6 +125,13 @@ impl Converter {
         progress: impl Fn(u64, Option<u64>) + Send + Sync + 'static,
     ) -> Self {
         self.options.on_sample = Some(Progress(Arc::new(progress)));
+        self
+    }
+
+    /// Lets another thread stop a conversion or an inspection, which then fails with
+    /// [`Code::Cancelled`](crate::Code::Cancelled). It leaves no file, and replaces none.
+    pub fn cancel_token(mut self, token: CancelToken) -> Self {
+        self.cancel = token;
         self
     }
 
@@ -363,9 +181,22 @@ impl Converter {
         self.inspect_for(Purpose::Describe)
     }
 
+    /// Like [`Self::inspect`], but fails just where a conversion would, as `inspect --check` does.
+    /// It reads every weight, and writes nothing.
+    pub fn check(&self) -> Result<Inspection, Error> {
+        let inspection = self.inspect_for(Purpose::Convert)?;
+        match inspection.problems.is_empty() {
+            true => Ok(inspection),
+            false => Err(Error::new(inspection.problems)),
+        }
+    }
+
     pub(crate) fn inspect_for(&self, purpose: Purpose) -> Result<Inspection, Error> {
         self.check_shapes()?;
-        Ok(pipeline::inspect(&self.model, &self.options, purpose)?)
+        let inspection =
+            self.cancel.guard(|| pipeline::inspect(&self.model, &self.options, purpose))?;
+        self.cancel.check()?;
+        Ok(inspection)
     }
 
     /// The program that would be written, or with `meaning` the one that legalization would get.
@@ -389,10 +220,18 @@ impl Converter {
         let report_file = self.report_path.as_deref().map(open).transpose()?;
         let collide = report_file.iter().any(|a| outputs.iter().any(|b| a.collides_with(b)));
         ensure!(!collide, InvalidOption, "the report and the converted model need different paths");
-        let report = pipeline::convert(&self.model, &self.options, |plan, program, report| {
-            write(plan, (program, report), &|written| (self.progress)(written, report.size))
-        });
-        let report = report.map_err(Error::new)?;
+        let report = self.cancel.guard(|| {
+            let converted =
+                pipeline::convert(&self.model, &self.options, |plan, program, report| {
+                    write(plan, (program, report), &|written| {
+                        (self.progress)(written, report.size);
+                        // Each thread that writes comes by here.
+                        self.cancel.checkpoint();
+                    })
+                });
+            converted.map_err(Error::new)
+        })?;
+        self.cancel.check()?;
         if let Some(file) = &report_file {
             file.write(&text::json(&report))?;
         }
@@ -415,8 +254,4 @@ impl Converter {
         }
         Ok(())
     }
-}
-
-fn strings(items: impl IntoIterator<Item: Into<String>>) -> Vec<String> {
-    items.into_iter().map(Into::into).collect()
 }

@@ -1,9 +1,14 @@
-//! The library's entry point, its error, and the Python binding.
+//! The library's entry point, and the Python binding.
 
 pub mod converter;
-pub mod error;
+pub mod error {
+    pub use crate::report::Error;
+}
 pub mod known_ops;
 #[cfg(feature = "python")]
-mod python;
+pub mod python;
+#[cfg(test)]
+mod python_types;
+mod setters;
 #[cfg(test)]
 mod snapshots;

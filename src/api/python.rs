@@ -1,18 +1,28 @@
-//! `tflite_fuse._native`, the compiled part of the Python package.
+//! The library for Python. Options arrive through serde, and results leave as JSON.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::thread;
+use std::time::Duration;
 
-use clap::ValueEnum;
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{IntoPyDict, PyDict};
+use pythonize::depythonize;
 
-use crate::report::text;
-use crate::{Converter, Error, cli};
+use super::converter::{Converter, Export};
+use crate::options::Options;
+use crate::report::{Error, text};
+use crate::support::cancel::CancelToken;
 
-pyo3::import_exception!(tflite_fuse._report, ConversionError);
+/// How long Ctrl-C may go unnoticed.
+const POLL: Duration = Duration::from_millis(20);
+
+/// That of a main thread on Linux, where the command runs.
+const STACK_BYTES: usize = 8 << 20;
+
+pyo3::import_exception!(tflite_fuse._errors, ConversionError);
 
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
@@ -21,128 +31,86 @@ impl From<Error> for PyErr {
 }
 
 #[derive(FromPyObject)]
-struct Settings {
-    signatures: Vec<String>,
-    tags: Vec<String>,
-    platforms: Vec<String>,
-    inputs: Vec<String>,
-    outputs: Vec<String>,
-    input_shapes: BTreeMap<String, Vec<Option<i64>>>,
-    input_order: Vec<String>,
-    output_order: Vec<String>,
-    target: String,
-    kernels: Option<String>,
-    rnn: Option<String>,
-    quantize: Option<String>,
-    block_size: Option<u32>,
-    calibration: Option<PathBuf>,
-    input_type: String,
-    output_type: String,
-    ranges: String,
-    min_snr: Option<f64>,
-    keep_float: Vec<String>,
-    require_fusion: bool,
-    portable: bool,
-    custom_ops: Vec<String>,
-    trust_annotations: bool,
-    float64_as_float32: bool,
-    optimize: bool,
-    allow_custom_ops: bool,
-    metadata: Metadata,
-    report: Option<PathBuf>,
+enum Model {
+    /// Those of a `.tflite` file.
+    Bytes(PyBackedBytes),
+    Path(PathBuf),
+    Export(Export),
 }
 
-#[derive(FromPyObject)]
-struct Metadata {
-    labels: BTreeMap<String, Vec<String>>,
-    label_files: BTreeMap<String, PathBuf>,
-    normalize: BTreeMap<String, (Vec<f32>, Vec<f32>)>,
-    normalize_in_model: bool,
-    json: Option<String>,
-    file: Option<PathBuf>,
-}
-
-impl Metadata {
-    fn apply(self, mut converter: Converter) -> Converter {
-        for (output, labels) in self.labels {
-            converter = converter.labels(output, labels);
-        }
-        for (output, path) in self.label_files {
-            converter = converter.labels_file(output, path);
-        }
-        for (input, (mean, std)) in self.normalize {
-            converter = converter.normalize(input, &mean, &std);
-        }
-        converter = converter.normalize_in_model(self.normalize_in_model);
-        converter = self.json.into_iter().fold(converter, Converter::metadata);
-        self.file.into_iter().fold(converter, Converter::metadata_file)
+/// Serde does not say which field is wrong, so each keyword is first read alone.
+fn options(keywords: &Bound<'_, PyDict>) -> PyResult<Options> {
+    let py = keywords.py();
+    for (name, value) in keywords {
+        let Err(error) = depythonize::<Options>([(&name, value)].into_py_dict(py)?.as_any()) else {
+            continue;
+        };
+        let error = PyErr::from(error);
+        let message = format!("{name}: {}", error.value(py)).replace('`', "");
+        return Err(match error.is_instance_of::<PyTypeError>(py) {
+            true => PyTypeError::new_err(message),
+            false => PyValueError::new_err(message),
+        });
     }
+    Ok(depythonize(keywords.as_any())?)
 }
 
-impl Settings {
-    fn converter(self, model: PathBuf) -> PyResult<Converter> {
-        let mut converter = Converter::new(model)
-            .signatures(self.signatures)
-            .tags(self.tags)
-            .platforms(self.platforms)
-            .inputs(self.inputs)
-            .outputs(self.outputs)
-            .input_order(self.input_order)
-            .output_order(self.output_order)
-            .target(choice("target", &self.target)?)
-            .kernels(self.kernels.map(|name| choice("kernels", &name)).transpose()?)
-            .quantize(self.quantize.map(|name| choice("quantize", &name)).transpose()?)
-            .input_type(choice("io_type", &self.input_type)?)
-            .output_type(choice("io_type", &self.output_type)?)
-            .ranges(choice("ranges", &self.ranges)?)
-            .min_snr(self.min_snr)
-            .block_size(self.block_size)
-            .keep_float(self.keep_float)
-            .require_fusion(self.require_fusion)
-            .portable(self.portable)
-            .custom_ops(self.custom_ops)
-            .trust_annotations(self.trust_annotations)
-            .float64_as_float32(self.float64_as_float32)
-            .optimize(self.optimize)
-            .allow_custom_ops(self.allow_custom_ops);
-        if let Some(path) = self.calibration {
-            converter = converter.calibration_file(path);
+/// Runs `work` on another thread, since only this one can run Python's signal handlers. If one
+/// raises, as that of Ctrl-C does, the work is cancelled and cleans up before the exception goes on.
+fn interruptible<T: Send + 'static>(
+    py: Python<'_>,
+    converter: Converter,
+    work: impl FnOnce(Converter) -> Result<T, Error> + Send + 'static,
+) -> PyResult<T> {
+    let token = CancelToken::new();
+    let converter = converter.cancel_token(token.clone());
+    let (running, mut finished) = channel::<()>();
+    let worker = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
+        let _running = running;
+        work(converter)
+    })?;
+    let mut raised = None;
+    loop {
+        let waiting = &mut finished;
+        let is_running =
+            py.detach(move || waiting.recv_timeout(POLL)) == Err(RecvTimeoutError::Timeout);
+        if !is_running {
+            let result = worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            return raised.map_or_else(|| Ok(result?), Err);
         }
-        if let Some(form) = self.rnn {
-            converter = converter.rnn(choice("rnn", &form)?);
+        if let Err(error) = py.check_signals() {
+            // A second one stops the wait, which a pipe that nobody reads would make endless.
+            if token.is_cancelled() {
+                return Err(error);
+            }
+            token.cancel();
+            raised = Some(error);
         }
-        for (name, shape) in self.input_shapes {
-            let sizes: Vec<i64> = shape.iter().map(|size| size.unwrap_or(-1)).collect();
-            converter = converter.input_shape(name, &sizes);
-        }
-        converter = self.metadata.apply(converter);
-        Ok(match self.report {
-            Some(path) => converter.save_report(path),
-            None => converter,
-        })
     }
-}
-
-/// Choices are spelled as on the command line.
-fn choice<T: ValueEnum>(option: &str, name: &str) -> PyResult<T> {
-    T::from_str(name, false).map_err(|_| {
-        let values = T::value_variants().iter().filter_map(T::to_possible_value);
-        let names = Vec::from_iter(values.map(|value| value.get_name().to_owned())).join(", ");
-        PyValueError::new_err(format!("{option} must be one of {names}, not {name:?}"))
-    })
 }
 
 /// Returns the file's bytes unless it went to `output`, the report as JSON, and the summary.
 #[pyfunction]
 fn convert(
     py: Python<'_>,
-    model: PathBuf,
+    model: Model,
     output: Option<PathBuf>,
     as_c: bool,
-    settings: Settings,
+    report: Option<PathBuf>,
+    keywords: &Bound<'_, PyDict>,
 ) -> PyResult<(Option<Vec<u8>>, String, String)> {
-    let converter = settings.converter(model)?;
-    let (bytes, report) = py.detach(|| match output {
+    let options = options(keywords)?;
+    let converter = match model {
+        Model::Bytes(bytes) => {
+            Converter::from_memory([("model.tflite", bytes)]).with_options(options)
+        }
+        Model::Path(path) => Converter::new(path).with_options(options),
+        Model::Export(export) => {
+            Converter::new(&export.path).with_options(options).exported_to(export)
+        }
+    };
+    let converter = report.into_iter().fold(converter, Converter::save_report);
+    let (bytes, report) = interruptible(py, converter, move |converter| match output {
         Some(path) if as_c => converter.convert_to_c(path).map(|report| (None, report)),
         Some(path) => converter.convert_to_path(path).map(|report| (None, report)),
         None => converter.convert_to_bytes().map(|(bytes, report)| (Some(bytes), report)),
@@ -150,52 +118,26 @@ fn convert(
     Ok((bytes, text::json(&report), report.to_string()))
 }
 
-/// Whether the name of this output asks for C.
-#[pyfunction]
-fn is_c_name(output: PathBuf) -> bool {
-    cli::Format::of(&output) == cli::Format::C
-}
-
 /// The model's signatures, as JSON.
 #[pyfunction]
 fn signatures(py: Python<'_>, model: PathBuf) -> PyResult<String> {
-    Ok(text::json(&py.detach(|| Converter::new(model).inspect())?.signatures))
-}
-
-#[derive(FromPyObject)]
-enum Converted {
-    Bytes(PyBackedBytes),
-    Path(PathBuf),
+    let inspection = interruptible(py, Converter::new(model), |converter| converter.inspect())?;
+    Ok(text::json(&inspection.signatures))
 }
 
 /// What a `.tflite` file holds, as JSON.
 #[pyfunction]
-fn inspect_tflite(py: Python<'_>, model: Converted) -> PyResult<String> {
+fn inspect_tflite(py: Python<'_>, model: Model) -> PyResult<String> {
     let file = py.detach(|| match model {
-        Converted::Bytes(bytes) => crate::inspect_tflite_bytes(bytes),
-        Converted::Path(path) => crate::inspect_tflite(path),
+        Model::Bytes(bytes) => crate::inspect_tflite_bytes(bytes),
+        Model::Path(path) | Model::Export(Export { path, .. }) => crate::inspect_tflite(path),
     })?;
     Ok(text::json(&file))
 }
 
-#[pyfunction]
-#[pyo3(signature = (arguments, export = None))]
-fn run_command(py: Python<'_>, arguments: Vec<OsString>, export: Option<cli::Export>) -> u8 {
-    py.detach(|| cli::run_on(arguments, export))
-}
-
-#[pyfunction]
-fn model_of(arguments: Vec<OsString>) -> Option<(PathBuf, bool)> {
-    cli::model_of(arguments)
-}
-
-#[pymodule]
-fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(convert, module)?)?;
-    module.add_function(wrap_pyfunction!(is_c_name, module)?)?;
     module.add_function(wrap_pyfunction!(signatures, module)?)?;
-    module.add_function(wrap_pyfunction!(model_of, module)?)?;
-    module.add_function(wrap_pyfunction!(inspect_tflite, module)?)?;
-    module.add_function(wrap_pyfunction!(run_command, module)?)
+    module.add_function(wrap_pyfunction!(inspect_tflite, module)?)
 }

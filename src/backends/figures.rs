@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::support::diagnostic::Origin;
 
 /// The kernel library that a firmware's TFLite Micro is built with.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -32,7 +33,8 @@ impl fmt::Display for Kernels {
 }
 
 /// Operators of one kind that stay on the CPU for one reason.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct CpuOperator {
     /// Its name, as in [`Report::operators`](crate::Report::operators).
@@ -46,7 +48,8 @@ pub struct CpuOperator {
 }
 
 /// What samples showed of a model in float16, in which the GPU computes by default.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Float16 {
     /// How many calls of the model were measured.
@@ -58,7 +61,8 @@ pub struct Float16 {
 }
 
 /// How close one output is to the float32 model's.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct OutputQuality {
     /// The key of its signature.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::backend::Backend;
 use super::common::integer::IntegerKernels;
@@ -12,7 +12,8 @@ use super::{compiled, ethos_u, gpu, litert, micro};
 macro_rules! targets {
     ($($(#[$attribute:meta])* $variant:ident => $backend:expr,)*) => {
         /// The runtime that a file is made for.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
         #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
         #[serde(rename_all = "lowercase")]
         #[non_exhaustive]

@@ -1,54 +1,47 @@
-//! `inspect`, of a source model or of a `.tflite` file.
+//! `inspect`, of a conversion or of a `.tflite` file as it is.
 
 use std::fmt::Display;
 use std::io;
 
-use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory};
 use serde::Serialize;
 
-use super::arguments::{Command, Source};
-use super::{Failure, print, progress};
+use super::arguments::Command;
+use super::output::{Failure, print};
+use super::progress;
+use super::source::Source;
+use crate::inspect_tflite;
 use crate::pipeline::Purpose;
 use crate::report::text;
-use crate::{Converter, inspect_tflite};
+use crate::tflite::inspect::is_tflite;
 
-/// The flags that mean something for a file that is already converted.
-const FOR_TFLITE: [&str; 3] = ["json", "check", "target"];
+/// The flags that mean something for a `.tflite` file as it is. Any other asks about its conversion.
+const FOR_A_FILE: [&str; 3] = ["json", "check", "target"];
 
-pub fn source(converter: Converter, json: bool, check: bool) -> Result<(), Failure> {
-    let purpose = if check { Purpose::Convert } else { Purpose::Describe };
-    let inspection = progress::with_bar(converter, |converter| converter.inspect_for(purpose))?;
-    show(&inspection, json)?;
-    match check && !inspection.problems.is_empty() {
-        true => Err(Failure::Check("the model would not convert".into())),
-        false => Ok(()),
-    }
+pub fn run(source: Source, json: bool, check: bool, given: &ArgMatches) -> Result<(), Failure> {
+    let fault = if is_tflite(&source.model) && !asks_about_conversion(given) {
+        let (file, target) = (inspect_tflite(&source.model)?, source.options.target);
+        show(&file, json)?;
+        (!file.runs_on.contains(&target))
+            .then(|| format!("the file is not known to run on {target}"))
+    } else {
+        let purpose = if check { Purpose::Convert } else { Purpose::Describe };
+        let inspection =
+            progress::with_bar(source.converter(), |converter| converter.inspect_for(purpose))?;
+        show(&inspection, json)?;
+        (!inspection.problems.is_empty()).then(|| "the model would not convert".into())
+    };
+    fault.filter(|_| check).map_or(Ok(()), |fault| Err(Failure::Check(fault)))
 }
 
-pub fn tflite(source: &Source, json: bool, check: bool, given: &ArgMatches) -> Result<(), Failure> {
-    refuse_conversion_flags(given)?;
-    let file = inspect_tflite(&source.model)?;
-    show(&file, json)?;
-    match check && !file.runs_on.contains(&source.target) {
-        true => Err(Failure::Check(format!("the file is not known to run on {}", source.target))),
-        false => Ok(()),
-    }
-}
-
-fn refuse_conversion_flags(given: &ArgMatches) -> Result<(), clap::Error> {
-    let Some((name, given)) = given.subcommand() else { return Ok(()) };
+fn asks_about_conversion(given: &ArgMatches) -> bool {
+    let Some((name, given)) = given.subcommand() else { return false };
     let command = Command::command();
-    let typed = (command.find_subcommand(name).into_iter().flat_map(|it| it.get_arguments()))
-        .filter(|flag| {
-            given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
-        });
-    let odd = typed.filter_map(|flag| flag.get_long()).find(|flag| !FOR_TFLITE.contains(flag));
-    odd.map_or(Ok(()), |flag| {
-        let message = format!("--{flag} is for a source model, not for a .tflite file\n");
-        Err(clap::Error::raw(ErrorKind::ArgumentConflict, message))
-    })
+    (command.find_subcommand(name).into_iter().flat_map(|it| it.get_arguments()))
+        .filter(|flag| given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine))
+        .filter_map(|flag| flag.get_long())
+        .any(|flag| !FOR_A_FILE.contains(&flag))
 }
 
 fn show(result: &(impl Display + Serialize), json: bool) -> Result<(), Failure> {

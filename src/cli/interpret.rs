@@ -10,7 +10,8 @@ use std::time::Instant;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use super::arguments::Source;
+use super::output::Failure;
+use super::source::Source;
 use crate::ir::interpret::{Budget, Interpreter};
 use crate::ir::{DType, Tensor, Value};
 use crate::support::diagnostic::{Result, ensure, error};
@@ -48,10 +49,10 @@ struct Array {
 }
 
 impl Interpret {
-    pub fn run(self) -> Result<String, super::Failure> {
+    pub fn run(self) -> Result<String, Failure> {
         let calls: Vec<Call> =
             serde_json::from_reader(io::stdin().lock()).map_err(io::Error::from)?;
-        let converter = self.source.converter()?;
+        let converter = self.source.converter();
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(self.threads)
             .build()

@@ -1,178 +1,167 @@
-//! The choices that a user can make, as the stages read them.
+//! The choices that a user can make. The stages read [`Options`], clap fills it from the command
+//! line, and serde from Python's keywords.
+//!
+//! A new flag is a field here, a method in `api/setters.rs`, and a keyword in Python's `convert`.
 
+mod by_name;
+mod choices;
+mod metadata;
 pub(crate) mod profile;
+mod spelling;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use indexmap::IndexMap;
+use serde::Deserialize;
 
 pub use crate::backends::{Kernels, Target};
 use crate::ir::samples::{Calibration, Progress};
+use by_name::ByName;
+use spelling::PinnedShape;
 
-/// How recurrent layers are written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-#[non_exhaustive]
-pub enum RnnForm {
-    /// A fused op whose state is set from the source's initial state on every invocation.
-    #[default]
-    Fused,
-    /// The bare fused op. Its state carries over until the app resets it.
-    FusedKeepState,
-    /// A `WHILE` loop, with no variable tensors.
-    Loop,
-    /// One copy of the cell for each step, with no loop. Needs a fixed length.
-    Unrolled,
-}
+pub use choices::{IoType, Quantization, RangeMethod, Remedy, RnnForm};
+pub use metadata::{Given, MetadataOptions, Normalization};
+#[cfg(feature = "cli")]
+pub use spelling::heading;
+#[cfg(feature = "cli")]
+use spelling::heading::*;
 
-/// Which numbers are stored in a smaller type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-#[non_exhaustive]
-pub enum Quantization {
-    /// Weights are stored as float16, at half the size.
-    Fp16,
-    /// Weights are stored as int8, at a quarter of the size.
-    DynamicInt8,
-    /// Weights and activations are int8. It needs samples, or ranges from training.
-    Int8,
-    /// Weights are int8 and activations int16. It needs samples, or ranges from training.
-    Int16x8,
-    /// Dense layers and embeddings are stored as int4 in blocks, at a seventh of the size.
-    DynamicInt4,
-}
-
-/// The type in which an integer model takes or gives real numbers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-#[non_exhaustive]
-pub enum IoType {
-    /// The model converts them itself.
-    #[default]
-    Float32,
-    /// With a scale and a zero point.
-    Int8,
-    /// With a scale and a zero point.
-    Uint8,
-    /// With a scale.
-    Int16,
-}
-
-/// How the samples decide the range of each tensor.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-#[non_exhaustive]
-pub enum RangeMethod {
-    /// Rare values are clipped if that leaves less error.
-    #[default]
-    Auto,
-    /// From the least value to the greatest.
-    MinMax,
-    /// Like `auto`, without the samples that reach far beyond the others.
-    Robust,
-}
-
-#[derive(Clone, Debug, Default)]
+/// The comment of a field that is a flag is its text in `--help`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::Args))]
+#[serde(default, deny_unknown_fields)]
 pub(crate) struct Options {
-    /// Signature keys to convert. Empty means all.
+    /// Take only this signature; may be repeated [default: all]
+    #[cfg_attr(feature = "cli", arg(long = "signature", value_name = "KEY", help_heading = READ))]
     pub signatures: Vec<String>,
-    /// Tags of the meta graph to read. Empty means the only one, or else `serve`.
-    pub tags: Vec<String>,
-    /// Those of a StableHLO module whose file does not list them.
-    pub platforms: Vec<String>,
-    /// The tensors at which the model is cut. Empty means its own ends.
-    pub inputs: Vec<String>,
-    pub outputs: Vec<String>,
-    /// Reads the type of every tensor, so that a cut can be proposed.
-    pub declares_all_results: bool,
-    /// Shapes by input name. `None` leaves a dimension free.
-    pub input_shapes: IndexMap<String, Vec<Option<i64>>>,
-    /// Inputs and outputs that come first, in this order. The rest keep their order.
-    pub input_order: Vec<String>,
-    pub output_order: Vec<String>,
-    pub target: Target,
-    /// The library that the report's figures for TFLite Micro are for.
-    pub kernels: Option<Kernels>,
-    /// `None` leaves the choice to the target.
-    pub rnn: Option<RnnForm>,
-    pub quantize: Option<Quantization>,
-    /// How many int4 weights share a scale.
-    pub block_size: Option<u32>,
-    pub calibration: Option<Calibration>,
-    pub on_sample: Option<Progress>,
-    pub input_type: IoType,
-    pub output_type: IoType,
-    pub ranges: RangeMethod,
-    /// In decibels.
-    pub min_snr: Option<f64>,
-    /// Set by the pipeline, after an attempt that was too noisy.
-    pub remedy: Remedy,
-    /// Patterns for the source nodes that are not quantized.
-    pub keep_float: Vec<String>,
-    pub require_fusion: bool,
-    pub portable: bool,
-    pub skip_optimization: bool,
-    pub trust_annotations: bool,
-    pub allow_custom_ops: bool,
-    /// The annotations that become custom operators.
-    pub custom_ops: Vec<String>,
-    pub float64_as_float32: bool,
-    pub metadata: MetadataOptions,
-}
 
-/// What goes into TFLite metadata. A file gets none unless one of these is given.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct MetadataOptions {
-    /// By output name.
-    pub labels: IndexMap<String, Given<Vec<String>>>,
     /// By input name.
-    pub normalizations: IndexMap<String, Normalization>,
-    /// Whether the model applies those itself, and takes pixels.
-    pub normalizes_in_model: bool,
-    pub json: Option<Given<String>>,
-}
+    #[cfg_attr(feature = "cli", command(flatten))]
+    pub input_shapes: ByName<PinnedShape>,
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Given<T> {
-    File(PathBuf),
-    Value(T),
-}
+    /// Cut the model at these tensors, which become inputs; for StableHLO, names for its inputs
+    #[cfg_attr(feature = "cli", arg(long, value_name = "A,B", value_delimiter = ',', help_heading = READ))]
+    pub inputs: Vec<String>,
 
-/// An image input takes `(pixel - mean) / std`. Each has one number, or one for each channel.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Normalization {
-    pub mean: Vec<f32>,
-    pub std: Vec<f32>,
+    /// Cut the model at these tensors, which become the outputs; for StableHLO, names for its outputs
+    #[cfg_attr(feature = "cli", arg(long, value_name = "C,D", value_delimiter = ',', help_heading = READ))]
+    pub outputs: Vec<String>,
+
+    /// The tags of the meta graph to read [default: the only one, or serve]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "TAG,TAG", value_delimiter = ',', help_heading = READ))]
+    pub tags: Vec<String>,
+
+    /// The platforms that a StableHLO module was exported for, in their order, as in tpu,cpu
+    #[cfg_attr(feature = "cli", arg(long, value_name = "A,B", value_delimiter = ',', help_heading = READ))]
+    pub platforms: Vec<String>,
+
+    /// The runtime that will run the file
+    #[cfg_attr(feature = "cli", arg(long, value_name = "RUNTIME", value_enum, default_value_t, ignore_case = true, help_heading = RUNTIME))]
+    pub target: Target,
+
+    /// For micro, the kernel library that the arena's size is reported for [default: cmsis-nn]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "LIBRARY", ignore_case = true, help_heading = RUNTIME))]
+    pub kernels: Option<Kernels>,
+
+    /// How to write recurrent layers [default: the best form that the target runs]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "FORM", help_heading = RUNTIME))]
+    pub rnn: Option<RnnForm>,
+
+    /// Use only the kernels of stock LiteRT, by lowering the other annotated functions
+    #[cfg_attr(feature = "cli", arg(long, help_heading = RUNTIME))]
+    pub portable: bool,
+
+    /// Compute float64 tensors in float32, since LiteRT has no float64 arithmetic
+    #[cfg_attr(feature = "cli", arg(long, help_heading = RUNTIME))]
+    pub float64_as_float32: bool,
+
+    /// Write an op that cannot be lowered as a custom operator
+    #[cfg_attr(feature = "cli", arg(long, help_heading = RUNTIME))]
+    pub allow_custom_ops: bool,
+
+    /// Do not merge or replace operators to make the model faster
+    #[cfg_attr(feature = "cli", arg(long = "no-optimize", help_heading = RUNTIME))]
+    #[serde(rename = "optimize", deserialize_with = "spelling::negated")]
+    pub skip_optimization: bool,
+
+    /// Store weights, or weights and activations, in a smaller type
+    #[cfg_attr(feature = "cli", arg(long, value_name = "TYPE", ignore_case = true, help_heading = SMALLER))]
+    pub quantize: Option<Quantization>,
+
+    /// How many weights share a scale in dynamic-int4: 32, 64, 128 or 256 [default: 32]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = SMALLER))]
+    pub block_size: Option<u32>,
+
+    /// Typical inputs, to calibrate int8 and int16x8 or to measure another mode or --target gpu: an array for each input, stacked along the first axis
+    #[cfg_attr(feature = "cli", arg(long, value_name = "FILE.npz", help_heading = SMALLER))]
+    #[cfg_attr(feature = "cli", arg(value_parser = spelling::path_parser::<Calibration>(), value_hint = clap::ValueHint::FilePath))]
+    #[serde(deserialize_with = "spelling::optional_path")]
+    pub calibration: Option<Calibration>,
+
+    /// Of an integer model. One flag, `--io-type`, sets this and the next.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    pub input_type: IoType,
+
+    #[cfg_attr(feature = "cli", arg(skip))]
+    pub output_type: IoType,
+
+    /// How the samples decide the range of each tensor
+    #[cfg_attr(feature = "cli", arg(long, value_name = "METHOD", value_enum, default_value_t, ignore_case = true, help_heading = SMALLER))]
+    pub ranges: RangeMethod,
+
+    /// Give layers 16 bits until each output has this signal-to-noise ratio
+    #[cfg_attr(feature = "cli", arg(long, value_name = "DB", allow_negative_numbers = true, help_heading = SMALLER))]
+    pub min_snr: Option<f64>,
+
+    /// Do not quantize nodes whose name, op or function holds this; * is any text; may be repeated
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PATTERN", help_heading = SMALLER))]
+    pub keep_float: Vec<String>,
+
+    /// Fail if an annotated function cannot be fused
+    #[cfg_attr(feature = "cli", arg(long, help_heading = FUSION))]
+    pub require_fusion: bool,
+
+    /// Fuse annotated functions without running their bodies against the fused operators
+    #[cfg_attr(feature = "cli", arg(long, help_heading = FUSION))]
+    pub trust_annotations: bool,
+
+    /// Write the composite or annotation of this name as a custom operator; may be repeated
+    #[cfg_attr(feature = "cli", arg(long = "custom-op", value_name = "NAME", help_heading = FUSION))]
+    pub custom_ops: Vec<String>,
+
+    /// Put these inputs first, in this order [default: the source's order, or by name]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "A,B", value_delimiter = ',', help_heading = APP))]
+    pub input_order: Vec<String>,
+
+    /// Put these outputs first, in this order [default: the source's order, or by name]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "C,D", value_delimiter = ',', help_heading = APP))]
+    pub output_order: Vec<String>,
+
+    #[cfg_attr(feature = "cli", command(flatten))]
+    pub metadata: MetadataOptions,
+
+    /// Set by `Converter::on_sample`.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    #[serde(skip)]
+    pub on_sample: Option<Progress>,
+
+    /// Set by the pipeline: reads the type of every tensor, so that a cut can be proposed.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    #[serde(skip)]
+    pub declares_all_results: bool,
+
+    /// Set by the pipeline, after an attempt that was too noisy.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    #[serde(skip)]
+    pub remedy: Remedy,
 }
 
 impl Options {
     /// The files that are read beside the model.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
-        let (labels, json) = (&self.metadata.labels, &self.metadata.json);
         let samples = match &self.calibration {
             Some(Calibration::File(path)) => Some(&**path),
             _ => None,
         };
-        labels
-            .values()
-            .filter_map(Given::file)
-            .chain(json.as_ref().and_then(Given::file))
-            .chain(samples)
+        self.metadata.files().chain(samples)
     }
-}
-
-impl<T> Given<T> {
-    fn file(&self) -> Option<&Path> {
-        if let Self::File(path) = self { Some(path) } else { None }
-    }
-}
-
-/// What an integer model may do to lose less. Each allows those before it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Remedy {
-    #[default]
-    None,
-    /// Give some layers 16 bits.
-    Wide,
-    FloatFrontEnd,
 }

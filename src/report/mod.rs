@@ -1,17 +1,21 @@
-//! What a conversion did, as plain data. The JSON form has the same fields.
+//! What a conversion did, as plain data. The JSON form has the same fields, and reads back.
 
+mod error;
 pub(crate) mod text;
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use crate::backends::{CpuOperator, Float16, OutputQuality};
 use crate::backends::{Kernels, Target};
 use crate::support::diagnostic::{Diagnostic, Origin};
 
+pub use error::Error;
+
 /// The result of a conversion. `Display` gives a short summary.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Report {
     /// The size of the `.tflite` file in bytes.
@@ -32,7 +36,7 @@ pub struct Report {
     pub custom_kernels: Vec<CustomKernel>,
     /// Anything else that the app's author should know.
     pub notes: Vec<String>,
-    /// Those of all notes, the fusions' included, that say where results differ from the source's.
+    /// Where results differ from the source's, and what is poor about an integer model.
     pub warnings: Vec<String>,
     /// For [`Target::Gpu`] and [`Target::Npu`], the operators that stay on the CPU.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,15 +64,16 @@ pub struct Report {
     pub weights_only: Option<WeightsOnly>,
     /// The constants of more than 4,096 elements that stay float32, the largest first. Without
     /// quantization, only those that the source stores as integers.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub float_weights: Vec<FloatWeights>,
     /// Whether a float file leaves ranges from quantization-aware training unused.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub could_be_int8: bool,
 }
 
 /// A large constant that stays float32.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct FloatWeights {
     /// The source node that reads it.
@@ -82,7 +87,8 @@ pub struct FloatWeights {
 }
 
 /// What quantizing weights and activations did.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct IntegerModel {
     /// How many calls of the model calibrated it.
@@ -104,7 +110,8 @@ pub struct IntegerModel {
 }
 
 /// What samples showed of a model with smaller weights.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct WeightsOnly {
     /// How many calls of the model were measured.
@@ -114,7 +121,8 @@ pub struct WeightsOnly {
 }
 
 /// How close one output is to the float32 model's, also as a classifier's scores.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct RankedOutput {
     /// Its name and its error.
@@ -126,7 +134,8 @@ pub struct RankedOutput {
 }
 
 /// How close those elements of an output are that come from one source node.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct PartQuality {
     /// The key of the output's signature.
@@ -140,7 +149,8 @@ pub struct PartQuality {
 }
 
 /// What the rounding of one layer's weights and result costs.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct LayerLoss {
     /// The source node, or the input.
@@ -152,7 +162,8 @@ pub struct LayerLoss {
 }
 
 /// Operators of one source node that stay in float32.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct FloatOperator {
     /// Their name, as in [`Report::operators`].
@@ -172,7 +183,8 @@ impl Eq for RankedOutput {}
 impl Eq for TensorSpec {}
 
 /// What a conversion would do. `Display` gives it as text.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Inspection {
     /// The entry points.
@@ -188,7 +200,8 @@ pub struct Inspection {
 }
 
 /// One entry point of a model.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Signature {
     /// Its name, such as `serving_default`. It is empty for MLIR that exports no name.
@@ -200,14 +213,15 @@ pub struct Signature {
 }
 
 /// An input or an output.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct TensorSpec {
     /// Its name in the signature.
     pub name: String,
     /// TensorFlow's name for the element type, such as `float32`.
     pub dtype: String,
-    /// The size of each dimension that is fixed, or `None` if even the rank is unknown.
+    /// The size of each dimension, with `None` for a dynamic one. It is `None` if the rank is unknown.
     pub shape: Option<Vec<Option<i64>>>,
     /// If its integers stand for real numbers, each is `scale * (integer - zero_point)`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -218,7 +232,8 @@ pub struct TensorSpec {
 }
 
 /// A kernel that the app must register before it loads the model.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct CustomKernel {
     /// The name to register it under.
@@ -228,7 +243,8 @@ pub struct CustomKernel {
 }
 
 /// The verdict on one annotated function or one recurrent loop.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Fusion {
     /// The function's name in the source model.
@@ -257,7 +273,8 @@ pub struct Fusion {
 }
 
 /// What running an annotated function's body against its fused operator showed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Check {

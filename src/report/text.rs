@@ -34,12 +34,9 @@ impl Display for Report {
             writeln!(f, "custom kernel to register: {name}\n  from: {source}")?;
         }
         write_notes(f, "", &self.notes)?;
-        // The others are among the notes.
+        // What bears on one fusion stands below it.
         let is_noted = |warning: &&String| {
-            self.notes
-                .iter()
-                .chain(self.fusions.iter().flat_map(|fusion| &fusion.notes))
-                .any(|note| warning.ends_with(note))
+            self.fusions.iter().flat_map(|fusion| &fusion.notes).any(|note| warning.ends_with(note))
         };
         self.warnings
             .iter()
@@ -147,21 +144,22 @@ fn write_float_weights(f: &mut Formatter<'_>, all: &[FloatWeights]) -> fmt::Resu
 fn write_integers(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
     let Some(model) = &report.quantization else { return Ok(()) };
     for signature in &report.signatures {
-        let ends = signature
+        let tensors = signature
             .inputs
             .iter()
-            .map(|end| ("input", end))
-            .chain(signature.outputs.iter().map(|end| ("output", end)));
-        for (kind, end) in ends {
-            let scale = end
+            .map(|tensor| ("input", tensor))
+            .chain(signature.outputs.iter().map(|tensor| ("output", tensor)));
+        for (kind, tensor) in tensors {
+            let scale = tensor
                 .scale
-                .zip(end.zero_point)
+                .zip(tensor.zero_point)
                 .map(|(scale, zero)| format!(", scale {scale}, zero point {zero}"));
             let quality = model.outputs.iter().find(|output| {
-                kind == "output" && (&output.signature, &output.name) == (&signature.key, &end.name)
+                kind == "output"
+                    && (&output.signature, &output.name) == (&signature.key, &tensor.name)
             });
             let rest = String::from_iter([scale, quality.map(estimate)].into_iter().flatten());
-            writeln!(f, "{kind} {end}{rest}")?;
+            writeln!(f, "{kind} {tensor}{rest}")?;
         }
     }
     if let Some(part) = model.parts.iter().min_by(|a, b| a.snr_db.total_cmp(&b.snr_db)) {

@@ -3,15 +3,16 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::support::scope;
 
 pub(crate) type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
 /// The kind of a failure. Its text form, such as `unsupported-op`, is stable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(into = "&'static str")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Code {
     /// A file could not be read or written.
@@ -36,6 +37,8 @@ pub enum Code {
     UnsupportedByTarget,
     /// An integer model cannot reach the signal-to-noise ratio that was asked for.
     TooNoisy,
+    /// The conversion was stopped through its [`CancelToken`](crate::CancelToken).
+    Cancelled,
 }
 
 impl From<Code> for &'static str {
@@ -52,6 +55,7 @@ impl From<Code> for &'static str {
             Code::FusionDeclined => "fusion-declined",
             Code::Limit => "limit",
             Code::TooNoisy => "too-noisy",
+            Code::Cancelled => "cancelled",
         }
     }
 }
@@ -63,7 +67,8 @@ impl fmt::Display for Code {
 }
 
 /// A node of the source model.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Origin {
     function: Arc<str>,
     node: Arc<str>,
@@ -145,11 +150,14 @@ impl fmt::Display for Origin {
 ///
 /// The accessors and the JSON form give names as the model spells them. `Display` escapes their
 /// control characters.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct Diagnostic(Box<Details>);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(test, schemars(rename = "Diagnostic"))]
 struct Details {
     code: Code,
     message: String,

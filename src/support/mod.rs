@@ -1,5 +1,6 @@
 //! What every stage may use. Nothing here knows of models.
 
+pub mod cancel;
 pub mod destination;
 pub mod diagnostic;
 pub mod flexbuffer;

@@ -1,12 +1,21 @@
 //! Turns arrays into calls: finds the signature, cuts stacks into samples, and checks each one.
 
-use super::Call;
 use super::array::Array;
 use crate::ir::{DType, Dim, Dims, EntryPoint, Fact, Program, Tensor, may_equal, shape_of};
-use crate::support::diagnostic::{Result, bail, ensure, error};
+use crate::support::cancel;
+use crate::support::diagnostic::{Diagnostic, Result, bail, ensure, error};
 
 /// What `numpy.savez` calls the first array that has no name.
 pub const FIRST_POSITION: &str = "arr_0";
+
+/// One invocation of an entry point.
+#[derive(Clone)]
+pub struct Call {
+    /// Of the sample, as the user counts them: by the row of a stack, or by its key.
+    pub number: u64,
+    pub entry: usize,
+    pub inputs: Vec<Tensor>,
+}
 
 type Visit<'a> = &'a mut dyn FnMut(Call, Option<u64>) -> Result<()>;
 
@@ -55,8 +64,9 @@ impl<'a> Binder<'a> {
         }
         arrays.iter_mut().zip(&cuts).try_for_each(|(array, cut)| array.divide(parts, cut.rows))?;
         for part in 0..parts {
+            cancel::checkpoint();
             let number = number.unwrap_or(part);
-            let within = |error: crate::Diagnostic| error.within(format!("sample {number}"));
+            let within = |error: Diagnostic| error.within(format!("sample {number}"));
             let read = arrays
                 .iter_mut()
                 .zip(&cuts)
@@ -159,7 +169,7 @@ impl<'a> Binder<'a> {
     }
 }
 
-/// A stack with a free batch size gives one row to each call. Rows that fill no batch are left out.
+/// A stack with a dynamic batch dimension gives one row to each call. Rows that fill no batch are left out.
 fn cut(shape: &[i64], fact: &Fact, is_stack: bool) -> Option<Cut> {
     let fits =
         |sizes: &[i64]| fact.shape.as_ref().is_none_or(|dims| may_equal(dims, &shape_of(sizes)));

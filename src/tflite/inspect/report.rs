@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::options::Target;
 use crate::report::{Signature, TensorSpec};
 
 /// A `.tflite` file from any converter. `Display` gives it as text.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct TfliteFile {
     /// Its size in bytes.
@@ -42,7 +43,8 @@ pub struct TfliteFile {
 }
 
 /// A constant tensor.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Weight {
     /// Its name, type and shape, with its scale if it has just one.
@@ -55,11 +57,13 @@ pub struct Weight {
 }
 
 /// TFLite metadata.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct AppMetadata {
     /// Those of `name`, `description`, `version`, `author` and `license` that it has.
     #[serde(flatten)]
+    #[cfg_attr(test, schemars(with = "About"))]
     pub about: BTreeMap<String, String>,
     /// The inputs of the first subgraph.
     pub inputs: Vec<EndMetadata>,
@@ -69,8 +73,26 @@ pub struct AppMetadata {
     pub files: Vec<String>,
 }
 
+/// The keys of [`AppMetadata::about`], for Python's types.
+#[cfg(test)]
+#[derive(schemars::JsonSchema)]
+#[expect(dead_code)]
+struct About {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    description: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    author: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    license: Option<String>,
+}
+
 /// What TFLite metadata says of an input or an output.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct EndMetadata {
     /// Its name there, which for a detector's output is its role.
@@ -84,7 +106,8 @@ pub struct EndMetadata {
 }
 
 /// Whether a file runs on one target.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct TargetVerdict {
     /// The runtime.
@@ -96,7 +119,8 @@ pub struct TargetVerdict {
 }
 
 /// What a file's description tells of a target. Nothing is run to find out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Verdict {
