@@ -2,8 +2,12 @@
 
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use tflite_fuse::{Code, Converter, IoType, Quantization, Sample};
+use tflite_fuse::{
+    CancelToken, Code, Converter, Inspection, IoType, Quantization, Report, Sample, Target,
+    TfliteFile,
+};
 
 fn lstm() -> Converter {
     Converter::new("fixtures/keras_lstm")
@@ -65,20 +69,194 @@ fn samples() -> impl Iterator<Item = Sample> + Send {
 }
 
 #[test]
-fn an_iterator_calibrates_one_conversion() {
+fn an_iterator_calibrates_every_conversion() {
     let seen = Arc::new(Mutex::new(Vec::new()));
     let log = Arc::clone(&seen);
     let converter =
         lstm().quantize(Quantization::Int8).io_type(IoType::Int8).calibration(samples());
     let converter = converter.on_sample(move |done, count| log.lock().unwrap().push((done, count)));
-    let (_, report) = converter.convert_to_bytes().unwrap();
+    let (bytes, report) = converter.convert_to_bytes().unwrap();
     assert_eq!(seen.lock().unwrap().last(), Some(&(12, Some(12))));
     let input = &report.signatures[0].inputs[0];
     assert_eq!(input.dtype, "int8");
     assert!((input.scale.unwrap() - 2.0 / 255.0).abs() < 1e-4);
     assert!(report.quantization.unwrap().outputs[0].snr_db.unwrap() > 25.0);
-    let error = converter.convert_to_bytes().unwrap_err();
-    assert!(error.to_string().contains("used up the samples"));
+    assert!(converter.convert_to_bytes().unwrap().0 == bytes);
+}
+
+fn mlir(text: String) -> Converter {
+    Converter::from_memory([("model.mlir", text)])
+}
+
+/// The conversions with these rows from an iterator, and from an `.npy` file.
+fn with_rows(
+    converter: Converter,
+    name: &'static str,
+    shape: &[usize],
+    rows: Vec<Vec<f32>>,
+) -> [(Vec<u8>, Report); 2] {
+    let sizes = String::from_iter(shape.iter().map(|size| format!("{size}, ")));
+    let header =
+        format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}, {sizes})}}\n", rows.len());
+    let elements = Vec::from_iter(rows.iter().flatten().flat_map(|x| x.to_le_bytes()));
+    let length = (header.len() as u16).to_le_bytes();
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(&[b"\x93NUMPY\x01\x00", &length[..], header.as_bytes(), &elements].concat())
+        .unwrap();
+    let shape = shape.to_vec();
+    let samples = rows.into_iter().map(move |row| Sample::new().input(name, &shape, &row));
+    [converter.clone().calibration(samples), converter.calibration_file(file.path())]
+        .map(|converter| converter.convert_to_bytes().unwrap())
+}
+
+fn waves(count: usize, length: usize) -> Vec<Vec<f32>> {
+    let row = |number| Vec::from_iter((0..length).map(|at| ((number * length + at) as f32).sin()));
+    (0..count).map(row).collect()
+}
+
+#[test]
+fn an_iterator_and_a_file_give_the_same_remedy() {
+    // The first column takes the whole range of an int8 input, and is then dropped.
+    let model = mlir(
+        r#"func.func @main(%x: tensor<1x4xf32>) -> tensor<1x3xf32>
+            attributes {tf.entry_function = {inputs = "x", outputs = "y"}} {
+          %at = "tf.Const"() {value = dense<[0, 1]> : tensor<2xi32>} : () -> tensor<2xi32>
+          %size = "tf.Const"() {value = dense<[1, 3]> : tensor<2xi32>} : () -> tensor<2xi32>
+          %rest = "tf.Slice"(%x, %at, %size) : (tensor<1x4xf32>, tensor<2xi32>, tensor<2xi32>) -> tensor<1x3xf32>
+          %y = "tf.AddV2"(%rest, %rest) : (tensor<1x3xf32>, tensor<1x3xf32>) -> tensor<1x3xf32>
+          return %y : tensor<1x3xf32>
+        }"#
+        .into(),
+    );
+    let mut rows = waves(20, 4);
+    rows.iter_mut().for_each(|row| row[0] += 1e3);
+    let [streamed, read] = with_rows(model.quantize(Quantization::Int8), "x", &[1, 4], rows);
+    assert!(!read.1.quantization.as_ref().unwrap().lifted.is_empty());
+    assert!(streamed == read);
+}
+
+#[test]
+fn an_iterator_and_a_file_give_the_same_estimates() {
+    let pinned = lstm().input_shape("frames", &[1, 5, 8]).target(Target::Gpu);
+    let converter = pinned.quantize(Quantization::Fp16);
+    let [streamed, read] = with_rows(converter, "frames", &[1, 5, 8], waves(6, 40));
+    assert!(read.1.weights_only.is_some() && read.1.float16.is_some());
+    assert!(streamed == read);
+}
+
+fn read_back<T: serde::Serialize + serde::de::DeserializeOwned>(value: &T) -> T {
+    serde_json::from_str(&serde_json::to_string(value).unwrap()).unwrap()
+}
+
+#[test]
+fn reports_read_back_from_json() {
+    let pinned = || lstm().input_shape("frames", &[1, 5, 8]);
+    let integers =
+        || pinned().quantize(Quantization::Int8).io_type(IoType::Int8).calibration(samples());
+    let converters = [
+        lstm(),
+        pinned().target(Target::Gpu).quantize(Quantization::DynamicInt8).calibration(samples()),
+        integers().target(Target::Micro),
+        integers().target(Target::Npu),
+    ];
+    for converter in converters {
+        let (bytes, report) = converter.convert_to_bytes().unwrap();
+        assert_eq!(read_back::<Report>(&report), report);
+        let file = tflite_fuse::inspect_tflite_bytes(bytes).unwrap();
+        assert_eq!(read_back::<TfliteFile>(&file), file);
+    }
+    let inspection = Converter::new("fixtures/unsupported.mlir").inspect().unwrap();
+    assert!(inspection.problems[0].origin().is_some());
+    assert_eq!(read_back::<Inspection>(&inspection), inspection);
+}
+
+#[test]
+fn a_check_fails_just_where_a_conversion_does() {
+    assert_eq!(lstm().check().unwrap().runs_on, lstm().convert_to_bytes().unwrap().1.runs_on);
+    // Only reading the weights finds this damage.
+    let mut files = lstm_files("");
+    files[2].1[..4096].iter_mut().for_each(|byte| *byte ^= 1);
+    let unsupported = Converter::new("fixtures/unsupported.mlir").require_fusion(true);
+    for converter in [unsupported, lstm().target(Target::Npu), Converter::from_memory(files)] {
+        assert_eq!(converter.check().unwrap_err(), converter.convert_to_bytes().unwrap_err());
+    }
+}
+
+/// Converts over an old file, which must stay. `arrange` sees to it that the token gets cancelled.
+fn assert_cancelled(arrange: impl FnOnce(CancelToken) -> Converter) {
+    let (folder, token) = (tempfile::tempdir().unwrap(), CancelToken::new());
+    let path = folder.path().join("out.tflite");
+    std::fs::write(&path, "old").unwrap();
+    let converter =
+        arrange(token.clone()).cancel_token(token).save_report(path.with_extension("json"));
+    let error = converter.convert_to_path(&path).unwrap_err();
+    assert_eq!(error.to_string(), "error[cancelled]: the conversion was cancelled");
+    assert_eq!(std::fs::read(&path).unwrap(), b"old");
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    assert_eq!(converter.check().unwrap_err(), error);
+}
+
+#[test]
+fn another_thread_cancels_lowering() {
+    // Each function calls the next twice, which makes half a million nodes.
+    let function = |name: &str, body: &str| {
+        format!(
+            "func.func {name}(%x: tensor<f32>) -> tensor<f32> {{ {body} return %y : tensor<f32> }}\n"
+        )
+    };
+    let call = |y, x, n: u32| {
+        format!(r#"{y} = "tf.PartitionedCall"({x}) {{f = @f{n}}} : (tensor<f32>) -> tensor<f32> "#)
+    };
+    let mut text = function("@main", &call("%y", "%x", 0));
+    for n in 0..19 {
+        text += &function(
+            &format!("private @f{n}"),
+            &(call("%0", "%x", n + 1) + &call("%y", "%0", n + 1)),
+        );
+    }
+    text += &function("private @f19", r#"%y = "tf.Sin"(%x) : (tensor<f32>) -> tensor<f32>"#);
+    let start = Instant::now();
+    assert_cancelled(|token| {
+        std::thread::spawn(move || {
+            std::thread::sleep(Duration::from_millis(200));
+            token.cancel();
+        });
+        mlir(text)
+    });
+    assert!(start.elapsed() < Duration::from_secs(3), "{:?}", start.elapsed());
+}
+
+#[test]
+fn calibration_and_the_search_after_it_are_cancelled() {
+    for last in [3, 12] {
+        assert_cancelled(|token| {
+            let converter = lstm().quantize(Quantization::Int8).calibration(samples());
+            converter.on_progress(|_, _| panic!("it went on to write")).on_sample(move |done, _| {
+                assert!(done <= last, "it went on to sample {done}");
+                if done == last {
+                    token.cancel();
+                }
+            })
+        });
+    }
+}
+
+#[test]
+fn writing_is_cancelled() {
+    let model = mlir(
+        r#"func.func @main(%x: tensor<1x4096xf32>) -> tensor<1x8192xf32> {
+          %w = "tf.Const"() {value = dense<0.5> : tensor<4096x8192xf32>} : () -> tensor<4096x8192xf32>
+          %y = "tf.MatMul"(%x, %w) : (tensor<1x4096xf32>, tensor<4096x8192xf32>) -> tensor<1x8192xf32>
+          return %y : tensor<1x8192xf32>
+        }"#
+        .into(),
+    );
+    assert_cancelled(|token| {
+        model.on_progress(move |written, size| {
+            assert!(written < size / 2, "it went on to byte {written} of {size}");
+            token.cancel();
+        })
+    });
 }
 
 #[test]

@@ -1,13 +1,14 @@
-"""Converts TensorFlow models to `.tflite`, with fused operators.
+"""Converts TensorFlow, JAX and `.tflite` models to `.tflite`, with fused operators.
 
-TensorFlow is imported only to export a model that is not yet saved, and to verify one.
+TensorFlow is imported only to export a model that is not yet saved, and to run one for `verify`.
 """
 
 from ._convert import Conversion, convert
-from ._inspect import TfliteFile, inspect
+from ._errors import ConversionError, ConversionWarning
+from ._inspect import inspect
 from ._lite import OpsSet, Optimize, TargetSpec, TFLiteConverter, UnsupportedSettingError
 from ._native import __version__
-from ._report import ConversionError, ConversionWarning, Diagnostic, Fusion, Report
+from ._types import Diagnostic, Fusion, Report, TfliteFile
 from ._verification import LayerError, Layers, OutputError, Verification, VerificationError
 from ._verify import verify
 

@@ -1,66 +1,23 @@
 """The `tflite-fuse` command. `verify` and the export of Keras files run here, and the rest in Rust."""
 
-import argparse
 import contextlib
-import math
 import os
 import signal
 import sys
 from pathlib import Path
-from typing import get_args
+from typing import Any
 
 from . import _native
-from ._report import Target
 from ._saved import Source
-from ._source import is_keras_file, on_disk
+from ._source import is_keras_file, readable
 from ._verification import VerificationError, first_line, printable
-from ._verify import GPU_TOLERANCE, MIN_SNR, TOLERANCE, verify
+from ._verify import verify
 
 
-def _verify(arguments: list[str]) -> int:
-    parser = argparse.ArgumentParser(
-        prog="tflite-fuse verify",
-        description="Run a model on TensorFlow and its conversion on LiteRT, and compare them.",
-    )
-    parser.add_argument("model", metavar="MODEL", help="a SavedModel, GraphDef, .keras or .h5 file")
-    parser.add_argument("converted", metavar="OUT.tflite")
-    parser.add_argument(
-        "--target",
-        type=str.lower,
-        choices=get_args(Target),
-        default="interpreter",
-        help="the runtime to run it on (default: %(default)s)",
-    )
-    parser.add_argument("--data", metavar="FILE.npz", help="inputs by NAME, or as 0/NAME, 1/NAME")
-    parser.add_argument(
-        "--tolerance",
-        type=float,
-        help="the error allowed, as a share of an output's largest value "
-        f"(default: {TOLERANCE}, and {GPU_TOLERANCE} on the GPU)",
-    )
-    parser.add_argument(
-        "--min-snr",
-        type=float,
-        metavar="DB",
-        help=f"the decibels that each output needs (default: {MIN_SNR:g} for an integer model)",
-    )
-    parser.add_argument(
-        "--layers",
-        action="store_true",
-        help="compare inner tensors too, and name the layer that goes wrong or those that lose most",
-    )
-    parser.add_argument("--seed", type=int, default=0, help="for the inputs (default: 0)")
-    parser.add_argument("--tags", type=lambda text: text.split(","), default=[], metavar="TAG,TAG")
-    parser.add_argument(
-        "--trust-code", action="store_true", help="let a Keras file run the Python code in it"
-    )
-    options = parser.parse_args(arguments)
-    if options.seed < 0 or not 0 <= (options.tolerance or 0) < math.inf:
-        parser.error("--seed and --tolerance must be finite and not negative")
-
+def _verify(keywords: dict[str, Any]) -> int:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
-        result = verify(**vars(options))
+        result = verify(**keywords)
     except (ImportError, ValueError, VerificationError) as error:
         print(f"error: {printable(error)}", file=sys.stderr)
         return 2 if isinstance(error, ImportError) else 1
@@ -83,7 +40,7 @@ def _run_on_keras(model: Path, trust_code: bool) -> int:
         try:
             # Standard output may be for the converted model.
             with contextlib.redirect_stdout(sys.stderr):
-                export = stack.enter_context(on_disk(model, trust_code=trust_code))
+                export = stack.enter_context(readable(model, trust_code=trust_code))
         except (ImportError, OSError, TypeError, ValueError) as error:
             print(f"error: {printable(first_line(error))}", file=sys.stderr)
             return 1
@@ -91,8 +48,8 @@ def _run_on_keras(model: Path, trust_code: bool) -> int:
 
 
 def main() -> int:
-    if sys.argv[1:2] == ["verify"]:
-        return _verify(sys.argv[2:])
+    if keywords := _native.verify_keywords(sys.argv):
+        return _verify(keywords)
     given = _native.model_of(sys.argv)
     return _run_on_keras(*given) if given and is_keras_file(given[0]) else _run_natively()
 

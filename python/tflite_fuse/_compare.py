@@ -1,4 +1,4 @@
-"""Measures how far LiteRT's outputs are from TensorFlow's."""
+"""Measures how far LiteRT's outputs are from the source's."""
 
 import math
 from collections import defaultdict
@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from ._file import Arrays
+from ._integers import Place
 from ._parts import Parts
-from ._runners import Arrays, Call
+from ._runners import Call
 from ._verification import OutputError
 
 # The share of the elements that an integer model may change, in an output that is not real.
 MAX_CHANGED = 0.1
-
-Place = tuple[str, str]
 
 
 def noise_ratio(signal: float, noise: float) -> float:
@@ -26,14 +26,17 @@ def to_decibels(ratio: float) -> float:
 
 
 def worst_errors(
-    runs: Mapping[str, Iterator[Arrays | str]],
+    runs: Mapping[str, Sequence[Arrays | str]],
     calls: Sequence[Call],
-    expected: Sequence[Arrays],
+    references: Sequence[Sequence[Arrays]],
     tolerance: float,
     min_snr: float | None,
     parts: Mapping[Place, Parts],
 ) -> list[OutputError]:
-    """With `min_snr`, an output and each of its `parts` is judged over all calls together."""
+    """Compares each run with the nearest of the `references`, each of which is a run of the source.
+
+    With `min_snr`, an output and each of its `parts` is judged over all calls together.
+    """
     part_ratios: dict[Place, tuple[float, str]] = {}
     worst: dict[Place, OutputError] = {}
     noise_ratios: dict[Place, float] = {}
@@ -41,7 +44,7 @@ def worst_errors(
     for runtime, outputs in runs.items():
         powers: dict[Place, np.ndarray] = defaultdict(lambda: np.zeros(2))
         of_parts: dict[tuple[Place, str], np.ndarray] = defaultdict(lambda: np.zeros(2))
-        results = zip(calls, expected, outputs, strict=False)
+        results = zip(calls, _nearest(references, outputs), outputs, strict=False)
         for number, ((key, _), wanted, actual) in enumerate(results, start=1):
             where = f"in call {number}, {runtime}"
             for name, error, cause in _errors(actual, wanted):
@@ -73,6 +76,16 @@ def worst_errors(
         return replace(output, decibels=decibels) if is_real[place] else output
 
     return [judged(place, output) for place, output in worst.items()]
+
+
+def _nearest(
+    references: Sequence[Sequence[Arrays]], run: Sequence[Arrays | str]
+) -> Sequence[Arrays]:
+    def distance(expected: Sequence[Arrays]) -> float:
+        pairs = zip(run, expected, strict=False)
+        return sum(min(error, 1.0) for pair in pairs for _, error, _ in _errors(*pair))
+
+    return min(references, key=distance) if references[1:] else references[0]
 
 
 def _powers(actual: np.ndarray | None, expected: np.ndarray | None) -> tuple[float, float]:

@@ -128,7 +128,7 @@ def _graph_inputs(graph: Any, specs: Sequence[Any] | None) -> Any:
 
 
 def _seen_arguments(model: Any) -> Sequence[Any]:
-    """Specs for what a subclassed model was first called with, with a free batch size."""
+    """Specs for what a subclassed model was first called with, with a dynamic batch dimension."""
     if hasattr(model, "save_spec") and (seen := model.save_spec()):
         return list(seen[0])
     # Keras 3 remembers only shapes, and its own export takes the type from the model too.

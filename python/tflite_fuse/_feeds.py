@@ -1,6 +1,6 @@
 """Inputs for a verification.
 
-A model does not declare which sizes and indices it accepts, but TensorFlow checks them as it runs.
+A model does not declare which sizes and indices it accepts, but the source checks them as it runs.
 So seeded inputs are tried on it, and those that it rejects are replaced by tamer ones.
 """
 
@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ._runners import Arrays, Call, Input, SourceModel
+from ._file import Arrays
+from ._runners import Call, Input, SourceModel
 from ._verification import Rejected, VerificationError
 
 Inputs = Mapping[str, Input]
 
-# The batch size and the other free sizes of each call. The first two are alike, because a resize
-# resets the state that would leak.
+# The batch size and the other dynamic dimensions of each call. The first two are alike, because a
+# resize resets the state that would leak.
 SIZES = [(2, 7), (2, 7), (1, 12), (3, 5)]
 # For models that need an even or a larger size: images, and then sound.
 LARGER = [32, 64, 256, 16000]
@@ -82,7 +83,7 @@ def _candidates(
     inputs: Inputs, sizes: tuple[int, int], rng: np.random.Generator
 ) -> Iterator[Arrays]:
     batch, length = sizes
-    # A free first axis may be a length, or may have to equal another input's.
+    # A dynamic first axis may be a length, or may have to equal another input's.
     choices = [sizes, (length, length), (1, length), *((batch, size) for size in LARGER)]
     tried: list[dict[str, list[int]]] = []
     for first, other in [*choices, *((size, size) for size in LARGER), (1, 1)]:

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from ._runners import Arrays
+from ._file import Arrays
 from ._tensorflow import read_message
 from ._verification import VerificationError, first_line
 
@@ -34,15 +34,15 @@ class InnerModel:
         graph = self._session.graph
         if self._signatures is None:
             fed = {name if ":" in name else f"{name}:0": x for name, x in feed.items()}
-            ends = []
+            outputs = []
         else:
             fed = {self._signatures[key].inputs[name].name: x for name, x in feed.items()}
             # The outputs wait for whatever updates the state.
-            ends = [
+            outputs = [
                 graph.get_tensor_by_name(y.name) for y in self._signatures[key].outputs.values()
             ]
         if key not in self._nodes:
-            self._nodes[key] = _by_ending(_needed(ends) if ends else graph.get_operations())
+            self._nodes[key] = _by_ending(_needed(outputs) if outputs else graph.get_operations())
         wanted = {
             name: [
                 y
@@ -53,16 +53,16 @@ class InnerModel:
             for name in names
         }
         try:
-            found: dict[str, list[np.ndarray]] = self._session.run([wanted, ends], fed)[0]
+            found: dict[str, list[np.ndarray]] = self._session.run([wanted, outputs], fed)[0]
         except (ValueError, tf.errors.OpError) as error:
             cause = first_line(error)
             raise VerificationError(f"TensorFlow cannot give inner tensors: {cause}") from error
         return found
 
 
-def _needed(ends: list[Any]) -> list[Any]:
+def _needed(outputs: list[Any]) -> list[Any]:
     found: dict[Any, None] = {}
-    pending = [y.op for y in ends]
+    pending = [y.op for y in outputs]
     while pending:
         if (node := pending.pop()) not in found:
             found[node] = None

@@ -62,7 +62,7 @@ def _export_keras(model: Any, path: Path, specs: Sequence[Any] | None) -> Source
 
 
 def _abstract(spec: Any, number: int, scope: Any) -> Any:
-    """All inputs share a free batch size. Any other free size stands alone."""
+    """All inputs share a dynamic batch dimension. Any other dynamic one stands alone."""
     sizes = [
         str(size) if size is not None else f"size_{number}_{axis}" if axis else "batch"
         for axis, size in enumerate(spec.shape)

@@ -78,7 +78,7 @@ def graph_of(model: Any) -> Any:
 
 
 def built_shape(model: Any) -> list[int | None]:
-    """What a subclassed model of Keras 3 was first called with, with a free batch size."""
+    """What a subclassed model of Keras 3 was first called with, with a dynamic batch dimension."""
     shape = (model.get_build_config() or {}).get("input_shape")
     if shape and all(isinstance(size, int | None) for size in shape):
         return [None, *shape[1:]]

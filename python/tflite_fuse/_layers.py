@@ -1,4 +1,4 @@
-"""Holds a file's inner tensors against the source's tensors of the same names."""
+"""Compares a file's inner tensors with the source's tensors of the same names."""
 
 import math
 from collections.abc import Iterable
@@ -9,9 +9,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ._compare import noise_ratio, to_decibels
+from ._file import Arrays, Signature, builtin_code, entries, quant_params, signatures
 from ._inner import InnerModel
-from ._integers import entries, grid_of
-from ._runners import Arrays, Call
+from ._runners import Call
 from ._verification import LayerError, Layers
 
 SHOWN = 5
@@ -23,7 +23,7 @@ UNRELATED = 0.25
 RECOVERY = 10
 EXACT = 1e-8
 
-# Quantization may move a factor for each channel into the next layer. This many rows show it.
+# Quantization may move a per-channel factor into the next layer. This many rows show it.
 MIN_ROWS = 16
 GAIN_TOLERANCE = 0.1
 # A channel with less than this share of the mean power shows more rounding than gain.
@@ -93,14 +93,14 @@ class _Graph:
 
     def read(self, interpreter: Any, index: int) -> np.ndarray | None:
         tensor = self.source.Tensors(index)
-        grid = grid_of(tensor)
-        if not grid and tensor.Type() != schema.TensorType.FLOAT32:
+        params = quant_params(tensor)
+        if not params and tensor.Type() != schema.TensorType.FLOAT32:
             return None
         try:
             values: np.ndarray = interpreter.get_tensor(index, self.index)
         except ValueError:  # It is empty.
             return None
-        return grid.reals(values) if grid else values
+        return params.dequantize(values) if params else values
 
     def readers_first(self) -> Iterable[tuple[int, _Tensor]]:
         return reversed(self.tensors.items())
@@ -134,14 +134,14 @@ class _Graph:
         return first
 
 
-def _graph(model: Any, signature: Any) -> _Graph:
-    source = model.Subgraphs(signature.SubgraphIndex())
-    outputs = {end.TensorIndex(): end.Name().decode() for end in entries(signature, "Outputs")}
-    graph = _Graph(signature.SignatureKey().decode(), signature.SubgraphIndex(), source, outputs)
+def _graph(model: Any, signature: Signature) -> _Graph:
+    source = model.Subgraphs(signature.subgraph)
+    outputs = {tensor: name for name, tensor in signature.outputs.items()}
+    graph = _Graph(signature.key, signature.subgraph, source, outputs)
     stored: dict[int, int] = {}
     for operator in entries(source, "Operators"):
-        code = model.OperatorCodes(operator.OpcodeIndex())
-        kind = (code.CustomCode() or b"").decode() or OPERATORS.get(code.BuiltinCode(), "?")
+        custom = model.OperatorCodes(operator.OpcodeIndex()).CustomCode() or b""
+        kind = custom.decode() or OPERATORS.get(builtin_code(model, operator), "?")
         operands = entries(operator, "Inputs")
         if kind == "ASSIGN_VARIABLE":
             stored[operands[0]] = operands[1]
@@ -161,15 +161,14 @@ def _is_narrow(tensor: Any) -> bool:
 
 
 def compare(
-    content: bytes,
+    model: Any,
     interpreter: Any,
     source: InnerModel,
     calls: Iterable[tuple[Call, Call, Arrays]],
     tolerance: float,
 ) -> Layers:
     """Each call has the source's inputs, the file's, and the source's outputs."""
-    model = schema.Model.GetRootAs(content)
-    graphs = {g.key: g for g in (_graph(model, s) for s in entries(model, "SignatureDefs"))}
+    graphs = {key: _graph(model, signature) for key, signature in signatures(model).items()}
     is_quantized = any(_is_narrow(x) for g in graphs.values() for x in entries(g.source, "Tensors"))
     runners = {key: interpreter.get_signature_runner(key) for key in graphs}
     for (key, feed), (_, fed), expected in calls:
@@ -195,8 +194,8 @@ def compare(
         before, first = graph.ratios_before(), graph.first_wrong(tolerance)
         for at, x in graph.tensors.items():
             if x.is_compared:
-                levels = to_decibels(x.ratio), to_decibels(before[at])
-                layer = LayerError(key, x.name, x.operator, x.error, *levels)
+                figures = to_decibels(x.ratio), to_decibels(before[at])
+                layer = LayerError(key, x.name, x.operator, x.error, *figures)
                 losses.append((x.ratio - before[at], layer))
                 wrong += [layer] if at == first else []
     compared = [layer for _, layer in losses]

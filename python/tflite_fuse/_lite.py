@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ._convert import Conversion, convert
-from ._report import ConversionError, ConversionWarning, Report
+from ._errors import ConversionError, ConversionWarning
 from ._source import StrPath
+from ._types import Report
 from ._verification import printable
 
 _SIXTEEN_BITS = "EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8"
@@ -171,12 +172,12 @@ class TFLiteConverter:
             raise UnsupportedSettingError(f"{other} in optimizations", "remove it")
         for other in sorted(types - {"float32", "float16", "int8"}):
             raise UnsupportedSettingError(f"{other} in target_spec.supported_types", "remove it")
-        ends = _name(self.inference_input_type), _name(self.inference_output_type)
+        io_types = _name(self.inference_input_type), _name(self.inference_output_type)
         samples = getattr(self.representative_dataset, "input_gen", self.representative_dataset)
         wishes = {
             "representative_dataset": samples is not None and "float16" not in types,
-            "inference_input_type": ends[0] != "float32",
-            "inference_output_type": ends[1] != "float32",
+            "inference_input_type": io_types[0] != "float32",
+            "inference_output_type": io_types[1] != "float32",
             "int8 in target_spec.supported_types": "int8" in types,
         } | {f"{name} in target_spec.supported_ops": True for name in ops - {"TFLITE_BUILTINS"}}
         for_integers = [setting for setting, is_set in wishes.items() if is_set]
@@ -188,7 +189,7 @@ class TFLiteConverter:
             raise UnsupportedSettingError(f"{for_halves[0]} with {for_integers[0]}", "remove one")
         if for_integers:
             mode = "int16x8" if _SIXTEEN_BITS in ops else "int8"
-            return {"quantize": mode, "calibration": samples, "io_type": ends}
+            return {"quantize": mode, "calibration": samples, "io_type": io_types}
         if for_halves:
             return {"quantize": "fp16"}
         # With float32 as the smallest type, there is nothing to quantize to.

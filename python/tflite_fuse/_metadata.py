@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from collections.abc import Set as AbstractSet
-from types import SimpleNamespace
 
 from ._source import StrPath
 
@@ -18,18 +17,24 @@ def settings(
     normalize: Normalizations | None,
     normalize_in_model: bool,
     metadata: StrPath | Mapping[str, object] | None,
-) -> SimpleNamespace:
+) -> dict[str, object]:
     if not all(isinstance(given, Mapping | None) for given in (labels, normalize)):
         raise TypeError("labels must be a dict by output name, and normalize one by input name")
-    named = (labels or {}).items()
-    return SimpleNamespace(
-        labels={name: _listed(x) for name, x in named if not isinstance(x, str | os.PathLike)},
-        label_files={name: x for name, x in named if isinstance(x, str | os.PathLike)},
-        normalize={name: _channels(*pair) for name, pair in (normalize or {}).items()},
-        normalize_in_model=bool(normalize_in_model),
-        json=json.dumps(dict(metadata)) if isinstance(metadata, Mapping) else None,
-        file=None if isinstance(metadata, Mapping) else metadata,
-    )
+    if isinstance(metadata, Mapping):
+        card: object = {"value": json.dumps(dict(metadata))}
+    else:
+        card = None if metadata is None else {"file": os.fsencode(metadata)}
+    return {
+        "labels": {
+            name: {"file": os.fsencode(x)}
+            if isinstance(x, str | os.PathLike)
+            else {"value": _listed(x)}
+            for name, x in (labels or {}).items()
+        },
+        "normalizations": {name: _channels(*pair) for name, pair in (normalize or {}).items()},
+        "normalizes_in_model": normalize_in_model,
+        "json": card,
+    }
 
 
 def _listed(labels: Iterable[str]) -> list[str]:
@@ -40,10 +45,10 @@ def _listed(labels: Iterable[str]) -> list[str]:
     return listed
 
 
-def _channels(mean: Numbers, std: Numbers) -> tuple[list[float], list[float]]:
+def _channels(mean: Numbers, std: Numbers) -> dict[str, list[float]]:
     """A single number stands for each channel of the other."""
     means, stds = (list(x) if isinstance(x, Iterable) else [x] for x in (mean, std))
-    return (
-        means * len(stds) if len(means) == 1 else means,
-        stds * len(means) if len(stds) == 1 else stds,
-    )
+    return {
+        "mean": means * len(stds) if len(means) == 1 else means,
+        "std": stds * len(means) if len(stds) == 1 else stds,
+    }

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from ._integers import entries
+from ._file import builtin_code, entries, signatures
 
 B = schema.BuiltinOperator
 
@@ -36,15 +36,14 @@ class Parts:
         return {name: labels == at for at, name in enumerate(self.names) if at in self.labels}
 
 
-def of_outputs(content: bytes) -> dict[tuple[str, str], Parts]:
+def of_outputs(model: Any) -> dict[tuple[str, str], Parts]:
     """By signature and name, for those that have any."""
-    model, found = schema.Model.GetRootAs(content), {}
-    for signature in entries(model, "SignatureDefs"):
-        walk = _Walk(model, model.Subgraphs(signature.SubgraphIndex()))
-        for end in entries(signature, "Outputs"):
-            if (labels := walk.labels.get(end.TensorIndex())) is not None and labels.size:
-                place = signature.SignatureKey().decode(), end.Name().decode()
-                found[place] = Parts(list(walk.numbers), labels)
+    found = {}
+    for key, signature in signatures(model).items():
+        walk = _Walk(model, model.Subgraphs(signature.subgraph))
+        for name, tensor in signature.outputs.items():
+            if (labels := walk.labels.get(tensor)) is not None and labels.size:
+                found[key, name] = Parts(list(walk.numbers), labels)
     return found
 
 
@@ -56,7 +55,7 @@ class _Walk:
         # For what is only moved, the tensor that it was at first.
         self.sources: dict[int, int] = {}
         for operator in entries(graph, "Operators"):
-            code = model.OperatorCodes(operator.OpcodeIndex()).BuiltinCode()
+            code = builtin_code(model, operator)
             inputs = [x for x in entries(operator, "Inputs") if x >= 0]
             computed = [x for x in inputs if not self._bytes(x).size]
             for y in entries(operator, "Outputs"):
@@ -89,7 +88,7 @@ class _Walk:
         axis = options.Axis() if table else 0
         uniform = (np.broadcast_to(np.int32(own.get(x, -1)), self._shape(x)) for x in inputs)
         parts = [self.labels.get(x, other) for x, other in zip(inputs, uniform, strict=True)]
-        # Where a size is free, the declared ones need not add up.
+        # Along a dynamic dimension, the declared sizes need not add up.
         with contextlib.suppress(ValueError):
             self.labels[y] = np.stack(parts, axis) if is_stack else np.concatenate(parts, axis)
 

@@ -1,18 +1,22 @@
-"""The converted side of a verification, on LiteRT, and what it needs of the other."""
+"""A `.tflite` file on LiteRT's Interpreter, and what a verification needs of its source."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import InterpreterWithCustomOps, OpResolverType
 
+from ._file import Arrays, signatures
+from ._integers import Scaling
 from ._source import StrPath
 from ._verification import VerificationError, first_line
 
-Arrays = dict[str, np.ndarray]
 Call = tuple[str, Arrays]
+Runner = Callable[[str, Arrays], Arrays]
+"""Calls a signature on one load of a model."""
 
 
 class SourceModel(Protocol):
@@ -27,19 +31,24 @@ class SourceModel(Protocol):
 class Input:
     dtype: np.dtype[Any]
     shape: list[int]
-    """A free size is -1."""
+    """A dynamic dimension is -1."""
 
 
 class LiteModel:
-    def __init__(self, converted: StrPath | bytes, registerers: Sequence[object]) -> None:
+    def __init__(self, file: StrPath | bytes, registerers: Sequence[object], role: str) -> None:
+        """`role` is what messages call it."""
+        self._role = role
         self._arguments: dict[str, Any] = {"custom_op_registerers": list(registerers)}
-        if isinstance(converted, bytes):
-            self._arguments["model_content"] = converted
+        if isinstance(file, bytes):
+            self._arguments["model_content"] = file
         else:
-            self._arguments["model_path"] = str(Path(converted))
-        self.signatures: dict[str, dict[str, list[str]]] = self._load(False).get_signature_list()
-        if not self.signatures:
-            raise VerificationError("the converted model has no signature to match with its source")
+            self._arguments["model_path"] = str(Path(file))
+        # LiteRT validates the file, which the Python reader does not.
+        self._load(False)
+        self.content = file if isinstance(file, bytes) else Path(file).read_bytes()
+        self.model = schema.Model.GetRootAs(self.content)
+        self.signatures = signatures(self.model)
+        self.scaling = Scaling(self.model, self.signatures.values())
 
     def keeping_tensors(self) -> Any:
         """An interpreter whose inner tensors can be read after a call."""
@@ -53,30 +62,65 @@ class LiteModel:
                 **self._arguments, **options, experimental_op_resolver_type=resolver
             )
         except (RuntimeError, ValueError) as error:
-            raise VerificationError(f"LiteRT cannot load the converted model: {error}") from error
+            raise VerificationError(f"LiteRT cannot load {self._role}: {error}") from error
 
     def inputs(self, declared: bool) -> dict[str, dict[str, Input]]:
-        """The inputs of each signature, by name. As `declared`, a free size is 1."""
-        sizes = "shape" if declared else "shape_signature"
-        interpreter = self._load(False)
-        return {
-            key: {
-                name: Input(np.dtype(detail["dtype"]), detail[sizes].tolist())
-                for name, detail in sorted(
-                    interpreter.get_signature_runner(key).get_input_details().items()
+        """The inputs of each signature by name, with a quantized one as float32.
+
+        As `declared`, a dynamic dimension is 1.
+        """
+        sizes, interpreter = "shape" if declared else "shape_signature", self._load(False)
+
+        def of_signature(key: str) -> dict[str, Input]:
+            if key or interpreter.get_signature_list():
+                details = interpreter.get_signature_runner(key).get_input_details()
+            else:
+                names = self.signatures[key].inputs
+                details = dict(zip(names, interpreter.get_input_details(), strict=True))
+            return {
+                name: Input(
+                    np.dtype(np.float32 if (key, name) in self.scaling.inputs else own["dtype"]),
+                    own[sizes].tolist(),
                 )
+                for name, own in sorted(details.items())
             }
-            for key in self.signatures
+
+        return {key: of_signature(key) for key in self.signatures}
+
+    def runner(self, xnnpack: bool) -> Runner:
+        """It raises `RuntimeError` or `ValueError` if a call fails."""
+        interpreter = self._load(xnnpack)
+        runners = {
+            key: interpreter.get_signature_runner(key) for key in interpreter.get_signature_list()
         }
 
-    def run(self, calls: Sequence[Call], xnnpack: bool) -> Iterator[Arrays | str]:
-        """The outputs of each call on one interpreter, up to the first failure's message."""
-        interpreter = self._load(xnnpack)
-        runners = {key: interpreter.get_signature_runner(key) for key in self.signatures}
+        def by_position(feed: Arrays) -> Arrays:
+            signature = self.signatures[""]
+            # State lasts, since LiteRT skips both steps while the shapes stay.
+            for name, tensor in signature.inputs.items():
+                interpreter.resize_tensor_input(tensor, np.array(feed[name].shape, np.int32))
+            interpreter.allocate_tensors()
+            for name, tensor in signature.inputs.items():
+                interpreter.set_tensor(tensor, feed[name])
+            interpreter.invoke()
+            return {name: interpreter.get_tensor(y) for name, y in signature.outputs.items()}
+
+        def call(key: str, feed: Arrays) -> Arrays:
+            try:
+                outputs: Arrays = runners[key](**feed) if runners else by_position(feed)
+            except RuntimeError as error:
+                if "unresolved custom op" in str(error) or "Select TensorFlow op" in str(error):
+                    cause = f"LiteRT lacks a kernel of {self._role}: {first_line(error)}"
+                    raise VerificationError(cause) from error
+                raise
+            return outputs
+
+        return call
+
+    def results(self, runner: Runner, calls: Sequence[Call]) -> Iterator[Arrays | str]:
+        """The outputs of each call in real numbers, up to the first failure's message."""
         try:
             for key, feed in calls:
-                yield runners[key](**feed)
+                yield self.scaling.dequantize(key, runner(key, self.scaling.quantize(key, feed)))
         except (RuntimeError, ValueError) as error:
-            if "unresolved custom op" in str(error):
-                raise VerificationError(f"LiteRT lacks a kernel: {first_line(error)}") from error
             yield first_line(error)

@@ -1,4 +1,4 @@
-"""A model that lies on disk."""
+"""A model in a form that the converter reads."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,3 +15,5 @@ class Source:
     outputs: Sequence[str] = ()
     exported: object = None
     """The `jax.export.Exported` that was saved, if one was."""
+    content: bytes | None = None
+    """A `.tflite` file in memory, for which `path` is only a name."""

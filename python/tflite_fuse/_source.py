@@ -1,4 +1,4 @@
-"""Brings any kind of model into a form that the converter reads from disk."""
+"""Brings any kind of model into a form that the converter reads."""
 
 import os
 import tempfile
@@ -24,26 +24,33 @@ def is_keras_file(path: Path) -> bool:
 
 
 @contextmanager
-def on_disk(
+def readable(
     model: object,
     input_signature: Sequence[object] | None = None,
     trackable: object = None,
     written: Iterable[StrPath | None] = (),
     trust_code: bool = False,
 ) -> Iterator[Source]:
-    """The model's own path, or that of a temporary export. `written` must not be the model."""
+    """The model as it is, or a temporary export. `written` must not be the model."""
     if isinstance(model, str | os.PathLike):
         model = Path(model)
-        if not is_keras_file(model):
-            if input_signature is not None or trackable is not None:
-                raise ValueError(
-                    "input_signature and trackable are for models that are not yet exported; "
-                    "use input_shapes to pin the sizes of this one"
-                )
-            yield Source(model)
-            return
-        if any(path and os.path.exists(path) and model.samefile(path) for path in written):
-            raise ValueError(f"cannot write {model}: that would overwrite the source model")
+    as_it_is: Source | None
+    if isinstance(model, bytes | bytearray | memoryview):
+        as_it_is = Source(Path("model.tflite"), content=bytes(model))
+    else:
+        as_it_is = Source(model) if isinstance(model, Path) and not is_keras_file(model) else None
+    if as_it_is:
+        if input_signature is not None or trackable is not None:
+            raise ValueError(
+                "input_signature and trackable are for models that are not yet exported; "
+                "use input_shapes to pin the sizes of this one"
+            )
+        yield as_it_is
+        return
+    if isinstance(model, Path) and any(
+        path and os.path.exists(path) and model.samefile(path) for path in written
+    ):
+        raise ValueError(f"cannot write {model}: that would overwrite the source model")
 
     with tempfile.TemporaryDirectory(prefix="tflite-fuse-") as folder:
         yield _exported(model, Path(folder), input_signature, trackable, trust_code)

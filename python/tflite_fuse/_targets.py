@@ -1,54 +1,56 @@
-"""Runs a converted model on the runtime of a target other than the Interpreter."""
+"""Loads a converted model on the runtime of a target."""
 
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
-from ._report import Target
-from ._runners import Arrays, Call
-from ._source import StrPath
+from ._file import Arrays, entries
+from ._runners import LiteModel, Runner
+from ._types import Target
 from ._verification import VerificationError
-
-Runner = Callable[[str, Arrays], Arrays]
 
 # Its pages are touched only as far as the model needs them.
 _ARENA_BYTES = 1 << 30
 
 
-def run(
-    target: Target, converted: StrPath | bytes, calls: Sequence[Call]
-) -> Iterator[Arrays | str]:
-    """The outputs of each call on one load of the model, up to the first failure's message."""
-    content = converted if isinstance(converted, bytes) else Path(converted).read_bytes()
+def loaders(target: Target) -> dict[str, Callable[[LiteModel], Runner]]:
+    """Each way in which the target runs a file, by the words for it in a message."""
+    plain = {"without XNNPACK": partial(LiteModel.runner, xnnpack=False)}
+    match target:
+        case "interpreter":
+            return {"with XNNPACK": partial(LiteModel.runner, xnnpack=True), **plain}
+        # No NPU is at hand, so the file that Vela would be given runs on the Interpreter's own kernels.
+        case "npu":
+            return {**plain}
+        case "compiled" | "gpu" | "micro":
+            return {f"on {target}": partial(_load, target)}
+    raise VerificationError(f"Python has no runtime for `{target}`, so verify on another target")
+
+
+def _load(target: Target, file: LiteModel) -> Runner:
     try:
-        runner = _micro(content) if target == "micro" else _compiled(content, target == "gpu")
+        return _micro(file) if target == "micro" else _compiled(file, target == "gpu")
     except (RuntimeError, ValueError) as error:
         cause = f"`{target}` cannot load the converted model ({' '.join(str(error).split())})"
         raise VerificationError(f"{cause}; convert it with --target {target}") from error
-    try:
-        for key, feed in calls:
-            yield runner(key, feed)
-    except (RuntimeError, ValueError) as error:
-        yield " ".join(str(error).split())
 
 
-def _compiled(content: bytes, on_gpu: bool) -> Runner:
+def _compiled(file: LiteModel, on_gpu: bool) -> Runner:
     from ai_edge_litert import compiled_model as litert
 
     where = litert.HardwareAccelerator.CPU
     if on_gpu:
         where |= litert.HardwareAccelerator.GPU
-    model = litert.CompiledModel.from_buffer(content, options=litert.Options(where))
+    model = litert.CompiledModel.from_buffer(file.content, options=litert.Options(where))
 
     def read(buffer: Any) -> np.ndarray:
         details = buffer.get_tensor_details()
         dtype, shape = np.dtype(details["dtype"]), details["shape"]
         return np.asarray(buffer.read(int(np.prod(shape)), dtype.type), dtype).reshape(shape)
 
-    def invoke(key: str, feed: Arrays) -> Arrays:
+    def by_name(key: str, feed: Arrays) -> Arrays:
         declared = model.get_input_tensor_details(key)
         for name, value in feed.items():
             if list(value.shape) != list(declared[name]["shape"]):
@@ -61,30 +63,36 @@ def _compiled(content: bytes, on_gpu: bool) -> Runner:
         model.run_by_name(key, inputs, outputs)
         return {name: read(buffer) for name, buffer in outputs.items()}
 
-    return invoke
+    def by_position(key: str, feed: Arrays) -> Arrays:
+        signature, graph = file.signatures[key], file.model.Subgraphs(0)
+        for at, (name, tensor) in enumerate(signature.inputs.items()):
+            if list(feed[name].shape) != entries(graph.Tensors(tensor), "Shape"):
+                model.resize_input_tensor(at, list(feed[name].shape))
+        inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
+        for name, buffer in zip(signature.inputs, inputs, strict=True):
+            buffer.write(np.ascontiguousarray(feed[name]))
+        model.run_by_index(0, inputs, outputs)
+        return dict(zip(signature.outputs, map(read, outputs), strict=True))
+
+    return by_name if file.model.SignatureDefsLength() else by_position
 
 
-def _micro(content: bytes) -> Runner:
+def _micro(file: LiteModel) -> Runner:
     try:
         from tflite_micro.python.tflite_micro.runtime import Interpreter
     except ModuleNotFoundError as error:
         raise ImportError(f"the target micro needs the package `tflite-micro`: {error}") from error
 
-    file = schema.ModelT.InitFromPackedBuf(content)
-    graph = file.subgraphs[0]
-    signatures = {one.signatureKey.decode(): one for one in file.signatureDefs}
-    if any(one.subgraphIndex for one in signatures.values()):
+    if any(signature.subgraph for signature in file.signatures.values()):
         raise ValueError("it runs only one signature")
-    model = Interpreter.from_bytes(content, arena_size=_ARENA_BYTES)
-
-    def places(ends: Any, tensors: Any) -> dict[str, int]:
-        return {end.name.decode(): list(tensors).index(end.tensorIndex) for end in ends or []}
+    model = Interpreter.from_bytes(file.content, arena_size=_ARENA_BYTES)
+    inputs, outputs = (entries(file.model.Subgraphs(0), side) for side in ("Inputs", "Outputs"))
 
     def invoke(key: str, feed: Arrays) -> Arrays:
-        for name, place in places(signatures[key].inputs, graph.inputs).items():
-            model.set_input(feed[name], place)
+        signature = file.signatures[key]
+        for name, tensor in signature.inputs.items():
+            model.set_input(feed[name], inputs.index(tensor))
         model.invoke()
-        outputs = places(signatures[key].outputs, graph.outputs)
-        return {name: model.get_output(place) for name, place in outputs.items()}
+        return {name: model.get_output(outputs.index(y)) for name, y in signature.outputs.items()}
 
     return invoke

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf import message, text_format
 
-from ._runners import Arrays
+from ._file import Arrays
 from ._verification import Rejected, VerificationError, first_line
 
 

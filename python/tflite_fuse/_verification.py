@@ -27,6 +27,7 @@ class OutputError:
     """The worst result of one output, over all calls."""
 
     signature: str
+    """It is empty for a file that has none."""
     name: str
     error: float
     """The largest difference, as a share of the largest expected value. It is infinite if shapes,
@@ -41,7 +42,8 @@ class OutputError:
 
     def __str__(self) -> str:
         verdict = "ok      " if self.ok else "MISMATCH"
-        line = f"{verdict} {self.signature}/{self.name}: error {self.error:.2g}"
+        place = f"{self.signature}/{self.name}" if self.signature else self.name
+        line = f"{verdict} {place}: error {self.error:.2g}"
         if self.decibels is not None and math.isfinite(self.decibels):
             line += f", {self.decibels:.1f} dB"
         if self.noisiest_part and math.isfinite(self.noisiest_part[1]):

@@ -1,12 +1,13 @@
-"""`verify`: runs the source on TensorFlow or JAX, and the converted model on LiteRT."""
+"""`verify`: runs the source on TensorFlow, JAX or LiteRT, and the converted model on LiteRT."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from functools import partial
 from typing import Any, get_args
 
-from ._report import Target
+from . import _native
 from ._saved import Source
-from ._source import StrPath, names, on_disk
+from ._source import StrPath, names, readable
+from ._types import Target
 from ._verification import Verification, VerificationError
 
 TOLERANCE = 1e-4
@@ -15,8 +16,14 @@ GPU_TOLERANCE = 3e-2
 MIN_SNR = 15.0
 
 
-def _reference(source: Source, tags: list[str], wanted: Mapping[str, Any]) -> Any:
+def _on_framework(source: Source, tags: list[str], converted: Any) -> Any:
     """The source on the framework that made it. Only that framework is imported."""
+    if not converted.model.SignatureDefsLength():
+        raise VerificationError("the converted model has no signature to match with its source")
+    wanted = {
+        key: {"inputs": sorted(signature.inputs), "outputs": sorted(signature.outputs)}
+        for key, signature in converted.signatures.items()
+    }
     if source.exported:
         from ._jax import JaxModel
 
@@ -52,12 +59,16 @@ def verify(
 ) -> Verification:
     """Compares every signature of `converted` with `model`, which is given as to `convert`.
 
-    All calls run in turn on one load of the file on `target`, so state that leaks from one to the
-    next shows. The Interpreter runs them with XNNPACK on and off. `data` replaces the seeded inputs: a dict of arrays by input name, a list of
-    such dicts, or an `.npz` file with the keys `NAME`, or `0/NAME`, `1/NAME` and so on.
+    If `model` is a `.tflite` file too, it runs on LiteRT's Interpreter, and TensorFlow is not needed.
 
-    An integer model is given and gives real numbers here, whatever the types of its ends. Unless
-    `tolerance` is given, each output needs a signal-to-noise ratio of `min_snr` decibels.
+    All calls run in turn on one load of the file on `target`, so state that leaks from one to the
+    next shows. The Interpreter runs them with XNNPACK on and off. `data` replaces the seeded inputs:
+    a dict of arrays by input name, a list of such dicts, or an `.npz` file with the keys `NAME`, or
+    `0/NAME`, `1/NAME` and so on.
+
+    An integer model is given and gives real numbers here, whatever the types of its inputs and
+    outputs. Unless `tolerance` is given, each output needs a signal-to-noise ratio of `min_snr`
+    decibels.
 
     `layers` compares inner tensors too, for a source that TensorFlow runs.
 
@@ -71,60 +82,58 @@ def verify(
     if not 0 <= tolerance < float("inf"):
         raise ValueError(f"tolerance must be finite and not negative, not {tolerance}")
     try:
-        from . import _compare, _feeds, _integers, _parts, _runners, _targets
+        from . import _compare, _feeds, _integers, _parts, _runners, _targets, _tflite
     except ModuleNotFoundError as error:
         raise ImportError(f"verify needs the extra `tflite-fuse[verify]`: {error}") from error
 
-    lite = _runners.LiteModel(converted, custom_op_registerers)
-    content = converted if isinstance(converted, bytes) else Path(converted).read_bytes()
-    ends = _integers.Ends(content)
-    if target == "npu" and not ends.is_integer_model:
+    loaders = _targets.loaders(target)
+    lite = _runners.LiteModel(converted, custom_op_registerers, "the converted model")
+    is_integer = lite.scaling.is_integer_model
+    if target == "npu" and not is_integer:
         raise VerificationError("an NPU runs only integer models, so use the target micro")
-    if min_snr is None and ends.is_integer_model and not has_tolerance:
-        min_snr = MIN_SNR
-    with on_disk(model, input_signature, trackable, trust_code=trust_code) as source:
-
-        def load() -> _runners.SourceModel:
-            reference: _runners.SourceModel = _reference(source, names(tags), lite.signatures)
-            return reference
+    with readable(model, input_signature, trackable, trust_code=trust_code) as source:
+        is_file = source.content is not None or _native.is_tflite(source.path)
+        if layers and (is_file or source.exported):
+            raise VerificationError("layers can be compared only with a TensorFlow model")
+        load = partial(_on_framework, source, names(tags), lite)
+        if is_file:
+            file = source.path if source.content is None else source.content
+            original = _runners.LiteModel(file, custom_op_registerers, "the source")
+            is_integer |= original.scaling.is_integer_model
+            load = partial(_tflite.LiteSource, original, lite)
 
         reference = load()
-        for key, name in ends.whole_inputs():
+        for key, name in lite.scaling.unscaled_inputs():
             if reference.input_types[key][name].kind in "iu":
-                ends.keep_integer(key, name)
+                del lite.scaling.inputs[key, name]
         # The other runtimes are given the shapes that the file declares.
-        inputs = {
-            key: {name: ends.as_source_takes(key, name, x) for name, x in own.items()}
-            for key, own in lite.inputs(declared=target != "interpreter").items()
-        }
-        # Trying inputs out changes the model's state, so the comparison gets a load of its own.
+        inputs = lite.inputs(declared=target != "interpreter")
+        if is_file:
+            inputs = reference.narrowed(inputs)
         if data is None:
-            calls = list(map(ends.within_range, _feeds.seeded(inputs, load(), seed)))
+            bounds = reference.bounds() if is_file else lite.scaling.bounds()
+            # Trying inputs out changes the model's state, so the comparison gets a load of its own.
+            seeded = _feeds.seeded(inputs, load(), seed)
+            calls = [(key, _integers.within(bounds, key, feed)) for key, feed in seeded]
         else:
             calls = _feeds.given(inputs, data)
-        expected = [reference.run(key, feed) for key, feed in calls]
-        fed, found = list(map(ends.quantized, calls)), None
+        if is_file:
+            calls = [(key, reference.rounded(key, feed)) for key, feed in calls]
+        expected, found = [reference.run(key, feed) for key, feed in calls], None
+        references = [expected, *(reference.with_xnnpack(calls) if is_file else [])]
         if layers:
-            if source.exported:
-                raise VerificationError("layers can be compared only with a TensorFlow model")
             from . import _inner, _layers
 
+            fed = [(key, lite.scaling.quantize(key, feed)) for key, feed in calls]
             with _inner.opened(source.path, names(tags)) as inner:
+                triples = zip(calls, fed, expected, strict=True)
                 found = _layers.compare(
-                    content,
-                    lite.keeping_tensors(),
-                    inner,
-                    zip(calls, fed, expected, strict=True),
-                    tolerance,
+                    lite.model, lite.keeping_tensors(), inner, triples, tolerance
                 )
-    # No NPU is at hand, so the file that Vela would be given runs on the Interpreter's own kernels.
-    if target == "npu":
-        runs = {"without XNNPACK": lite.run(fed, False)}
-    elif target == "interpreter":
-        runs = {"with XNNPACK": lite.run(fed, True), "without XNNPACK": lite.run(fed, False)}
-    else:
-        runs = {f"on {target}": _targets.run(target, converted, fed)}
-    runs = {runtime: ends.real(calls, results) for runtime, results in runs.items()}
-    parts = {} if min_snr is None else _parts.of_outputs(content)
-    outputs = _compare.worst_errors(runs, calls, expected, tolerance, min_snr, parts)
+
+    if min_snr is None and is_integer and not has_tolerance:
+        min_snr = MIN_SNR
+    runs = {words: list(lite.results(loader(lite), calls)) for words, loader in loaders.items()}
+    parts = {} if min_snr is None else _parts.of_outputs(lite.model)
+    outputs = _compare.worst_errors(runs, calls, references, tolerance, min_snr, parts)
     return Verification(outputs, len(calls), tolerance, min_snr, found)

@@ -5,8 +5,10 @@ import json
 import os
 import pickle
 import re
+import signal
 import subprocess
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -139,6 +141,59 @@ print(open(pipe, "rb").read()[4:8])
     assert done.stdout == "b'TFL3'\n"
 
 
+def test_ctrl_c_stops_a_conversion(tmp_path):
+    """Each function calls the next twice, which makes half a million nodes."""
+
+    def function(name, *ops):
+        body = " ".join(f"{op} : (tensor<f32>) -> tensor<f32>" for op in ops)
+        return (
+            f"func.func {name}(%x: tensor<f32>) -> tensor<f32> {{ {body} return %y : tensor<f32> }}"
+        )
+
+    def call(y, x, n):
+        return f'{y} = "tf.PartitionedCall"({x}) {{f = @f{n}}}'
+
+    functions = [
+        function("@main", call("%y", "%x", 0)),
+        function("private @f19", '%y = "tf.Sin"(%x)'),
+    ]
+    for n in range(19):
+        functions.append(
+            function(f"private @f{n}", call("%0", "%x", n + 1), call("%y", "%0", n + 1))
+        )
+    (model := harness.scratch() / "model.mlir").write_text("\n".join(functions))
+    code = f"""
+import os, signal, tflite_fuse
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    tflite_fuse.convert({str(model)!r}, "out.tflite", report="out.json")
+except KeyboardInterrupt:
+    print("stopped", os.listdir(), tflite_fuse.convert({str(LSTM)!r}).model[4:8])
+"""
+    environment = os.environ | {"PYTHONPATH": str(Path(tflite_fuse.__file__).parent.parent)}
+    options = {"cwd": tmp_path, "env": environment, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", code], **options) as process:
+        while not os.listdir(tmp_path):
+            assert process.poll() is None
+            time.sleep(0.01)
+        time.sleep(0.2)
+        process.send_signal(signal.SIGINT)
+        start = time.monotonic()
+        assert process.communicate()[0] == "stopped [] b'TFL3'\n"
+    assert time.monotonic() - start < 5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_paths_and_numbers_need_not_fit_json(tmp_path):
+    (labels := tmp_path / os.fsdecode(b"\xff.txt")).write_text("a\nb\nc\nd\n")
+    shapes = {"frames": np.array([1, -1, 8])}
+    conversion = tflite_fuse.convert(
+        LSTM, labels={"scores": labels}, input_shapes=shapes, portable=1
+    )
+    assert conversion.report["signatures"][0]["inputs"][0]["shape"] == [1, None, 8]
+    assert tflite_fuse.inspect(conversion.model)["metadata"]["outputs"][0]["files"]
+
+
 def test_errors_carry_diagnostics():
     with pytest.raises(tflite_fuse.ConversionError, match="Svd") as raised:
         tflite_fuse.convert(export(tf.linalg.svd, spec(3, 3)))
@@ -151,6 +206,7 @@ def test_errors_carry_diagnostics():
     [
         (LSTM, {"rnn": "fast"}, ValueError, "fused, fused-keep-state, loop, unrolled"),
         (LSTM, {"quantize": "int4"}, ValueError, "fp16, dynamic-int8"),
+        (LSTM, {"block_size": "32"}, TypeError, "block_size"),
         (LSTM, {"signatures": "absent"}, tflite_fuse.ConversionError, "absent"),
         (LSTM, {"input_shapes": {"frames": [1, -2, 8]}}, tflite_fuse.ConversionError, "frames"),
         (LSTM, {"input_signature": [spec(1)]}, ValueError, "input_shapes"),
@@ -389,8 +445,8 @@ def test_the_command_converts_keras_files(k, name, tmp_path, monkeypatch):
     done = python("-m", "tflite_fuse", "convert", path, "-o", out)
     assert done.returncode == 0 and "oneDNN" not in done.stderr, done.stderr
     lite, (signature,) = runtime.interpreter(out), tflite_fuse.convert(path).report["signatures"]
-    ends = {"inputs": lite.get_input_details(), "outputs": lite.get_output_details()}
-    for side, details in ends.items():
+    sides = {"inputs": lite.get_input_details(), "outputs": lite.get_output_details()}
+    for side, details in sides.items():
         assert [x["name"] for x in details] == [x["name"] for x in signature[side]]
     assert tflite_fuse.verify(path, out)
     assert "python -m tflite_fuse convert" in harness.cli("convert", path, "-o", out).stderr

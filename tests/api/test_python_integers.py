@@ -23,9 +23,9 @@ def model():
     return export(lambda x: tf.tanh(x @ weights / 3), spec(1, 6, name="x"))
 
 
-def ends(report):
+def tensors(report):
     (signature,) = report["signatures"]
-    return [end["dtype"] for end in signature["inputs"] + signature["outputs"]]
+    return [tensor["dtype"] for tensor in signature["inputs"] + signature["outputs"]]
 
 
 def test_every_way_to_give_samples_gives_the_same_file(model):
@@ -68,7 +68,7 @@ def test_positions_are_those_of_the_keras_model():
     report = tflite_fuse.convert(
         network, quantize="int8", calibration=samples, io_type="int8"
     ).report
-    scales = {end["name"]: end["scale"] for end in report["signatures"][0]["inputs"]}
+    scales = {tensor["name"]: tensor["scale"] for tensor in report["signatures"][0]["inputs"]}
     assert scales["z_loud"] > 20 * scales["a_quiet"]
 
 
@@ -105,7 +105,10 @@ def test_the_converter_takes_the_settings_of_tf_lite(model, ops, given, taken, m
     same = tflite_fuse.convert(
         model, quantize=mode, calibration=rows, io_type=(given.name, taken.name)
     )
-    assert converter.convert() == same.model and ends(converter.report) == [given.name, taken.name]
+    assert converter.convert() == same.model and tensors(converter.report) == [
+        given.name,
+        taken.name,
+    ]
 
 
 def test_integer_operators_alone_allow_no_island():
@@ -141,10 +144,10 @@ def test_the_default_optimization_makes_a_trained_model_int8():
         assert partial.convert() and "quantization" not in partial.report
 
 
-@pytest.mark.parametrize("end", ["float32", "uint8"])
-def test_verify_reports_decibels(model, end):
+@pytest.mark.parametrize("tensor", ["float32", "uint8"])
+def test_verify_reports_decibels(model, tensor):
     data = integers.saved({"x": floats(60, 6)})
-    made = tflite_fuse.convert(model, quantize="int8", calibration=data, io_type=end)
+    made = tflite_fuse.convert(model, quantize="int8", calibration=data, io_type=tensor)
     (estimate,) = made.report["quantization"]["outputs"]
     for target in ["interpreter", "npu", *({"micro", "compiled"} & set(targets.present()))]:
         result = tflite_fuse.verify(model, made.model, data=data, target=target)

@@ -12,6 +12,7 @@ import signal
 import stat
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ import tensorflow as tf
 import harness
 import runtime
 from harness import BINARY, LSTM, ROOT, cli, export, spec
-from tflite_fuse.__main__ import _verify
+from tflite_fuse import _native, _verify
 
 OLD = b"the old output"
 
@@ -93,9 +94,9 @@ def test_wrong_usage_exits_2(arguments, out):
     assert_untouched(out)
 
 
-@pytest.mark.parametrize("free", ["?", "-1"])
-def test_input_shape(free):
-    (signature,) = harness.inspect(LSTM, "--input-shape", f"frames=2,{free},8")["signatures"]
+@pytest.mark.parametrize("dynamic", ["?", "-1"])
+def test_input_shape(dynamic):
+    (signature,) = harness.inspect(LSTM, "--input-shape", f"frames=2,{dynamic},8")["signatures"]
     assert signature["inputs"] == [{"name": "frames", "dtype": "float32", "shape": [2, None, 8]}]
 
 
@@ -105,6 +106,18 @@ def test_help_version_and_verify():
     done = cli("verify", LSTM, "out.tflite", "--data", "data.npz")
     assert done.returncode == 2
     assert "[verify]" in done.stderr
+
+
+def test_the_flags_of_verify_are_keywords_with_the_same_defaults():
+    keywords = _native.verify_keywords(["tflite-fuse", "verify", "a", "b"])
+    assert [keywords.pop("model"), keywords.pop("converted")] == [Path("a"), Path("b")]
+    keywords["tags"] = tuple(keywords["tags"])
+    assert keywords == {name: _verify.verify.__kwdefaults__[name] for name in keywords}
+    text = cli("verify", "--help").stdout
+    assert f"default: {_verify.TOLERANCE}, and {_verify.GPU_TOLERANCE} on the GPU" in text
+    assert f"default: {_verify.MIN_SNR:g} for an integer model" in text
+    for wrong in ["--tolerance=-1", "--tolerance=nan", "--seed=-1", "--target=tpu"]:
+        assert _native.verify_keywords(["tflite-fuse", "verify", "a", "b", wrong]) is None
 
 
 def test_many_unsupported_nodes_make_one_short_error(out):
@@ -306,8 +319,8 @@ def test_the_order_of_inputs_and_outputs():
 
     def order(converted):
         lite = runtime.interpreter(converted.path)
-        ends = lite.get_input_details(), lite.get_output_details()
-        return [[end["name"] for end in side] for side in ends]
+        sides = lite.get_input_details(), lite.get_output_details()
+        return [[tensor["name"] for tensor in side] for side in sides]
 
     default = harness.convert(model)
     assert order(default) == [["x0", "x1"], numbered]
@@ -320,7 +333,7 @@ def test_the_order_of_inputs_and_outputs():
     assert "no signature has an output `y`" in problem["message"]
 
 
-def test_bash_completes_flags_and_their_values(capsys):
+def test_bash_completes_flags_and_their_values():
     def offered(*words):
         script = cli("completions", "bash").stdout
         function = re.search(r"complete -F (\S+)", script)[1]
@@ -336,9 +349,6 @@ def test_bash_completes_flags_and_their_values(capsys):
     assert offered("convert", "--target", "m") == ["micro"]
     assert offered("help", "in") == ["inspect"]
     assert offered("verify", "--target", "g") == ["gpu"]
-    with pytest.raises(SystemExit):
-        _verify(["--help"])
-    assert {*offered("verify", "--")} == {*re.findall(r"--[\w-]+", capsys.readouterr().out)}
     assert all("quantize" in cli("completions", shell).stdout for shell in ["zsh", "fish"])
 
 
@@ -391,7 +401,7 @@ def test_the_name_of_the_output_picks_the_format(tmp_path):
 def test_inputs_and_outputs_can_have_different_types():
     samples = harness.LSTM.with_suffix(".npz")
     flags = "--quantize", "int8", "--calibration", samples, "--io-type"
-    (ends,) = harness.convert(harness.LSTM, *flags, "UINT8,float32").report["signatures"]
-    assert [ends[side][0]["dtype"] for side in ("inputs", "outputs")] == ["uint8", "float32"]
+    (signature,) = harness.convert(harness.LSTM, *flags, "UINT8,float32").report["signatures"]
+    assert [signature[side][0]["dtype"] for side in ("inputs", "outputs")] == ["uint8", "float32"]
     for wrong in ["int8,", "int8,int8,int8", "int4"]:
         assert harness.cli("inspect", harness.LSTM, *flags, wrong).returncode == 2
