@@ -8,14 +8,13 @@ import numpy as np
 
 from ._file import Arrays, entries
 from ._runners import LiteModel, Runner
-from ._types import Target
 from ._verification import VerificationError
 
 # Its pages are touched only as far as the model needs them.
 _ARENA_BYTES = 1 << 30
 
 
-def loaders(target: Target) -> dict[str, Callable[[LiteModel], Runner]]:
+def loaders(target: str) -> dict[str, Callable[[LiteModel], Runner]]:
     """Each way in which the target runs a file, by the words for it in a message."""
     plain = {"without XNNPACK": partial(LiteModel.runner, xnnpack=False)}
     match target:
@@ -26,10 +25,25 @@ def loaders(target: Target) -> dict[str, Callable[[LiteModel], Runner]]:
             return {**plain}
         case "compiled" | "gpu" | "micro":
             return {f"on {target}": partial(_load, target)}
+        case "web":
+            return {"on CompiledModel": partial(_load, target)}
     raise VerificationError(f"Python has no runtime for `{target}`, so verify on another target")
 
 
-def _load(target: Target, file: LiteModel) -> Runner:
+def stand_in(target: str) -> str | None:
+    """What runs the file, if the target's own runtime does not."""
+    return {
+        "npu": "the Interpreter's own kernels",
+        "web": "CompiledModel's CPU, not in a browser",
+    }.get(target)
+
+
+def narrows_types(target: str) -> bool:
+    """Whether a file's inputs and outputs may have other types than its source's."""
+    return target == "web"
+
+
+def _load(target: str, file: LiteModel) -> Runner:
     try:
         return _micro(file) if target == "micro" else _compiled(file, target == "gpu")
     except (RuntimeError, ValueError) as error:

@@ -79,10 +79,7 @@ class LiteSource:
 
     def run(self, key: str, feed: Arrays) -> Arrays:
         own_key, scaling = self._keys[key], self._source.scaling
-        fed = {
-            own: _widened(feed[name], self.input_types[key][name])
-            for name, own in self._inputs[key].items()
-        }
+        fed = {own: feed[name] for name, own in self._inputs[key].items()}
         try:
             found = scaling.dequantize(
                 own_key, self._runner(own_key, scaling.quantize(own_key, fed))
@@ -120,8 +117,3 @@ def _paired(wanted: Collection[str], own: Collection[str]) -> dict[str, str]:
     pairs = {name: name for name in wanted if name in own}
     rest = [[name for name in names if name not in pairs] for names in (wanted, own)]
     return pairs | (dict(zip(*rest, strict=True)) if len(rest[0]) == len(rest[1]) else {})
-
-
-def _widened(x: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
-    """A file for a runtime with few types may take a narrower one than its source."""
-    return x.astype(dtype) if x.dtype.kind == dtype.kind != "S" else x

@@ -100,6 +100,8 @@ class Verification:
     min_snr: float | None = None
     """The decibels that each output needed, if those decided and not the tolerance."""
     layers: Layers | None = None
+    stand_in: str | None = None
+    """What ran the file, if that was not the target's own runtime."""
 
     @property
     def ok(self) -> bool:
@@ -112,6 +114,7 @@ class Verification:
         verdict = "matches" if self.ok else "does not match"
         bar = f"within {self.tolerance:g}" if self.min_snr is None else f"to {self.min_snr:g} dB"
         last = f"the model {verdict} its source {bar}, over {self.calls} calls"
+        last += f" on {self.stand_in}" if self.stand_in else ""
         return "\n".join(
             [*map(str, self.outputs), *([str(self.layers)] if self.layers else []), last]
         )

@@ -82,7 +82,7 @@ def verify(
     if not 0 <= tolerance < float("inf"):
         raise ValueError(f"tolerance must be finite and not negative, not {tolerance}")
     try:
-        from . import _compare, _feeds, _integers, _parts, _runners, _targets, _tflite
+        from . import _casts, _compare, _feeds, _integers, _parts, _runners, _targets, _tflite
     except ModuleNotFoundError as error:
         raise ImportError(f"verify needs the extra `tflite-fuse[verify]`: {error}") from error
 
@@ -110,6 +110,9 @@ def verify(
         inputs = lite.inputs(declared=target != "interpreter")
         if is_file:
             inputs = reference.narrowed(inputs)
+        cast = _casts.Casts(inputs) if _targets.narrows_types(target) else None
+        if cast:
+            inputs = cast.source_inputs(reference.input_types)
         if data is None:
             bounds = reference.bounds() if is_file else lite.scaling.bounds()
             # Trying inputs out changes the model's state, so the comparison gets a load of its own.
@@ -121,10 +124,11 @@ def verify(
             calls = [(key, reference.rounded(key, feed)) for key, feed in calls]
         expected, found = [reference.run(key, feed) for key, feed in calls], None
         references = [expected, *(reference.with_xnnpack(calls) if is_file else [])]
+        sent = [cast.to_file(*call) for call in calls] if cast else calls
         if layers:
             from . import _inner, _layers
 
-            fed = [(key, lite.scaling.quantize(key, feed)) for key, feed in calls]
+            fed = [(key, lite.scaling.quantize(key, feed)) for key, feed in sent]
             with _inner.opened(source.path, names(tags)) as inner:
                 triples = zip(calls, fed, expected, strict=True)
                 found = _layers.compare(
@@ -133,7 +137,9 @@ def verify(
 
     if min_snr is None and is_integer and not has_tolerance:
         min_snr = MIN_SNR
-    runs = {words: list(lite.results(loader(lite), calls)) for words, loader in loaders.items()}
+    runs = {words: list(lite.results(loader(lite), sent)) for words, loader in loaders.items()}
+    if cast:
+        runs = {words: list(map(_casts.to_source, run, expected)) for words, run in runs.items()}
     parts = {} if min_snr is None else _parts.of_outputs(lite.model)
     outputs = _compare.worst_errors(runs, calls, references, tolerance, min_snr, parts)
-    return Verification(outputs, len(calls), tolerance, min_snr, found)
+    return Verification(outputs, len(calls), tolerance, min_snr, found, _targets.stand_in(target))

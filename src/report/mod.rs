@@ -101,7 +101,7 @@ pub struct IntegerModel {
     pub worst_layers: Vec<LayerLoss>,
     /// What stays in float32.
     pub float_operators: Vec<FloatOperator>,
-    /// The layers whose results got 16 bits to reach a signal-to-noise ratio.
+    /// The layers that were promoted to int16 to reach a signal-to-noise ratio.
     pub lifted: Vec<Origin>,
     /// The numbers, from 0, of the few samples that reach far beyond the others.
     pub extreme_samples: Vec<u64>,

@@ -170,7 +170,7 @@ fn write_integers(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
         writeln!(f, "loses most: `{}`, {:.1} dB", Printable(layer.origin.node()), layer.snr_db)?;
     }
     if !model.lifted.is_empty() {
-        writeln!(f, "layers lifted to 16 bits: {}", model.lifted.len())?;
+        writeln!(f, "layers promoted to int16: {}", model.lifted.len())?;
     }
     for FloatOperator { operator, reason, origin, .. } in model.float_operators.iter().take(SHOWN) {
         writeln!(

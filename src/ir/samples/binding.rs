@@ -211,7 +211,7 @@ fn checked(name: &str, fact: &Fact, tensor: &Tensor) -> Result<Tensor> {
     let fits = fact.shape.as_ref().is_none_or(|dims| may_equal(dims, &shape_of(shape)));
     let alike = given == wanted
         || given.is_float() && wanted.is_float()
-        || given.is_integer() && wanted.is_integer();
+        || (given.is_integer() || given == DType::Bool) && wanted.is_integer();
     ensure!(fits && alike, InvalidOption, "`{name}` is {tensor:?}, but the input is {fact}");
     if wanted.is_float() {
         let tensor = if given == wanted {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::binding::{Binder, Call};
 use super::file;
@@ -25,17 +25,14 @@ impl fmt::Debug for Progress {
 #[derive(Clone)]
 pub enum Calibration {
     File(PathBuf),
-    Iterator(Arc<Stream>),
-    #[allow(dead_code)]
-    Stream(Arc<Mutex<Option<Box<dyn Iterator<Item = Sample> + Send>>>>),
+    Stream(Arc<Stream>),
 }
 
 impl fmt::Debug for Calibration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(path) => path.fmt(f),
-            Self::Iterator(_) => f.write_str(".."),
-            Self::Stream(_) => unreachable!(),
+            Self::Stream(_) => f.write_str(".."),
         }
     }
 }
@@ -48,7 +45,7 @@ impl From<PathBuf> for Calibration {
 
 impl Calibration {
     pub fn stream(samples: impl Iterator<Item = Sample> + Send + 'static) -> Self {
-        Self::Iterator(Arc::new(Stream::new(Box::new(samples))))
+        Self::Stream(Arc::new(Stream::new(Box::new(samples))))
     }
 
     /// Gives `visit` each call in order, and the count of the samples if that is known. Inputs that go
@@ -62,8 +59,7 @@ impl Calibration {
         let mut binder = Binder::new(program, order, visit);
         match self {
             Self::File(path) => file::read(path, &mut binder)?,
-            Self::Iterator(samples) => samples.read(&mut binder)?,
-            Self::Stream(_) => unreachable!(),
+            Self::Stream(samples) => samples.read(&mut binder)?,
         }
         ensure!(
             binder.calls > 0,

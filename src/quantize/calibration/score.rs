@@ -128,7 +128,8 @@ impl Tally {
 }
 
 pub fn rounded(x: f64, steps: f64) -> f64 {
-    (x * steps).round() / steps
+    // JSON has no infinity, which an output of only noise would give.
+    (x.max(-MAX_DECIBELS) * steps).round() / steps
 }
 
 pub fn decibels(noise_ratio: f64) -> f64 {

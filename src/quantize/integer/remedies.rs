@@ -1,7 +1,6 @@
 //! What is tried if an integer model is too noisy, and what the user is told if nothing helps.
 
 use super::groups::Groups;
-use crate::ir::samples::Calibration;
 use crate::ir::{Bits, Program};
 use crate::options::{IoType, Options, Remedy, RnnForm};
 use crate::quantize::analysis::Analysis;
@@ -36,8 +35,6 @@ impl Goal {
 
 /// The options for the next attempt, after `program` came out too noisy with these.
 pub fn next_attempt(options: &Options, program: &Program) -> Option<Options> {
-    // Only a file can be read again.
-    let Some(Calibration::File(_)) = options.calibration else { return None };
     let (mut next, may_unfuse) =
         (options.clone(), options.rnn.is_none() && !options.require_fusion);
     if options.widest_bits() == Some(Bits::Eight) {

@@ -1,7 +1,6 @@
 //! Runs the samples with float32 weights and with the narrowed ones, and compares the outputs.
 
 use std::collections::HashMap;
-use std::sync::PoisonError;
 
 use super::blocks;
 use super::rewrite::narrow_weights;
@@ -9,7 +8,7 @@ use super::storage::Storage;
 use crate::backends::SmallWeights;
 use crate::ir::interpret::{Interpreter, Watcher, address};
 use crate::ir::operators::{Conv2d, FullyConnected, round_rows};
-use crate::ir::samples::{Calibration, Call};
+use crate::ir::samples::Call;
 use crate::ir::{DType, Node, Program, Tensor};
 use crate::options::Options;
 use crate::quantize::analysis::Kept;
@@ -23,7 +22,6 @@ pub fn measure(program: &Program, options: &Options, kept: &Kept) -> Result<Opti
     let Some(samples) = options.calibration.as_ref().filter(|_| narrows) else { return Ok(None) };
     // The trial in float16 reads the samples next, and reports the progress.
     let on_gpu = options.target.profile().small_weights == SmallWeights::Expanded;
-    let samples = if on_gpu { copy_of(samples) } else { samples.clone() };
     let progress = options.on_sample.as_ref().filter(|_| !on_gpu);
 
     let mut narrowed = program.clone();
@@ -55,18 +53,6 @@ pub fn measure(program: &Program, options: &Options, kept: &Kept) -> Result<Opti
         }
     }
     Ok(Some(WeightsOnly { samples: coverage.calls(), outputs }))
-}
-
-/// An iterator can be read only once, so its samples are put back.
-fn copy_of(samples: &Calibration) -> Calibration {
-    if let Calibration::Stream(shared) = samples {
-        let mut slot = shared.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(all) = slot.take().map(Vec::from_iter) {
-            *slot = Some(Box::new(all.clone().into_iter()));
-            return Calibration::stream(all.into_iter());
-        }
-    }
-    samples.clone()
 }
 
 /// Counts the rows of a real output whose largest element stays in its place.
