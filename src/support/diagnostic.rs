@@ -157,7 +157,7 @@ pub struct Diagnostic(Box<Details>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-#[cfg_attr(test, schemars(rename = "Diagnostic"))]
+#[cfg_attr(test, schemars(inline))]
 struct Details {
     code: Code,
     message: String,
