@@ -27,7 +27,7 @@ pub struct MetadataOptions {
     pub normalizes_in_model: bool,
 
     /// The rest of the metadata: name, version, licence, and the roles of a detector's outputs
-    #[cfg_attr(feature = "cli", arg(long = "metadata", value_name = "FILE.json", help_heading = APP))]
+    #[cfg_attr(feature = "cli", arg(id = "metadata", long = "metadata", value_name = "FILE.json", help_heading = APP))]
     #[cfg_attr(feature = "cli", arg(value_parser = spelling::path_parser::<Given<String>>(), value_hint = clap::ValueHint::FilePath))]
     pub json: Option<Given<String>>,
 }

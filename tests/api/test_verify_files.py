@@ -8,7 +8,6 @@ import sys
 import numpy as np
 import pytest
 import tensorflow as tf
-import tf_keras
 from ai_edge_litert import schema_py_generated as schema
 
 import foreign
@@ -36,13 +35,13 @@ def without_signatures(content):
 
 @functools.cache
 def dense(io_type=None, sign=1):
-    """A layer for inputs from 100 to 140, which seeded ones must be brought to."""
+    """A layer for inputs from 0 to 40, which seeded ones must be brought to."""
     rng = np.random.default_rng(0)
     weights = sign * rng.standard_normal((6, 5), np.float32)
-    model = export(lambda x: (x - 120) @ weights, spec(1, 6))
+    model = export(lambda x: (x - 20) @ weights, spec(1, 6))
     if io_type is None:
         return ours(model)
-    rows = rng.uniform(100, 140, (400, 6)).astype(np.float32)
+    rows = rng.uniform(0, 40, (400, 6)).astype(np.float32)
     return ours(model, quantize="int8", calibration=rows, io_type=io_type)
 
 
@@ -80,6 +79,7 @@ def test_a_file_with_narrow_weights_matches_itself():
     assert verify(content, content, tolerance=0)
 
 
+@pytest.mark.filterwarnings("ignore:.*The state carries over")
 @pytest.mark.parametrize("strip", [bytes, without_signatures])
 def test_state_is_compared_over_several_calls(strip):
     pinned = {"input_shapes": {"frames": (1, 5, 8)}}
@@ -102,10 +102,10 @@ def test_files_without_signatures_go_by_position(target):
 
 
 def test_a_file_from_tensorflow_with_fixed_sizes_is_a_source():
-    x = tf_keras.Input((3,), batch_size=2)
-    network = harness.shake(tf_keras.Model(x, tf_keras.layers.Dense(4, "tanh")(x)))
-    source = foreign.by_tensorflow(lambda x: tf.reshape(network(x), [8]), spec(2, 3))
-    assert verify(source, ours(export(lambda x: tf.reshape(network(x), [-1]), spec(None, 3))))
+    weights = floats(3, 4)
+    source = foreign.by_tensorflow(lambda x: tf.reshape(tf.tanh(x @ weights), [8]), spec(2, 3))
+    dynamic = export(lambda x: tf.reshape(tf.tanh(x @ weights), [-1]), spec(None, 3))
+    assert verify(source, ours(dynamic))
 
 
 def test_indices_are_tried_on_the_source():
