@@ -14,13 +14,13 @@ use super::source::Source;
 use crate::inspect_tflite;
 use crate::pipeline::Purpose;
 use crate::report::text;
-use crate::tflite::inspect::is_tflite;
+use crate::tflite::read::is_tflite;
 
 /// The flags that mean something for a `.tflite` file as it is. Any other asks about its conversion.
 const FOR_A_FILE: [&str; 3] = ["json", "check", "target"];
 
 pub fn run(source: Source, json: bool, check: bool, given: &ArgMatches) -> Result<(), Failure> {
-    let fault = if is_tflite(&source.model) && !asks_about_conversion(given) {
+    let fault = if is_tflite(&(&source.model).into()) && !asks_about_conversion(given) {
         let (file, target) = (inspect_tflite(&source.model)?, source.options.target);
         show(&file, json)?;
         (!file.runs_on.contains(&target))

@@ -42,7 +42,7 @@ fn is_c_name(output: PathBuf) -> bool {
 /// Whether the name or the contents say that it is a `.tflite` file.
 #[pyfunction]
 fn is_tflite(model: PathBuf) -> bool {
-    crate::tflite::inspect::is_tflite(&model)
+    crate::tflite::read::is_tflite(&model.into())
 }
 
 #[pymodule]
