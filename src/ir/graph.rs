@@ -65,6 +65,8 @@ impl Graph {
     }
 
     pub fn add_value(&mut self, fact: Fact) -> Value {
+        // Every stage that builds or rewrites a graph comes by here.
+        crate::support::cancel::checkpoint();
         self.facts.push(fact);
         Value::at(self.facts.len() - 1)
     }

@@ -215,6 +215,7 @@ impl<W: Watcher> Machine for Interpreter<'_, W> {
     }
 
     fn spend(&mut self, elements: i64, steps_per_element: i64) -> Result<()> {
+        crate::support::cancel::checkpoint();
         let steps =
             if elements == 0 { OVERHEAD } else { elements.saturating_mul(steps_per_element) };
         let affordable = elements <= self.budget.elements && steps <= self.budget.steps;
