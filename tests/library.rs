@@ -243,17 +243,22 @@ fn calibration_and_the_search_after_it_are_cancelled() {
 
 #[test]
 fn writing_is_cancelled() {
-    let model = mlir(
-        r#"func.func @main(%x: tensor<1x4096xf32>) -> tensor<1x8192xf32> {
-          %w = "tf.Const"() {value = dense<0.5> : tensor<4096x8192xf32>} : () -> tensor<4096x8192xf32>
-          %y = "tf.MatMul"(%x, %w) : (tensor<1x4096xf32>, tensor<4096x8192xf32>) -> tensor<1x8192xf32>
-          return %y : tensor<1x8192xf32>
-        }"#
-        .into(),
-    );
+    // Each thread that writes may finish a piece of 1 MiB, and there are at most four.
+    let kind = "tensor<131072xf32>";
+    let mut text = format!("func.func @main(%x0: {kind}) -> {kind} {{\n");
+    for n in 1..=12 {
+        let elements = format!("0000803F{n:02X}000040").repeat(1 << 16);
+        text += &format!(
+            r#"%w{n} = "tf.Const"() {{value = dense<"0x{elements}"> : {kind}}} : () -> {kind}
+               %x{n} = "tf.Maximum"(%x{}, %w{n}) : ({kind}, {kind}) -> {kind}
+            "#,
+            n - 1
+        );
+    }
+    let model = mlir(text + &format!("return %x12 : {kind} }}"));
     assert_cancelled(|token| {
         model.on_progress(move |written, size| {
-            assert!(written < size / 2, "it went on to byte {written} of {size}");
+            assert!(written < size, "it went on to byte {written} of {size}");
             token.cancel();
         })
     });

@@ -22,6 +22,7 @@ import harness
 import runtime
 import tflite_fuse
 from harness import LSTM, assert_close, export, floats, shake, spec
+from subcases import subtest
 from tflite_fuse import TFLiteConverter, UnsupportedSettingError
 
 both_keras = pytest.mark.parametrize("k", [tf_keras, keras], ids=["keras2", "keras3"])
@@ -236,7 +237,8 @@ def test_keras_keeps_names_and_order(k):
         by_position.set_tensor(detail["index"], value)
     by_position.invoke()
     for detail, value in zip(by_position.get_output_details(), model(inputs), strict=True):
-        assert_close(by_position.get_tensor(detail["index"]), value)
+        with subtest(detail, value):
+            assert_close(by_position.get_tensor(detail["index"]), value)
 
 
 @both_keras
@@ -341,9 +343,10 @@ def test_several_functions_become_signatures():
     module, x = Two(), floats(2)
     functions = [module.scale.get_concrete_function(), module.shift.get_concrete_function()]
     for source in module, functions, {"scale": module.scale, "shift": module.shift}:
-        conversion = tflite_fuse.convert(source)
-        assert [s["key"] for s in conversion.report["signatures"]] == ["scale", "shift"]
-        assert_close(run(conversion, "shift", x=x)["y"], x + np.float32([2, 3]))
+        with subtest(source):
+            conversion = tflite_fuse.convert(source)
+            assert [s["key"] for s in conversion.report["signatures"]] == ["scale", "shift"]
+            assert_close(run(conversion, "shift", x=x)["y"], x + np.float32([2, 3]))
 
 
 def test_converter_sources():
@@ -447,7 +450,8 @@ def test_the_command_converts_keras_files(k, name, tmp_path, monkeypatch):
     lite, (signature,) = runtime.interpreter(out), tflite_fuse.convert(path).report["signatures"]
     sides = {"inputs": lite.get_input_details(), "outputs": lite.get_output_details()}
     for side, details in sides.items():
-        assert [x["name"] for x in details] == [x["name"] for x in signature[side]]
+        with subtest(side, details):
+            assert [x["name"] for x in details] == [x["name"] for x in signature[side]]
     assert tflite_fuse.verify(path, out)
     assert "python -m tflite_fuse convert" in harness.cli("convert", path, "-o", out).stderr
 

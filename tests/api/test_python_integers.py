@@ -9,6 +9,7 @@ import integers
 import targets
 import tflite_fuse
 from harness import export, floats, spec
+from subcases import subtest
 from tflite_fuse import TFLiteConverter, UnsupportedSettingError
 
 INT8, INT16 = (
@@ -43,7 +44,10 @@ def test_every_way_to_give_samples_gives_the_same_file(model):
         "dataset": tf.data.Dataset.from_tensor_slices(x).batch(1),
     }
     for how, samples in ways.items():
-        assert tflite_fuse.convert(model, quantize="int8", calibration=samples).model == wanted, how
+        with subtest(how, samples):
+            assert (
+                tflite_fuse.convert(model, quantize="int8", calibration=samples).model == wanted
+            ), how
     batches = tflite_fuse.convert(model, quantize="int8", calibration=np.split(x, 4))
     assert batches.report["quantization"]["samples"] == 20
 
@@ -150,9 +154,10 @@ def test_verify_reports_decibels(model, tensor):
     made = tflite_fuse.convert(model, quantize="int8", calibration=data, io_type=tensor)
     (estimate,) = made.report["quantization"]["outputs"]
     for target in ["interpreter", "npu", *({"micro", "compiled"} & set(targets.present()))]:
-        result = tflite_fuse.verify(model, made.model, data=data, target=target)
-        assert result and result.outputs[0].decibels == pytest.approx(estimate["snr_db"], abs=2)
-        assert " dB" in str(result.outputs[0])
+        with subtest(target):
+            result = tflite_fuse.verify(model, made.model, data=data, target=target)
+            assert result and result.outputs[0].decibels == pytest.approx(estimate["snr_db"], abs=2)
+            assert " dB" in str(result.outputs[0])
     assert tflite_fuse.verify(model, made.model)
     assert not tflite_fuse.verify(model, made.model, data=data, min_snr=60)
     assert not tflite_fuse.verify(model, made.model, data=data, tolerance=1e-4)

@@ -11,10 +11,10 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
 import foreign
-import harness
 import targets
 import tflite_fuse
 from harness import LSTM, ROOT, export, floats, spec
+from subcases import subtest
 from tflite_fuse import VerificationError, verify
 
 
@@ -86,7 +86,8 @@ def test_state_is_compared_over_several_calls(strip):
     keeps, resets = (strip(ours(rnn=rnn, **pinned)) for rnn in ("fused-keep-state", "fused"))
     assert verify(keeps, keeps) and verify(resets, resets)
     for result in verify(keeps, resets), verify(resets, keeps):
-        assert not result and "in call 1," not in result.outputs[0].detail
+        with subtest(result):
+            assert not result and "in call 1," not in result.outputs[0].detail
 
 
 @pytest.mark.parametrize("target", ["interpreter", "compiled", "micro"])
@@ -96,7 +97,8 @@ def test_files_without_signatures_go_by_position(target):
     named = ours(model, target=target)
     bare, swapped = without_signatures(named), ours(model, target=target, input_order=["x1"])
     for source, converted in (named, bare), (bare, named), (bare, bare), (named, swapped):
-        assert verify(source, converted, target=target)
+        with subtest(source, converted):
+            assert verify(source, converted, target=target)
     assert not verify(bare, swapped, target=target)
     assert not verify(swapped, bare, target=target)
 

@@ -12,6 +12,7 @@ from tensorflow.python.util import deprecation
 
 import tflite_fuse
 from harness import ROOT, convert, export, floats, scratch, shake, spec
+from subcases import subtest
 
 
 def network(api):
@@ -37,10 +38,13 @@ def test_the_first_wrong_layer_is_named(api):
     assert result.ok and result.layers.first_wrong is None
     assert len(result.layers.compared) >= 5
     for name in ("third", "second"):
-        shake(model.get_layer(name))
-        result = tflite_fuse.verify(export(model), file, layers=True)
-        assert not result.ok and f"/{name}/" in result.layers.first_wrong.name
-        assert f"first wrong layer: serving_default/{result.layers.first_wrong.name}" in str(result)
+        with subtest(name):
+            shake(model.get_layer(name))
+            result = tflite_fuse.verify(export(model), file, layers=True)
+            assert not result.ok and f"/{name}/" in result.layers.first_wrong.name
+            assert f"first wrong layer: serving_default/{result.layers.first_wrong.name}" in str(
+                result
+            )
 
 
 def chain(weights):

@@ -21,6 +21,7 @@ import tensorflow as tf
 import harness
 import runtime
 from harness import BINARY, LSTM, ROOT, cli, export, spec
+from subcases import subtest
 from tflite_fuse import _native, _verify
 
 OLD = b"the old output"
@@ -117,7 +118,8 @@ def test_the_flags_of_verify_are_keywords_with_the_same_defaults():
     assert f"default: {_verify.TOLERANCE}, and {_verify.GPU_TOLERANCE} on the GPU" in text
     assert f"default: {_verify.MIN_SNR:g} for an integer model" in text
     for wrong in ["--tolerance=-1", "--tolerance=nan", "--seed=-1", "--target=tpu"]:
-        assert _native.verify_keywords(["tflite-fuse", "verify", "a", "b", wrong]) is None
+        with subtest(wrong):
+            assert _native.verify_keywords(["tflite-fuse", "verify", "a", "b", wrong]) is None
 
 
 def test_many_unsupported_nodes_make_one_short_error(out):
@@ -150,8 +152,9 @@ def test_control_characters_stay_off_the_terminal(tmp_path):
         ["inspect", tmp_path / name],
         ["inspect", model, name],
     ]:
-        done = cli(*arguments)
-        assert (done.stdout + done.stderr).replace("\n", "").isprintable(), arguments
+        with subtest(arguments):
+            done = cli(*arguments)
+            assert (done.stdout + done.stderr).replace("\n", "").isprintable(), arguments
     assert harness.inspect(model)["signatures"][0]["key"] == name
 
 
@@ -236,19 +239,22 @@ def test_the_source_is_never_overwritten(part, tmp_path):
             [tmp_path / "link"],
             [tmp_path / "x", "--report", model / part],
         ):
-            assert "overwrite the source" in cli("convert", source, "-o", *paths).stderr
+            with subtest(source, paths):
+                assert "overwrite the source" in cli("convert", source, "-o", *paths).stderr
     assert (model / part).read_bytes() == (LSTM / part).read_bytes()
     for _ in range(2):
-        assert cli("convert", model, "-o", model / "model.tflite").returncode == 0
+        with subtest():
+            assert cli("convert", model, "-o", model / "model.tflite").returncode == 0
 
 
 def test_links_stay_links(out, converted):
     for name, target in ("link", out.name), ("dangling", "new.tflite"):
-        link = out.with_name(name)
-        link.symlink_to(target)
-        cli("convert", LSTM, "-o", link)
-        assert link.is_symlink()
-        assert out.with_name(target).read_bytes() == converted
+        with subtest(name, target):
+            link = out.with_name(name)
+            link.symlink_to(target)
+            cli("convert", LSTM, "-o", link)
+            assert link.is_symlink()
+            assert out.with_name(target).read_bytes() == converted
     out.with_name("cycle").symlink_to("cycle")
     assert "symbolic links" in cli("convert", LSTM, "-o", out.with_name("cycle")).stderr
 
@@ -361,8 +367,9 @@ def test_help_groups_the_flags_and_its_examples_run(tmp_path):
     model = export(lambda x: x @ harness.floats(40, 40), spec(None, 40))
     np.savez(tmp_path / "samples.npz", x0=harness.floats(20, 40))
     for example in examples:
-        done = cli(*example.replace("MODEL", str(model)).split(), cwd=tmp_path)
-        assert done.returncode == 0, done.stderr
+        with subtest(example):
+            done = cli(*example.replace("MODEL", str(model)).split(), cwd=tmp_path)
+            assert done.returncode == 0, done.stderr
 
 
 def test_no_input_file_is_overwritten(tmp_path):
@@ -383,15 +390,17 @@ def test_no_input_file_is_overwritten(tmp_path):
             samples,
         ),
     ]:
-        before, done = file.read_bytes(), cli("convert", LSTM, *flags)
-        assert done.returncode == 1 and "overwrite an input" in done.stderr
-        assert file.read_bytes() == before
+        with subtest(file, flags):
+            before, done = file.read_bytes(), cli("convert", LSTM, *flags)
+            assert done.returncode == 1 and "overwrite an input" in done.stderr
+            assert file.read_bytes() == before
 
 
 def test_the_name_of_the_output_picks_the_format(tmp_path):
     for name in ["a.cc", "b.C"]:
-        assert harness.cli("convert", harness.LSTM, "-o", tmp_path / name).returncode == 0
-        assert "const unsigned char" in (tmp_path / name).read_text()
+        with subtest(name):
+            assert harness.cli("convert", harness.LSTM, "-o", tmp_path / name).returncode == 0
+            assert "const unsigned char" in (tmp_path / name).read_text()
     assert harness.cli("convert", harness.LSTM, "-o", tmp_path / "c.h").returncode == 2
     harness.cli("convert", harness.LSTM, "-o", tmp_path / "d.cc", "--format", "tflite")
     assert (tmp_path / "d.cc").read_bytes()[4:8] == b"TFL3"
@@ -404,4 +413,5 @@ def test_inputs_and_outputs_can_have_different_types():
     (signature,) = harness.convert(harness.LSTM, *flags, "UINT8,float32").report["signatures"]
     assert [signature[side][0]["dtype"] for side in ("inputs", "outputs")] == ["uint8", "float32"]
     for wrong in ["int8,", "int8,int8,int8", "int4"]:
-        assert harness.cli("inspect", harness.LSTM, *flags, wrong).returncode == 2
+        with subtest(wrong):
+            assert harness.cli("inspect", harness.LSTM, *flags, wrong).returncode == 2

@@ -8,6 +8,7 @@ import pytest
 
 import runtime
 from harness import cli, scratch
+from subcases import subtest
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
 
@@ -107,7 +108,8 @@ def test_nested_control_flow(level):
     operators = runtime.operators(output)
     assert operators["WHILE"] + operators["IF"] == 32
     for depth in (33, 20_000):
-        assert "nested more than 32 deep" in capped(tower(depth, level) + POSITIVE + SAME)[0]
+        with subtest(depth):
+            assert "nested more than 32 deep" in capped(tower(depth, level) + POSITIVE + SAME)[0]
 
 
 def test_nested_loops_that_each_change_a_shape():
