@@ -109,7 +109,7 @@ impl Builder {
         Ok(value)
     }
 
-    /// Its free sizes are read from this input from now on. So the last input wins.
+    /// Its dynamic dimensions are read from this input from now on. So the last input wins.
     pub fn note_input(&mut self, value: Value) {
         for (axis, dim) in self.graph.fact(value).dims().iter().enumerate() {
             if let Dim::Symbol(symbol) = dim {

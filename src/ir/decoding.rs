@@ -1,11 +1,11 @@
-//! An operator of a `.tflite` file, as [`Operator::decode`] sees it.
+//! An operator of a `.tflite` file, as [`Operator::decode`](super::Operator::decode) sees it.
 //!
 //! It notes which options a decoder has looked at. An operator with any other is not decoded, so an
 //! option that is not understood is never dropped.
 
 use std::cell::Cell;
 
-use super::{DType, Fact, Graph, Operands, Operator, Subgraph, Union, dtype_of};
+use super::{DType, Fact, Graph, Operands, Subgraph, Union, dtype_of};
 use crate::support::schema::{BuiltinOperator, TensorType};
 
 /// An operator's options, whose fields are named by the `VT_` constants of the generated bindings.
@@ -48,11 +48,11 @@ impl<'a> Encoded<'a> {
         Self { code, custom, x, y, table, seen: Cell::new(0) }
     }
 
-    /// The operator as a `T`, if that accounts for each option.
-    pub fn read<T: Operator>(&self) -> Option<T> {
+    /// The operator as `decode` gives it, if that accounts for each option.
+    pub fn read<T>(&self, decode: fn(&Self) -> Option<T>) -> Option<T> {
         self.seen.set(0);
         let is_seen = |&field: &u16| self.seen.get() & bit(field) != 0;
-        T::decode(self).filter(|_| self.table.fields().iter().all(is_seen))
+        decode(self).filter(|_| self.table.fields().iter().all(is_seen))
     }
 
     pub fn is(&self, code: BuiltinOperator) -> Option<()> {

@@ -1,5 +1,5 @@
 //! What is known about a value before the model runs. Inference and folding share it, so shape
-//! arithmetic still folds when one dimension is free.
+//! arithmetic still folds when one dimension is dynamic.
 
 use std::fmt;
 use std::sync::Arc;
@@ -69,9 +69,9 @@ impl Fact {
     }
 
     /// A constant of an integer model. If its channels differ in scale, the quantization is the first one's.
-    pub fn quantized(levels: Tensor, scales: Scales) -> Self {
-        let quant = Some(QuantParams::new(levels.dtype(), scales.values[0], scales.zero));
-        Self { dtype: DType::F32, quant, ..Self::constant(levels.with_scales(scales)) }
+    pub fn quantized(values: Tensor, scales: Scales) -> Self {
+        let quant = Some(QuantParams::new(values.dtype(), scales.values[0], scales.zero));
+        Self { dtype: DType::F32, quant, ..Self::constant(values.with_scales(scales)) }
     }
 
     /// The type of its elements in the file.

@@ -1,6 +1,8 @@
 //! Turns a pure operator on constants into a constant. A large one is computed only when it is read.
 
-use super::{Constants, Effect, Fact, Folding, Op, Operands, Tensor, fixed_dims};
+use std::slice;
+
+use super::{Constants, Effect, Fact, Folding, Op, Operands, Tensor, Work, fixed_dims};
 use crate::support::diagnostic::Result;
 use crate::support::limits::MAX_FOLD_GROWTH;
 
@@ -23,7 +25,9 @@ pub fn fold_up_to(room: i64, op: &Op, x: Operands<Fact>, result: &Fact) -> Resul
     let tensors: Vec<Tensor> = x.iter().filter_map(Fact::tensor).cloned().collect();
     let count = shape.iter().fold(1, |count: i64, &size| count.saturating_mul(size));
     let grows = count > room.max(tensors.iter().map(Tensor::distinct_len).sum());
-    let steps = op.steps_per_element(x);
+    // One pass over the elements costs no more than it does to write them.
+    let (work, pass) = (op.work(x, slice::from_ref(result)), Work::steps(x.iter().chain([result])));
+    let is_cheap = work.multiply_adds <= MAX_STEPS && work.steps <= MAX_STEPS.max(pass.steps);
     let present: Vec<bool> = (0..x.len()).map(|slot| x.get(slot).is_some()).collect();
     let op = op.clone();
     let compute = move |tensors: &[Tensor], _: &[i64]| {
@@ -44,7 +48,7 @@ pub fn fold_up_to(room: i64, op: &Op, x: Operands<Fact>, result: &Fact) -> Resul
         Folding::View if !grows || tensors.iter().any(|tensor| count <= tensor.len()) => {
             compute(&tensors, &shape).map(Some)
         }
-        Folding::Whole if !grows && (steps <= 1 || count.saturating_mul(steps) <= MAX_STEPS) => {
+        Folding::Whole if !grows && is_cheap => {
             // It reads all of each operand, so a huge splat is left alone.
             let is_huge_splat = |x: &Tensor| x.len() > x.distinct_len().max(MAX_FOLD_GROWTH);
             match tensors.iter().any(is_huge_splat) {

@@ -5,16 +5,8 @@
 
 use std::ops::{Deref, DerefMut};
 
-use super::{Effect, Fact, Op, Operands, Role, Value};
-use crate::support::diagnostic::Origin;
-
-#[derive(Clone, Debug)]
-pub struct Node {
-    pub op: Op,
-    pub inputs: Vec<Value>,
-    pub outputs: Vec<Value>,
-    pub origin: Origin,
-}
+use super::{AxisMap, Effect, Fact, Operands, Role, Value, Work};
+use super::{Graph, Node};
 
 impl Node {
     /// The inputs that are not [`Value::ABSENT`].
@@ -35,17 +27,6 @@ impl Node {
     }
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Graph {
-    /// In ascending order.
-    pub inputs: Vec<Value>,
-    pub outputs: Vec<Value>,
-    pub nodes: Vec<Node>,
-    /// Constants that the file holds under these names, although nothing reads them.
-    pub unread: Vec<(&'static str, Value)>,
-    facts: Vec<Fact>,
-}
-
 impl Graph {
     pub fn fact(&self, value: Value) -> &Fact {
         &self.facts[value.index()]
@@ -57,6 +38,20 @@ impl Graph {
 
     pub fn facts<'a>(&'a self, values: &'a [Value]) -> Operands<'a, Fact> {
         Operands::new(&self.facts, values)
+    }
+
+    /// One for each result of the node, or none.
+    pub fn axis_maps(&self, node: &Node) -> Vec<AxisMap> {
+        node.op.axis_maps(self.facts(&node.inputs), &self.results(node))
+    }
+
+    pub fn work(&self, node: &Node) -> Work {
+        node.op.work(self.facts(&node.inputs), &self.results(node))
+    }
+
+    /// The facts of a node's results.
+    pub fn results(&self, node: &Node) -> Vec<Fact> {
+        self.facts(&node.outputs).iter().cloned().collect()
     }
 
     /// An upper bound on [`Value::index`]. It also counts values that nothing uses any more.

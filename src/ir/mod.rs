@@ -4,10 +4,13 @@
 //!   because a body that is about to be fused may hold ops that are never supported.
 //! - [`Graph`] holds what will be written: [`Operator`]s, with a [`Fact`] for each value.
 
+mod axes;
 pub mod build;
 mod builder;
+mod codes;
 mod copier;
 mod decoding;
+mod effect;
 mod encoding;
 mod fact;
 mod fold;
@@ -23,32 +26,36 @@ mod quant_params;
 pub mod rule;
 mod run;
 pub mod samples;
+mod sampling;
 pub mod source;
+mod structure;
 pub mod tensor;
 #[cfg(test)]
 pub mod testing;
 mod types;
 mod value;
 mod verify;
+mod work;
 
+pub use axes::{AxisMap, Link, Reach, Sliding};
 pub use builder::{Builder, Pending, Rewrite};
+pub use codes::{FIRST_RELEASE, Union, Version, dtype_of, tensor_type};
 pub use copier::Copier;
 pub use decoding::{Encoded, Field, OptionTable, from_front};
 pub(crate) use decoding::{no_effect, option, vector};
+pub use effect::{Effect, Folding};
 pub(crate) use encoding::options;
-pub use encoding::{
-    Builtin, Encoding, FIRST_RELEASE, Sink, Table, Union, Version, dtype_of, tensor_type,
-};
 pub use fact::{Fact, Known, List};
 pub use fold::{fold, fold_up_to};
-pub use graph::{EntryPoint, Graph, Node, Program, Subgraph};
+pub use graph::{EntryPoint, Program, Subgraph};
 pub use integers::{Integers, Scaling};
-pub use op::Op;
 pub(crate) use operands::operands;
 pub use operands::{Arity, Operand, Operands, Role, Takes};
-pub use operator::{Effect, Folding, Operator};
+pub use operator::Operator;
 pub use quant_params::{Bits, LEAST_SCALE, QuantParams, ROUNDING, Range};
-pub use run::{Constants, Machine, PIECE, Run, zeros};
+pub use run::{Constants, PIECE, zeros};
+pub use sampling::Sampling;
+pub use structure::{Builtin, Encoding, Graph, Machine, Node, Op, Run, Sink, Table};
 pub use tensor::Tensor;
 pub use types::{DType, Dim, Dims, Shape, element_count, fixed_dims, shape_of};
 pub use types::{check_shape, may_be_empty, may_equal, resolve_axis};
@@ -56,3 +63,4 @@ pub use value::Value;
 #[cfg(test)]
 pub use verify::verify;
 pub use verify::verify_after;
+pub use work::Work;

@@ -3,28 +3,12 @@
 use std::any::Any;
 use std::fmt;
 
-use super::{Effect, Encoding, Fact, Graph, Machine, Operand, Operands, Operator, Role, Run};
+use super::structure::{Erased, Op};
+use super::{
+    AxisMap, Effect, Encoding, Fact, Graph, Machine, Operand, Operands, Operator, Role, Run, Work,
+};
 use super::{Integers, QuantParams, Tensor, Value, element_count, operands};
 use crate::support::diagnostic::Result;
-
-/// `op == Reshape` compares it with one operator, and `op.get::<Gather>()` looks at its options.
-pub struct Op(Box<dyn Erased>);
-
-/// [`Operator`] in the form that a trait object needs.
-trait Erased: Any + fmt::Debug + Send + Sync {
-    fn cloned(&self) -> Op;
-    fn equals(&self, other: &Op) -> bool;
-    fn operands(&self) -> &'static [Operand];
-    fn effect(&self) -> Effect;
-    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>>;
-    fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>>;
-    fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>>;
-    fn steps_per_element(&self, x: Operands<Fact>) -> i64;
-    fn subgraphs(&self) -> Vec<&Graph>;
-    fn subgraphs_mut(&mut self) -> Vec<&mut Graph>;
-    fn is_pure(&self) -> bool;
-    fn integers(&self) -> Integers;
-}
 
 impl<T: Operator> Erased for T {
     fn cloned(&self) -> Op {
@@ -55,8 +39,12 @@ impl<T: Operator> Erased for T {
         Operator::encode(self, x)
     }
 
-    fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
-        Operator::steps_per_element(self, x)
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        Operator::axis_maps(self, x, y)
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        Operator::work(self, x, y)
     }
 
     fn subgraphs(&self) -> Vec<&Graph> {
@@ -138,8 +126,8 @@ impl Op {
         let values: Vec<Value> = inputs.into_iter().map(place).collect();
         let facts: Vec<Fact> = tensors.iter().cloned().map(Fact::constant).collect();
         let results = self.infer(Operands::new(&facts, &values))?;
-        let steps = self.steps_per_element(Operands::new(&facts, &values));
-        let mut run = Run::start(results, steps, machine)?;
+        let work = self.work(Operands::new(&facts, &values), &results);
+        let mut run = Run::start(results, work, machine)?;
         if self.is_pure()
             && run.results.len() == 1
             && element_count(run.results[0].dims()).is(0)
@@ -171,8 +159,14 @@ impl Op {
         (0..x.len()).filter(is_activation).find_map(|slot| x.get(slot)?.quant)
     }
 
-    pub fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
-        self.0.steps_per_element(x)
+    /// There are none if a rank is unknown.
+    pub fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let have_ranks = x.iter().chain(y).all(|fact| fact.shape.is_some());
+        if have_ranks { self.0.axis_maps(x, y) } else { Vec::new() }
+    }
+
+    pub fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        self.0.work(x, y)
     }
 
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {

@@ -2,7 +2,10 @@
 
 use std::fmt::Debug;
 
-use super::{Encoded, Encoding, Fact, Graph, Integers, Operands, Run, Takes, Tensor};
+use super::Effect;
+use super::{
+    AxisMap, Encoded, Encoding, Fact, Graph, Integers, Operands, Run, Takes, Tensor, Work,
+};
 use crate::support::diagnostic::Result;
 
 /// An operator's meaning, for every type and rank at which it has one. What a runtime's kernel
@@ -29,10 +32,12 @@ pub trait Operator: Takes + Clone + Debug + PartialEq + Send + Sync + 'static {
     /// Its rule and its kernels in an integer model.
     fn integers(&self) -> Integers;
 
-    /// How many multiplications or comparisons each element of the result takes.
-    fn steps_per_element(&self, _: Operands<Fact>) -> i64 {
-        1
-    }
+    /// For each result, the part of the operands that a part of it needs. There are no maps if the results
+    /// depend on more than the operands, or on a subgraph. `x` and `y` fit [`Self::infer`], and have ranks.
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap>;
+
+    /// What it takes to compute the results `y`.
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work;
 
     /// [`Self::EFFECT`], unless an option or a subgraph decides it.
     fn effect(&self) -> Effect {
@@ -46,33 +51,4 @@ pub trait Operator: Takes + Clone + Debug + PartialEq + Send + Sync + 'static {
     fn subgraphs_mut(&mut self) -> Vec<&mut Graph> {
         Vec::new()
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    /// Equal operands give equal results, so two such nodes may be merged.
-    Pure(Folding),
-    /// It may give other results each time, but need not run if nothing uses them.
-    Varies,
-    /// It must run.
-    Writes,
-}
-
-/// How a pure operator on constants becomes a constant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Folding {
-    /// It broadcasts its operands and treats all positions alike, so any part can be computed alone.
-    Elementwise,
-    /// Its result is a view of its data, which costs nothing to make.
-    View,
-    /// It is computed whole, once the result is read.
-    Whole,
-    Never,
-}
-
-impl Effect {
-    pub const ELEMENTWISE: Self = Self::Pure(Folding::Elementwise);
-    pub const VIEW: Self = Self::Pure(Folding::View);
-    pub const FOLDED: Self = Self::Pure(Folding::Whole);
-    pub const UNFOLDED: Self = Self::Pure(Folding::Never);
 }

@@ -13,7 +13,7 @@ pub const ROUNDING: f32 = (3 << 22) as f32;
 /// Products of a few scales must stay normal numbers.
 pub const LEAST_SCALE: f32 = 1e-18;
 
-/// The reals that a tensor of integers can hold: `scale * (level - zero)` for each level of `dtype`.
+/// Per-tensor quantization parameters. A quantized value `q` of `dtype` stands for `scale * (q - zero)`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct QuantParams {
     pub dtype: DType,
@@ -110,7 +110,7 @@ impl QuantParams {
         Self { dtype, scale, zero }
     }
 
-    /// The finest that holds `range` and 0. With 16 bits, kernels want level 0 to stand for 0.
+    /// The finest that holds `range` and 0. With 16 bits, kernels want a zero point of 0.
     pub fn covering(range: Range, bits: Bits) -> Self {
         let range = match range.hull(Range::default()) {
             range if range.width() > 0.0 => range,
@@ -127,7 +127,7 @@ impl QuantParams {
         Bits::of(self.dtype)
     }
 
-    /// The lowest and the highest level.
+    /// The lowest and the highest quantized value.
     pub fn levels(self) -> [i32; 2] {
         match self.dtype {
             DType::U8 => [0, 255],
@@ -146,7 +146,7 @@ impl QuantParams {
         (level - self.zero) as f32 * self.scale
     }
 
-    /// The nearest level. NaN gets the lowest.
+    /// The nearest quantized value. NaN gets the lowest.
     pub fn level(self, x: f32) -> i32 {
         let [first, last] = self.levels();
         ((x / self.scale).round() + self.zero as f32).max(first as f32).min(last as f32) as i32

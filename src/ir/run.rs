@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::{DType, Fact, Graph, Op, Range, Tensor, check_shape, element_count, fixed_dims};
+use super::{DType, Fact, Graph, Op, Tensor, Work, check_shape, element_count, fixed_dims};
+use super::{Machine, Run};
 use crate::support::diagnostic::{Result, bail, error};
 
 /// Fewer elements than this are not worth another thread.
@@ -21,26 +22,6 @@ pub fn zeros(count: usize) -> Vec<f32> {
     let mut zeros = blocks.map(|_| [0.0; BLOCK]).collect::<Vec<_>>().into_flattened();
     zeros.truncate(count);
     zeros
-}
-
-/// What runs operators: the interpreter, or [`Constants`].
-pub trait Machine {
-    /// Whether results may depend on the processor, in return for threads and vector instructions.
-    fn is_fast(&self) -> bool;
-
-    /// Accounts for the results that are about to be computed, and may refuse them.
-    fn spend(&mut self, elements: i64, steps_per_element: i64) -> Result<()>;
-
-    fn call(&mut self, graph: &Graph, inputs: Vec<Tensor>) -> Result<Vec<Tensor>>;
-
-    /// The contents of the variable or table that `handle` names, which start empty.
-    fn resource(&mut self, handle: &Tensor) -> Result<&mut Vec<Tensor>>;
-
-    /// Something that the running node keeps from one run to the next, if anything can be kept.
-    fn kept(&mut self, key: usize) -> Option<&mut Option<Box<dyn Any + Send>>>;
-
-    /// Hears the range of an LSTM's cell state over all steps, which no tensor shows.
-    fn saw_cell(&mut self, _: Range) {}
 }
 
 /// Runs pure operators, with the same results on every processor.
@@ -76,21 +57,19 @@ impl Machine for Constants {
     }
 }
 
-pub struct Run<'a> {
-    /// As inferred from the actual operands, so only sizes that their contents decide are unknown.
-    pub results: Vec<Fact>,
-    pub machine: &'a mut dyn Machine,
-}
-
 impl<'a> Run<'a> {
     pub(super) fn start(
         results: Vec<Fact>,
-        steps: i64,
+        work: Work,
         machine: &'a mut dyn Machine,
     ) -> Result<Self> {
+        let mut steps = work.total();
         for result in &results {
             check_shape(result.dims())?;
-            machine.spend(element_count(result.dims()).fixed().unwrap_or(0), steps)?;
+            machine.spend(
+                element_count(result.dims()).fixed().unwrap_or(0),
+                std::mem::take(&mut steps),
+            )?;
         }
         Ok(Self { results, machine })
     }

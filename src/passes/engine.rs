@@ -15,93 +15,96 @@ use super::prune::prune;
 use super::readers::{Readers, is_plain};
 use crate::ir::operators::{Refused, ShapeOf};
 use crate::ir::{Builder, Dim, Fact, Graph, Node, Rewrite, Value};
-use crate::support::diagnostic::{Diagnostic, Result};
+use crate::support::diagnostic::Result;
 
 pub type Filter<'a> = &'a dyn Fn(&Node) -> bool;
 
+/// Gives what stands for the results of a node, or `None` to keep it. `S` is a state for each graph.
+type Step<'a, S> = &'a mut dyn FnMut(&mut Builder, &mut S, &mut Node) -> Option<Vec<Value>>;
+
 /// Offers each node that passes the filter to `rewrites`, also in loops and branches.
 pub fn rewrite(graph: &mut Graph, rewrites: &'static [Rewrite], is_offered: Filter) {
-    let is_offered = &|_: &Builder, node: &Node| is_offered(node);
-    Pass { rewrites, is_optional: false, is_offered, first_error: None }.run(graph);
+    run(graph, rewrites, false, &mut |b, (), node| {
+        offer(b, node, is_offered(node)).unwrap_or_else(|reason| {
+            let reason = Some(reason.within(node.origin.op()).at(&node.origin));
+            let results = b.facts(&node.outputs).iter().map(|result| result.dtype).collect();
+            node.op = Refused { reason, results, must_run: node.has_effect() }.into();
+            None
+        })
+    });
 }
 
 /// Applies `rules` that keep each result's type, shape and value, up to float rounding.
 pub fn improve(graph: &mut Graph, rules: &'static [Rewrite]) -> Result<()> {
-    // A quantized value is rounded to its own scale, which a rule would lose.
-    let is_offered = &|b: &Builder, node: &Node| {
+    let mut outcome = Ok(());
+    run(graph, rules, true, &mut |b, (), node| {
+        // A quantized value is rounded to its own scale, which a rule would lose.
         let mut values = node.operands().chain(node.outputs.iter().copied());
-        is_plain(node) && values.all(|value| b.fact(value).quant.is_none())
-    };
-    let mut pass = Pass { rewrites: rules, is_optional: true, is_offered, first_error: None };
-    pass.run(graph);
-    pass.first_error.map_or(Ok(()), Err)
+        let is_offered =
+            outcome.is_ok() && is_plain(node) && values.all(|x| b.fact(x).quant.is_none());
+        offer(b, node, is_offered).map_err(|error| outcome = Err(error)).ok()?
+    });
+    outcome
 }
 
-struct Pass<'a> {
+/// Hands each node of a finished graph to `step`, which adds nodes with [`Builder::keep`]. Nothing is folded
+/// or merged, because nodes that look equal may differ in their quantization parameters.
+pub fn edit<S: Default>(graph: &mut Graph, step: Step<S>) {
+    run(graph, &[], false, step);
+}
+
+/// What a rewrite gives for the node, or else the results of an equal one.
+fn offer(b: &mut Builder, node: &Node, is_offered: bool) -> Result<Option<Vec<Value>>> {
+    let values = if is_offered { b.replacement_of(node)? } else { None };
+    Ok(values.or_else(|| b.equal_node(&node.op, &node.inputs)))
+}
+
+fn run<S: Default>(
+    graph: &mut Graph,
     rewrites: &'static [Rewrite],
-    is_optional: bool,
-    is_offered: &'a dyn Fn(&Builder, &Node) -> bool,
-    first_error: Option<Diagnostic>,
+    are_optional: bool,
+    step: Step<S>,
+) {
+    if sweep(graph, rewrites, are_optional, step) {
+        prune(graph);
+    }
 }
 
-impl Pass<'_> {
-    fn run(&mut self, graph: &mut Graph) {
-        if self.sweep(graph) {
-            prune(graph);
-        }
+/// Says whether anything changed.
+fn sweep<S: Default>(
+    graph: &mut Graph,
+    rewrites: &'static [Rewrite],
+    are_optional: bool,
+    step: Step<S>,
+) -> bool {
+    let mut changed = false;
+    for inner in graph.nodes.iter_mut().flat_map(|node| node.op.subgraphs_mut()) {
+        changed |= sweep(inner, rewrites, are_optional, step);
     }
-
-    /// Says whether anything changed.
-    fn sweep(&mut self, graph: &mut Graph) -> bool {
-        let subgraphs = graph.nodes.iter_mut().flat_map(|node| node.op.subgraphs_mut());
-        let mut changed = subgraphs.fold(false, |changed, inner| self.sweep(inner) | changed);
-        let (mut outputs, value_count) = (graph.outputs.clone(), graph.value_count());
-        let (mut b, nodes) =
-            Builder::reopen(std::mem::take(graph), self.rewrites, self.is_optional);
-        b.count_readers(&nodes, &outputs);
-        let mut replaced = Replaced::default();
-        for mut node in nodes {
-            replaced.translate(&mut node.inputs);
-            node.outputs.iter().for_each(|&output| replaced.rename(b.fact_mut(output)));
-            let first_added = b.nodes().len();
-            let values = self.replacement(&mut b, &mut node);
-            b.note_added(first_added);
-            changed |= !matches!(values, Ok(None));
-            match values {
-                Ok(Some(values)) => {
-                    b.note_replaced(&node, &values);
-                    node.outputs
-                        .iter()
-                        .zip(values)
-                        .for_each(|(&old, new)| replaced.add(&b, old, new));
-                }
-                Ok(None) | Err(()) => {
-                    b.note_kept(&node);
-                    b.keep(node);
-                }
-            }
-        }
-        replaced.translate(&mut outputs);
-        let amended = std::mem::take(&mut b.rewriting.amended);
-        *graph = b.finish(outputs);
-        measure_amended(graph, &amended);
-        changed || graph.value_count() != value_count
+    let (mut outputs, value_count) = (graph.outputs.clone(), graph.value_count());
+    let (mut b, nodes) = Builder::reopen(std::mem::take(graph), rewrites, are_optional);
+    b.count_readers(&nodes, &outputs);
+    let (mut replaced, mut state) = (Replaced::default(), S::default());
+    for mut node in nodes {
+        replaced.translate(&mut node.inputs);
+        node.outputs.iter().for_each(|&output| replaced.rename(b.fact_mut(output)));
+        let first_added = b.node_count();
+        let values = step(&mut b, &mut state, &mut node);
+        b.note_added(first_added);
+        let Some(values) = values else {
+            b.note_kept(&node);
+            b.keep(node);
+            continue;
+        };
+        changed = true;
+        b.note_replaced(&node, &values);
+        node.outputs.iter().zip(values).for_each(|(&old, new)| replaced.add(&b, old, new));
     }
-
-    /// What a rewrite gives for the node, or else the results of an equal one.
-    fn replacement(&mut self, b: &mut Builder, node: &mut Node) -> Result<Option<Vec<Value>>, ()> {
-        let offered = (self.is_offered)(b, node) && self.first_error.is_none();
-        match if offered { b.replacement_of(node) } else { Ok(None) } {
-            Ok(values) => return Ok(values.or_else(|| b.equal_node(&node.op, &node.inputs))),
-            Err(error) if self.is_optional => self.first_error = Some(error),
-            Err(reason) => {
-                let reason = Some(reason.within(node.origin.op()).at(&node.origin));
-                let results = b.facts(&node.outputs).iter().map(|result| result.dtype).collect();
-                node.op = Refused { reason, results, must_run: node.has_effect() }.into();
-            }
-        }
-        Err(())
-    }
+    replaced.translate(&mut outputs);
+    let amended = std::mem::take(&mut b.rewriting.amended);
+    *graph = b.finish(outputs);
+    measure_amended(graph, &amended);
+    changed || graph.value_count() != value_count
 }
 
 /// What stands for the results of the replaced nodes, and for the symbols that only they had.

@@ -9,4 +9,4 @@ mod readers;
 #[cfg(test)]
 mod tests;
 
-pub use engine::{Filter, rewrite};
+pub use engine::{Filter, edit, rewrite};

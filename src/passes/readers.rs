@@ -58,7 +58,7 @@ pub impl Builder {
 
     /// Of the nodes that a rewrite has added, the plain ones count only once something reads them.
     fn note_added(&mut self, first: usize) {
-        let staying = self.nodes()[first..].iter().filter(|node| !is_plain(node));
+        let staying = self.graph().nodes[first..].iter().filter(|node| !is_plain(node));
         let changes = staying.flat_map(read_operands).map(|operand| (operand, 1)).collect();
         recount(self, changes);
     }

@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 from harness import assert_close, check, convert, export, floats, ints, reseed, spec, uniform
+from subcases import subtest
 
 nn = tf.nn
 random = np.random.default_rng(0)
@@ -102,7 +103,7 @@ def in_a_loop(x):
 
 # Each case: the function, the input's shape, and all the operators, or `+NAME` and `-NAME` for some
 # that must and must not be there. The quirks add some: a PAD and a slice around a VALID window over a
-# free size, a RESHAPE behind a free number of images, and one between a product's equal operands.
+# dynamic dimension, a RESHAPE behind a dynamic number of images, and one between a product's equal operands.
 CASES = {
     "batch norm": (lambda x: nn.relu6(norm(conv(x) + C)), ANY_IMAGE, CONV),
     "depthwise norm": (
@@ -267,7 +268,7 @@ CASES = {
 
 
 def inputs_for(shape):
-    """Free sizes are odd in one call and even in the next."""
+    """Dynamic dimensions are odd in one call and even in the next."""
     return [floats(*(size or free for size in shape), scale=3) for free in (7, 6)]
 
 
@@ -277,7 +278,8 @@ def test_rule(name):
     operators = check(export(function, spec(*shape)), inputs_for(shape), tolerance=3e-4).operators
     if expected[0] in "+-":
         for word in expected.split():
-            assert (word[1:] in operators) == (word[0] == "+"), operators
+            with subtest(word):
+                assert (word[1:] in operators) == (word[0] == "+"), operators
     else:
         assert operators == Counter(expected.split())
 

@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 
 use crate::ir::{
-    DType, Effect, Encoded, Encoding, Fact, Graph, Integers, Node, Operands, Operator, Run,
-    Subgraph, Tensor, Value, operands, options,
+    AxisMap, DType, Effect, Encoded, Encoding, Fact, Graph, Integers, Node, Operands, Operator,
+    Run, Subgraph, Tensor, Value, Work, operands, options,
 };
 use crate::support::diagnostic::Result;
 use crate::support::schema::BuiltinOperator as B;
@@ -53,6 +53,14 @@ impl Operator for OnCpu {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, _: Operands<Fact>, _: &[Fact]) -> Work {
+        Work::NONE
     }
 
     fn subgraphs(&self) -> Vec<&Graph> {

@@ -6,8 +6,8 @@ use crate::backends::common::compiled_model::may_overrun;
 use crate::backends::common::editor::Editor;
 use crate::ir::operators::KeptState;
 use crate::ir::{
-    DType, Effect, Encoded, Encoding, Fact, Integers, Node, Operands, Operator, Program, Run,
-    Tensor, operands, shape_of,
+    AxisMap, DType, Effect, Encoded, Encoding, Fact, Integers, Node, Operands, Operator, Program,
+    Run, Tensor, Work, operands, shape_of,
 };
 use crate::support::diagnostic::{Origin, Result};
 
@@ -41,6 +41,14 @@ impl Operator for DeclareVariable {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, _: Operands<Fact>, _: &[Fact]) -> Work {
+        Work::NONE
     }
 }
 

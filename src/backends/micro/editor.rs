@@ -1,4 +1,4 @@
-//! Rewrites a finished graph. Unlike the builder it keeps quantization parameters, and so neither
+//! What the forms for a finished graph are written with. Unlike the builder it keeps quantization parameters, and so neither
 //! folds nor merges nodes.
 
 use std::collections::HashMap;
@@ -7,8 +7,8 @@ use crate::backends::common::site::Site;
 use crate::ir::build::MAX_JOINED;
 use crate::ir::operators::*;
 use crate::ir::tensor::Scales;
-use crate::ir::{Dim, Fact, Graph, Known, Node, Op, QuantParams, Tensor, Value, shape_of};
-use crate::passes::prune::prune;
+use crate::ir::{Builder, Dim, Fact, Graph, Known, Node, Op, QuantParams, Tensor, Value, shape_of};
+use crate::passes::edit;
 use crate::support::diagnostic::{Origin, Result, error};
 
 /// Gives the values that replace a node's results, or `None` to leave it as it is.
@@ -18,35 +18,25 @@ pub type Form = fn(&mut Editor, &Node) -> Result<Option<Vec<Value>>>;
 pub type Choice<'a> = &'a dyn Fn(&Site) -> Option<Form>;
 
 pub struct Editor<'a> {
-    graph: &'a mut Graph,
+    b: &'a mut Builder,
     choice: Choice<'a>,
     origin: Origin,
+    reshapes: &'a mut Reshapes,
+}
+
+#[derive(Default)]
+struct Reshapes {
     /// The operand of each RESHAPE, and whether a form has added that.
     views: HashMap<Value, (Value, bool)>,
     /// Unrolled steps share their weights, and go on doing so in another shape.
-    reshaped_constants: HashMap<(Value, Vec<i64>), Value>,
+    constants: HashMap<(Value, Vec<i64>), Value>,
 }
 
 /// Offers each node to `choice`, and so too each node that a form adds.
 pub fn rewrite(graph: &mut Graph, choice: Choice) {
-    let nodes = std::mem::take(&mut graph.nodes);
-    let (views, reshaped_constants) = Default::default();
-    let mut editor = Editor { graph, choice, origin: Origin::default(), views, reshaped_constants };
-    let mut copies = HashMap::new();
-    let translate = |values: &mut [Value], copies: &HashMap<Value, Value>| {
-        values.iter_mut().for_each(|value| *value = *copies.get(value).unwrap_or(value));
-    };
-    for mut node in nodes {
-        node.op.subgraphs_mut().for_each(|inner| rewrite(inner, choice));
-        translate(&mut node.inputs, &copies);
-        editor.origin = node.origin.clone();
-        let old = node.outputs.clone();
-        copies.extend(old.into_iter().zip(editor.place(node)).filter(|(old, new)| old != new));
-    }
-    translate(&mut graph.outputs, &copies);
-    if !copies.is_empty() {
-        prune(graph);
-    }
+    edit(graph, &mut |b, reshapes, node| {
+        Editor { b, choice, origin: node.origin.clone(), reshapes }.replacement(node)
+    });
 }
 
 /// The sizes that the file declares, which are those that Micro computes with.
@@ -56,35 +46,41 @@ pub fn declared(fact: &Fact) -> Vec<i64> {
 
 impl Editor<'_> {
     /// A node whose form fails stays, and the check of the target then names it.
-    fn place(&mut self, mut node: Node) -> Vec<Value> {
-        let site = Site::of(self.graph, &node);
+    fn replacement(&mut self, node: &mut Node) -> Option<Vec<Value>> {
+        let site = self.site(node);
         let has_only_free_batch =
             site.tensors().all(|fact| fact.dims().iter().skip(1).all(|dim| dim.fixed().is_some()));
         if let Some(form) = (self.choice)(&site).filter(|_| has_only_free_batch)
-            && let Ok(Some(values)) = form(self, &node)
+            && let Ok(Some(values)) = form(self, node)
         {
-            return values;
+            return Some(values);
         }
         if node.op == Reshape {
-            if let Some(&(source, true)) = self.views.get(&node.inputs[Reshape::INPUT]) {
+            if let Some(&(source, true)) = self.reshapes.views.get(&node.inputs[Reshape::INPUT]) {
                 node.inputs[Reshape::INPUT] = source;
                 if self.dims(source) == self.dims(node.outputs[0]) {
-                    return vec![source];
+                    return Some(vec![source]);
                 }
             }
-            self.views.insert(node.outputs[0], (node.inputs[Reshape::INPUT], false));
+            self.reshapes.views.insert(node.outputs[0], (node.inputs[Reshape::INPUT], false));
         }
-        let outputs = node.outputs.clone();
-        self.graph.nodes.push(node);
-        outputs
+        None
+    }
+
+    fn place(&mut self, mut node: Node) -> Vec<Value> {
+        self.replacement(&mut node).unwrap_or_else(|| {
+            let outputs = node.outputs.clone();
+            self.b.keep(node);
+            outputs
+        })
     }
 
     pub fn site<'s>(&'s self, node: &'s Node) -> Site<'s> {
-        Site::of(self.graph, node)
+        Site::of(self.b.graph(), node)
     }
 
     pub fn fact(&self, value: Value) -> &Fact {
-        self.graph.fact(value)
+        self.b.fact(value)
     }
 
     pub fn dims(&self, value: Value) -> Vec<Dim> {
@@ -103,9 +99,9 @@ impl Editor<'_> {
         like: Value,
     ) -> Result<Vec<Value>> {
         let (op, quant) = (op.into(), self.fact(like).quant);
-        let results = op.infer(self.graph.facts(inputs))?;
+        let results = op.infer(self.b.facts(inputs))?;
         let results = results.iter().map(|result| Fact { quant, ..result.without_value() });
-        let outputs = results.map(|fact| self.graph.add_value(fact)).collect();
+        let outputs = results.map(|fact| self.b.value(fact)).collect();
         Ok(self.place(Node { op, inputs: inputs.to_vec(), outputs, origin: self.origin.clone() }))
     }
 
@@ -119,7 +115,7 @@ impl Editor<'_> {
     }
 
     pub fn constant(&mut self, fact: Fact) -> Value {
-        self.graph.add_value(fact)
+        self.b.value(fact)
     }
 
     /// An int32 constant.
@@ -141,7 +137,7 @@ impl Editor<'_> {
 
     /// A constant with an axis of scales must keep that axis in its place.
     pub fn reshaped(&mut self, x: Value, dims: &[Dim]) -> Result<Value> {
-        let source = self.views.get(&x).map_or(x, |&(source, _)| source);
+        let source = self.reshapes.views.get(&x).map_or(x, |&(source, _)| source);
         if let Some(same) = [x, source].into_iter().find(|&x| self.dims(x) == dims) {
             return Ok(same);
         }
@@ -149,13 +145,13 @@ impl Editor<'_> {
         let fact = Fact { shape: Some(dims.to_vec()), ..self.fact(x).without_value() };
         if let Some(tensor) = self.fact(x).tensor() {
             let fact = Fact { known: Known::Constant(tensor.reshape(&sizes)?), ..fact };
-            let known = self.reshaped_constants.entry((x, sizes));
-            return Ok(*known.or_insert_with(|| self.graph.add_value(fact)));
+            let known = self.reshapes.constants.entry((x, sizes));
+            return Ok(*known.or_insert_with(|| self.b.value(fact)));
         }
-        let (inputs, result) = (vec![source, self.vector(&sizes)], self.graph.add_value(fact));
+        let (inputs, result) = (vec![source, self.vector(&sizes)], self.b.value(fact));
         let origin = self.origin.clone();
-        self.graph.nodes.push(Node { op: Reshape.into(), inputs, outputs: vec![result], origin });
-        self.views.insert(result, (source, true));
+        self.b.keep(Node { op: Reshape.into(), inputs, outputs: vec![result], origin });
+        self.reshapes.views.insert(result, (source, true));
         Ok(result)
     }
 

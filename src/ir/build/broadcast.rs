@@ -2,47 +2,16 @@
 
 use easy_ext::ext;
 
+use super::real::common_shape;
 use crate::ir::build::{Fills, Sizes};
-use crate::ir::operators::{BroadcastArgs, BroadcastTo, Fill, broadcast_shape};
-use crate::ir::{Builder, Dim, Role, Shape, Tensor, Value};
+use crate::ir::operators::BroadcastArgs;
+use crate::ir::{Builder, Dim, Shape, Value};
 use crate::support::diagnostic::Result;
 
 #[ext(Broadcasts)]
 pub impl Builder {
     fn broadcast_shape(&self, operands: &[Value]) -> Result<Shape> {
-        broadcast_shape(operands.iter().map(|&x| self.fact(x).dims()))
-    }
-
-    /// Replaces each operand that only repeats a scalar by that scalar, if the others give the shape.
-    fn shrink_splats<const N: usize>(&mut self, mut operands: [Value; N]) -> Result<[Value; N]> {
-        let shape = self.broadcast_shape(&operands)?;
-        for index in 0..N {
-            let Some(scalar) = self.repeated_scalar(operands[index])? else { continue };
-            let mut shrunk = operands;
-            shrunk[index] = scalar;
-            if self.broadcast_shape(&shrunk)? == shape {
-                operands = shrunk;
-            }
-        }
-        Ok(operands)
-    }
-
-    fn repeated_scalar(&mut self, x: Value) -> Result<Option<Value>> {
-        if let Some(node) = self.producer(x) {
-            let repeats = node.op == Fill || node.op == BroadcastTo;
-            let source =
-                node.op.slot(Role::Data).filter(|_| repeats).map(|slot| &node.inputs[slot]);
-            return Ok(source.copied().filter(|&source| self.rank(source) == 0));
-        }
-        let Some(tensor) = self.tensor(x).filter(|_| self.rank(x) > 0) else { return Ok(None) };
-        let element = match tensor.splat_element() {
-            Some(element) => element.reshape(&[])?,
-            None if tensor.is_in_memory() && repeats_first_element(tensor) => {
-                tensor.take(&[], [0].into_iter())?
-            }
-            None => return Ok(None),
-        };
-        Ok(Some(self.constant(element)))
+        common_shape(self, operands)
     }
 
     /// Both operands in their common shape, for ops that do not broadcast.
@@ -66,9 +35,4 @@ pub impl Builder {
             self.push_as(BroadcastArgs, &inputs, self.fact(ones).without_value())
         })
     }
-}
-
-fn repeats_first_element(tensor: &Tensor) -> bool {
-    let (Ok(bytes), Some(size)) = (tensor.bytes(), tensor.dtype().size()) else { return false };
-    !bytes.is_empty() && bytes[size..] == bytes[..bytes.len() - size]
 }

@@ -4,8 +4,10 @@ use std::ops::{Add, Mul, Sub};
 
 use easy_ext::ext;
 
-use crate::ir::build::{Arithmetic, Broadcasts, Casts, Formulas, Joins, Term};
-use crate::ir::operators::{Binary, Bitcast, Pack, Rfft2d, Unary, check_type, no_kernel};
+use super::real::{Reals, one_dtype};
+use super::term::{Steps, Term};
+use crate::ir::build::{Broadcasts, Joins};
+use crate::ir::operators::{Binary, Rfft2d, Unary, check_type, no_kernel};
 use crate::ir::{Builder, DType, Node, Scaling, Value};
 use crate::support::diagnostic::{Result, bail};
 
@@ -21,12 +23,12 @@ pub fn angle(b: &mut Builder, y: Value, x: Value) -> Result<Value> {
         b.producer(*Some(*node).filter(moves)?.inputs.first()?)
     });
     if !steps.take(MAX_MOVES).any(|node| node.op.is::<Rfft2d>()) {
-        return b.binary(Binary::Atan2, y, x);
+        return b.real_binary(Binary::Atan2, y, x);
     }
     let zero = b.scalar_like(y, 0.0)?;
-    let is_zero = b.binary(Binary::Equal, y, zero)?;
-    let y = b.select(is_zero, zero, y)?;
-    b.binary(Binary::Atan2, y, x)
+    let is_zero = b.real_binary(Binary::Equal, y, zero)?;
+    let y = b.choose(is_zero, zero, y)?;
+    b.real_binary(Binary::Atan2, y, x)
 }
 
 /// The two parts of a complex term.
@@ -99,20 +101,20 @@ impl Mul for Pair<'_> {
 pub impl Builder {
     /// The parts broadcast.
     fn complex(&mut self, re: Value, im: Value) -> Result<Value> {
-        let dtype = match self.common_dtype(&[re, im])? {
+        let dtype = match one_dtype(self, &[re, im])? {
             DType::F32 => DType::C64,
             DType::F64 => DType::C128,
             other => bail!(InvalidModel, "a complex number cannot have parts of type {other}"),
         };
         let [re, im] = self.stretch_together(re, im)?;
         let parts = self.pack(&[re, im], self.rank(re))?;
-        self.bitcast(parts, dtype)
+        self.reinterpret(parts, dtype)
     }
 
     /// Leaves real numbers as they are.
     fn conjugate(&mut self, z: Value) -> Result<Value> {
         match self.dtype(z).is_complex() {
-            true => self.formula([z], |[z]| Pair::of(z).conjugate().join()),
+            true => Steps::REAL.formula(self, [z], |[z]| Pair::of(z).conjugate().join()),
             false => Ok(z),
         }
     }
@@ -123,25 +125,18 @@ pub impl Builder {
         z: Value,
         linear: impl Fn(&mut Self, Value) -> Result<Value>,
     ) -> Result<Value> {
-        self.formula([z], |[z]| Pair::of(z).map(|part| part.apply(&linear)).join())
+        Steps::REAL.formula(self, [z], |[z]| Pair::of(z).map(|part| part.apply(&linear)).join())
     }
 
     fn complex_unary(&mut self, kind: Unary, z: Value) -> Result<Value> {
-        let real = if self.dtype(z) == DType::C64 { DType::F32 } else { DType::F64 };
-
-        let packed = self.operands_of(z, Bitcast { to: self.dtype(z) });
-        let packed = packed.and_then(|[x]| self.operands_of(x, Pack { axis: self.rank(z) }));
-        let index = usize::from(kind == Unary::Imag);
-        match (kind, packed.filter(|parts: &[Value; 2]| self.dtype(parts[0]) == real)) {
-            (Unary::Real | Unary::Imag, Some(parts)) => Ok(parts[index]),
-
-            (Unary::Real | Unary::Imag | Unary::ComplexAbs, _) => self.push(kind, &[z]),
-            (Unary::Neg, _) => self.on_parts(z, |b, part| b.unary(kind, part)),
-            (Unary::Square, _) => self.mul(z, z),
-            (Unary::Exp, _) => {
-                self.formula([z], |[z]| Pair::polar(z.real().exp(), z.imag()).join())
+        match kind {
+            Unary::Real | Unary::Imag | Unary::ComplexAbs => self.real_unary(kind, z),
+            Unary::Neg => self.on_parts(z, |b, part| b.real_unary(kind, part)),
+            Unary::Square => self.complex_binary(Binary::Mul, z, z),
+            Unary::Exp => {
+                Steps::REAL.formula(self, [z], |[z]| Pair::polar(z.real().exp(), z.imag()).join())
             }
-            (Unary::Log | Unary::Sqrt | Unary::Sign, _) => self.formula([z], |[z]| {
+            Unary::Log | Unary::Sqrt | Unary::Sign => Steps::REAL.formula(self, [z], |[z]| {
                 let (size, angle) = (z.unary(Unary::ComplexAbs), Pair::of(z).phase());
                 match kind {
                     Unary::Log => Pair { re: size.log(), im: angle },
@@ -157,8 +152,8 @@ pub impl Builder {
     fn complex_binary(&mut self, kind: Binary, x: Value, y: Value) -> Result<Value> {
         use Binary::{Add, Div, Equal, Mul, NotEqual, Sub};
         let known = matches!(kind, Add | Sub | Mul | Div | Equal | NotEqual);
-        check_type(known, self.dtype(x))?;
-        self.formula([x, y], |[x, y]| {
+        check_type(known, one_dtype(self, &[x, y])?)?;
+        Steps::REAL.formula(self, [x, y], |[x, y]| {
             let (x, y) = (Pair::of(x), Pair::of(y));
             match kind {
                 Add => (x + y).join(),

@@ -2,7 +2,8 @@
 
 use easy_ext::ext;
 
-use crate::ir::build::{Arithmetic, Casts, Reshapes, Sizes};
+use super::real::Reals;
+use crate::ir::build::{Reshapes, Sizes};
 use crate::support::diagnostic::{Result, ensure};
 
 use crate::ir::operators::{Binary, BroadcastTo, CountUp, Fill, Tile, Unary, broadcast_target};
@@ -84,9 +85,9 @@ pub impl Builder {
     fn integer_range(&mut self, operands: [Value; 3]) -> Result<Value> {
         let dtype = self.dtype(operands[0]);
         if !dtype.is_index() {
-            let [start, limit, delta] = operands.map(|x| self.cast(x, DType::I64));
+            let [start, limit, delta] = operands.map(|x| self.real_cast(x, DType::I64));
             let wide = self.integer_range([start?, limit?, delta?])?;
-            return self.cast(wide, dtype);
+            return self.real_cast(wide, dtype);
         }
         self.push(CountUp, &operands)
     }
@@ -100,23 +101,23 @@ pub impl Builder {
 
     /// The int32 number of steps that start before `limit`. It is negative if they lead away.
     fn range_length(&mut self, start: Value, limit: Value, delta: Value) -> Result<Value> {
-        let span = self.sub(limit, start)?;
+        let span = self.real_binary(Binary::Sub, limit, start)?;
         if self.dtype(span).is_float() {
-            let steps = self.div(span, delta)?;
-            let steps = self.unary(Unary::Ceil, steps)?;
-            return self.cast(steps, DType::I32);
+            let steps = self.real_binary(Binary::Div, span, delta)?;
+            let steps = self.real_unary(Unary::Ceil, steps)?;
+            return self.real_cast(steps, DType::I32);
         }
         let (span, delta) = (self.int32(span)?, self.int32(delta)?);
-        let backwards = self.unary(Unary::Neg, span)?;
-        let rounded = self.binary(Binary::FloorDiv, backwards, delta)?;
-        self.unary(Unary::Neg, rounded)
+        let backwards = self.real_unary(Unary::Neg, span)?;
+        let rounded = self.real_binary(Binary::FloorDiv, backwards, delta)?;
+        self.real_unary(Unary::Neg, rounded)
     }
 
     /// `start + numbers * delta`, for int32 `numbers`.
     fn steps_from(&mut self, start: Value, numbers: Value, delta: Value) -> Result<Value> {
-        let numbers = self.cast(numbers, self.dtype(start))?;
-        let offsets = self.mul(numbers, delta)?;
-        self.add(offsets, start)
+        let numbers = self.real_cast(numbers, self.dtype(start))?;
+        let offsets = self.real_binary(Binary::Mul, numbers, delta)?;
+        self.real_binary(Binary::Add, offsets, start)
     }
 
     /// For each element of `x`, its int32 position in row-major order.

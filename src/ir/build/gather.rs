@@ -2,9 +2,10 @@
 
 use easy_ext::ext;
 
-use crate::ir::build::{Arithmetic, Casts, Fills, Joins, Reductions, Reshapes, Sizes, Slices};
+use super::slice::gathered;
+use crate::ir::build::{Arithmetic, Casts, Fills, Joins, Reductions, Reshapes, Sizes};
 use crate::ir::operators::{Binary, Gather, GatherNd, Reduction, ScatterNd, index_depth};
-use crate::ir::{Builder, DType, Operator, Value, resolve_axis};
+use crate::ir::{Builder, DType, Value, resolve_axis};
 use crate::support::diagnostic::{Result, ensure};
 
 #[ext(Gathers)]
@@ -16,13 +17,8 @@ pub impl Builder {
         axis: usize,
         batch_dims: usize,
     ) -> Result<Value> {
-        let (op, inputs) = (Gather { axis, batch_dims }, [x, self.index_operand(indices)?]);
-        match self.ints(inputs[Gather::INDICES]).filter(|_| self.rank(indices) == 0) {
-            Some(index) => {
-                op.infer(self.facts(&inputs)).and_then(|_| self.index_axis(x, axis, index[0]))
-            }
-            None => self.push_moving(op, &inputs),
-        }
+        let indices = self.index_operand(indices)?;
+        gathered(self, Gather { axis, batch_dims }, [x, indices])
     }
 
     fn gather_nd(&mut self, x: Value, indices: Value) -> Result<Value> {

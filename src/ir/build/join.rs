@@ -2,7 +2,8 @@
 
 use easy_ext::ext;
 
-use crate::ir::build::{Reshapes, Sizes, Slices};
+use super::reshape::packed;
+use crate::ir::build::{Sizes, Slices};
 use crate::support::diagnostic::{Result, ensure};
 
 use crate::ir::operators::{Concat, Pack, Split, SplitV, Unpack, piece_sizes};
@@ -37,10 +38,7 @@ pub impl Builder {
     }
 
     fn pack(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
-        match parts {
-            &[only] => self.expand_dims(only, axis),
-            _ => self.push_moving(Pack { axis }, parts),
-        }
+        packed(self, parts, axis)
     }
 
     /// One of the `sizes` may be -1, for what the others leave.

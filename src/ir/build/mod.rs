@@ -19,10 +19,12 @@ mod loops;
 mod matmul;
 pub mod nms;
 mod pad;
+mod real;
 mod reduce;
 mod reshape;
 mod sizes;
 mod slice;
+mod term;
 mod transpose;
 mod weights;
 
@@ -45,4 +47,5 @@ pub use reduce::*;
 pub use reshape::*;
 pub use sizes::*;
 pub use slice::*;
+pub use term::*;
 pub use transpose::*;

@@ -4,7 +4,7 @@ use easy_ext::ext;
 
 use crate::ir::build::{Reshapes, Sizes};
 use crate::ir::operators::{MAX_STEP, Pad, borders};
-use crate::ir::{Builder, Dim, Tensor, Value};
+use crate::ir::{Builder, Dim, Sliding, Tensor, Value};
 use crate::support::diagnostic::Result;
 
 #[ext(Pads)]
@@ -48,8 +48,7 @@ pub fn is_same_padding(size: Dim, extent: i64, stride: i64, [low, high]: [i64; 2
     // With a stride of 1, the padding is the same at every size.
     let Some(size @ 1..) = size.fixed().or((stride == 1).then_some(1)) else { return false };
     let steps = (size + stride - 1) / stride;
-    let total = ((steps - 1) * stride + extent - size).max(0);
-    low == total / 2
+    low == Sliding { size: extent, stride, dilation: 1, padding: None }.padding_at(size)[0]
         && (0..MAX_STEP).contains(&high)
         && low < MAX_STEP
         && (size + low + high - extent + stride) / stride == steps

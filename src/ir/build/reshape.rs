@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use easy_ext::ext;
 
-use crate::ir::build::{Joins, Sizes};
-use crate::ir::operators::{Reshape, ShapeOf, fill_open_size, open_stretched_size};
-use crate::ir::{Builder, DType, Dim, Fact, Operator, Shape, Value, fixed_dims, resolve_axis};
+use super::sizes::Sizes;
+use crate::ir::operators::{Pack, Reshape, ShapeOf, open_stretched_size};
+use crate::ir::{Builder, DType, Dim, Fact, Shape, Value, fixed_dims, resolve_axis};
 use crate::support::diagnostic::{Result, ensure};
 
 #[ext(Reshapes)]
@@ -67,49 +67,8 @@ pub impl Builder {
 
     /// Takes one int32 scalar for each axis.
     fn reshape_to_sizes(&mut self, x: Value, sizes: &[Value]) -> Result<Value> {
-        let shape = self.pack(sizes, 0)?;
+        let shape = packed(self, sizes, 0)?;
         self.reshape(x, shape)
-    }
-
-    /// `computed` holds the sizes, if those in `target` do not say everything.
-    fn reshape_with(
-        &mut self,
-        x: Value,
-        mut target: Shape,
-        computed: Option<Value>,
-    ) -> Result<Value> {
-        let earlier = self.made_by::<Reshape>(x).map(|(_, operands)| operands[Reshape::INPUT]);
-        let source = earlier.filter(|&source| self.fact(source).shape.is_some()).unwrap_or(x);
-        for value in [x, source] {
-            fill_open_size(self.fact(value), &mut target)?;
-            if self.shape(value) == target {
-                return Ok(value);
-            }
-        }
-        if let (Some(tensor), Some(sizes)) = (self.tensor(source), fixed_dims(&target)) {
-            return Ok(self.constant(tensor.reshape(&sizes)?));
-        }
-        let inputs = [source, self.shape_operand(&target, computed)?];
-        let inferred = Reshape.infer(self.facts(&inputs))?.swap_remove(0);
-        let result = Fact { shape: Some(target), ..inferred };
-        match self.shape_arithmetic(&result)? {
-            Some(value) => Ok(value),
-            None => Ok(self.push_inferred(Reshape.into(), &inputs, vec![result])?[0]),
-        }
-    }
-
-    fn shape_operand(&mut self, target: &[Dim], computed: Option<Value>) -> Result<Value> {
-        let free = target.iter().filter(|dim| dim.fixed().is_none()).count();
-        // Beside a size of 0, the number of elements does not determine the free one.
-        if free == 0 || free == 1 && !target.contains(&Dim::Fixed(0)) {
-            let sizes: Vec<i64> = target.iter().map(|dim| dim.fixed().unwrap_or(-1)).collect();
-            return Ok(self.int_vector(&sizes));
-        }
-        if let Some(computed) = computed.filter(|_| !self.has_sizes(target)) {
-            return self.int32_vector(computed);
-        }
-        let stretch = |&dim: &Dim| if matches!(dim, Dim::Unknown) { Dim::Fixed(-1) } else { dim };
-        self.dims_vector(&target.iter().map(stretch).collect::<Shape>())
     }
 
     /// Reshapes to `[outer, axis, inner]`.
@@ -144,5 +103,13 @@ pub impl Builder {
         let mut shape = vec![Dim::Fixed(1); rank - axis];
         [shape[0]] = self.shape_of_rank(vector, "an operand with one value per channel")?;
         self.reshape_to(vector, &shape)
+    }
+}
+
+/// A PACK, which for one part is a reshape.
+pub(super) fn packed(b: &mut Builder, parts: &[Value], axis: usize) -> Result<Value> {
+    match parts {
+        &[only] => b.expand_dims(only, axis),
+        _ => b.push_moving(Pack { axis }, parts),
     }
 }

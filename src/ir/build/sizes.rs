@@ -7,11 +7,13 @@ use std::ops::Range;
 
 use easy_ext::ext;
 
-use crate::ir::build::{Arithmetic, Casts, Reshapes, Slices};
+use super::real::Reals;
 use crate::support::diagnostic::{Result, ensure, error};
 
-use crate::ir::operators::{Binary, Cast, Concat, Gather, ShapeOf, sizes_vector};
-use crate::ir::{Builder, DType, Dim, Fact, Known, Op, Value, fixed_dims};
+use crate::ir::operators::{
+    Binary, Cast, Concat, Gather, Reshape, ShapeOf, fill_open_size, sizes_vector,
+};
+use crate::ir::{Builder, DType, Dim, Fact, Known, Op, Operator, Shape, Value, fixed_dims};
 
 #[ext(Sizes)]
 pub impl Builder {
@@ -114,19 +116,14 @@ pub impl Builder {
 
     fn product(&mut self, sizes: &[Value]) -> Result<Value> {
         let Some((&first, others)) = sizes.split_first() else { return Ok(self.int(1)) };
-        others.iter().try_fold(first, |product, &size| self.mul(product, size))
-    }
-
-    /// The elements of a shape, as scalars.
-    fn size_list(&mut self, shape: Value) -> Result<Vec<Value>> {
-        let rank = self.vector_elements(shape, "the shape")?.len() as i64;
-        (0..rank).map(|axis| self.index_axis(shape, 0, axis)).collect()
+        others.iter().try_fold(first, |product, &size| self.real_binary(Binary::Mul, product, size))
     }
 
     /// `wanted`, or `natural` where that is negative.
     fn size_or(&mut self, wanted: Value, natural: Value) -> Result<Value> {
-        let open = self.with_scalar(Binary::Less, wanted, 0.0)?;
-        self.select(open, natural, wanted)
+        let zero = self.scalar_like(wanted, 0.0)?;
+        let open = self.real_binary(Binary::Less, wanted, zero)?;
+        self.choose(open, natural, wanted)
     }
 
     /// What is known of each element of a vector with one element for each axis of some tensor.
@@ -144,11 +141,11 @@ pub impl Builder {
         let dtype = self.dtype(x);
         ensure!(dtype.is_integer(), InvalidModel, "an index cannot have type {dtype}");
         if dtype != DType::I64 {
-            return self.cast(x, DType::I32);
+            return self.real_cast(x, DType::I32);
         }
         if let Some(dims) = self.elements(x).filter(|dims| self.has_sizes(dims)) {
             let vector = self.dims_vector(&dims)?;
-            return self.reshape_like(vector, x);
+            return self.reshape_with(vector, self.shape(x), None);
         }
         let source = self.made_by::<Cast>(x).map(|(_, operands)| operands[Cast::INPUT]);
         if let Some(source) = source.filter(|&source| self.dtype(source) == DType::I32) {
@@ -156,23 +153,65 @@ pub impl Builder {
         }
         let lowest = self.scalar(dtype, i32::MIN.into())?;
         let highest = self.scalar(dtype, i32::MAX.into())?;
-        let raised = self.binary(Binary::Maximum, x, lowest)?;
-        let clamped = self.binary(Binary::Minimum, raised, highest)?;
-        self.cast(clamped, DType::I32)
+        let raised = self.real_binary(Binary::Maximum, x, lowest)?;
+        let clamped = self.real_binary(Binary::Minimum, raised, highest)?;
+        self.real_cast(clamped, DType::I32)
     }
 
     fn int32_scalar(&mut self, x: Value) -> Result<Value> {
-        let scalar = self.reshape_to(x, &[])?;
+        let scalar = self.reshape_with(x, Vec::new(), None)?;
         self.int32(scalar)
     }
 
     /// A vector from [`Self::vector_elements`] as an int32 operand.
     fn int32_vector(&mut self, vector: Value) -> Result<Value> {
-        let vector = self.flatten(vector)?;
+        let vector = self.reshape_with(vector, vec![Dim::Unknown], None)?;
         match self.elements(vector).filter(|dims| self.has_sizes(dims)) {
             Some(dims) => self.dims_vector(&dims),
             None => self.int32(vector),
         }
+    }
+
+    /// A reshape, which is here because sizes are reshaped too.
+    /// `computed` holds the sizes, if those in `target` do not say everything.
+    fn reshape_with(
+        &mut self,
+        x: Value,
+        mut target: Shape,
+        computed: Option<Value>,
+    ) -> Result<Value> {
+        let earlier = self.made_by::<Reshape>(x).map(|(_, operands)| operands[Reshape::INPUT]);
+        let source = earlier.filter(|&source| self.fact(source).shape.is_some()).unwrap_or(x);
+        for value in [x, source] {
+            fill_open_size(self.fact(value), &mut target)?;
+            if self.shape(value) == target {
+                return Ok(value);
+            }
+        }
+        if let (Some(tensor), Some(sizes)) = (self.tensor(source), fixed_dims(&target)) {
+            return Ok(self.constant(tensor.reshape(&sizes)?));
+        }
+        let inputs = [source, self.shape_operand(&target, computed)?];
+        let inferred = Reshape.infer(self.facts(&inputs))?.swap_remove(0);
+        let result = Fact { shape: Some(target), ..inferred };
+        match self.shape_arithmetic(&result)? {
+            Some(value) => Ok(value),
+            None => Ok(self.push_inferred(Reshape.into(), &inputs, vec![result])?[0]),
+        }
+    }
+
+    fn shape_operand(&mut self, target: &[Dim], computed: Option<Value>) -> Result<Value> {
+        let free = target.iter().filter(|dim| dim.fixed().is_none()).count();
+        // Beside a size of 0, the number of elements does not determine the dynamic one.
+        if free == 0 || free == 1 && !target.contains(&Dim::Fixed(0)) {
+            let sizes: Vec<i64> = target.iter().map(|dim| dim.fixed().unwrap_or(-1)).collect();
+            return Ok(self.int_vector(&sizes));
+        }
+        if let Some(computed) = computed.filter(|_| !self.has_sizes(target)) {
+            return self.int32_vector(computed);
+        }
+        let stretch = |&dim: &Dim| if matches!(dim, Dim::Unknown) { Dim::Fixed(-1) } else { dim };
+        self.dims_vector(&target.iter().map(stretch).collect::<Shape>())
     }
 
     /// Adds an operator that moves elements, unless those are sizes that the graph already has.

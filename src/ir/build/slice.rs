@@ -1,14 +1,18 @@
 //! Slices. With constant bounds they become STRIDED_SLICE, since SLICE makes its result dynamic as
-//! soon as the input has a free dimension.
+//! soon as the input has a dynamic dimension.
 
 use easy_ext::ext;
 
-use crate::ir::build::{Arithmetic, Gathers, Joins, Reshapes, Sizes};
+use super::real::Reals;
+use super::reshape::packed;
+use crate::ir::build::{Reshapes, Sizes};
 use crate::support::diagnostic::{Result, ensure};
 
-use crate::ir::operators::{Binary, Bound, Cut, DynamicUpdateSlice, Pack, Slice, StridedSlice};
+use crate::ir::operators::{
+    Binary, Bound, Cut, DynamicUpdateSlice, Gather, Pack, Slice, StridedSlice,
+};
 use crate::ir::tensor::Stride;
-use crate::ir::{Builder, Dim, Op, Value};
+use crate::ir::{Builder, Dim, Op, Operator, Value};
 use crate::support::limits::MAX_DIM;
 
 #[ext(Slices)]
@@ -29,6 +33,12 @@ pub impl Builder {
     /// `x[index]` along one axis, by Python's rules.
     fn index_axis(&mut self, x: Value, axis: usize, index: i64) -> Result<Value> {
         self.cut_axis(x, axis, Cut::Index(Bound::Constant(index)))
+    }
+
+    /// The elements of a shape, as scalars.
+    fn size_list(&mut self, shape: Value) -> Result<Vec<Value>> {
+        let rank = self.vector_elements(shape, "the shape")?.len() as i64;
+        (0..rank).map(|axis| self.index_axis(shape, 0, axis)).collect()
     }
 
     fn cut_axis(&mut self, x: Value, axis: usize, cut: Cut) -> Result<Value> {
@@ -109,8 +119,8 @@ pub impl Builder {
             }
             Cut::Index(Bound::Computed(index)) => {
                 let size = self.dim(x, axis)?;
-                let from_front = self.binary(Binary::FloorMod, index, size)?;
-                self.gather(x, from_front, axis, 0).map(Some)
+                let from_front = self.real_binary(Binary::FloorMod, index, size)?;
+                gathered(self, Gather { axis, batch_dims: 0 }, [x, from_front]).map(Some)
             }
             Cut::Span { .. } => Ok(None),
         }
@@ -139,7 +149,7 @@ pub impl Builder {
                 });
             }
         }
-        let [begin, end, strides] = vectors.map(|vector| self.pack(&vector, 0));
+        let [begin, end, strides] = vectors.map(|vector| packed(self, &vector, 0));
         let op = StridedSlice { begin_mask, end_mask, shrink_mask };
         self.push_moving(op, &[x, begin?, end?, strides?])
     }
@@ -158,11 +168,11 @@ pub impl Builder {
     fn rows_from(&mut self, x: Value, start: Value, count: i64) -> Result<Value> {
         let (mut begin, mut sizes) = (vec![self.int(0); self.rank(x)], self.shape(x));
         (begin[0], sizes[0]) = (start, Dim::Fixed(count));
-        let (begin, sizes) = (self.pack(&begin, 0)?, self.dims_vector(&sizes)?);
+        let (begin, sizes) = (packed(self, &begin, 0)?, self.dims_vector(&sizes)?);
         self.slice(x, begin, sizes)
     }
 
-    /// The constant cuts that a [`Slice`] makes. A cut of a free axis has a free size, so there are none
+    /// The constant cuts that a [`Slice`] makes. A cut of a dynamic axis has a dynamic size, so there are none
     /// if it `keeps_sizes`.
     fn slice_as_cuts(&self, [x, begin, size]: [Value; 3], keeps_sizes: bool) -> Option<Vec<Cut>> {
         let axes = self.shape(x).into_iter().zip(self.elements(begin)?).zip(self.elements(size)?);
@@ -185,5 +195,17 @@ pub impl Builder {
         }
         let starts = self.int32_vector(starts)?;
         self.push(DynamicUpdateSlice, &[x, update, starts])
+    }
+}
+
+/// A GATHER, which for one constant index is a slice.
+pub(super) fn gathered(
+    b: &mut Builder,
+    op: Gather,
+    inputs @ [x, indices]: [Value; 2],
+) -> Result<Value> {
+    match b.ints(indices).filter(|_| b.rank(indices) == 0) {
+        Some(index) => op.infer(b.facts(&inputs)).and_then(|_| b.index_axis(x, op.axis, index[0])),
+        None => b.push_moving(op, &inputs),
     }
 }

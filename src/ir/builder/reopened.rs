@@ -25,19 +25,20 @@ impl Builder {
 
     /// What the first rewrite that applies gives for one of those nodes.
     pub fn replacement_of(&mut self, node: &Node) -> Result<Option<Vec<Value>>> {
-        let results = Vec::from_iter(self.facts(&node.outputs).iter().cloned());
+        let results = self.graph.results(node);
         self.origin = node.origin.clone();
         self.replacement(self.rewriting.rewrites, &node.op, &node.inputs, &results)
     }
 
-    /// Puts one of those nodes back.
+    /// Adds a node as it is, such as one of those.
     pub fn keep(&mut self, node: Node) {
         node.outputs.iter().for_each(|&output| self.note_symbols(output));
         self.append(node);
     }
 
-    pub fn nodes(&self) -> &[Node] {
-        &self.graph.nodes
+    /// As far as it has been built.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
     }
 
     pub fn fact_mut(&mut self, value: Value) -> &mut Fact {

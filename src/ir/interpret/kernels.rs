@@ -83,7 +83,7 @@ fn rounded(exact: &Tensor, quant: QuantParams, bias: f32) -> Result<Tensor> {
     Tensor::from_f32s(DType::F32, exact.shape(), stored)
 }
 
-/// An average often lies halfway between two levels. After a ReLU most levels are negative, so most
+/// An average often lies halfway between two quantized values. After a ReLU most of those are negative, so most
 /// of those go down, which the next layer adds up.
 fn halves_away_from_level_0(exact: &Tensor, quant: QuantParams) -> Result<Tensor> {
     let (nearest, middle, nudge) = (quant.nearest(), quant.real(0), quant.scale / 512.0);

@@ -214,10 +214,9 @@ impl<W: Watcher> Machine for Interpreter<'_, W> {
         self.fast
     }
 
-    fn spend(&mut self, elements: i64, steps_per_element: i64) -> Result<()> {
+    fn spend(&mut self, elements: i64, steps: i64) -> Result<()> {
         crate::support::cancel::checkpoint();
-        let steps =
-            if elements == 0 { OVERHEAD } else { elements.saturating_mul(steps_per_element) };
+        let steps = if elements == 0 { steps.max(OVERHEAD) } else { steps };
         let affordable = elements <= self.budget.elements && steps <= self.budget.steps;
         ensure!(affordable, Limit, "it takes too much time or memory to evaluate");
         self.budget.steps -= steps;

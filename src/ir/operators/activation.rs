@@ -1,86 +1,19 @@
-//! Activations that have options, and those that a layer applies itself.
+//! Activations that are operators with options.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use super::broadcast::{map_reals, map_vectorized, same_reals, zip_f32};
+use super::fused_activation::Activation;
 use crate::ir::operators::{
     Conv2d, Conv3d, DepthwiseConv2d, FullyConnected, Pairwise, Pool, TransposeConv2d, Unary,
     broadcast_shape,
 };
 use crate::ir::{
-    Bits, Effect, Encoded, Encoding, Fact, Field, Integers, Op, Operands, Operator, Run, Scaling,
-    Tensor, operands, option, options,
+    AxisMap, Bits, Effect, Encoded, Encoding, Fact, Integers, Op, Operands, Operator, Run, Scaling,
+    Tensor, Work, operands, option, options,
 };
 use crate::support::diagnostic::Result;
-use crate::support::schema::{ActivationFunctionType, BuiltinOperator as B};
-
-/// `Tanh` is for recurrent ops only: other kernels ignore or reject it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Activation {
-    None,
-    Relu,
-    Relu6,
-    ReluN1To1,
-    Tanh,
-}
-
-impl Activation {
-    /// Itself, if a kernel that is not recurrent applies it.
-    pub(super) fn of_layer(self) -> Option<Self> {
-        (self != Self::Tanh).then_some(self)
-    }
-
-    /// The same function as an operator of its own.
-    pub fn as_unary(self) -> Option<Unary> {
-        match self {
-            Self::None => None,
-            Self::Relu => Some(Unary::Relu),
-            Self::Relu6 => Some(Unary::Relu6),
-            Self::ReluN1To1 => Some(Unary::ReluN1To1),
-            Self::Tanh => Some(Unary::Tanh),
-        }
-    }
-
-    pub(super) fn apply(self, elements: &mut [f32]) {
-        let mut clamp = |low, high| elements.iter_mut().for_each(|x| *x = x.clamp(low, high));
-        match self {
-            Self::None => {}
-            Self::Relu => clamp(0.0, f32::INFINITY),
-            Self::Relu6 => clamp(0.0, 6.0),
-            Self::ReluN1To1 => clamp(-1.0, 1.0),
-            Self::Tanh => elements.iter_mut().for_each(|x| *x = libm::tanhf(*x)),
-        }
-    }
-
-    /// Adds `bias` to each row of `elements`, and applies the activation.
-    pub(super) fn after_bias(self, bias: Option<&[f32]>, elements: &mut [f32]) {
-        if let Some(bias) = bias {
-            for row in elements.chunks_mut(bias.len()) {
-                row.iter_mut().zip(bias).for_each(|(y, bias)| *y += bias);
-            }
-        }
-        self.apply(elements);
-    }
-}
-
-impl Field for Activation {
-    fn from_bytes(bytes: [u8; 8]) -> Option<Self> {
-        let all = [Self::None, Self::Relu, Self::Relu6, Self::ReluN1To1, Self::Tanh];
-        all.into_iter().find(|&own| ActivationFunctionType::from(own).0 == bytes[0] as i8)
-    }
-}
-
-impl From<Activation> for ActivationFunctionType {
-    fn from(activation: Activation) -> Self {
-        match activation {
-            Activation::None => Self::NONE,
-            Activation::Relu => Self::RELU,
-            Activation::Relu6 => Self::RELU6,
-            Activation::ReluN1To1 => Self::RELU_N1_TO_1,
-            Activation::Tanh => Self::TANH,
-        }
-    }
-}
+use crate::support::schema::BuiltinOperator as B;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LeakyRelu {
@@ -113,6 +46,14 @@ impl Operator for LeakyRelu {
     fn integers(&self) -> Integers {
         Scaling::Free.since((1, "2.3.0"), (2, "2.3.0"))
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::elementwise(x, y)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 /// A leaky ReLU whose slope is a tensor that broadcasts to the input.
@@ -143,6 +84,14 @@ impl Operator for Prelu {
 
     fn integers(&self) -> Integers {
         Scaling::Free.only(Bits::Eight, (1, "2.3.0"))
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::elementwise(x, y)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }
 
@@ -185,6 +134,14 @@ impl Operator for Gelu {
     fn integers(&self) -> Integers {
         Scaling::Free.only(Bits::Eight, (2, "2.9.0"))
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::elementwise(x, y)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 /// The activation that the operator applies itself, if it can apply one.
@@ -203,5 +160,18 @@ pub fn activation_mut(op: &mut Op) -> Option<&mut Activation> {
         _ if op.is::<TransposeConv2d>() => of(op, |op: &mut TransposeConv2d| &mut op.1),
         _ if op.is::<Pool>() => of(op, |op: &mut Pool| &mut op.activation),
         _ => op.get_mut().filter(|op: &&mut Pairwise| op.0.takes_activation()).map(|op| &mut op.1),
+    }
+}
+
+impl Activation {
+    /// The same function as an operator of its own.
+    pub fn as_unary(self) -> Option<Unary> {
+        match self {
+            Self::None => None,
+            Self::Relu => Some(Unary::Relu),
+            Self::Relu6 => Some(Unary::Relu6),
+            Self::ReluN1To1 => Some(Unary::ReluN1To1),
+            Self::Tanh => Some(Unary::Tanh),
+        }
     }
 }

@@ -1,12 +1,13 @@
 //! Operators that move blocks of an image into the batch or the channels, and back.
 
-use super::slice::overwritten;
+use super::update::overwritten;
 use crate::ir::DType::{I8, I16};
 use crate::ir::operators::borders;
 use crate::ir::tensor::Stride;
 use crate::ir::{
-    Bits, Dim, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run,
-    Scaling, Tensor, Version, element_count, operands, option, options, shape_of,
+    AxisMap, Bits, Dim, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands,
+    Operator, Reach, Run, Scaling, Sliding, Tensor, Version, Work, element_count, operands, option,
+    options, shape_of,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::limits::MAX_DIM;
@@ -51,6 +52,14 @@ impl Operator for SpaceToBatch {
 
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (4, "2.12.0"))
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        batch_axes(x, y, Reach::Window)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }
 
@@ -97,6 +106,14 @@ impl Operator for BatchToSpace {
 
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (4, "2.12.0"))
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        batch_axes(x, y, Reach::Spread)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }
 
@@ -198,6 +215,14 @@ impl Operator for SpaceToDepth {
     fn integers(&self) -> Integers {
         Scaling::Moves.only(Bits::Eight, (2, "1.14.0"))
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        depth_axes(x, y, Reach::Blocks { result: 1, operand: self.block })
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -243,6 +268,14 @@ impl Operator for DepthToSpace {
     fn integers(&self) -> Integers {
         Scaling::Moves.only(Bits::Eight, (2, "2.5.0"))
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        depth_axes(x, y, Reach::Blocks { result: self.block, operand: 1 })
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 fn swap_middle(x: &Tensor, split: [i64; 4], shape: &[i64]) -> Result<Vec<Tensor>> {
@@ -268,4 +301,22 @@ fn block_volume(block: &[i64]) -> Result<i64> {
         Some(volume) => Ok(volume),
         None => bail!(InvalidModel, "a block size is below 1 or too large"),
     }
+}
+
+fn depth_axes(x: Operands<Fact>, y: &[Fact], spatial: Reach) -> Vec<AxisMap> {
+    vec![AxisMap::new(x, &y[0]).each(0, |axis| [Reach::Same, spatial, spatial, Reach::All][axis])]
+}
+
+/// The blocks are windows that lie side by side on the padded images.
+fn batch_axes(x: Operands<Fact>, y: &[Fact], reach: fn(Sliding) -> Reach) -> Vec<AxisMap> {
+    let Ok((block, borders)) = block_and_borders(x) else { return AxisMap::global(x, y) };
+    let window = |axis: usize| {
+        let (size, [before, after]) = (block[axis].fixed()?, borders[axis].map(Dim::fixed));
+        Some(Sliding { size, stride: size, dilation: 1, padding: Some([before?, after?]) })
+    };
+    vec![AxisMap::new(x, &y[0]).each(0, |axis| match axis {
+        0 => Reach::All,
+        _ if axis > block.len() => Reach::Same,
+        _ => window(axis - 1).map_or(Reach::All, reach),
+    })]
 }

@@ -23,7 +23,7 @@ fn broadcast_pair(a: &[Dim], b: &[Dim]) -> Result<Shape> {
                 bail!(InvalidModel, "shapes {} and {} do not broadcast", Dims(a), Dims(b))
             }
             (Dim::Fixed(size), _) | (_, Dim::Fixed(size)) => Dim::Fixed(size),
-            // Either of two free sizes may be 1.
+            // Either of two dynamic dimensions may be 1.
             (x, y) => x.join(y),
         };
     }

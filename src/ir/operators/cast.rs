@@ -2,8 +2,8 @@
 
 use crate::ir::DType::{BF16, F16, F32, F64, I8, U16, U32};
 use crate::ir::{
-    DType, Dim, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run,
-    Scaling, Tensor, no_effect, operands,
+    AxisMap, DType, Dim, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands,
+    Operator, Run, Scaling, Tensor, Work, no_effect, operands,
 };
 use crate::support::diagnostic::{Diagnostic, Result, ensure, error};
 use crate::support::schema::BuiltinOperator as B;
@@ -57,6 +57,14 @@ impl Operator for Cast {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::elementwise(x, y)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }
 
@@ -113,6 +121,15 @@ impl Operator for Bitcast {
     fn integers(&self) -> Integers {
         Integers::NONE
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let shared = x[Self::INPUT].dims().len().min(y[0].dims().len());
+        vec![AxisMap::new(x, &y[0]).same(Self::INPUT, 0..shared, 0)]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 /// Expands float16 weights, or anything quantized, to float32 on the device.
@@ -152,6 +169,14 @@ impl Operator for Dequantize {
     fn integers(&self) -> Integers {
         Scaling::Carries.since((2, "1.14.0"), (3, "1.15.0"))
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::elementwise(x, y)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 /// Whether these are int8 weights of a float layer, with more than one scale.
@@ -173,7 +198,7 @@ pub fn no_kernel(dtype: DType) -> Diagnostic {
             "pass --float64-as-float32 to compute in float32, or cast the operands in the model",
         ),
         DType::U64 => error.with_help(
-            "JAX uses it for random numbers of a free size, which --input-shape can pin",
+            "JAX uses it for random numbers with a dynamic dimension, which --input-shape can pin",
         ),
         _ => error,
     }

@@ -2,8 +2,8 @@
 
 use super::control::check_agree;
 use crate::ir::{
-    Effect, Encoded, Encoding, Fact, Graph, Integers, Operands, Operator, Run, Subgraph, Table,
-    Tensor, Union, operands,
+    AxisMap, Effect, Encoded, Encoding, Fact, Graph, Integers, Operands, Operator, Run, Subgraph,
+    Table, Tensor, Union, Work, operands,
 };
 use crate::support::diagnostic::Result;
 use crate::support::flexbuffer::{Flex, Map, decode_numbers, encode};
@@ -76,6 +76,14 @@ impl Operator for Attention {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, _: Operands<Fact>, _: &[Fact]) -> Work {
+        Work::NONE
     }
 
     fn subgraphs(&self) -> Vec<&Graph> {

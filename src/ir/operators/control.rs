@@ -2,8 +2,8 @@
 
 use crate::ir::DType::Bool;
 use crate::ir::{
-    Dim, Effect, Encoded, Encoding, Fact, Graph, Integers, Node, Operands, Operator, Run, Subgraph,
-    Tensor, operands, option, options,
+    AxisMap, Dim, Effect, Encoded, Encoding, Fact, Graph, Integers, Node, Operands, Operator, Run,
+    Subgraph, Tensor, Work, operands, option, options,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -55,6 +55,14 @@ impl Operator for If {
 
     fn integers(&self) -> Integers {
         Integers::CARRIED
+    }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, _: Operands<Fact>, _: &[Fact]) -> Work {
+        Work::NONE
     }
 
     fn effect(&self) -> Effect {
@@ -121,6 +129,14 @@ impl Operator for While {
 
     fn integers(&self) -> Integers {
         Integers::CARRIED
+    }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, _: Operands<Fact>, _: &[Fact]) -> Work {
+        Work::NONE
     }
 
     fn effect(&self) -> Effect {

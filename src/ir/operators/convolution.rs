@@ -8,8 +8,8 @@ use super::window::Slide;
 use crate::ir::DType::F32;
 use crate::ir::operators::{Activation, Window, check_type, fits_float32};
 use crate::ir::{
-    Dim, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run,
-    Scaling, Table, Tensor, element_count, may_equal, no_effect, operands, option, options,
+    AxisMap, Dim, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator,
+    Reach, Run, Scaling, Table, Tensor, Work, no_effect, operands, option, options,
 };
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -73,8 +73,12 @@ impl Operator for Conv2d {
         Scaling::Layer.since((3, "1.14.0"), (4, "2.3.0"))
     }
 
-    fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
-        weights_per_channel(&x[Self::FILTER], 0)
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        vec![convolved_axes(self.0, x, &y[0], [0, 1], x[Self::FILTER].dims()[3])]
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        filter_work(&y[0], &x[Self::FILTER], 0)
     }
 }
 
@@ -110,8 +114,12 @@ impl Operator for Conv3d {
         Integers::NONE
     }
 
-    fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
-        weights_per_channel(&x[Self::FILTER], 4)
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        vec![convolved_axes(self.0, x, &y[0], [4, 0], x[Self::FILTER].dims()[3])]
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        filter_work(&y[0], &x[Self::FILTER], 4)
     }
 }
 
@@ -203,122 +211,16 @@ impl Operator for DepthwiseConv2d {
         Scaling::Layer.since((3, "1.14.0"), (5, "2.3.0"))
     }
 
-    fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
-        weights_per_channel(&x[Self::FILTER], 3)
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        vec![convolved_axes(self.0, x, &y[0], [3, 1], Dim::Fixed(1))]
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        filter_work(&y[0], &x[Self::FILTER], 3)
     }
 }
 
-/// The filter is `[out, height, width, in]`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct TransposeConv2d(pub Window<2>, pub Activation);
-
-operands!(TransposeConv2d {
-    SHAPE: Sizes,
-    FILTER: Weights(0),
-    INPUT: Data,
-    BIAS: Bias as Optional
-});
-
-impl Operator for TransposeConv2d {
-    const EFFECT: Effect = Effect::FOLDED;
-
-    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
-        let [channels, height, width, depth] = x[Self::FILTER].of_rank("the filter")?;
-        spread_shape(self.0, x, [height, width], [depth, channels])
-    }
-
-    fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
-        spread(self.0, self.1, x, [1, 2, 0, 3], run)
-    }
-
-    fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
-        let &Self(window, activation) = self;
-        let version = match () {
-            () if activation != Activation::None => (4, "2.13.0"),
-            () if x.get(Self::BIAS).is_some() => (3, "2.3.0"),
-            () => (1, "1.9.0"),
-        };
-        let options = options!(TransposeConvOptions TransposeConvOptionsArgs {
-            padding: window.padding.into(),
-            stride_h: window.strides[0] as i32,
-            stride_w: window.strides[1] as i32,
-            fused_activation_function: activation.into(),
-        });
-        Encoding::builtin(B::TRANSPOSE_CONV, version, options)
-    }
-
-    fn decode(from: &Encoded) -> Option<Self> {
-        from.is(B::TRANSPOSE_CONV)?;
-        no_effect!(from, TransposeConvOptions: VT_QUANTIZED_BIAS_TYPE);
-        let window = Window::checked(
-            option!(from, TransposeConvOptions::VT_PADDING),
-            [
-                option!(from, TransposeConvOptions::VT_STRIDE_H),
-                option!(from, TransposeConvOptions::VT_STRIDE_W),
-            ],
-            [1; 2],
-        )?;
-        Some(Self(
-            window,
-            Activation::of_layer(option!(
-                from,
-                TransposeConvOptions::VT_FUSED_ACTIVATION_FUNCTION
-            ))?,
-        ))
-    }
-
-    fn integers(&self) -> Integers {
-        Scaling::Layer.since((3, "2.3.0"), (3, "2.4.0"))
-    }
-
-    fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
-        weights_per_channel(&x[Self::FILTER], 0)
-    }
-}
-
-/// The filter is `[depth, height, width, out, in]`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct TransposeConv3d(pub Window<3>);
-
-operands!(TransposeConv3d {
-    SHAPE: Sizes,
-    FILTER: Weights(3),
-    INPUT: Data,
-    BIAS: Bias as Optional
-});
-
-impl Operator for TransposeConv3d {
-    const EFFECT: Effect = Effect::FOLDED;
-
-    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
-        let [planes, height, width, channels, depth] = x[Self::FILTER].of_rank("the filter")?;
-        spread_shape(self.0, x, [planes, height, width], [depth, channels])
-    }
-
-    fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
-        spread(self.0, Activation::None, x, [0, 1, 2, 3, 4], run)
-    }
-
-    fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
-        Encoding::builtin(B::CONV_3D_TRANSPOSE, (1, "2.6.0"), options_3d(self.0, Activation::None))
-    }
-
-    fn decode(from: &Encoded) -> Option<Self> {
-        from.is(B::CONV_3D_TRANSPOSE)?;
-        let (window, activation) = decode_3d(from)?;
-        (activation == Activation::None).then_some(Self(window))
-    }
-
-    fn integers(&self) -> Integers {
-        Integers::NONE
-    }
-
-    fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
-        weights_per_channel(&x[Self::FILTER], 3)
-    }
-}
-
-fn decode_3d(from: &Encoded) -> Option<(Window<3>, Activation)> {
+pub(super) fn decode_3d(from: &Encoded) -> Option<(Window<3>, Activation)> {
     let window = Window::checked(
         option!(from, Conv3DOptions::VT_PADDING),
         [
@@ -338,7 +240,7 @@ fn decode_3d(from: &Encoded) -> Option<(Window<3>, Activation)> {
     ))
 }
 
-/// Into how many groups of `depth` the channels of `x` fall, unless one of the two is free.
+/// Into how many groups of `depth` the channels of `x` fall, unless one of the two is dynamic.
 pub fn groups(x: &Fact, depth: Dim, outputs: Dim) -> Result<Option<i64>> {
     let channels = x.dims().last().and_then(|size| size.fixed());
     let (Some(channels), Some(depth @ 1..)) = (channels, depth.fixed()) else { return Ok(None) };
@@ -372,29 +274,7 @@ fn convolved<const N: usize>(
     Ok(vec![Fact::new(x.dtype, window.output_shape(x.dims(), &filter, channels)?)])
 }
 
-fn spread_shape<const N: usize>(
-    window: Window<N>,
-    x: Operands<Fact>,
-    filter: [Dim; N],
-    [depth, channels]: [Dim; 2],
-) -> Result<Vec<Fact>> {
-    let ([sizes, _, input], bias) = (x.first(), x.get(TransposeConv2d::BIAS));
-    check_images::<N>(input)?;
-    check_bias(bias, channels)?;
-    let mut shape = sizes.per_axis(input, "the output's sizes")?;
-    ensure!(shape[N + 1].may_equal(channels), UnsupportedUse, "groups are not supported");
-    let fits = may_equal(&window.output_shape(&shape, &filter, depth)?, input.dims());
-    ensure!(fits, InvalidModel, "{input} does not fit the filter and output sizes");
-    (shape[0], shape[N + 1]) = (input.dims()[0], channels);
-    Ok(vec![Fact::new(input.dtype, shape)])
-}
-
-fn weights_per_channel(filter: &Fact, axis: usize) -> i64 {
-    let (before, rest) = filter.dims().split_at(axis);
-    (element_count(before) * element_count(&rest[1..])).fixed().unwrap_or(1)
-}
-
-fn options_3d<'a>(window: Window<3>, activation: Activation) -> Option<Table<'a>> {
+pub(super) fn options_3d<'a>(window: Window<3>, activation: Activation) -> Option<Table<'a>> {
     options!(Conv3DOptions Conv3DOptionsArgs {
         padding: window.padding.into(),
         stride_d: window.strides[0] as i32,
@@ -459,41 +339,30 @@ fn convolve<const N: usize, const R: usize>(
     })
 }
 
-/// Adds each input pixel's products to the output pixels under its window. `order` makes the
-/// filter's axes `[spatial..., out, in]`.
-fn spread<const N: usize, const R: usize>(
+/// `axes` are the filter's axis of output channels, and its first spatial one. Each group has `depth` channels.
+fn convolved_axes<const N: usize>(
     window: Window<N>,
-    activation: Activation,
-    x: Operands<Tensor>,
-    order: [usize; R],
-    run: &mut Run,
-) -> Result<Vec<Tensor>> {
-    let ([_, filter, input], shape, fast) = (x.first(), run.shape()?, run.machine.is_fast());
-    let sizes = order.map(|axis| filter.shape()[axis]);
-    let slide = Slide::new(window, &shape, &sizes, input.shape());
-    let matrix = run.prepared(TransposeConv2d::FILTER, filter, || {
-        Matrix::new(
-            &Tensor::from_f32s(F32, filter.shape(), filter.f32s()?.to_vec())?
-                .transpose(&order)?
-                .reshape(&[volume(&sizes[..=N]) as i64, sizes[N + 1]])?,
-            fast,
-        )
-    })?;
-    let (channels, mut sums) = (sizes[N] as usize, vec![0.0; volume(&shape)]);
-    let blocks = input.f32s()?;
-    for (number, block) in blocks.chunks(BLOCK_ROWS * matrix.depth.max(1)).enumerate() {
-        let mut products = vec![0.0; block.len() / matrix.depth * matrix.outputs];
-        matrix.multiply(block, &mut products);
-        for (pixel, products) in (number * BLOCK_ROWS..).zip(products.chunks(matrix.outputs)) {
-            slide.visit(pixel, |tap, target| {
-                let pairs = sums[target * channels..][..channels]
-                    .iter_mut()
-                    .zip(&products[tap * channels..]);
-                pairs.for_each(|(sum, product)| *sum += product);
-            });
+    x: Operands<Fact>,
+    y: &Fact,
+    [outputs, spatial]: [usize; 2],
+    depth: Dim,
+) -> AxisMap {
+    let ([input, filter], last) = (x.first(), N + 1);
+    let channels = match (groups(input, depth, y.dims()[last]), depth, y.dims()[last]) {
+        (Ok(Some(groups @ 2..)), Dim::Fixed(1), Dim::Fixed(count)) if count == groups => {
+            Reach::Same
         }
-    }
-    let bias = x.get(TransposeConv2d::BIAS).map(Tensor::f32s).transpose()?;
-    activation.after_bias(bias.as_deref(), &mut sums);
-    Ok(vec![Tensor::from_f32s(run.dtype(), &shape, sums)?])
+        (Ok(Some(groups @ 2..)), Dim::Fixed(operand), Dim::Fixed(count @ 1..)) => {
+            Reach::Blocks { result: count / groups, operand }
+        }
+        _ => Reach::All,
+    };
+    let map = AxisMap::along(x, y, Conv2d::INPUT, last, channels);
+    let map = map.same(Conv2d::FILTER, [outputs], last).same(Conv2d::BIAS, [0], last);
+    window.link(map, Conv2d::INPUT, input.dims(), &filter.dims()[spatial..], Reach::Window)
+}
+
+/// Each element of `images` meets all weights of its channel, which the filter counts on `axis`.
+pub(super) fn filter_work(images: &Fact, filter: &Fact, axis: usize) -> Work {
+    Work::products(images.dims(), &[&filter.dims()[..axis], &filter.dims()[axis + 1..]].concat())
 }

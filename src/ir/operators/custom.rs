@@ -1,8 +1,8 @@
 //! Nodes whose meaning the converter does not know.
 
 use crate::ir::{
-    DType, Effect, Encoded, Encoding, Fact, Graph, Integers, Operands, Operator, Run, Tensor,
-    operands,
+    AxisMap, DType, Effect, Encoded, Encoding, Fact, Graph, Integers, Operands, Operator, Run,
+    Tensor, Work, operands,
 };
 use crate::support::diagnostic::{Diagnostic, Result, bail, error};
 
@@ -50,6 +50,14 @@ impl Operator for Custom {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(x.iter().chain(y))
     }
 
     fn effect(&self) -> Effect {
@@ -100,6 +108,14 @@ impl Operator for Refused {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, _: Operands<Fact>, _: &[Fact]) -> Work {
+        Work::NONE
     }
 
     fn effect(&self) -> Effect {

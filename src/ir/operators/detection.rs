@@ -3,8 +3,8 @@
 use super::nms::overlap;
 use crate::ir::DType::F32;
 use crate::ir::{
-    Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands,
-    shape_of,
+    AxisMap, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, Work,
+    operands, shape_of,
 };
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::flexbuffer::{Flex, Map, decode_numbers, encode};
@@ -122,6 +122,14 @@ impl Operator for DetectionPostProcess {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::global(x, y)
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(x.iter().chain(y))
     }
 }
 

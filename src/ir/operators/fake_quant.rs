@@ -1,19 +1,20 @@
-//! Virtual operators that round float32 to the levels of an integer type and leave it float32. Each
-//! follows the steps of TensorFlow's kernel, because another order would move values across a level.
+//! Virtual operators that round float32 to the quantized values of an integer type and leave it float32. Each
+//! follows the steps of TensorFlow's kernel, because another order would round some values the other way.
 
 use crate::ir::DType::F32;
 use crate::ir::operators::broadcast_shape;
 use crate::ir::{
-    Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands,
+    AxisMap, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, Work,
+    operands,
 };
 use crate::support::diagnostic::{Result, ensure};
 
-/// The range from `LOW` to `HIGH`, which broadcast to the input, is moved so that 0 is a level.
+/// The range from `LOW` to `HIGH`, which broadcast to the input, is moved so that 0 is exact.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct FakeQuant {
-    /// The lowest and the highest level.
+    /// The lowest and the highest quantized value.
     pub levels: [f32; 2],
-    /// Whether it gets to levels by dividing by the step, and not by multiplying by its inverse.
+    /// Whether it quantizes by dividing by the step, and not by multiplying by its inverse.
     pub divides: bool,
 }
 
@@ -51,6 +52,14 @@ impl Operator for FakeQuant {
     fn integers(&self) -> Integers {
         Integers::NONE
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::elementwise(x, y)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 impl FakeQuant {
@@ -63,13 +72,13 @@ impl FakeQuant {
     }
 }
 
-/// Like [`FakeQuant`], but level 0 stands for 0, and one end of the range moves to its last level.
+/// Like [`FakeQuant`], but the zero point is 0, and one end of the range moves to its last quantized value.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SymmetricFakeQuant {
     pub levels: [f32; 2],
     /// Whether the input may lie outside the range.
     pub clamps: bool,
-    /// Whether ties round up, and not to the even level.
+    /// Whether ties round up, and not to even.
     pub half_up: bool,
 }
 
@@ -107,6 +116,14 @@ impl Operator for SymmetricFakeQuant {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::elementwise(x, y)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }
 

@@ -4,8 +4,8 @@ use super::broadcast::volume;
 use super::layout::rearranged;
 use crate::ir::DType::{Bool, I8, I16, I64};
 use crate::ir::{
-    Bits, DType, Dim, Dims, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run,
-    Scaling, Shape, Tensor, from_front, operands, option, options, resolve_axis,
+    AxisMap, Bits, DType, Dim, Dims, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator,
+    Reach, Run, Scaling, Shape, Tensor, Work, from_front, operands, option, options, resolve_axis,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -44,6 +44,14 @@ impl Operator for Fill {
     fn integers(&self) -> Integers {
         Scaling::Moves.since((3, "2.5.0"), (3, "2.5.0"))
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::global(x, y)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -75,6 +83,14 @@ impl Operator for BroadcastTo {
 
     fn integers(&self) -> Integers {
         Scaling::Moves.since((3, "2.5.0"), (3, "2.5.0"))
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        vec![AxisMap::new(x, &y[0]).broadcast(Self::INPUT, x[Self::INPUT].dims(), y[0].dims())]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }
 
@@ -140,6 +156,18 @@ impl Operator for Tile {
     fn integers(&self) -> Integers {
         Scaling::Moves.only(Bits::Eight, (3, "2.8.0"))
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let is_kept = |axis: usize| x[Self::INPUT].dims()[axis] == y[0].dims()[axis];
+        vec![
+            AxisMap::new(x, &y[0])
+                .each(Self::INPUT, |axis| if is_kept(axis) { Reach::Same } else { Reach::All }),
+        ]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 /// RANGE: the int32 or int64 numbers from a start up to a limit.
@@ -188,6 +216,14 @@ impl Operator for CountUp {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::global(x, y)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }
 
@@ -241,5 +277,18 @@ impl Operator for OneHot {
 
     fn integers(&self) -> Integers {
         Scaling::Moves.only(Bits::Eight, (1, "2.3.0"))
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let rank = x[Self::INDICES].dims().len();
+        vec![AxisMap::new(x, &y[0]).same(Self::INDICES, 0..self.axis, 0).same(
+            Self::INDICES,
+            self.axis..rank,
+            self.axis + 1,
+        )]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }

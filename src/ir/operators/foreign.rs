@@ -2,18 +2,20 @@
 //!
 //! The front end writes each in terms of other operators, so no pass meets one.
 
-use super::activation::Activation;
 use super::binary::Pairwise;
 use super::cast::Cast;
+use super::cell::Steps;
 use super::composite::composite_of;
+use super::fused_activation::Activation;
+use super::lstm::Lstm;
 use super::matmul::FullyConnected;
 use super::pool::{Pool, Pooling};
-use super::recurrent::{Lstm, Rnn, Steps};
+use super::recurrent::Rnn;
 use super::slice::StridedSlice;
 use crate::ir::source::{Attr, Attrs};
 use crate::ir::{
-    DType, Effect, Encoded, Encoding, Fact, Graph, Integers, Operands, Operator, QuantParams, Run,
-    Subgraph, Tensor, no_effect, operands, option, vector,
+    AxisMap, DType, Effect, Encoded, Encoding, Fact, Graph, Integers, Operands, Operator,
+    QuantParams, Run, Subgraph, Tensor, Work, no_effect, operands, option, vector,
 };
 use crate::support::diagnostic::{Diagnostic, Result, error};
 use crate::support::limits::MAX_RANK;
@@ -108,6 +110,14 @@ impl Operator for Foreign {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(x.iter().chain(y))
     }
 
     /// An operator without results is there for its effect.

@@ -5,7 +5,8 @@ use std::f64::consts::TAU;
 use super::broadcast::volume;
 use crate::ir::DType::{C64, F32};
 use crate::ir::{
-    Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands, shape_of,
+    AxisMap, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Reach, Run,
+    Tensor, Work, operands, shape_of,
 };
 use crate::support::diagnostic::{Result, bail};
 use crate::support::schema::BuiltinOperator as B;
@@ -65,6 +66,18 @@ impl Operator for Rfft2d {
     fn integers(&self) -> Integers {
         Integers::NONE
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let rows = y[0].dims().len() - 2;
+        let map = AxisMap::new(x, &y[0]).same(Self::INPUT, 0..rows, 0);
+        vec![(rows..rows + 2).fold(map, |map, axis| map.link(Self::INPUT, axis, axis, Reach::All))]
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        // Each round of butterflies takes a complex product for each frequency.
+        let rounds = x[Self::LENGTHS].ints().into_iter().flatten().map(|n| i64::from(n.ilog2()));
+        Work::products(y[0].dims(), &[Dim::Fixed(4)]).times(rounds.sum())
+    }
 }
 
 type Complex = [f64; 2];
@@ -79,7 +92,8 @@ fn rotations(length: usize) -> Vec<Complex> {
     angles.map(|angle| [libm::cos(angle), libm::sin(angle)]).collect()
 }
 
-/// Cooley and Tukey's algorithm, on as many elements as there are `rotations`.
+/// Cooley and Tukey's algorithm, on as many elements as there are `rotations`. `rustfft` takes its sines from
+/// the platform's library, so its last bits, and with them a verdict or a file, could differ between machines.
 fn transform(rotations: &[Complex], element: impl Fn(usize) -> Complex) -> Vec<Complex> {
     let (length, bits) = (rotations.len(), rotations.len().ilog2());
     let reversed = |at: usize| at.reverse_bits().checked_shr(usize::BITS - bits).unwrap_or(0);

@@ -7,8 +7,8 @@ use super::matmul::{BLOCKS_RELEASE, is_in_blocks};
 use crate::ir::DType::{Bool, I8, I16};
 use crate::ir::operators::Dequantize;
 use crate::ir::{
-    Constants, DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run,
-    Scaling, Tensor, from_front, may_equal, operands, option, options,
+    AxisMap, Constants, DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator,
+    Run, Scaling, Tensor, Work, from_front, may_equal, operands, option, options,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -71,6 +71,25 @@ impl Operator for Gather {
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (4, "2.4.0"))
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let (&Self { axis, batch_dims }, [input, indices]) = (self, x.first());
+        let (rank, picks) = (input.dims().len(), indices.dims().len());
+        let map = AxisMap::new(x, &y[0]).same(Self::INDICES, 0..batch_dims, 0).same(
+            Self::INDICES,
+            batch_dims..picks,
+            axis,
+        );
+        vec![map.same(Self::INPUT, 0..axis, 0).same(
+            Self::INPUT,
+            axis + 1..rank,
+            axis + picks - batch_dims,
+        )]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 impl Gather {
@@ -120,6 +139,20 @@ impl Operator for GatherNd {
     fn integers(&self) -> Integers {
         Scaling::Moves.since((1, "1.14.0"), (3, "2.5.0"))
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let [rank, picks] = x.first().map(|operand| operand.dims().len());
+        let block = y[0].dims().len() + 1 - picks;
+        vec![AxisMap::new(x, &y[0]).same(Self::INDICES, 0..picks - 1, 0).same(
+            Self::INPUT,
+            rank - block..rank,
+            picks - 1,
+        )]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -160,6 +193,18 @@ impl Operator for EmbeddingLookup {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        vec![AxisMap::new(x, &y[0]).same(Self::IDS, [0], 0).same(
+            Self::TABLE,
+            1..y[0].dims().len(),
+            1,
+        )]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }
 

@@ -1,13 +1,14 @@
 //! Operators that join tensors, and that cut one into several.
 
-use super::activation::Activation;
+use super::fused_activation::Activation;
 use super::layout::rearranged;
 use crate::ir::DType::{Bool, I8, I16, I32, U8, U32};
 use crate::ir::operators::single_axis;
 use crate::ir::tensor::Stride;
 use crate::ir::{
-    Dim, Dims, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run,
-    Scaling, Shape, Tensor, from_front, operands, option, options, resolve_axis, shape_of,
+    AxisMap, Dim, Dims, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Link, Operands,
+    Operator, Reach, Run, Scaling, Shape, Tensor, Work, from_front, operands, option, options,
+    resolve_axis, shape_of,
 };
 use crate::support::diagnostic::{Result, bail, ensure, error};
 use crate::support::schema::BuiltinOperator as B;
@@ -59,6 +60,20 @@ impl Operator for Concat {
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (3, "2.3.0"))
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let (mut map, mut start) = (AxisMap::new(x, &y[0]), Dim::Fixed(0));
+        for slot in 0..x.len() {
+            let reach = start.fixed().map_or(Reach::All, |start| Reach::Offset(-start));
+            map = map.each(slot, |axis| if axis == self.axis { reach } else { Reach::Same });
+            start = start + x[slot].dims()[self.axis];
+        }
+        vec![map]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 /// Joins along a new axis.
@@ -106,6 +121,18 @@ impl Operator for Pack {
 
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (3, "2.3.0"))
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let rank = y[0].dims().len() - 1;
+        let join = |map: AxisMap, slot| {
+            map.same(slot, 0..self.axis, 0).same(slot, self.axis..rank, self.axis + 1)
+        };
+        vec![(0..x.len()).fold(AxisMap::new(x, &y[0]), join)]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }
 
@@ -171,6 +198,22 @@ impl Operator for Unpack {
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (4, "2.3.0"))
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let others = (0..x[Self::INPUT].dims().len()).filter(|&axis| axis != self.axis);
+        let piece = |(index, piece)| {
+            AxisMap::new(x, piece).same(Self::INPUT, others.clone(), 0).with(
+                Self::INPUT,
+                self.axis,
+                Link::At(index),
+            )
+        };
+        (0..).zip(y).map(piece).collect()
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 /// Cuts into equal pieces.
@@ -216,6 +259,14 @@ impl Operator for Split {
 
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (4, "2.3.0"))
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        split_axes(x, y, Self::INPUT, &x[Self::AXIS])
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }
 
@@ -267,6 +318,14 @@ impl Operator for SplitV {
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "2.3.0"), (2, "2.3.0"))
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        split_axes(x, y, Self::INPUT, &x[Self::AXIS])
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 /// The number of `values`, if an option agrees with it.
@@ -311,4 +370,15 @@ fn pieces(x: &Tensor, axis: usize, sizes: Vec<i64>) -> Result<Vec<Tensor>> {
         x.slice(&ranges)
     };
     sizes.into_iter().map(piece).collect()
+}
+
+fn split_axes(x: Operands<Fact>, y: &[Fact], input: usize, axis: &Fact) -> Vec<AxisMap> {
+    let Ok(axis) = constant_axis(&x[input], axis) else { return AxisMap::global(x, y) };
+    let mut start = Dim::Fixed(0);
+    let piece = |piece: &Fact| {
+        let reach = start.fixed().map_or(Reach::All, Reach::Offset);
+        start = start + piece.dims()[axis];
+        AxisMap::along(x, piece, input, axis, reach)
+    };
+    y.iter().map(piece).collect()
 }

@@ -5,9 +5,9 @@ use crate::ir::DType::{Bool, I8, I16, I32, I64};
 use crate::ir::operators::{broadcast_shape, single_axis};
 use crate::ir::tensor::Stride;
 use crate::ir::{
-    Bits, Constants, Dim, Dims, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Known,
-    Operands, Operator, Role, Run, Scaling, Shape, Tensor, element_count, fixed_dims, from_front,
-    operands, option, options, resolve_axis, tensor_type, vector,
+    AxisMap, Bits, Constants, Dim, Effect, Encoded, Encoding, Fact, Integers, Known, Operands,
+    Operator, Reach, Role, Run, Scaling, Shape, Sliding, Tensor, Work, element_count, fixed_dims,
+    from_front, operands, option, options, resolve_axis, tensor_type,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::limits::MAX_RANK;
@@ -78,6 +78,14 @@ impl Operator for ShapeOf {
     fn integers(&self) -> Integers {
         Integers::CARRIED
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::global(x, y)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 /// An int32 vector that holds these sizes.
@@ -114,110 +122,13 @@ impl Operator for BroadcastArgs {
     fn integers(&self) -> Integers {
         Integers::NONE
     }
-}
 
-/// One size may be -1, for what the others leave.
-/// Without a shape, the result is a scalar.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Reshape;
-
-operands!(Reshape { INPUT: Data, SHAPE: Sizes as Optional });
-
-impl Operator for Reshape {
-    const EFFECT: Effect = Effect::VIEW;
-
-    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
-        let [input] = x.first();
-        let Some(mut target) = x.get(Self::SHAPE).map_or(Some(Vec::new()), Fact::elements) else {
-            return Ok(vec![Fact::unranked(input.dtype)]);
-        };
-        open_stretched_size(&mut target)?;
-        if input.shape.is_some() {
-            fill_open_size(input, &mut target)?;
-        }
-        rearranged(self, x, target)
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::global(x, y)
     }
 
-    fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
-        let [input] = x.first();
-        let mut shape = x.get(Self::SHAPE).map_or(Ok(Vec::new()), Tensor::ints)?;
-        if !shape.contains(&0) {
-            return Ok(vec![input.reshape(&run.shape()?)?]);
-        }
-        // Beside a size of 0, the open size is what the other sizes leave.
-        let count = |sizes: &[i64]| {
-            sizes.iter().filter(|&&n| n > 0).fold(1, |all: i64, &n| all.saturating_mul(n))
-        };
-        let open = count(input.shape()) / count(&shape);
-        shape.iter_mut().filter(|size| **size == -1).for_each(|size| *size = open);
-        Ok(vec![input.reshape(&shape)?])
-    }
-
-    fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
-        Encoding::builtin(B::RESHAPE, FIRST_RELEASE, None)
-    }
-
-    fn decode(from: &Encoded) -> Option<Self> {
-        from.is(B::RESHAPE)?;
-        // The kernel reads the option only if the operand is no int32 vector.
-        let listed = vector!(from, ReshapeOptions::VT_NEW_SHAPE, 4);
-        let fits = from.x.get(Self::SHAPE).map_or(listed.is_empty(), |shape| {
-            shape.dtype == I32 && shape.rank().is_none_or(|rank| rank == 1)
-        });
-        fits.then_some(Self)
-    }
-
-    fn integers(&self) -> Integers {
-        Scaling::Moves.since(FIRST_RELEASE, FIRST_RELEASE)
-    }
-}
-
-/// Makes a size of -1 unknown.
-pub fn open_stretched_size(target: &mut [Dim]) -> Result<()> {
-    let stretched = target.iter().filter(|dim| dim.is(-1)).count();
-    ensure!(stretched <= 1, InvalidModel, "shape {} has several sizes of -1", Dims(target));
-    target.iter_mut().filter(|dim| dim.is(-1)).for_each(|dim| *dim = Dim::Unknown);
-    Ok(())
-}
-
-/// Fills in the one size of `target` that is least known, and checks the number of elements.
-pub fn fill_open_size(x: &Fact, target: &mut [Dim]) -> Result<()> {
-    let source = x.dims();
-    let free: Vec<usize> = (0..target.len()).filter(|&a| target[a].fixed().is_none()).collect();
-    let open = free.iter().find(|&&axis| !source.contains(&target[axis]));
-    if let Some(&open) = open {
-        let size = remaining_size(source, target, open);
-        target[open] = size.meet(target[open]).unwrap_or(size);
-    }
-    let fits = match (element_count(source), element_count(target)) {
-        (Dim::Fixed(before), Dim::Fixed(after)) => before == after,
-        // A single free size would be fixed by now, if any fitted.
-        (Dim::Fixed(1..), _) => free.len() > 1,
-        _ => true,
-    };
-    if !fits || target.iter().any(|dim| dim.fixed().is_some_and(|size| size < 0)) {
-        bail!(InvalidModel, "cannot reshape {x} to {}", Dims(target));
-    }
-    Ok(())
-}
-
-/// The size that axis `open` of `target` must have to hold the elements of `source`.
-fn remaining_size(source: &[Dim], target: &[Dim], open: usize) -> Dim {
-    let (mut symbols, sizes): (Vec<Dim>, Vec<Dim>) =
-        source.iter().partition(|dim| dim.fixed().is_none());
-    let mut divisor = 1i64;
-    for (_, dim) in target.iter().enumerate().filter(|&(axis, _)| axis != open) {
-        match (dim.fixed(), symbols.iter().position(|symbol| symbol == dim)) {
-            (Some(size @ 1..), _) => divisor = divisor.saturating_mul(size),
-            (None, Some(at)) => drop(symbols.swap_remove(at)),
-            _ => return Dim::Unknown,
-        }
-    }
-    match element_count(&sizes) {
-        Dim::Fixed(count) if count % divisor == 0 => {
-            element_count(&symbols) * Dim::Fixed(count / divisor)
-        }
-        _ => Dim::Unknown,
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }
 
@@ -270,6 +181,19 @@ impl Operator for Transpose {
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (5, "2.4.0"))
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let order = x[Self::ORDER].ints().unwrap_or_default();
+        vec![AxisMap::new(x, &y[0]).same(
+            Self::INPUT,
+            order.into_iter().map(|axis| axis as usize),
+            0,
+        )]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 /// Along one axis, which is all that older runtimes take.
@@ -311,6 +235,31 @@ impl Operator for Reverse {
 
     fn integers(&self) -> Integers {
         Scaling::Moves.since((3, "2.5.0"), (3, "2.5.0"))
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let Ok(Some(axis)) = single_axis(&x[Self::INPUT], &x[Self::AXIS]) else {
+            return AxisMap::global(x, y);
+        };
+        let backwards = |size: i64| {
+            Reach::Window(Sliding {
+                size: 1,
+                stride: -1,
+                dilation: 1,
+                padding: Some([1 - size, 0]),
+            })
+        };
+        vec![AxisMap::along(
+            x,
+            &y[0],
+            Self::INPUT,
+            axis,
+            y[0].dims()[axis].fixed().map_or(Reach::All, backwards),
+        )]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }
 
@@ -373,5 +322,17 @@ impl Operator for ReverseSequence {
 
     fn integers(&self) -> Integers {
         Scaling::Moves.only(Bits::Sixteen, (1, "1.14.0"))
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        vec![AxisMap::along(x, &y[0], Self::INPUT, self.seq_dim, Reach::All).same(
+            Self::LENGTHS,
+            [0],
+            self.batch_dim,
+        )]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }

@@ -3,14 +3,15 @@
 use super::broadcast::volume;
 use super::cast::has_channel_scales;
 use super::gemm::{BLOCK_ROWS, Matrix};
+use super::reshape::link_reshaped;
 use crate::ir::DType::{BF16, F16, F32};
 use crate::ir::operators::{
     Activation, Binary, Reduce, Reduction, broadcast_shape, check_type, positions,
 };
 use crate::ir::{
-    Constants, DType, Dim, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands,
-    Operator, Run, Scaling, Shape, Tensor, element_count, may_equal, no_effect, operands, option,
-    options,
+    AxisMap, Constants, DType, Dim, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers,
+    Operands, Operator, Reach, Run, Scaling, Shape, Tensor, Work, element_count, may_equal,
+    no_effect, operands, option, options,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -98,12 +99,22 @@ impl Operator for FullyConnected {
     }
 
     fn integers(&self) -> Integers {
-        // With a scale for each channel, no older release has been tried.
+        // With per-channel scales, no older release has been tried.
         Scaling::Layer.since((6, "2.14.0"), (7, "2.14.0"))
     }
 
-    fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
-        x[Self::WEIGHTS].dims()[1].fixed().unwrap_or(1)
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let (rows, last) = (x[Self::INPUT].dims().len() - 1, y[0].dims().len() - 1);
+        let map = AxisMap::new(x, &y[0]).same(Self::WEIGHTS, [0], last).same(Self::BIAS, [0], last);
+        let map = map.link(Self::INPUT, rows, last, Reach::All);
+        vec![match self.keep_dims || rows == 1 {
+            true => map.same(Self::INPUT, 0..rows, 0),
+            false => link_reshaped(map, &x[Self::INPUT].dims()[..rows], &y[0].dims()[..1]),
+        }]
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::products(y[0].dims(), &x[Self::WEIGHTS].dims()[1..])
     }
 }
 
@@ -188,11 +199,23 @@ impl Operator for BatchMatMul {
         Scaling::Free.since((2, "2.3.0"), (3, "2.4.0"))
     }
 
-    fn steps_per_element(&self, x: Operands<Fact>) -> i64 {
-        matrices(&x[Self::LEFT], self.adj_x)
-            .ok()
-            .and_then(|(_, [_, depth])| depth.fixed())
-            .unwrap_or(1)
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let (batch, mut map) = (&y[0].dims()[..y[0].dims().len() - 2], AxisMap::new(x, &y[0]));
+        // The left operand gives the rows, and the right one the columns.
+        for (slot, is_last) in [(Self::LEFT, self.adj_x), (Self::RIGHT, !self.adj_y)] {
+            let own = &x[slot].dims()[..x[slot].dims().len() - 2];
+            map = map.broadcast(slot, own, batch).same(
+                slot,
+                [own.len() + usize::from(is_last)],
+                batch.len() + slot,
+            );
+        }
+        vec![map]
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        let depth = x[Self::LEFT].dims().iter().rev().nth(usize::from(self.adj_x));
+        Work::products(y[0].dims(), depth.copied().as_slice())
     }
 }
 

@@ -4,7 +4,8 @@ use std::collections::BinaryHeap;
 
 use crate::ir::DType::{F32, I32};
 use crate::ir::{
-    Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands,
+    AxisMap, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, Work,
+    operands,
 };
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -105,6 +106,14 @@ impl Operator for NonMaxSuppression {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::global(x, y)
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(x.iter().chain(y))
     }
 }
 

@@ -5,8 +5,8 @@ use rten_simd::SimdOp;
 use super::broadcast::same_reals;
 use crate::ir::DType::{F32, I8};
 use crate::ir::{
-    Bits, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator,
-    QuantParams, Run, Scaling, Tensor, operands, option, options,
+    AxisMap, Bits, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator,
+    QuantParams, Reach, Run, Scaling, Sliding, Tensor, Work, operands, option, options,
 };
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -105,8 +105,33 @@ impl Operator for Normalize {
         }
     }
 
-    fn steps_per_element(&self, _: Operands<Fact>) -> i64 {
-        if let Self::LocalResponse { radius, .. } = *self { 2 * i64::from(radius) + 1 } else { 1 }
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let last = y[0].dims().len() - 1;
+        let reach = match *self {
+            Self::LocalResponse { radius, .. } => {
+                let radius = i64::from(radius);
+                Reach::Window(Sliding {
+                    size: 2 * radius + 1,
+                    stride: 1,
+                    dilation: 1,
+                    padding: Some([radius; 2]),
+                })
+            }
+            _ => Reach::All,
+        };
+        vec![AxisMap::new(x, &y[0]).same(Self::INPUT, 0..last, 0).link(
+            Self::INPUT,
+            last,
+            last,
+            reach,
+        )]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        match *self {
+            Self::LocalResponse { radius, .. } => Work::steps(y).times(2 * i64::from(radius) + 1),
+            _ => Work::steps(y),
+        }
     }
 }
 

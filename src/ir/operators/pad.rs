@@ -1,11 +1,11 @@
 //! Operators that add a border. It is a matrix with the sizes before and after each axis.
 
 use super::gather::gathered;
-use super::slice::overwritten;
+use super::update::overwritten;
 use crate::ir::DType::{Bool, I8, I16};
 use crate::ir::{
-    Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Shape,
-    Tensor, operands, option, options,
+    AxisMap, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Reach, Run,
+    Scaling, Shape, Tensor, Work, operands, option, options,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::limits::MAX_DIM;
@@ -54,6 +54,14 @@ impl Operator for Pad {
 
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (3, "2.4.0"))
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        padded_axes(x, y, Reach::Offset)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }
 
@@ -126,6 +134,14 @@ impl Operator for MirrorPad {
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "2.3.0"), (3, "2.12.0"))
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        padded_axes(x, y, |offset| Reach::Mirrored { offset, repeats_edge: self.symmetric })
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 /// What is known of the border before and after each of so many axes.
@@ -141,4 +157,13 @@ pub fn borders(axes: usize, border: &Fact) -> Result<Vec<[Dim; 2]>> {
 fn padded(x: &Fact, borders: &[[Dim; 2]]) -> Vec<Fact> {
     let sizes = x.dims().iter().zip(borders).map(|(&size, &[before, after])| before + size + after);
     vec![Fact::new(x.dtype, sizes.collect::<Shape>())]
+}
+
+/// `shifted` gives the reach of an axis that has a border, from its offset.
+fn padded_axes(x: Operands<Fact>, y: &[Fact], shifted: impl Fn(i64) -> Reach) -> Vec<AxisMap> {
+    let borders = x[Pad::BORDER].elements().unwrap_or_default();
+    vec![AxisMap::new(x, &y[0]).each(Pad::INPUT, |axis| match borders.as_chunks().0[axis] {
+        [Dim::Fixed(0), Dim::Fixed(0)] => Reach::Same,
+        [before, _] => before.fixed().map_or(Reach::All, |before| shifted(-before)),
+    })]
 }

@@ -5,7 +5,8 @@ use super::resize::blend;
 use crate::ir::DType::{F32, I32};
 use crate::ir::operators::Padding;
 use crate::ir::{
-    Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, operands,
+    AxisMap, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Reach, Run,
+    Tensor, Work, operands,
 };
 use crate::support::diagnostic::{Result, ensure};
 
@@ -65,6 +66,15 @@ impl Operator for DenseImageWarp {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let map = AxisMap::new(x, &y[0]).same(Self::IMAGE, 0..4, 0).same(Self::FLOW, 0..3, 0);
+        vec![map.link(Self::IMAGE, 1, 1, Reach::All).link(Self::IMAGE, 2, 2, Reach::All)]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::products(y[0].dims(), &[Dim::Fixed(3)])
     }
 }
 
@@ -151,6 +161,14 @@ impl Operator for MaxUnpooling {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        vec![AxisMap::new(x, &y[0]).same(Self::VALUES, [0], 0).same(Self::INDICES, [0], 0)]
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(x.iter().chain(y))
     }
 }
 

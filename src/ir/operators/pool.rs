@@ -4,8 +4,8 @@ use super::convolution::check_images;
 use super::window::Slide;
 use crate::ir::operators::{Activation, Window};
 use crate::ir::{
-    Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Run, Scaling,
-    Tensor, operands, option, options, shape_of,
+    AxisMap, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator, Reach,
+    Run, Scaling, Tensor, Work, operands, option, options, shape_of,
 };
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -89,8 +89,19 @@ impl Operator for Pool {
         scaling.since((2, "1.14.0"), (3, "2.3.0"))
     }
 
-    fn steps_per_element(&self, _: Operands<Fact>) -> i64 {
-        self.size[0] * self.size[1]
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let map = AxisMap::new(x, &y[0]).same(Self::INPUT, 0..4, 0);
+        vec![self.window.link(
+            map,
+            Self::INPUT,
+            x[Self::INPUT].dims(),
+            &shape_of(&self.size),
+            Reach::Window,
+        )]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y).times(self.size[0]).times(self.size[1])
     }
 }
 

@@ -3,8 +3,8 @@
 use super::cast::Cast;
 use crate::ir::DType::{F32, I8, I32, U8};
 use crate::ir::{
-    Constants, Effect, Encoded, Encoding, Fact, Integers, Op, Operand, Operands, Operator,
-    QuantParams, Run, Scaling, Takes, Tensor, operands,
+    AxisMap, Constants, Effect, Encoded, Encoding, Fact, Integers, Op, Operand, Operands, Operator,
+    QuantParams, Run, Scaling, Takes, Tensor, Work, operands,
 };
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -49,9 +49,17 @@ impl Operator for Quantize {
     fn integers(&self) -> Integers {
         Scaling::Free.since((1, "1.14.0"), (2, "2.3.0"))
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::elementwise(x, y)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
-/// The int32 levels of a tensor on this quantization. In the file it is a CAST.
+/// The quantized values of a tensor with these parameters, as int32. In the file it is a CAST.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Levels(pub QuantParams);
 
@@ -79,6 +87,14 @@ impl Operator for Levels {
 
     fn integers(&self) -> Integers {
         Scaling::Orders.since((3, "2.8.0"), (1, "2.5.0"))
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::elementwise(x, y)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }
 
@@ -118,9 +134,17 @@ impl Operator for Tabulated {
     fn integers(&self) -> Integers {
         Scaling::Free.without_kernel()
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::elementwise(x, y)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
-/// A function whose 16-bit kernel knows it at every 128th level, and draws lines in between.
+/// A function whose 16-bit kernel knows it at every 128th quantized value, and draws lines in between.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Interpolated<T> {
     pub function: T,
@@ -128,7 +152,7 @@ pub struct Interpolated<T> {
     pub quants: [QuantParams; 2],
 }
 
-/// How many levels lie between two values that an [`Interpolated`] kernel knows.
+/// How many quantization steps lie between two values that an [`Interpolated`] kernel knows.
 pub const KNOT_LEVELS: i32 = 128;
 
 impl<T: Operator> Takes for Interpolated<T> {
@@ -173,6 +197,14 @@ impl<T: Operator> Operator for Interpolated<T> {
 
     fn integers(&self) -> Integers {
         self.function.integers()
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        self.function.axis_maps(x, y)
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        self.function.work(x, y)
     }
 }
 

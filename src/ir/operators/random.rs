@@ -5,8 +5,8 @@ use super::broadcast::volume;
 use crate::ir::DType::{F32, I32};
 use crate::ir::operators::Normalize;
 use crate::ir::{
-    Constants, DType, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor,
-    operands, option, options,
+    AxisMap, Constants, DType, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run,
+    Tensor, Work, operands, option, options,
 };
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -75,6 +75,14 @@ impl Operator for Random {
     fn integers(&self) -> Integers {
         Integers::NONE
     }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 /// For each row of logits, so many classes.
@@ -134,5 +142,13 @@ impl Operator for Multinomial {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(x.iter().chain(y))
     }
 }

@@ -1,11 +1,12 @@
-//! Reductions and running sums along axes.
+//! Reductions along axes.
 
 use super::broadcast::{integers, volume};
 use crate::ir::DType::{Bool, F32};
 use crate::ir::operators::{Binary, check_type, positions};
 use crate::ir::{
-    Bits, DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Scaling,
-    Shape, Tensor, element_count, operands, option, options, resolve_axis, tensor_type,
+    AxisMap, Bits, DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator,
+    Reach, Run, Scaling, Shape, Tensor, Work, element_count, operands, option, options,
+    resolve_axis, tensor_type,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -156,6 +157,27 @@ impl Operator for Reduce {
             Reduction::Prod | Reduction::Any | Reduction::All => Integers::NONE,
         }
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let rank = x[Self::INPUT].dims().len();
+        let Some(Ok(axes)) = x[Self::AXES].ints().map(|axes| resolve_axes(&axes, rank)) else {
+            return AxisMap::global(x, y);
+        };
+        let map = AxisMap::new(x, &y[0]);
+        vec![match self.keep_dims {
+            true => {
+                map.each(
+                    Self::INPUT,
+                    |axis| if axes.contains(&axis) { Reach::All } else { Reach::Same },
+                )
+            }
+            false => map.same(Self::INPUT, (0..rank).filter(|axis| !axes.contains(axis)), 0),
+        }]
+    }
+
+    fn work(&self, x: Operands<Fact>, _: &[Fact]) -> Work {
+        Work::steps([&x[Self::INPUT]])
+    }
 }
 
 impl Reduce {
@@ -261,72 +283,17 @@ impl Operator for ArgExtreme {
     fn integers(&self) -> Integers {
         Scaling::Orders.only(Bits::Eight, (2, "1.14.0"))
     }
-}
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Cumsum {
-    pub exclusive: bool,
-    pub reverse: bool,
-}
-
-operands!(Cumsum { INPUT: Data, AXIS: Index });
-
-impl Operator for Cumsum {
-    const EFFECT: Effect = Effect::FOLDED;
-
-    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
-        let [input, axis] = x.first();
-        check_type(input.dtype.is_number(), input.dtype)?;
-        single_axis(input, axis)?;
-        Ok(vec![input.without_value()])
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let Ok(Some(axis)) = single_axis(&x[Self::INPUT], &x[Self::AXIS]) else {
+            return AxisMap::global(x, y);
+        };
+        let others = (0..x[Self::INPUT].dims().len()).filter(|&other| other != axis);
+        vec![AxisMap::new(x, &y[0]).same(Self::INPUT, others, 0)]
     }
 
-    fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
-        let [input, axis] = x.first();
-        let lanes = lanes(input.shape(), resolve_axis(axis.ints()?[0], input.shape().len())?);
-        match input.dtype().is_float() {
-            true => run.floats(self.scan(input.floats()?, lanes)),
-            false => run.ints(self.scan(integers(input)?, lanes).into_iter().map(|sum| sum as i64)),
-        }
-    }
-
-    fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
-        let &Self { exclusive, reverse } = self;
-        let options = options!(CumsumOptions CumsumOptionsArgs { exclusive, reverse });
-        Encoding::builtin(B::CUMSUM, (1, "2.4.0"), options)
-    }
-
-    fn decode(from: &Encoded) -> Option<Self> {
-        from.is(B::CUMSUM)?;
-        Some(Self {
-            exclusive: option!(from, CumsumOptions::VT_EXCLUSIVE),
-            reverse: option!(from, CumsumOptions::VT_REVERSE),
-        })
-    }
-
-    fn integers(&self) -> Integers {
-        Integers::NONE
-    }
-}
-
-impl Cumsum {
-    fn scan<T: Copy + Default + std::ops::AddAssign>(
-        self,
-        mut values: Vec<T>,
-        lanes: impl Iterator<Item = Vec<usize>>,
-    ) -> Vec<T> {
-        for mut lane in lanes {
-            if self.reverse {
-                lane.reverse();
-            }
-            let mut total = T::default();
-            for at in lane {
-                let before = total;
-                total += values[at];
-                values[at] = if self.exclusive { before } else { total };
-            }
-        }
-        values
+    fn work(&self, x: Operands<Fact>, _: &[Fact]) -> Work {
+        Work::steps([&x[Self::INPUT]])
     }
 }
 
@@ -338,7 +305,7 @@ pub fn single_axis(x: &Fact, axis: &Fact) -> Result<Option<usize>> {
 }
 
 /// The flat positions of each run along `axis`.
-fn lanes(shape: &[i64], axis: usize) -> impl Iterator<Item = Vec<usize>> {
+pub(super) fn lanes(shape: &[i64], axis: usize) -> impl Iterator<Item = Vec<usize>> {
     let inner = shape[axis + 1..].iter().product::<i64>() as usize;
     let (outer, size) = (shape[..axis].iter().product::<i64>() as usize, shape[axis] as usize);
     (0..outer * inner).map(move |lane| {

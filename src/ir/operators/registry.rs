@@ -1,12 +1,12 @@
 //! The operators that a `.tflite` file can hold.
 
 use crate::ir::operators::*;
-use crate::ir::{Encoded, Op};
+use crate::ir::{Encoded, Op, Operator};
 
 type Decoder = fn(&Encoded) -> Option<Op>;
 
 macro_rules! decoders {
-    ($($operator:ty),* $(,)?) => { &[$(|from| from.read::<$operator>().map(Op::from)),*] };
+    ($($operator:ty),* $(,)?) => { &[$(|from| from.read(<$operator>::decode).map(Op::from)),*] };
 }
 
 /// The last two take what the others leave.

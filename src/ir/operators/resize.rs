@@ -1,38 +1,14 @@
-//! Resizing at any image size. Positions are found in float32, because rounding decides the pixels.
+//! Resizing at any image size.
 
 use super::gather::gathered;
 use crate::ir::DType::F32;
+pub use crate::ir::Sampling;
 use crate::ir::{
-    DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Scaling,
-    Tensor, Union, operands, option, options,
+    AxisMap, DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Reach, Run,
+    Scaling, Tensor, Union, Work, operands, option, options,
 };
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema::{BuiltinOperator as B, BuiltinOptions};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sampling {
-    pub align_corners: bool,
-    pub half_pixel_centers: bool,
-}
-
-impl Sampling {
-    /// Input pixels for each output pixel.
-    pub fn step(self, from: i64, to: i64) -> f32 {
-        let corner = i64::from(self.align_corners && to > 1);
-        (from - corner) as f32 / (to - corner) as f32
-    }
-
-    /// The input pixel that output pixel `at` repeats.
-    pub fn nearest(self, at: i64, from: i64, to: i64) -> i64 {
-        let exact = (at as f32 + self.centre()) * self.step(from, to);
-        (if self.align_corners { exact.round() } else { exact } as i64).min(from - 1)
-    }
-
-    /// Where the centre of a pixel is, counted from its index.
-    pub fn centre(self) -> f32 {
-        if self.half_pixel_centers { 0.5 } else { 0.0 }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ResizeBilinear(pub Sampling);
@@ -52,10 +28,8 @@ impl Operator for ResizeBilinear {
         let [rows, columns] = [1, 2].map(|axis| {
             let (from, to) = (images.shape()[axis], shape[axis]);
             let neighbours = |at: i64| {
-                let exact =
-                    (at as f32 + sampling.centre()) * sampling.step(from, to) - sampling.centre();
-                let inside = |at: f32| (at as i64).clamp(0, from - 1) as usize;
-                ([inside(exact.floor()), inside(exact.ceil())], exact - exact.floor())
+                let (pixels, share) = sampling.neighbours(at, from, to);
+                (pixels.map(|pixel| pixel as usize), share)
             };
             Vec::from_iter((0..to).map(neighbours))
         });
@@ -93,6 +67,14 @@ impl Operator for ResizeBilinear {
 
     fn integers(&self) -> Integers {
         Scaling::Averages.since((2, "1.14.0"), (4, "2.5.0"))
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        resized_axes(x, y, Reach::Linear(self.0))
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::products(y[0].dims(), &[Dim::Fixed(3)])
     }
 }
 
@@ -147,6 +129,14 @@ impl Operator for ResizeNearest {
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (4, "2.4.0"))
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        resized_axes(x, y, Reach::Nearest(self.0))
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 fn resized(x: Operands<Fact>) -> Result<Vec<Fact>> {
@@ -167,4 +157,8 @@ pub fn new_size(size: &Fact) -> Result<[Dim; 2]> {
     let positive = sizes.iter().filter_map(|size| size.fixed()).all(|size| size > 0);
     ensure!(positive, InvalidModel, "the size must be positive");
     Ok(sizes)
+}
+
+fn resized_axes(x: Operands<Fact>, y: &[Fact], spatial: Reach) -> Vec<AxisMap> {
+    vec![AxisMap::new(x, &y[0]).each(0, |axis| [Reach::Same, spatial, spatial, Reach::Same][axis])]
 }

@@ -6,8 +6,9 @@ use bytes::Bytes;
 
 use crate::ir::source::Name;
 use crate::ir::{
-    DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor,
-    element_count, fixed_dims, may_equal, operands, option, options, tensor_type, vector,
+    AxisMap, DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run,
+    Tensor, Work, element_count, fixed_dims, may_equal, operands, option, options, tensor_type,
+    vector,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -49,6 +50,14 @@ impl Operator for VarHandle {
     fn integers(&self) -> Integers {
         Integers::NONE
     }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, _: Operands<Fact>, _: &[Fact]) -> Work {
+        Work::NONE
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,6 +93,14 @@ impl Operator for ReadVariable {
     fn integers(&self) -> Integers {
         Integers::CARRIED
     }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -117,6 +134,14 @@ impl Operator for AssignVariable {
 
     fn integers(&self) -> Integers {
         Integers::CARRIED
+    }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(x.iter().chain(y))
     }
 }
 
@@ -163,6 +188,14 @@ impl Operator for Hashtable {
     fn integers(&self) -> Integers {
         Integers::NONE
     }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, _: Operands<Fact>, _: &[Fact]) -> Work {
+        Work::NONE
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -199,6 +232,14 @@ impl Operator for HashtableImport {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(x.iter().chain(y))
     }
 }
 
@@ -243,6 +284,14 @@ impl Operator for HashtableFind {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(x.iter().chain(y))
     }
 }
 

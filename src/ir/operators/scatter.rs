@@ -5,8 +5,8 @@ use super::gather::block_starts;
 use crate::ir::DType::{BF16, Bool, F16, F32, F64, I8, I64, U8};
 use crate::ir::operators::{Reduction, check_type, index_depth};
 use crate::ir::{
-    DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor,
-    may_equal, no_effect, operands,
+    AxisMap, DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Reach, Run,
+    Tensor, Work, may_equal, no_effect, operands,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -45,6 +45,14 @@ impl Operator for ScatterNd {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        scattered_axes(x, y, Self::UPDATES, x[Self::INDICES].dims().len() - 1)
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(x.iter().chain(y))
     }
 }
 
@@ -109,6 +117,14 @@ impl Operator for SparseToDense {
     fn integers(&self) -> Integers {
         Integers::NONE
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::global(x, y)
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(x.iter().chain(y))
+    }
 }
 
 /// Reduces the rows that share an id, and drops those whose id is negative. The maximum or minimum
@@ -172,6 +188,14 @@ impl Operator for UnsortedSegment {
     fn integers(&self) -> Integers {
         Integers::NONE
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        scattered_axes(x, y, Self::INPUT, x[Self::IDS].dims().len())
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(x.iter().chain(y))
+    }
 }
 
 /// The lowest and the highest finite number of a type.
@@ -219,6 +243,14 @@ impl Operator for MatrixDiag {
     fn integers(&self) -> Integers {
         Integers::NONE
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        vec![AxisMap::new(x, &y[0]).same(Self::DIAGONAL, 0..y[0].dims().len() - 1, 0)]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -255,6 +287,20 @@ impl Operator for MatrixSetDiag {
     fn integers(&self) -> Integers {
         Integers::NONE
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let rows = y[0].dims().len() - 2;
+        let map = AxisMap::new(x, &y[0]).same(Self::INPUT, 0..rows + 2, 0).same(
+            Self::DIAGONAL,
+            0..rows,
+            0,
+        );
+        vec![map.link(Self::DIAGONAL, rows, rows, Reach::Offset(0))]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 fn with_diagonal(matrices: &Tensor, diagonal: &Tensor, run: &Run) -> Result<Vec<Tensor>> {
@@ -272,4 +318,10 @@ fn with_diagonal(matrices: &Tensor, diagonal: &Tensor, run: &Run) -> Result<Vec<
             _ => at,
         }),
     )
+}
+
+/// The operand in `slot` is a block of the result for each index of its first `picks` axes.
+fn scattered_axes(x: Operands<Fact>, y: &[Fact], slot: usize, picks: usize) -> Vec<AxisMap> {
+    let block = picks..x[slot].dims().len();
+    vec![AxisMap::new(x, &y[0]).same(slot, block.clone(), y[0].dims().len() - block.len())]
 }

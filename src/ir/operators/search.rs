@@ -8,8 +8,8 @@ use super::broadcast::{integers, volume};
 use crate::ir::DType::{Bool, I8, I16, I32, I64};
 use crate::ir::operators::check_type;
 use crate::ir::{
-    Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Tensor,
-    no_effect, operands, options, tensor_type,
+    AxisMap, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Reach, Run,
+    Scaling, Tensor, Work, no_effect, operands, options, tensor_type,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -64,6 +64,16 @@ impl Operator for TopK {
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (3, "2.13.0"))
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        y.iter()
+            .map(|top| AxisMap::along(x, top, Self::INPUT, top.dims().len() - 1, Reach::All))
+            .collect()
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(x.iter().chain(y))
+    }
 }
 
 /// The distinct elements of a vector as they first occur, and each element's int32 index among them.
@@ -107,6 +117,14 @@ impl Operator for Unique {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::global(x, y)
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(x.iter().chain(y))
     }
 }
 
@@ -156,6 +174,14 @@ impl Operator for Where {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::global(x, y)
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(x.iter().chain(y))
     }
 }
 

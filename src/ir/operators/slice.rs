@@ -1,12 +1,11 @@
-//! Operators that read or write a block of a tensor.
+//! Operators that read a block of a tensor.
 
-use super::broadcast::volume;
 use super::layout::rearranged;
-use crate::ir::DType::{Bool, I8, I16, I64, U32};
+use crate::ir::DType::{Bool, I8, I16, U32};
 use crate::ir::tensor::Stride;
 use crate::ir::{
-    DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Scaling, Shape,
-    Tensor, Value, operands, option, options, shape_of,
+    AxisMap, DType, Dim, Effect, Encoded, Encoding, Fact, Integers, Link, Operands, Operator,
+    Reach, Run, Scaling, Shape, Sliding, Tensor, Value, Work, operands, option, options, shape_of,
 };
 use crate::support::diagnostic::{Result, bail, ensure};
 use crate::support::limits::MAX_DIM;
@@ -50,6 +49,37 @@ impl<T: Copy + PartialEq> Cut<T> {
                 Some(size.fixed().and_then(|size| self.stride(size)).map(|kept| kept.count).into())
             }
         }
+    }
+
+    /// The link of an axis of this `size`, which becomes the `target` axis of the result, if it stays.
+    fn link(self, size: Dim, target: Option<usize>) -> Link {
+        // A forward slice from a start that is not negative begins there at any size.
+        let is_anchored = match self {
+            Self::Index(Bound::Constant(0..)) => true,
+            Self::Span { start, step, .. } => {
+                matches!((start, step), (None | Some(Bound::Constant(0..)), Bound::Constant(1..)))
+            }
+            Self::Index(_) => false,
+        };
+        let kept =
+            size.fixed().or(is_anchored.then_some(MAX_DIM)).and_then(|size| self.stride(size));
+        let Some(target) = target else {
+            return kept.map_or(Link::All, |kept| Link::At(kept.start));
+        };
+        let reach = match kept {
+            Some(Stride { start: 0, step: 1, .. }) if self.size_left(size) == Some(size) => {
+                Reach::Same
+            }
+            Some(Stride { start, step: 1, .. }) => Reach::Offset(start),
+            Some(Stride { start, step, .. }) => Reach::Window(Sliding {
+                size: 1,
+                stride: step,
+                dilation: 1,
+                padding: Some([-start, 0]),
+            }),
+            None => Reach::All,
+        };
+        Link::Follows(target, reach)
     }
 
     /// The elements that constant bounds keep of an axis of this size.
@@ -145,6 +175,20 @@ impl Operator for StridedSlice {
 
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (2, "2.3.0"))
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let (mut map, mut kept) = (AxisMap::new(x, &y[0]), 0..);
+        for (axis, cut) in self.cuts(x).unwrap_or_default().into_iter().enumerate() {
+            let size = x[Self::INPUT].dims()[axis];
+            let target = cut.size_left(size).and_then(|_| kept.next());
+            map = map.with(Self::INPUT, axis, cut.link(size, target));
+        }
+        vec![map]
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }
 
@@ -249,125 +293,16 @@ impl Operator for Slice {
     fn integers(&self) -> Integers {
         Scaling::Moves.since((2, "1.14.0"), (4, "2.4.0"))
     }
-}
 
-/// Overwrites a block. Its corner moves as far as is needed for the block to fit.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct DynamicUpdateSlice;
-
-operands!(DynamicUpdateSlice { INPUT: Data, UPDATE: Data, CORNER: Index });
-
-impl Operator for DynamicUpdateSlice {
-    const EFFECT: Effect = Effect::UNFOLDED;
-
-    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
-        let [whole, part, corner] = x.first();
-        corner.per_axis(whole, "the corner")?;
-        let larger =
-            |(part, whole): (&Dim, &Dim)| whole.fixed().is_some() && part.fixed() > whole.fixed();
-        let fits = part.rank() == whole.rank() && !part.dims().iter().zip(whole.dims()).any(larger);
-        ensure!(fits, InvalidModel, "cannot write {part} into {whole}");
-        Ok(vec![whole.without_value()])
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        let starts = x[Self::BEGIN].elements().unwrap_or_default();
+        vec![AxisMap::new(x, &y[0]).each(Self::INPUT, |axis| match starts[axis] {
+            Dim::Fixed(0) if x[Self::INPUT].dims()[axis] == y[0].dims()[axis] => Reach::Same,
+            start => start.fixed().map_or(Reach::All, Reach::Offset),
+        })]
     }
 
-    fn eval(&self, x: Operands<Tensor>, _: &mut Run) -> Result<Vec<Tensor>> {
-        let [whole, part, corner] = x.first();
-        Ok(vec![overwritten(whole, part, &corner.ints()?)?])
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
-
-    fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
-        let version = match (x[Self::INPUT].dtype, x[Self::CORNER].dtype) {
-            (I16, _) => (4, "2.20.0"),
-            (_, I64) => (2, "2.17.0"),
-            _ => (1, "2.9.0"),
-        };
-        Encoding::builtin(B::DYNAMIC_UPDATE_SLICE, version, None)
-    }
-
-    fn decode(from: &Encoded) -> Option<Self> {
-        (from.code == B::DYNAMIC_UPDATE_SLICE).then_some(Self)
-    }
-
-    fn integers(&self) -> Integers {
-        Scaling::Moves.since((1, "2.9.0"), (4, "2.20.0"))
-    }
-}
-
-/// Virtual: overwrites the rows of a tensor list from a position on. The list's elements are padded
-/// with zeros until the new ones fit.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct WriteRows {
-    /// Whether the list gets longer if it must.
-    pub lengthens: bool,
-}
-
-operands!(WriteRows { LIST: Data, ROWS: Data, POSITION: Sizes });
-
-impl Operator for WriteRows {
-    const EFFECT: Effect = Effect::UNFOLDED;
-
-    fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
-        let [list, rows, position] = x.first();
-        ensure!(list.rank() == rows.rank(), InvalidModel, "cannot write {rows} into {list}");
-        let larger = |(&a, &b): (&Dim, &Dim)| match (a, b) {
-            (Dim::Fixed(a), Dim::Fixed(b)) => Dim::Fixed(a.max(b)),
-            _ => a.join(b),
-        };
-        let mut shape: Shape = list.dims().iter().zip(rows.dims()).map(larger).collect();
-        let end = position.single_element("the position")? + rows.axis(0)?;
-        shape[0] = if self.lengthens { larger((&list.axis(0)?, &end)) } else { list.axis(0)? };
-        let fits = shape[0].fixed().is_none() || rows.axis(0)?.fixed() <= shape[0].fixed();
-        ensure!(fits, InvalidModel, "cannot write {rows} into {list}");
-        Ok(vec![Fact::new(list.dtype, shape)])
-    }
-
-    fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
-        let ([list, rows, position], shape) = (x.first(), run.shape()?);
-        let mut corner = vec![0; shape.len()];
-        let grown = match list.shape() == shape {
-            true => list.clone(),
-            false => overwritten(&Tensor::zeros(list.dtype(), &shape)?, list, &corner)?,
-        };
-        corner[0] = position.ints()?[0];
-        Ok(vec![overwritten(&grown, rows, &corner)?])
-    }
-
-    fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
-        Ok(Encoding::Virtual)
-    }
-
-    fn decode(_: &Encoded) -> Option<Self> {
-        None
-    }
-
-    fn integers(&self) -> Integers {
-        Integers::NONE
-    }
-}
-
-/// `whole` with `part` written into it, as near to `corner` as it fits.
-pub(super) fn overwritten(whole: &Tensor, part: &Tensor, corner: &[i64]) -> Result<Tensor> {
-    let (shape, sizes) = (whole.shape(), part.shape());
-    let width = sizes.last().map_or(1, |&size| size as usize);
-    let start_of = |row: usize| {
-        let place = |axis: usize| {
-            let index = row * width / volume(&sizes[axis + 1..]) % sizes[axis] as usize;
-            (corner[axis].clamp(0, shape[axis] - sizes[axis]) as usize + index)
-                * volume(&shape[axis + 1..])
-        };
-        (0..shape.len()).map(place).sum::<usize>()
-    };
-    let starts = (0..volume(sizes) / width.max(1)).map(start_of);
-    let Some(size) = whole.dtype().size() else {
-        let mut strings = whole.strings()?;
-        for (start, row) in starts.zip(part.strings()?.chunks(width.max(1))) {
-            strings[start..][..width].clone_from_slice(row);
-        }
-        return Tensor::from_strings(shape, strings);
-    };
-    let mut bytes = Vec::from(whole.bytes()?);
-    for (start, row) in starts.zip(part.bytes()?.chunks((width * size).max(1))) {
-        bytes[start * size..][..row.len()].copy_from_slice(row);
-    }
-    Tensor::from_bytes(whole.dtype(), shape, bytes.into())
 }

@@ -2,8 +2,8 @@
 
 use crate::ir::DType::F32;
 use crate::ir::{
-    Effect, Encoded, Encoding, Fact, Integers, Operand, Operands, Operator, Run, Takes, Tensor,
-    operands, shape_of,
+    AxisMap, Effect, Encoded, Encoding, Fact, Integers, Operand, Operands, Operator, Run, Takes,
+    Tensor, Work, operands, shape_of,
 };
 use crate::support::diagnostic::Result;
 
@@ -37,6 +37,14 @@ impl Operator for KeptState {
     fn integers(&self) -> Integers {
         Integers::CARRIED
     }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, _: Operands<Fact>, _: &[Fact]) -> Work {
+        Work::NONE
+    }
 }
 
 /// An operator that writes or reads a variable tensor, and so is neither folded nor merged.
@@ -68,5 +76,13 @@ impl<T: Operator> Operator for OnState<T> {
 
     fn integers(&self) -> Integers {
         self.0.integers()
+    }
+
+    fn axis_maps(&self, _: Operands<Fact>, _: &[Fact]) -> Vec<AxisMap> {
+        Vec::new()
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        self.0.work(x, y)
     }
 }

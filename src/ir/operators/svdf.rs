@@ -1,11 +1,11 @@
 //! SVDF, the streaming layer of keyword spotters. It comes only from `.tflite` files.
 
-use super::activation::Activation;
+use super::fused_activation::Activation;
 use super::matmul::{check_bias, is_quantized};
 use crate::ir::DType::F32;
 use crate::ir::{
-    Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, no_effect,
-    operands, option, options,
+    AxisMap, Effect, Encoded, Encoding, Fact, Integers, Operands, Operator, Run, Tensor, Work,
+    no_effect, operands, option, options,
 };
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -91,5 +91,21 @@ impl Operator for Svdf {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        vec![AxisMap::new(x, &y[0]).same(Self::INPUT, [0], 0).same(Self::STATE, [0], 0).same(
+            Self::BIAS,
+            [0],
+            1,
+        )]
+    }
+
+    fn work(&self, x: Operands<Fact>, _: &[Fact]) -> Work {
+        let [input, features, times] = x.first();
+        [features, times]
+            .into_iter()
+            .map(|weights| Work::products(&input.dims()[..1], weights.dims()))
+            .sum()
     }
 }

@@ -4,8 +4,8 @@ use super::broadcast::{integers, map_reals, map_vectorized, same_reals};
 use crate::ir::DType::{Bool, C64, F32, F64, I32, I64};
 use crate::ir::operators::Bitcast;
 use crate::ir::{
-    Bits, Constants, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands, Operator,
-    Run, Scaling, Tensor, operands, options, vector,
+    AxisMap, Bits, Constants, Effect, Encoded, Encoding, FIRST_RELEASE, Fact, Integers, Operands,
+    Operator, Run, Scaling, Tensor, Work, operands, options, vector,
 };
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema::BuiltinOperator as B;
@@ -164,6 +164,14 @@ impl Operator for Unary {
             _ => Integers::NONE,
         }
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::elementwise(x, y)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 impl Unary {
@@ -274,6 +282,14 @@ impl Operator for RealFunction {
     fn integers(&self) -> Integers {
         Integers::NONE
     }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::elementwise(x, y)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
+    }
 }
 
 /// For each element, the number of boundaries that are not above it.
@@ -324,5 +340,13 @@ impl Operator for Bucketize {
 
     fn integers(&self) -> Integers {
         Integers::NONE
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        AxisMap::elementwise(x, y)
+    }
+
+    fn work(&self, _: Operands<Fact>, y: &[Fact]) -> Work {
+        Work::steps(y)
     }
 }

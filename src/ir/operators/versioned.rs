@@ -1,8 +1,8 @@
 //! An operator under a later version than it needs.
 
 use crate::ir::{
-    Effect, Encoded, Encoding, Fact, Integers, Operand, Operands, Operator, Run, Takes, Tensor,
-    Version,
+    AxisMap, Effect, Encoded, Encoding, Fact, Integers, Operand, Operands, Operator, Run, Takes,
+    Tensor, Version, Work,
 };
 use crate::support::diagnostic::Result;
 
@@ -39,5 +39,13 @@ impl<T: Operator> Operator for AtVersion<T> {
 
     fn integers(&self) -> Integers {
         self.0.integers()
+    }
+
+    fn axis_maps(&self, x: Operands<Fact>, y: &[Fact]) -> Vec<AxisMap> {
+        self.0.axis_maps(x, y)
+    }
+
+    fn work(&self, x: Operands<Fact>, y: &[Fact]) -> Work {
+        self.0.work(x, y)
     }
 }

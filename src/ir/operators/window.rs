@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use crate::ir::{Dim, Field, Shape};
+use crate::ir::{AxisMap, Dim, Field, Reach, Shape, Sliding};
 use crate::support::diagnostic::{Result, ensure};
 use crate::support::schema;
 
@@ -65,6 +65,35 @@ impl<const N: usize> Window<N> {
         [Ok(input[0])].into_iter().chain(sizes).chain([Ok(channels)]).collect()
     }
 
+    /// Links the spatial axes of the operand in `slot`, for a `filter` that slides over `images`.
+    pub(super) fn link(
+        &self,
+        map: AxisMap,
+        slot: usize,
+        images: &[Dim],
+        filter: &[Dim],
+        reach: fn(Sliding) -> Reach,
+    ) -> AxisMap {
+        (0..N).fold(map, |map, axis| {
+            let window =
+                filter[axis].fixed().map(|size| self.sliding(axis, size, images[axis + 1]));
+            map.link(slot, axis + 1, axis + 1, window.map_or(Reach::All, reach))
+        })
+    }
+
+    /// How a filter of `size` moves over a spatial axis of this `length`.
+    pub fn sliding(&self, axis: usize, size: i64, length: Dim) -> Sliding {
+        let (stride, dilation) = (self.strides[axis], self.dilations[axis]);
+        let same = Sliding { size, stride, dilation, padding: None };
+        // With a stride of 1, the padding is the same at every length.
+        let length = length.fixed().or((stride == 1).then_some(1));
+        let padding = match self.padding {
+            Padding::Same => length.map(|length| same.padding_at(length)),
+            Padding::Valid => Some([0; 2]),
+        };
+        Sliding { padding, ..same }
+    }
+
     fn output_size(&self, axis: usize, input: Dim, filter: Dim) -> Result<Dim> {
         let sound = filter.fixed().is_none_or(|size| (1..=i32::MAX.into()).contains(&size));
         ensure!(sound, InvalidModel, "a window cannot have size {filter}");
@@ -103,9 +132,8 @@ impl<const N: usize> Slide<N> {
     pub fn new(window: Window<N>, input: &[i64], filter: &[i64], output: &[i64]) -> Self {
         let (input, output) = (from_fn(|axis| input[axis + 1]), from_fn(|axis| output[axis + 1]));
         let margin = |axis: usize| {
-            let covered =
-                (output[axis] - 1) * window.strides[axis] + window.extent(axis, filter[axis]);
-            if window.padding == Padding::Same { (covered - input[axis]).max(0) / 2 } else { 0 }
+            let length = input[axis];
+            window.sliding(axis, filter[axis], Dim::Fixed(length)).padding_at(length)[0]
         };
         Self {
             window,

@@ -64,7 +64,7 @@ pub struct Tensor {
 /// What the elements of a quantized tensor stand for: `zero` is taken off each, and the rest is
 /// multiplied by its scale.
 pub struct Scales {
-    /// One for each index of `axis`, or one for all elements.
+    /// Per-channel along `axis`, or else one for the tensor.
     pub values: Vec<f32>,
     pub axis: Option<usize>,
     pub zero: i32,
@@ -74,7 +74,7 @@ pub struct Scales {
 pub struct Blocks {
     /// How many neighbours in a row share a scale.
     pub size: i64,
-    /// Two signed levels in each byte, the first in the low half.
+    /// Two signed values in each byte, the first in the low half.
     pub levels: Tensor,
     /// In float16, one for each block.
     pub scales: Tensor,

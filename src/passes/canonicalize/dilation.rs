@@ -66,7 +66,7 @@ fn with_height_toggled(b: &Builder, value: Value) -> Option<Value> {
     (shapes[1] == [n, Dim::Fixed(1), w, c]).then_some(source)
 }
 
-/// A constant, plus perhaps one element of a computed tensor. At a free size, the paddings and the
+/// A constant, plus perhaps one element of a computed tensor. At a dynamic dimension, the paddings and the
 /// crops both hold what rounds that size up to the block.
 struct Amount {
     known: i64,

@@ -21,12 +21,12 @@ pub fn reshapes(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
     one(b.emit(Reshape, &[source, shape], site.result().clone()))
 }
 
-/// Whether two shapes that have as many elements are equal. One free size follows from the others.
+/// Whether two shapes that have as many elements are equal. One dynamic dimension follows from the others.
 fn same_shape(a: &[Dim], b: &[Dim]) -> bool {
     let pairs = || a.iter().zip(b);
-    let free = pairs().filter(|(a, b)| a.fixed().is_none() && b.fixed().is_none()).count();
+    let dynamic = pairs().filter(|(a, b)| a.fixed().is_none() && b.fixed().is_none()).count();
     let equal = pairs().filter(|(a, b)| a == b && a.fixed().is_some_and(|size| size > 0)).count();
-    a == b || a.len() == b.len() && free == 1 && equal + 1 == a.len()
+    a == b || a.len() == b.len() && dynamic == 1 && equal + 1 == a.len()
 }
 
 /// ```text

@@ -1,15 +1,16 @@
 //! Moves reshapes and transposes behind the operators that read them. There they meet their
 //! inverses, and no longer stand between a layer and its activation.
 
+use std::slice;
+
 use crate::ir::build::{Pads, Reductions, Reshapes, Transposes};
 use crate::ir::operators::{
-    Concat, Gelu, LeakyRelu, Pad, Pairwise, Prelu, RealFunction, Reduce, Reshape, Transpose, Unary,
-    inverse_order,
+    Concat, FakeQuant, Pad, Quantize, Reduce, Reshape, SymmetricFakeQuant, Transpose, inverse_order,
 };
 use crate::ir::rule::{need, one, require};
-use crate::ir::{Builder, DType, Dim, Fact, Op, Pending, Value};
+use crate::ir::{AxisMap, Builder, DType, Dim, Fact, Op, Pending, Value};
 use crate::passes::patterns::Patterns;
-use crate::passes::readers::Readers;
+use crate::passes::readers::{Readers, is_plain};
 use crate::support::diagnostic::Result;
 
 /// An operator is not moved to a higher rank than that of images, where it tends to be slower.
@@ -24,8 +25,11 @@ struct Move {
     result: Value,
 }
 
-fn is_unary(op: &Op) -> bool {
-    op.is::<Unary>() || op.is::<LeakyRelu>() || op.is::<Gelu>() || op.is::<RealFunction>()
+/// Whether the operator can move. A trained range stays on the tensor that it was given for.
+fn is_elementwise(b: &Builder, op: &Op, inputs: &[Value], result: &Fact) -> bool {
+    let marks_range = op.is::<Quantize>() || op.is::<FakeQuant>() || op.is::<SymmetricFakeQuant>();
+    let maps = || op.axis_maps(b.facts(inputs), slice::from_ref(result));
+    !marks_range && maps().first().is_some_and(AxisMap::is_elementwise)
 }
 
 /// ```text
@@ -34,7 +38,11 @@ fn is_unary(op: &Op) -> bool {
 /// ```
 /// The other operand may also be a constant, or a function of `MOVE(x)` as in swish.
 pub fn elementwise(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
-    require!(is_unary(site.op) || site.op.is::<Pairwise>() || *site.op == Prelu);
+    let is_move = |&input: &Value| {
+        b.producer(input).is_some_and(|node| node.op == Reshape || node.op == Transpose)
+    };
+    require!(!site.inputs.contains(&Value::ABSENT) && site.inputs.iter().any(is_move));
+    require!(is_elementwise(b, site.op, site.inputs, site.result()));
     require!(site.result().dtype == DType::F32 && b.dtype(site.inputs[0]) == DType::F32);
     let moved = need!(site.inputs.iter().find_map(|&input| dying_move(b, site, input)));
     let mut inputs = Vec::new();
@@ -58,8 +66,8 @@ fn dying_move(b: &Builder, site: &Pending, value: Value) -> Option<Move> {
 }
 
 fn function_of(b: &Builder, value: Value, x: Value) -> Option<Op> {
-    let node = b.exclusive(value).filter(|node| is_unary(&node.op) && node.inputs == [x])?;
-    Some(node.op.clone())
+    let node = b.exclusive(value).filter(|node| is_plain(node) && node.inputs == [x])?;
+    is_elementwise(b, &node.op, &node.inputs, b.fact(value)).then(|| node.op.clone())
 }
 
 /// What `operand` would be before the move, if that takes no further operator.

@@ -10,7 +10,7 @@ use super::relations::{Handling, Relations};
 use super::values::{Id, Values};
 use crate::ir::interpret::address;
 use crate::ir::operators::*;
-use crate::ir::{Graph, Node, Range, Value};
+use crate::ir::{AxisMap, Graph, Link, Node, Range, Reach, Value};
 
 /// A channel that the samples leave quiet may not stay so.
 const MAX_FACTOR: f32 = 16.0;
@@ -99,9 +99,9 @@ pub fn chains(values: &Values, relations: &Relations, layers: &Layers) -> Vec<Ch
 fn keeps_channels(graph: &Graph, node: &Node) -> bool {
     let (op, x) = (&node.op, graph.facts(&node.inputs));
     let spares_channels = || {
-        let (rank, axes) = (x[Reduce::INPUT].dims().len(), x[Reduce::AXES].ints());
-        axes.and_then(|axes| resolve_axes(&axes, rank).ok())
-            .is_some_and(|axes| !axes.contains(&(rank - 1)))
+        let is_kept =
+            |map: &AxisMap| matches!(map.links(Reduce::INPUT), [.., Link::Follows(_, Reach::Same)]);
+        graph.axis_maps(node).iter().any(is_kept)
     };
     match (op.get::<Pool>(), op.get::<Reduce>()) {
         (Some(pool), _) => matches!(pool.activation, Activation::None | Activation::Relu),

@@ -2,7 +2,7 @@
 
 use crate::backends::common::site::Site;
 use crate::backends::gpu::kernels::repeated_operand;
-use crate::ir::build::Reshapes;
+use crate::ir::build::Sizes;
 use crate::ir::operators::*;
 use crate::ir::rule::{need, require};
 use crate::ir::{Builder, Pending, Value};

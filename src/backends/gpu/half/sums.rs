@@ -46,7 +46,8 @@ pub fn in_pieces(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> 
         require!(node.op.is::<FullyConnected>() || node.op.is::<Conv2d>());
         [need!(b.rank(x).checked_sub(1)), b.rank(weights) - 1]
     };
-    let (terms, depth) = (node.op.steps_per_element(b.facts(node.inputs)), b.shape(x)[axes[0]]);
+    let terms = node.op.work(b.facts(node.inputs), node.results).terms(node.result());
+    let depth = b.shape(x)[axes[0]];
     let piece = need!(piece(node, terms));
     require!(b.dtype(x) == DType::F32 && b.shape(weights)[axes[1]] == depth);
     require!(b.tensor(weights).is_none_or(|weights| weights.scales().is_none()));

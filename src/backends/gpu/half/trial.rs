@@ -12,7 +12,7 @@ use crate::backends::gpu::kernels::{is_layer, sums_products};
 use crate::ir::interpret::{Budget, Interpreter, Watcher, address};
 use crate::ir::operators::{AssignVariable, Binary, Cumsum, Pairwise, Unary};
 use crate::ir::samples::Call;
-use crate::ir::{DType, EntryPoint, Graph, Node, Program, Tensor, element_count};
+use crate::ir::{DType, EntryPoint, Graph, Node, Program, Tensor};
 use crate::support::diagnostic::Result;
 use crate::support::seeded::Seeded;
 
@@ -48,10 +48,9 @@ pub fn work(graph: &Graph) -> i64 {
     let mut steps = 0i64;
     graph.walk(&mut |graph, node| {
         let x = graph.facts(&node.inputs);
-        let count = node.outputs.first().and_then(|&y| element_count(graph.fact(y).dims()).fixed());
         let weights =
             node.op.weights().and_then(|(slot, _)| x.get(slot)?.tensor()).map(Tensor::len);
-        let own = count.unwrap_or(0).saturating_mul(node.op.steps_per_element(x));
+        let own = graph.work(node).total();
         steps =
             steps.saturating_add(own).saturating_add(PER_NODE + PER_WEIGHT * weights.unwrap_or(0));
     });
@@ -291,7 +290,9 @@ impl Watcher for Half<'_> {
             true => {
                 x[Cumsum::AXIS].ints().and_then(|axis| x[0].dims().get(axis[0] as usize)?.fixed())
             }
-            false => sums_products(&node.op).then(|| node.op.steps_per_element(x)),
+            false => {
+                sums_products(&node.op).then(|| graph.work(node).terms(graph.fact(node.outputs[0])))
+            }
         };
         let rows = results.first().map_or(0, |y| y.shape().iter().rev().skip(1).product());
         let threads = if is_layer(&node.op) && rows <= FEW_ROWS { THREADS } else { 1.0 };

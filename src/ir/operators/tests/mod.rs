@@ -1,6 +1,8 @@
 //! What holds for operators whatever builds them: the verifier rejects wrong operands and results,
 //! and versions follow types and ranks.
 
+mod axes;
+
 use crate::ir::DType::{BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U32};
 use crate::ir::operators::*;
 use crate::ir::testing::{fact, floats};

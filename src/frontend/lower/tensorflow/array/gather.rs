@@ -1,7 +1,7 @@
 //! Ops that pick elements by index.
 
 use crate::frontend::lower::source_op::{Args, SourceOp, op};
-use crate::ir::build::{AnyAxis, Gathers, Joins, Reshapes, Sizes};
+use crate::ir::build::{AnyAxis, Gathers, Joins, Reshapes, Slices};
 use crate::ir::{Builder, Value, resolve_axis};
 use crate::support::diagnostic::{Result, bail, ensure};
 

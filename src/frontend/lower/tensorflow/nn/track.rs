@@ -1,7 +1,7 @@
 //! Where the windows of a convolution or a pool lie on one axis, at sizes that may be free.
 
 use super::window::Sliding;
-use crate::ir::build::{Fills, Formulas, Lookups, Sizes};
+use crate::ir::build::{Fills, Formulas, Lookups, Sizes, Slices};
 use crate::ir::operators::Padding;
 use crate::ir::{Builder, Dim, Value, may_equal, shape_of};
 use crate::support::diagnostic::{Result, ensure};
