@@ -2,10 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 
+use wildmatch::WildMatchPattern;
+
 use super::values::activations;
 use crate::ir::operators::*;
 use crate::ir::{Effect, Graph, Node, Program, Scaling, Value};
 use crate::support::diagnostic::{Origin, Result, error};
+
+/// Only `*` is a wildcard, and no argument can hold the other character.
+type Glob = WildMatchPattern<'*', '\0'>;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Reason {
@@ -44,11 +49,12 @@ impl Kept {
         program.graphs().for_each(|graph| graph.walk(&mut |_, node| origins.push(&node.origin)));
         let mut kept = Self::default();
         for pattern in patterns {
+            let glob = Glob::new(&format!("*{}*", pattern.to_lowercase()));
             let is_named = |origin: &&&Origin| {
                 [origin, origin.layer()].iter().any(|origin| {
                     [&origin.path(), origin.op(), origin.function()]
                         .iter()
-                        .any(|name| matches(pattern, name))
+                        .any(|name| glob.matches(&name.to_lowercase()))
                 })
             };
             let named = Vec::from_iter(origins.iter().filter(is_named));
@@ -241,13 +247,4 @@ fn keeps_small_values(node: &Node) -> bool {
     matches!(node.op.get(), Some(Pairwise(Add | Div | Maximum | Minimum | Mul | Pow, _)))
         || matches!(node.op.get(), Some(Abs | Relu | Sqrt | Square))
         || node.op.integers().scaling == Scaling::Moves
-}
-
-/// Whether `name` holds the pieces between the stars of `pattern` in order, in any letter case.
-fn matches(pattern: &str, name: &str) -> bool {
-    let (pattern, name) = (pattern.to_lowercase(), name.to_lowercase());
-    pattern
-        .split('*')
-        .try_fold(name.as_str(), |rest, piece| Some(rest.split_once(piece)?.1))
-        .is_some()
 }
