@@ -1,6 +1,8 @@
 //! The `tflite-fuse` command. The binary and the Python package both run it.
 
 mod arguments;
+#[cfg(test)]
+mod cases;
 mod completions;
 mod inspect;
 mod interpret;

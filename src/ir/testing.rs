@@ -6,7 +6,7 @@ use crate::passes::prune::prune;
 use crate::support::diagnostic::Result;
 use crate::support::seeded::Seeded;
 
-/// In a list of sizes, one that is set at run time.
+/// In a list of sizes, a dynamic dimension.
 pub const FREE: i64 = -1;
 
 pub fn fact(dtype: DType, sizes: &[i64]) -> Fact {
@@ -52,11 +52,11 @@ pub fn typed_graph<const N: usize>(
     graph
 }
 
-/// Reals from -5 to 5 and integers from 0 to 2. Each free size is `free`.
-pub fn inputs_for(graph: &Graph, free: i64) -> Vec<Tensor> {
+/// Reals from -5 to 5 and integers from 0 to 2. Each dynamic dimension has this `size`.
+pub fn inputs_for(graph: &Graph, size: i64) -> Vec<Tensor> {
     let mut seeded = Seeded(7);
     let input = |fact: &Fact| {
-        let shape = Vec::from_iter(fact.dims().iter().map(|dim| dim.fixed().unwrap_or(free)));
+        let shape = Vec::from_iter(fact.dims().iter().map(|dim| dim.fixed().unwrap_or(size)));
         let element = |_| match fact.dtype.is_float() {
             true => seeded.between(-5.0, 5.0),
             false => seeded.below(3) as f64,
@@ -72,14 +72,18 @@ pub fn run(graph: &Graph, inputs: &[Tensor]) -> Vec<Tensor> {
     results.unwrap_or_else(|error| panic!("{error:?} in\n{graph}"))
 }
 
+/// Whether they differ by no more than float32's rounding in a few operators.
+pub fn is_close(found: f64, wanted: f64) -> bool {
+    let same = found == wanted || found.is_nan() && wanted.is_nan();
+    same || wanted.is_finite() && (found - wanted).abs() <= 2e-5 * (1.0 + wanted.abs())
+}
+
 #[track_caller]
 pub fn assert_close(found: &Tensor, wanted: &Tensor) {
     assert_eq!((found.dtype(), found.shape()), (wanted.dtype(), wanted.shape()));
     let pairs = found.floats().unwrap().into_iter().zip(wanted.floats().unwrap());
     for (at, (found, wanted)) in pairs.enumerate() {
-        let same = found == wanted || found.is_nan() && wanted.is_nan();
-        let near = wanted.is_finite() && (found - wanted).abs() <= 2e-5 * (1.0 + wanted.abs());
-        assert!(same || near, "element {at} is {found}, not {wanted}");
+        assert!(is_close(found, wanted), "element {at} is {found}, not {wanted}");
     }
 }
 
