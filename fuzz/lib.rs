@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use tflite_fuse::{Converter, Quantization, RnnForm};
+use tflite_fuse::{Converter, Quantization, RnnForm, Target};
 
 /// Separates the files of one input. `seeds.py` has the same bytes.
 const SEPARATOR: &[u8] = b"\n=FILE=\n";
@@ -60,8 +60,17 @@ pub fn convert_fixed(target: &str) {
     run(Converter::new(&*FOLDER));
 }
 
-pub fn inspect_tflite(contents: &[u8]) {
+/// Describes a `.tflite` file, and converts it for a target that its length picks.
+pub fn inspect_and_convert(contents: &[u8]) {
     tflite_fuse::inspect_tflite_bytes(contents.to_vec()).map_or_else(show, show);
+    let name = "model.tflite";
+    let target = match contents.len() / 4 % 6 {
+        0 => Target::Compiled,
+        1 => Target::Gpu,
+        2 => Target::Micro,
+        _ => return convert(name, contents),
+    };
+    run(Converter::from_memory([(name, contents.to_vec())]).target(target));
 }
 
 fn run(converter: Converter) {

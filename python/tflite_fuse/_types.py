@@ -225,6 +225,7 @@ class TargetVerdict(TypedDict):
 
 
 class TfliteFile(TypedDict):
+    arena_bytes: int | None
     custom_operators: list[str]
     description: str | None
     flex_operators: list[str]

@@ -1,9 +1,6 @@
 //! The library's entry point, and the Python binding.
 
 pub mod converter;
-pub mod error {
-    pub use crate::report::Error;
-}
 pub mod known_ops;
 #[cfg(feature = "python")]
 pub mod python;

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::common::file::{File, Findings};
 use super::common::integer::IntegerKernels;
 use super::common::obstacle::Obstacle;
 use super::figures::{Costs, Kernels, Precision};
@@ -40,6 +41,10 @@ pub trait Backend: Sync {
 
     /// Why it cannot run a node, or gets it wrong. `is_delegated` is false for one that is kept on the CPU.
     fn obstacle(&self, graph: &Graph, node: &Node, is_delegated: bool) -> Option<Obstacle>;
+
+    /// For a file that was made for another target or by another converter: what the methods above would
+    /// have rewritten, and what it refuses outside the program.
+    fn examine(&self, file: &File) -> Findings;
 
     /// Whether a program that it can run, and that was made for another target, counts as running here.
     fn gains_from(&self, program: &Program) -> bool;

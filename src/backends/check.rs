@@ -4,14 +4,18 @@ use std::collections::HashSet;
 
 use indexmap::IndexSet;
 
+use super::common::file::{Container, File, Findings};
 use super::common::integer::Floats;
 use super::common::obstacle::Obstacle;
 use super::common::on_cpu::OnCpu;
 use super::common::site::Site;
+use super::figures::Kernels;
 use super::profile::Activations;
+use super::restore::Restorer;
 use super::target::Target;
 use crate::ir::interpret::address;
-use crate::ir::{Dim, Encoding, Fact, Graph, Node, Program};
+use crate::ir::operators::{Custom, Foreign, Svdf};
+use crate::ir::{Dim, Encoding, Fact, Graph, Node, Program, element_count};
 use crate::support::diagnostic::{Diagnostic, Result, error};
 
 impl Obstacle {
@@ -30,22 +34,52 @@ pub fn float_refusal(target: Target, graph: &Graph, node: &Node) -> Option<Diagn
 /// Gives the targets that the program runs on, or fails with each source node that `target` cannot run.
 pub fn check(program: &Program, target: Target) -> Result<Vec<Target>, Vec<Diagnostic>> {
     let survey = Survey::new(program);
-    let obstacles = IndexSet::<_>::from_iter(survey.obstacles(target, true));
+    let runtime = target.profile().runtime;
+    let obstacles = survey.obstacles(target, true).map(|(obstacle, node)| match node {
+        Some(node) => obstacle.on(runtime).within(node.origin.op()).at(&node.origin),
+        None => obstacle.on(runtime),
+    });
+    let obstacles = IndexSet::<_>::from_iter(obstacles);
     if !obstacles.is_empty() {
         return Err(obstacles.into_iter().collect());
     }
-    let is_integer = survey.is_integer();
+    // The first two are quick to fail.
     let runs = |other: Target| {
-        let takes_activations = match other.profile().activations {
-            Activations::Any => true,
-            Activations::Float(_) => !is_integer,
-            Activations::Integer(_) => is_integer,
-        };
-        takes_activations
+        survey.wrong_activations(other).is_empty()
             && survey.obstacles(other, false).next().is_none()
-            && other.backend().gains_from(program)
+            && survey.findings(other, &Container::default(), std::iter::empty()).is_empty()
     };
     Ok(Target::ALL.iter().copied().filter(|&other| other == target || runs(other)).collect())
+}
+
+/// Like [`check`], for a program that was read from a file: why it is not known to run on each target.
+pub fn check_file(program: &Program, container: &Container) -> Vec<(Target, Findings)> {
+    let program = Restorer { container, pins: false }.program(program);
+    let survey = Survey::new(&program);
+    let findings = |&target: &Target| match survey.wrong_activations(target) {
+        found if !found.is_empty() => (target, found),
+        _ => (target, survey.findings(target, container, survey.obstacles(target, false))),
+    };
+    Target::ALL.iter().map(findings).collect()
+}
+
+/// The arena that a file needs on a `target` that has one, with the default kernels and a batch size of 1.
+/// `None` if the needs of some kernel are not known, or the file is far beyond a microcontroller.
+pub fn arena_of_file(program: &Program, container: &Container, target: Target) -> Option<u64> {
+    const MAX_NODES: usize = 1 << 13;
+    const MAX_ELEMENTS: i64 = 1 << 27;
+    target.profile().has_kernel_libraries.then_some(())?;
+    let symbolic = Restorer { container, pins: false }.program(program);
+    let survey = Survey::new(&symbolic);
+    let is_known = |&(graph, node): &(&Graph, &Node)| {
+        let is_small = |x: &Fact| element_count(x.dims()).fixed() <= Some(MAX_ELEMENTS);
+        let mut tensors = graph.facts(&node.inputs).iter().chain(graph.facts(&node.outputs).iter());
+        !(node.op.is::<Foreign>() || node.op.is::<Custom>() || node.op.is::<Svdf>())
+            && tensors.all(|x| survey.is_static(x) && is_small(x))
+    };
+    (survey.nodes.len() <= MAX_NODES && survey.nodes.iter().all(is_known)).then_some(())?;
+    let pinned = Restorer { container, pins: true }.program(program);
+    Some(target.backend().costs(&pinned, &[], Kernels::default()).firmware?.arena_bytes)
 }
 
 struct Survey<'a> {
@@ -74,26 +108,56 @@ impl<'a> Survey<'a> {
         }
     }
 
-    fn is_integer(&self) -> bool {
+    fn wrong_activations(&self, target: Target) -> Findings {
         let has_quant = |&(graph, node): &(&Graph, &Node)| {
-            Site::of(graph, node).tensors().any(|fact| fact.quant.is_some())
+            let mut tensors =
+                graph.facts(&node.inputs).iter().chain(graph.facts(&node.outputs).iter());
+            tensors.any(|fact| fact.quant.is_some())
         };
-        self.nodes.iter().any(has_quant)
+        let mut found = Findings::default();
+        match target.profile().activations {
+            Activations::Float(_) if self.nodes.iter().any(has_quant) => {
+                found.doubt("it computes in floats, and this is an integer model");
+            }
+            Activations::Integer(_) if !self.nodes.iter().any(has_quant) => {
+                found.fail("it is not an integer model");
+            }
+            _ => {}
+        }
+        found
+    }
+
+    /// For a target that the program was not made for.
+    fn findings(
+        &self,
+        target: Target,
+        container: &Container,
+        obstacles: impl Iterator<Item = (Obstacle, Option<&'a Node>)>,
+    ) -> Findings {
+        let (backend, program) = (target.backend(), self.program);
+        let mut found = backend.examine(&File { program, container, nodes: &self.nodes });
+        obstacles.for_each(|(obstacle, _)| found.doubt(format!("it {}", obstacle.reason)));
+        if found.is_empty() && !backend.gains_from(program) {
+            found.doubt("it would leave some operators to the CPU");
+        }
+        found
     }
 
     /// If the target `was_asked` for, the app has agreed to register custom kernels there.
-    fn obstacles(&self, target: Target, was_asked: bool) -> impl Iterator<Item = Diagnostic> {
+    fn obstacles(
+        &self,
+        target: Target,
+        was_asked: bool,
+    ) -> impl Iterator<Item = (Obstacle, Option<&'a Node>)> {
         let inputs = self.program.graphs().flat_map(|graph| graph.facts(&graph.inputs).iter());
-        let runtime = target.profile().runtime;
         let of_program = target.backend().obstacles(self.program);
         let free = inputs
             .filter(move |input| target.profile().needs_fixed_shapes && !self.is_static(input));
         let free = free.filter_map(|_| Obstacle::new("needs fixed shapes", "pass --input-shape"));
         let of_nodes = self.nodes.iter().filter_map(move |&(graph, node)| {
-            let obstacle = self.obstacle(graph, node, target, was_asked)?;
-            Some(obstacle.on(runtime).within(node.origin.op()).at(&node.origin))
+            Some((self.obstacle(graph, node, target, was_asked)?, Some(node)))
         });
-        of_program.into_iter().chain(free).map(move |obstacle| obstacle.on(runtime)).chain(of_nodes)
+        of_program.into_iter().chain(free).map(|obstacle| (obstacle, None)).chain(of_nodes)
     }
 
     fn obstacle(
@@ -120,7 +184,10 @@ impl<'a> Survey<'a> {
             return Obstacle::new(format!("lacks the kernel `{name}`"), "register it")
                 .filter(|_| !was_asked && !target.profile().links_custom_kernels);
         }
-        target.backend().obstacle(graph, node, !self.on_cpu.contains(&address(graph)))
+        // `Backend::examine` deals with those.
+        let is_foreign = node.op.is::<Foreign>();
+        let is_delegated = !self.on_cpu.contains(&address(graph));
+        (!is_foreign).then(|| target.backend().obstacle(graph, node, is_delegated))?
     }
 
     /// Whether the shape in the file is its true one, until the app resizes an input.

@@ -1,10 +1,10 @@
 //! What runtimes need, as opposed to what operators mean.
 //!
 //! A target is a folder with a `Backend`, and a line in `target.rs`. `common` has what they share,
-//! and `check` validates a program against each.
+//! and `check` validates a program against each: one that is about to be written, or after `restore`
+//! one that was read from a file.
 
 mod backend;
-pub mod by_code;
 mod check;
 mod common;
 mod compiled;
@@ -14,13 +14,16 @@ mod gpu;
 mod litert;
 pub mod micro;
 mod profile;
+mod restore;
 mod target;
 #[cfg(test)]
 mod tests;
 
 pub use crate::passes::rewrite;
 pub use backend::Evidence;
-pub use check::{check, float_refusal};
+pub use check::{arena_of_file, check, check_file, float_refusal};
+pub use common::builtins;
+pub use common::file::{Container, Findings, OperatorCode};
 pub use common::float64::replace_float64;
 pub use common::integer;
 pub use common::largest::LargestSizes;

@@ -146,6 +146,16 @@ impl QuantParams {
         (level - self.zero) as f32 * self.scale
     }
 
+    /// By how many steps its quantized values can be off when `other` takes them as they are, if that is
+    /// more than rounding.
+    pub fn gap(self, other: Self) -> Option<f32> {
+        const HARMLESS_STEPS: f32 = 2.0;
+        let real =
+            |of: Self, level: i32| f64::from(of.scale) * (f64::from(level) - f64::from(of.zero));
+        let [low, high] = self.levels().map(|level| (real(other, level) - real(self, level)).abs());
+        Some(low.max(high) as f32 / self.scale).filter(|&steps| steps > HARMLESS_STEPS)
+    }
+
     /// The nearest quantized value. NaN gets the lowest.
     pub fn level(self, x: f32) -> i32 {
         let [first, last] = self.levels();

@@ -24,7 +24,7 @@ def test_row(name, row):
     if not row.refused:
         target_sweep.check_fixed_sizes(export, name)
         if row.shapes:
-            target_sweep.check_free_sizes(export)
+            target_sweep.check_dynamic_shapes(export)
 
 
 @pytest.mark.parametrize("op", [tf.math.log, tf.math.log1p, tf.math.acosh])

@@ -118,6 +118,14 @@ class Export:
         return harness.convert(self.model, *self.flags())
 
 
+def check_inspected(converted):
+    """`inspect` of the file finds the targets that the report names."""
+    described = harness.inspect(converted.path)
+    assert described["runs_on"] == converted.report["runs_on"], described["targets"]
+    if "arena_bytes" in converted.report:
+        assert described["arena_bytes"] == converted.report["arena_bytes"]
+
+
 def check_lowered(export):
     row = export.row
     held = harness.graph_ops(export.lowered.graph.as_graph_def())
@@ -128,6 +136,7 @@ def check_lowered(export):
     # The first call comes again at the end, to show state or sizes that stick.
     calls, expected = [*export.calls, export.inputs], [*export.expected, export.expected[0]]
     converted = export.converted.matches(calls, expected, row.tolerance)
+    check_inspected(converted)
     plain = harness.convert(export.model, "--no-optimize", *export.flags())
     if plain.path.read_bytes() != converted.path.read_bytes():
         plain.matches(calls, expected, row.tolerance)

@@ -1,10 +1,11 @@
 """Runs a row of the sweep on each target: a file is right there, or conversion refuses it."""
 
 import numpy as np
-import pytest
 
 import harness
+import sweep
 import targets
+from subcases import failing, subtest
 
 # They look at what `docs/targets.md` says a GPU does not keep: NaN, and tiny results of tanh.
 BEYOND_A_GPU = {"binary-Less-1", "unary-Erf-2", "unary-Expm1-1"}
@@ -21,33 +22,38 @@ def check_fixed_sizes(export, name):
     def holds(converted, target):
         is_noticed = converted is not plain and name in NOTICED
         if target == "gpu" and name in BEYOND_A_GPU and not is_noticed:
-            with pytest.raises(AssertionError, match="y[0-9]+ of call"):
+            with failing("y[0-9]+ of call"):
                 converted.matches_on(target, calls, expected, row.tolerance)
         else:
             converted.matches_on(target, calls, expected, row.tolerance)
 
     for target in targets.present():
-        made = harness.attempt(model, *flags, "--target", target)
-        differs = isinstance(made, str) or made.path.read_bytes() != plain.path.read_bytes()
-        if isinstance(made, str):
-            assert made.startswith("error[unsupported-by-target]") and "help:" in made, made
-            assert target not in plain.report["runs_on"]
-        else:
-            assert target in made.report["runs_on"]
-            holds(made, target)
-            if differs:
-                harness.assert_outputs(made.run(calls), expected, row.tolerance, f"{target}'s file")
-        is_promised = differs and target in plain.report["runs_on"]
-        if is_promised or target == "gpu" and loads_unannounced(plain, call):
-            holds(plain, target)
+        with subtest(target):
+            made = harness.attempt(model, *flags, "--target", target)
+            differs = isinstance(made, str) or made.path.read_bytes() != plain.path.read_bytes()
+            if isinstance(made, str):
+                assert made.startswith("error[unsupported-by-target]") and "help:" in made, made
+                assert target not in plain.report["runs_on"]
+            else:
+                assert target in made.report["runs_on"]
+                sweep.check_inspected(made)
+                holds(made, target)
+                if differs:
+                    harness.assert_outputs(
+                        made.run(calls), expected, row.tolerance, f"{target}'s file"
+                    )
+            is_promised = differs and target in plain.report["runs_on"]
+            if is_promised or target == "gpu" and loads_unannounced(plain, call):
+                holds(plain, target)
 
 
-def check_free_sizes(export):
+def check_dynamic_shapes(export):
     """On `compiled`, each output's buffer must follow a resize, or the runtime writes past it."""
     made = harness.attempt(export.model, *export.flags(), "--target", "compiled")
     if isinstance(made, str):
         assert made.startswith("error[unsupported-by-target]") and "help:" in made, made
         return
+    sweep.check_inspected(made)
     # `CompiledModel` makes no empty buffer.
     kept = [
         (call, result)

@@ -32,6 +32,7 @@ from harness import (
     spec,
 )
 from layers import SEQUENCES, build
+from subcases import subtest
 
 DENSE = ROOT / "fixtures/dense.mlir"
 FIXED = "--input-shape", "frames=1,20,8"
@@ -46,11 +47,23 @@ INTEGERS = "--quantize", "int8", "--calibration", ROOT / "fixtures/keras_lstm.np
 def test_it_agrees_with_the_report(flags):
     converted = convert(LSTM, *flags)
     described = inspect(converted.path)
-    for field in ("size", "min_runtime_version", "signatures", "operators", "warnings"):
-        assert described[field] == converted.report[field]
-    assert {converted.report["target"]} <= {*described["runs_on"]} <= {*converted.report["runs_on"]}
+    for field in ("size", "min_runtime_version", "signatures", "operators", "runs_on", "warnings"):
+        with subtest(field):
+            assert described[field] == converted.report[field]
     assert tflite_fuse.inspect(converted.path) == described
     assert tflite_fuse.inspect(converted.path.read_bytes()) == described
+
+
+@pytest.mark.parametrize(
+    "flags", [("--target", "gpu", "--quantize", "fp16"), ("--target", "micro"), INTEGERS]
+)
+def test_check_passes_on_the_target_that_a_file_was_made_for(flags):
+    converted = convert(LSTM, *FIXED, *flags)
+    target = converted.report["target"]
+    assert cli("inspect", converted.path, "--check", "--target", target).returncode == 0
+    if target == "micro":
+        arena = f"tensor arena on micro: {converted.report['arena_bytes']} bytes"
+        assert arena in cli("inspect", converted.path).stdout
 
 
 def test_a_file_from_the_first_release():
@@ -94,12 +107,13 @@ def test_it_warns_of_state_that_carries_over():
     files = [by_tensorflow(model, spec(1, 20, 8), _experimental_lower_tensor_list_ops=True)]
     files += [convert(LSTM, *FIXED, "--rnn", form).path for form in ("fused-keep-state", "fused")]
     for path, carries in zip(files, [True, True, False], strict=True):
-        (signature,) = inspect(path)["signatures"]
-        call = signature["key"], {signature["inputs"][0]["name"]: floats(1, 20, 8, scale=0.01)}
-        first, second = (y.popitem()[1] for y in runtime.run(path, [call] * 2))
-        assert (not np.array_equal(first, second)) == carries
-        warning = "warning: The state of UNIDIRECTIONAL_SEQUENCE_LSTM carries over"
-        assert (warning in cli("inspect", path).stdout) == carries
+        with subtest(path):
+            (signature,) = inspect(path)["signatures"]
+            call = signature["key"], {signature["inputs"][0]["name"]: floats(1, 20, 8, scale=0.01)}
+            first, second = (y.popitem()[1] for y in runtime.run(path, [call] * 2))
+            assert (not np.array_equal(first, second)) == carries
+            warning = "warning: The state of UNIDIRECTIONAL_SEQUENCE_LSTM carries over"
+            assert (warning in cli("inspect", path).stdout) == carries
 
 
 @pytest.mark.parametrize("moved", ["outputs", "intermediates"])
@@ -123,9 +137,10 @@ def test_it_warns_of_an_int8_lstm_whose_zero_points_differ(moved):
 def test_every_type_has_its_name():
     model = smallest()
     for name, model.subgraphs[0].tensors[0].type in vars(schema.TensorType).items():
-        if name.isupper():
-            (signature,) = tflite_fuse.inspect(packed(model))["signatures"]
-            assert (signature["key"], signature["inputs"][0]["dtype"]) == ("", name.lower())
+        with subtest(name):
+            if name.isupper():
+                (signature,) = tflite_fuse.inspect(packed(model))["signatures"]
+                assert (signature["key"], signature["inputs"][0]["dtype"]) == ("", name.lower())
 
 
 def test_2_gib_take_under_a_tenth_of_a_second():
@@ -167,8 +182,9 @@ def test_damaged_files_get_an_error():
         packed(stray): "subgraph 0: operator 0: it refers to tensor 7, and there are 2",
     }
     for content, text in cases.items():
-        done = cli("inspect", saved(content, "MODEL.TFLITE"))
-        assert (done.returncode, done.stdout) == (1, "") and text in done.stderr
+        with subtest(text):
+            done = cli("inspect", saved(content, "MODEL.TFLITE"))
+            assert (done.returncode, done.stdout) == (1, "") and text in done.stderr
     assert "cannot read missing.tflite" in cli("inspect", "missing.tflite").stderr
 
 
@@ -219,5 +235,3 @@ def test_check_of_a_converted_file():
     assert cli("inspect", path, "--check").returncode == 0
     done = cli("inspect", path, "--check", "--target", "compiled")
     assert done.returncode == 1 and "fails on compiled: it has variable tensors" in done.stdout
-    done = cli("inspect", path, "--quantize", "fp16")
-    assert done.returncode == 2 and "--quantize is for a source model" in done.stderr

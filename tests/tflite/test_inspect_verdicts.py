@@ -34,6 +34,7 @@ from harness import (
     scratch,
     spec,
 )
+from subcases import subtest
 
 
 def test_tensorflows_float_file_runs_where_it_is_said_to():
@@ -42,11 +43,23 @@ def test_tensorflows_float_file_runs_where_it_is_said_to():
     assert described["operators"] == runtime.operators(path)
     assert described["runs_on"] == ["interpreter", *targets.ALL]
     for target in targets.present():
-        (result,) = targets.run(target, path, [(DEFAULT, {"x0": x})]).results()
-        assert_close(result["y0"], small_network(x), targets.GPU_TOLERANCE)
+        with subtest(target):
+            (result,) = targets.run(target, path, [(DEFAULT, {"x0": x})]).results()
+            assert_close(result["y0"], small_network(x), targets.GPU_TOLERANCE)
 
 
-def test_only_a_free_size_that_is_the_batch_counts_as_one():
+def test_a_foreign_file_lacks_the_workarounds_for_the_gpu():
+    def serve(x):
+        padded = tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]])
+        return tf.nn.avg_pool2d(padded, 3, 1, "VALID")
+
+    x = floats(1, 4, 4, 4)
+    theirs, ours = by_tensorflow(serve, x), convert(export(serve, x)).path
+    assert [verdicts(inspect(path))["gpu"] for path in (theirs, ours)] == ["unknown", "runs"]
+    assert "it may merge PAD" in cli("inspect", theirs).stdout
+
+
+def test_only_a_dynamic_dimension_that_is_the_batch_counts_as_one():
     def serve(x):
         return {"padded": tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]])}
 
@@ -58,8 +71,9 @@ def test_only_a_free_size_that_is_the_batch_counts_as_one():
         lambda x: tf.concat([x, -x], 0),
     ]
     for function in others:
-        path = convert(export(function, spec(None, 4))).path
-        assert inspect(path)["runs_on"] == ["interpreter", "compiled"]
+        with subtest(function):
+            path = convert(export(function, spec(None, 4))).path
+            assert inspect(path)["runs_on"] == ["interpreter", "compiled"]
 
 
 # Each has an argument that the kernel takes, and one that it refuses.
@@ -140,14 +154,17 @@ def test_every_builtin_has_its_name_and_its_versions():
             return "Didn't find op" not in str(error)
         return True
 
-    table = re.findall(r'\("(\w+)", (\d+)\)', (ROOT / "src/tflite/read/codes.rs").read_text())
+    source = (ROOT / "src/backends/common/builtins.rs").read_text()
+    table = re.findall(r'\("(\w+)", (\d+)\)', source)
     assert dict(enumerate(name for name, _ in table)) == runtime.BUILTINS
     model = smallest()
-    model.subgraphs[0].operators, (code,) = [], model.operatorCodes
+    (graph,), (code,) = model.subgraphs, model.operatorCodes
+    graph.operators, graph.outputs = [], graph.inputs
     for code.builtinCode, (name, last) in enumerate(table):
         for code.version in {max(int(last), 1), int(last) + 1} if name != "CUSTOM" else ():
-            said = verdicts(tflite_fuse.inspect(packed(model)))["interpreter"]
-            assert (said == "runs") == resolves(model), (name, code.version)
+            with subtest(name, code.version):
+                said = verdicts(tflite_fuse.inspect(packed(model)))["interpreter"]
+                assert (said == "runs") == resolves(model), (name, code.version)
 
 
 def test_scales_for_an_axis_that_is_not_there():

@@ -7,6 +7,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as litert
 
 from harness import ROOT
+from subcases import subtest
 
 SCHEMA = re.sub(r"//.*", "", (ROOT / "schema/tflite.fbs").read_text())
 RUST = (ROOT / "schema/tflite_generated.rs").read_text()
@@ -50,10 +51,11 @@ def test_slots_types_and_defaults(table):
     assert hasattr(litert, table)
     constants = re.search(rf"impl<'a> {table}<'a> \{{(.*?)#\[inline", RUST, re.DOTALL)[1]
     for slot, (name, kind, default) in enumerate(fields(table)):
-        if name == f"slot{slot}":
-            continue
-        builder = Mock()
-        getattr(litert, f"{table}Add{name.title().replace('_', '')}")(builder, 7)
-        method = f"Prepend{SCALARS.get(kind, 'UOffsetTRelative')}Slot"
-        assert builder.method_calls == [(method, (slot, 7, default), {})], name
-        assert re.search(rf"VT_{name.upper()}_?: \S+ = {4 + 2 * slot};", constants), name
+        with subtest(name):
+            if name == f"slot{slot}":
+                continue
+            builder = Mock()
+            getattr(litert, f"{table}Add{name.title().replace('_', '')}")(builder, 7)
+            method = f"Prepend{SCALARS.get(kind, 'UOffsetTRelative')}Slot"
+            assert builder.method_calls == [(method, (slot, 7, default), {})], name
+            assert re.search(rf"VT_{name.upper()}_?: \S+ = {4 + 2 * slot};", constants), name

@@ -2,7 +2,9 @@
 
 use super::backend::{Backend, Evidence};
 use super::common::compiled_model;
+use super::common::file::{File, Findings};
 use super::common::integer::IntegerKernels;
+use super::common::litert_file;
 use super::common::obstacle::Obstacle;
 use super::common::quirks::OutputBuffers;
 use super::common::site::Site;
@@ -61,6 +63,10 @@ impl Backend for CompiledModel {
 
     fn obstacle(&self, graph: &Graph, node: &Node, _: bool) -> Option<Obstacle> {
         compiled_model::obstacle(&Site::of(graph, node))
+    }
+
+    fn examine(&self, file: &File) -> Findings {
+        litert_file::examine_compiled(file)
     }
 
     fn gains_from(&self, _: &Program) -> bool {

@@ -8,6 +8,7 @@ mod operators;
 mod untabulated;
 
 use super::backend::{Backend, Evidence};
+use super::common::file::{File, Findings};
 use super::common::integer::{Forms, IntegerKernels, PerTensorWeights};
 use super::common::obstacle::Obstacle;
 use super::common::quirks::{OutputBuffers, guard_memory};
@@ -103,6 +104,10 @@ impl Backend for EthosU {
     fn obstacle(&self, graph: &Graph, node: &Node, _: bool) -> Option<Obstacle> {
         let site = Site::of(graph, node);
         why_on_cpu(&site).and_then(|_| micro::obstacle(&site))
+    }
+
+    fn examine(&self, file: &File) -> Findings {
+        micro::Micro.examine(file)
     }
 
     fn gains_from(&self, program: &Program) -> bool {

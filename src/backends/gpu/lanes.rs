@@ -31,11 +31,13 @@ struct Tracker {
     known: HashMap<Value, (Lanes, Dim)>,
     /// Whether products can overflow, as they do in float16.
     is_half: bool,
+    /// In a finished graph, how many nodes read each value. It drops no RESHAPE whose result has two.
+    readers: Vec<u32>,
 }
 
 /// Gives a reason for each node whose operands cannot be cleared, and that the CPU must run.
 pub fn clear(graph: &mut Graph, is_half: bool) -> Vec<Option<Reason>> {
-    let mut tracker = Tracker { known: HashMap::new(), is_half };
+    let mut tracker = Tracker { known: HashMap::new(), is_half, readers: Vec::new() };
     let (mut cleared, mut reasons) = (HashMap::new(), Vec::new());
     for mut node in std::mem::take(&mut graph.nodes) {
         let mut reason = None;
@@ -57,6 +59,20 @@ pub fn clear(graph: &mut Graph, is_half: bool) -> Vec<Option<Reason>> {
         graph.nodes.push(node);
     }
     reasons
+}
+
+/// The first node of a finished graph whose operands [`clear`] would have to clear.
+pub fn first_spoilt(graph: &Graph) -> Option<&Node> {
+    let mut tracker =
+        Tracker { known: HashMap::new(), is_half: false, readers: graph.use_counts() };
+    let mut claimed =
+        graph.nodes.iter().filter(|it| placement(&Site::of(graph, it)) == Placement::Gpu);
+    claimed.find(|node| {
+        let mut summed = summed_slots(graph, node).into_iter().map(|slot| node.inputs[slot]);
+        let is_spoilt = summed.any(|x| tracker.lanes(graph, x) == Lanes::Anything);
+        tracker.follow(graph, node);
+        is_spoilt
+    })
 }
 
 /// The operands whose channels it sums.
@@ -96,7 +112,9 @@ impl Tracker {
     fn follow(&mut self, graph: &Graph, node: &Node) {
         for &y in node.outputs.iter().filter(|&&y| graph.fact(y).dtype.is_float()) {
             let own = (self.of_result(graph, node, y), channels(graph, y));
-            let viewed = self.known.get(&node.inputs[0]).filter(|_| node.op == Reshape);
+            let viewed = self.known.get(&node.inputs[0]).filter(|_| {
+                node.op == Reshape && self.readers.get(node.inputs[0].index()) < Some(&2)
+            });
             self.known.insert(y, viewed.copied().filter(|all| all.0 > own.0).unwrap_or(own));
         }
     }

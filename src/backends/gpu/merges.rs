@@ -17,6 +17,32 @@ use crate::ir::{DType, Graph, Node, Value};
 /// If `is_thorough`, it trusts no pair in the part that the GPU takes, since each of the accelerator's
 /// back ends merges others. Otherwise it parts the known pairs, so that a CPU has less to do.
 pub fn keep_apart(graph: &mut Graph, starts_on_cpu: bool, is_thorough: bool) {
+    let needs_reader = at_risk(graph, starts_on_cpu, is_thorough);
+    for node in std::mem::take(&mut graph.nodes) {
+        let is_marked = |y: &Value| needs_reader[y.index()] && can_be_read(graph, *y);
+        let results = Vec::from_iter(node.outputs.iter().copied().filter(is_marked));
+        let origin = node.origin.clone();
+        graph.nodes.push(node);
+        let mut editor = Editor { graph, origin: &origin };
+        results.into_iter().for_each(|result| editor.add_idle_reader(result));
+    }
+}
+
+/// The first node of a finished graph whose result lacks the second reader that it needs.
+pub fn first_at_risk(graph: &Graph, starts_on_cpu: bool) -> Option<&Node> {
+    let (needs_reader, mut readers) = (at_risk(graph, starts_on_cpu, false), graph.use_counts());
+    graph.outputs.iter().for_each(|output| readers[output.index()] -= 1);
+    let lacks =
+        |&y: &Value| needs_reader[y.index()] && can_be_read(graph, y) && readers[y.index()] < 2;
+    graph.nodes.iter().find(|node| node.outputs.iter().any(lacks))
+}
+
+fn can_be_read(graph: &Graph, value: Value) -> bool {
+    graph.fact(value).dtype != DType::Bool
+}
+
+/// For each value, whether a merge with its reader would go wrong.
+fn at_risk(graph: &Graph, starts_on_cpu: bool, is_thorough: bool) -> Vec<bool> {
     let (parts, producers) = (Parts::of(graph, starts_on_cpu), graph.producers());
     let maker =
         |value: Value, part| producers[value.index()].filter(|&at| parts.claimed(at) == part);
@@ -50,14 +76,7 @@ pub fn keep_apart(graph: &mut Graph, starts_on_cpu: bool, is_thorough: bool) {
             }
         }
     }
-    for node in std::mem::take(&mut graph.nodes) {
-        let is_marked = |y: &Value| needs_reader[y.index()] && graph.fact(*y).dtype != DType::Bool;
-        let results = Vec::from_iter(node.outputs.iter().copied().filter(is_marked));
-        let origin = node.origin.clone();
-        graph.nodes.push(node);
-        let mut editor = Editor { graph, origin: &origin };
-        results.into_iter().for_each(|result| editor.add_idle_reader(result));
-    }
+    needs_reader
 }
 
 /// Weights stay in range under factors up to this and its inverse, in float32 and in float16.

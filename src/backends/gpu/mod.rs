@@ -7,12 +7,14 @@
 //! - `faults` and `corner` rewrite nodes that it would get wrong, and `merges` and `lanes` mend what it
 //!   gets wrong between nodes. `nodes` and `guard` apply them, and `untargeted` does
 //!   so for the files of other LiteRT targets.
+//! - `file` finds those faults in the files of other converters.
 //! - `gaps` rewrites what it would leave to the CPU.
 //! - `half` makes a program right in float16.
 //! - `partition` works out what it takes in the end.
 
 mod corner;
 mod faults;
+mod file;
 mod gaps;
 mod guard;
 mod half;
@@ -26,6 +28,7 @@ mod untargeted;
 
 use super::backend::{Backend, Evidence};
 use super::common::compiled_model;
+use super::common::file::{File, Findings};
 use super::common::integer::IntegerKernels;
 use super::common::obstacle::Obstacle;
 use super::common::quirks::{self, OutputBuffers, guard_memory};
@@ -98,6 +101,10 @@ impl Backend for Gpu {
         compiled_model::obstacle(&site)
             .or_else(|| nodes::obstacle(&site, is_delegated))
             .or_else(|| nodes::fault(graph, node).filter(|_| is_delegated))
+    }
+
+    fn examine(&self, file: &File) -> Findings {
+        file::examine(file)
     }
 
     fn gains_from(&self, _: &Program) -> bool {

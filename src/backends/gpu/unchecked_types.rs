@@ -24,6 +24,16 @@ pub fn expose(graph: &mut Graph) {
     }
 }
 
+/// Whether [`expose`] would change a finished graph.
+pub fn has_any(graph: &Graph) -> bool {
+    let mut exposed = graph.clone();
+    expose(&mut exposed);
+    let [mut before, mut after] = [0; 2];
+    graph.walk(&mut |_, _| before += 1);
+    exposed.walk(&mut |_, _| after += 1);
+    after > before
+}
+
 fn add_copies(graph: &mut Graph, is_branch: bool) {
     let mut unchecked: HashSet<Value> = computed_early(graph);
     unchecked.extend(&graph.inputs);

@@ -5,7 +5,9 @@ mod advice;
 mod overrun_output;
 
 use super::backend::{Backend, Evidence};
+use super::common::file::{File, Findings};
 use super::common::integer::{IntegerKernels, PerTensorWeights};
+use super::common::litert_file;
 use super::common::obstacle::Obstacle;
 use super::common::quirks::OutputBuffers;
 use super::figures::{Costs, Kernels, Precision};
@@ -74,6 +76,10 @@ impl Backend for Interpreter {
 
     fn obstacle(&self, _: &Graph, _: &Node, _: bool) -> Option<Obstacle> {
         None
+    }
+
+    fn examine(&self, file: &File) -> Findings {
+        litert_file::examine(file)
     }
 
     fn gains_from(&self, _: &Program) -> bool {

@@ -181,11 +181,7 @@ pub fn holds(fact: &Fact) -> bool {
 }
 
 pub fn max_rank(site: &Site) -> Option<usize> {
-    max_rank_of(site.code)
-}
-
-pub fn max_rank_of(code: B) -> Option<usize> {
-    match code {
+    match site.code {
         B::RESHAPE | B::WHILE | B::IF | B::READ_VARIABLE | B::ASSIGN_VARIABLE | B::SHAPE => None,
         B::STRIDED_SLICE => Some(4),
         // CMSIS-NN's kernels take no more.

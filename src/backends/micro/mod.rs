@@ -5,13 +5,14 @@
 //! - `carriers` gets a type that a kernel lacks through one that it has.
 //! - `faults` has what CMSIS-NN, ESP-NN or an older release gets wrong, and `releases` what those lack.
 //!   Both write other forms with `editor`, once the program is quantized.
-//! - `untargeted` looks after the files that were not made for it.
+//! - `untargeted` looks after the files that were not made for it, and `file` examines finished ones.
 //! - `arena` works out how much memory it needs.
 
 mod arena;
 mod carriers;
 mod editor;
 mod faults;
+mod file;
 mod integers;
 mod kernels;
 mod nodes;
@@ -19,6 +20,7 @@ mod releases;
 mod untargeted;
 
 use super::backend::{Backend, Evidence};
+use super::common::file::{File, Findings};
 use super::common::integer::IntegerKernels;
 use super::common::obstacle::Obstacle;
 use super::common::quirks::{OutputBuffers, guard_memory};
@@ -33,7 +35,7 @@ pub use arena::{Build, arena_bytes};
 pub use editor::rewrite as write_forms;
 pub use faults::remedy;
 pub use integers::{INTEGERS, PADDED_BLOCKS};
-pub use kernels::{has_integer_kernel, holds, kernel, max_rank_of, overflows};
+pub use kernels::overflows;
 pub use nodes::{obstacle, obstacles_of, replace};
 pub use untargeted::make_safe;
 
@@ -92,6 +94,10 @@ impl Backend for Micro {
 
     fn obstacle(&self, graph: &Graph, node: &Node, _: bool) -> Option<Obstacle> {
         obstacle(&Site::of(graph, node))
+    }
+
+    fn examine(&self, file: &File) -> Findings {
+        file::examine(file)
     }
 
     fn gains_from(&self, _: &Program) -> bool {

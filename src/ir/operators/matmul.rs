@@ -93,9 +93,10 @@ impl Operator for FullyConnected {
     fn decode(from: &Encoded) -> Option<Self> {
         let (input, weights) = (from.x.get(Self::INPUT)?, from.x.get(Self::WEIGHTS)?);
         let has_vector = from.x.get(Self::BIAS).is_none_or(|bias| bias.rank() == Some(1));
-        Self::decode_any(from).filter(|op| {
-            has_vector && (op.keep_dims || input.dims().last() == weights.dims().last())
-        })
+        let op = Self::decode_any(from)?;
+        let fits = has_vector && (op.keep_dims || input.dims().last() == weights.dims().last());
+        // For a matrix the option makes no difference, and this way a dynamic batch keeps its symbol.
+        fits.then_some(Self { keep_dims: op.keep_dims || input.rank() == Some(2), ..op })
     }
 
     fn integers(&self) -> Integers {

@@ -1,15 +1,13 @@
 //! Describes a `.tflite` file from any converter, without reading its weights.
 //!
-//! - `flat` reads flatbuffers, and `model` and `app` the two that a file can have.
-//! - `codes` and `node` say what the operators are, and `verdict` where they run.
+//! - `targets` says where it runs, and `app` reads its TFLite metadata.
 //! - `warnings` finds what runs, but not as an app would expect.
 //! - `report` is the result, and `text` displays it.
 
 mod app;
-mod node;
 mod report;
+mod targets;
 mod text;
-mod verdict;
 mod warnings;
 
 use std::cmp::Reverse;
@@ -18,13 +16,14 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use crate::api::error::Error;
-use crate::report::{Signature, TensorSpec};
+use crate::ir::operators::Custom;
+use crate::report::{Error, Signature, TensorSpec};
 use crate::support::diagnostic::{Diagnostic, Result};
 use crate::support::location::Location;
 use crate::support::schema::BuiltinOperator as B;
 use crate::tflite::read::flat::Pages;
 use crate::tflite::read::model::{self, Model, SignatureDef, Tensor};
+use crate::tflite::read::program;
 use crate::tflite::write::METADATA_ENTRY;
 
 pub use report::{AppMetadata, EndMetadata, TargetVerdict, TfliteFile, Verdict, Weight};
@@ -33,38 +32,37 @@ const LARGEST_WEIGHTS: usize = 10;
 
 /// Describes a `.tflite` file from any converter. Its weights are not read.
 pub fn inspect_tflite(path: impl AsRef<Path>) -> Result<TfliteFile, Error> {
-    let path = path.as_ref();
-    Ok(describe(&Pages::open(&path.into())?).map_err(|error| error.within(path.display()))?)
+    inspect(&path.as_ref().into())
 }
 
 /// Like [`inspect_tflite`], for a file in memory.
 pub fn inspect_tflite_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Result<TfliteFile, Error> {
     let name = "the model";
     let location = Location::of_buffers([(name.into(), Bytes::from_owner(bytes))].into_iter());
-    let pages = Pages::open(&location.at(name))?;
-    Ok(describe(&pages).map_err(|error| error.within("the model"))?)
+    inspect(&location.at(name))
 }
 
-/// Whether the name or the contents say that it is a `.tflite` file.
-#[cfg(feature = "cli")]
-pub fn is_tflite(path: &Path) -> bool {
-    crate::tflite::read::is_tflite(&path.into())
+fn inspect(location: &Location) -> Result<TfliteFile, Error> {
+    let pages = Pages::open(location)?;
+    Ok(describe(&pages, location).map_err(|error| error.within(location.display()))?)
 }
 
-fn describe(pages: &Pages) -> Result<TfliteFile> {
+fn describe(pages: &Pages, location: &Location) -> Result<TfliteFile> {
     let model = model::read(pages)?;
     let entry = |name| model.metadata.iter().find(|(key, _)| key == name).map(|&(_, at)| at);
     let release =
         entry("min_runtime_version").map(|at| pages.text(at.start, at.size)).transpose()?;
 
     let mut uses = vec![0; model.codes.len()];
-    model.nodes().for_each(|node| uses[node.operator.code] += 1);
+    model.operators().for_each(|(_, operator)| uses[operator.code] += 1);
     let (mut operators, mut custom) = (BTreeMap::new(), BTreeSet::new());
-    for (code, count) in model.codes.iter().zip(uses).filter(|&(_, count)| count > 0) {
+    for (code, count) in
+        model.codes.iter().zip(uses.iter().copied()).filter(|&(_, count)| count > 0)
+    {
         *operators.entry(code.name.clone()).or_default() += count;
         custom.extend((code.builtin == B::CUSTOM).then(|| code.name.clone()));
     }
-    let (flex_operators, custom_operators) = custom.into_iter().partition(|n| verdict::is_flex(n));
+    let (flex_operators, custom_operators) = custom.into_iter().partition(|n| Custom::is_flex(n));
 
     let mut warnings = warnings::of(&model);
     // The runtime never reads it, so the rest of the file is still of use.
@@ -74,7 +72,8 @@ fn describe(pages: &Pages) -> Result<TfliteFile> {
         app::read(pages, buffer).map_err(|error| warnings.push(damaged(error))).ok()
     });
     let (weight_bytes, largest_weights) = weights(&model)?;
-    let targets = verdict::judge(&model)?;
+    let (targets, arena_bytes) =
+        targets::judge(&model, &program::read(&model, location)?.program, &uses);
     let running = targets.iter().filter(|on| on.verdict == Verdict::Runs);
     Ok(TfliteFile {
         size: pages.length,
@@ -92,6 +91,7 @@ fn describe(pages: &Pages) -> Result<TfliteFile> {
         metadata,
         runs_on: running.map(|on| on.target).collect(),
         targets,
+        arena_bytes,
         warnings,
     })
 }

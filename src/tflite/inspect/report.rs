@@ -38,6 +38,9 @@ pub struct TfliteFile {
     pub runs_on: Vec<Target>,
     /// The verdict on each target.
     pub targets: Vec<TargetVerdict>,
+    /// A size of TFLite Micro's tensor arena that is enough with CMSIS-NN, unless the file fails there or
+    /// the needs of a kernel are not known.
+    pub arena_bytes: Option<u64>,
     /// What could give an app wrong results.
     pub warnings: Vec<String>,
 }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::fmt::{self, Display, Formatter};
 
 use super::report::{AppMetadata, TargetVerdict, TfliteFile, Verdict};
+use crate::backends::Kernels;
 use crate::report::TensorSpec;
 use crate::support::diagnostic::Printable;
 
@@ -52,6 +53,9 @@ impl Display for TfliteFile {
         }
         let mut others = self.targets.iter().filter(|on| on.verdict != Verdict::Runs);
         others.try_for_each(|on| writeln!(f, "  {on}"))?;
+        if let Some(bytes) = self.arena_bytes {
+            writeln!(f, "tensor arena on micro: {bytes} bytes with {}", Kernels::default())?;
+        }
         self.warnings.iter().try_for_each(|warning| writeln!(f, "warning: {}", Printable(warning)))
     }
 }

@@ -2,15 +2,18 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::node::Node;
 use crate::ir::DType;
 use crate::ir::operators::Lstm;
 use crate::support::schema::BuiltinOperator as B;
-use crate::tflite::read::model::Model;
+use crate::tflite::read::computed;
+use crate::tflite::read::model::{Model, Operator, Subgraph};
 
 pub fn of(model: &Model) -> Vec<String> {
     let mut warnings = carried_state(model);
-    warnings.extend(model.nodes().filter_map(lstm_quant_gap).reduce(f64::max).map(|levels| {
+    let layers = model
+        .operators()
+        .filter(|(_, op)| model.codes[op.code].builtin == B::UNIDIRECTIONAL_SEQUENCE_LSTM);
+    warnings.extend(layers.filter_map(|(graph, lstm)| lstm_quant_gap(graph, lstm)).reduce(f32::max).map(|levels| {
         format!(
             "An int8 LSTM's state and result have different scales or zero points, and the kernel \
              does not rescale between them. Its values can be off by {levels:.0} of 255 levels."
@@ -21,13 +24,13 @@ pub fn of(model: &Model) -> Vec<String> {
 
 /// The kernel copies an int8 LSTM's state to its result. Without a projection, LiteRT's also writes
 /// that state on the quantization of the last intermediate.
-fn lstm_quant_gap(node: Node) -> Option<f64> {
-    let is_lstm = node.code.builtin == B::UNIDIRECTIONAL_SEQUENCE_LSTM;
-    let state =
-        node.input(Lstm::OUTPUT_STATE).filter(|h| is_lstm && h.kind.dtype() == DType::I8)?;
-    let hidden = node.operator.intermediates.last().map(|&index| &node.graph.tensors[index]);
-    let hidden = hidden.filter(|_| node.input(Lstm::PROJECTION).is_none());
-    node.outputs().chain(hidden).filter_map(|other| state.quant_gap(other)).reduce(f64::max)
+fn lstm_quant_gap(graph: &Subgraph, lstm: &Operator) -> Option<f32> {
+    let input = |slot: usize| lstm.inputs.get(slot).copied().flatten();
+    let quant = |tensor: usize| computed(&graph.tensors[tensor]).ok()?.quant;
+    let state = quant(input(Lstm::OUTPUT_STATE)?).filter(|h| h.dtype == DType::I8)?;
+    let hidden = lstm.intermediates.last().filter(|_| input(Lstm::PROJECTION).is_none());
+    let others = lstm.outputs.iter().chain(hidden);
+    others.filter_map(|&other| state.gap(quant(other)?)).reduce(f32::max)
 }
 
 /// A warning for each kind of operator that reads a variable tensor which nothing has set before.
@@ -35,12 +38,12 @@ fn carried_state(model: &Model) -> Vec<String> {
     let mut codes = BTreeSet::new();
     for graph in &model.subgraphs {
         let mut set = HashSet::new();
-        for node in model.nodes_of(graph) {
-            let mut inputs = node.operator.inputs.iter().flatten();
+        for operator in &graph.operators {
+            let mut inputs = operator.inputs.iter().flatten();
             if inputs.any(|&input| graph.tensors[input].is_variable && set.insert(input)) {
-                codes.insert(node.operator.code);
+                codes.insert(operator.code);
             }
-            set.extend(&node.operator.outputs);
+            set.extend(&operator.outputs);
         }
     }
     let warning = |name| {

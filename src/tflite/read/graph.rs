@@ -152,7 +152,7 @@ struct Walk<'g, 'm, 'a> {
 impl Walk<'_, '_, '_> {
     fn finish(mut self) -> Result<(Graph, Vec<(Value, usize)>)> {
         for &tensor in &self.subgraph.inputs {
-            let (value, _) = self.define(tensor);
+            let (value, _) = self.define(tensor, DType::Unknown);
             self.graph.inputs.push(value);
         }
         for (index, operator) in self.subgraph.operators.iter().enumerate() {
@@ -165,11 +165,11 @@ impl Walk<'_, '_, '_> {
         Ok((self.graph, self.later_results))
     }
 
-    /// A new value for a tensor, and why it cannot be converted, if so.
-    fn define(&mut self, tensor: usize) -> (Value, Option<Diagnostic>) {
+    /// A new value for a tensor, and why it cannot be converted, if so. Then its type is `otherwise`.
+    fn define(&mut self, tensor: usize, otherwise: DType) -> (Value, Option<Diagnostic>) {
         let (fact, fault) = match computed(&self.subgraph.tensors[tensor]) {
             Ok(fact) => (fact, None),
-            Err(fault) => (Fact::unranked(DType::Unknown), Some(fault)),
+            Err(fault) => (Fact::unranked(otherwise), Some(fault)),
         };
         (*self.values[tensor].insert(self.graph.add_value(fact)), fault)
     }
@@ -212,7 +212,7 @@ impl Walk<'_, '_, '_> {
                 Err(reason) => reason,
             }
         };
-        let (value, _) = self.define(tensor);
+        let (value, _) = self.define(tensor, DType::Unknown);
         let origin = self.origin(Some(tensor), "tensor".into())?;
         let op = self.opaque(B::CUSTOM, &[value], reason);
         self.graph.nodes.push(Node { op, inputs: Vec::new(), outputs: vec![value], origin });
@@ -220,7 +220,7 @@ impl Walk<'_, '_, '_> {
     }
 
     fn kept_state(&mut self, tensor: usize) -> Result<Option<Value>> {
-        let (value, _) = self.define(tensor);
+        let (value, _) = self.define(tensor, DType::Unknown);
         let fact = self.graph.fact(value);
         let (DType::F32, Some(&[batch, width])) = (fact.dtype, fixed_dims(fact.dims()).as_deref())
         else {
@@ -252,8 +252,11 @@ impl Walk<'_, '_, '_> {
         for &input in &operator.inputs {
             inputs.push(input.map_or(Ok(Value::ABSENT), |tensor| self.value(tensor, usage))?);
         }
-        let (outputs, faults): (Vec<_>, Vec<_>) =
-            operator.outputs.iter().map(|&tensor| self.define(tensor)).unzip();
+        let (outputs, faults): (Vec<_>, Vec<_>) = operator
+            .outputs
+            .iter()
+            .map(|&tensor| self.define(tensor, tensors[tensor].kind.dtype()))
+            .unzip();
 
         let options = Options::of(self.graphs, operator)?;
         let is_custom = code.builtin == B::CUSTOM;

@@ -7,7 +7,6 @@
 //! - `tensors` makes facts, with `packed` and `sparse` for the constants that are not stored plainly.
 //! - `graph` decodes the operators, and `program` finds the entry points.
 
-pub mod codes;
 pub mod flat;
 mod graph;
 pub mod model;
@@ -15,6 +14,9 @@ mod packed;
 pub mod program;
 mod sparse;
 mod tensors;
+#[cfg(test)]
+mod tests;
+mod types;
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -27,6 +29,8 @@ use crate::support::diagnostic::{Diagnostic, Result, ensure, error};
 use crate::support::location::Location;
 use flat::Pages;
 use tensors::Constants;
+
+pub use tensors::computed;
 
 /// Labels and vocabularies are far smaller. It keeps a compressed archive from filling the memory.
 const MAX_PACKED_BYTES: u64 = 1 << 28;

@@ -1,7 +1,8 @@
 //! The description in a `.tflite` file, with every index in it checked.
 
-use super::codes::{self, Type};
 use super::flat::{Pages, Table};
+use super::types::Type;
+use crate::backends::builtins;
 use crate::ir::DType;
 use crate::support::diagnostic::{Result, ensure, error};
 use crate::support::limits::MAX_RANK;
@@ -10,8 +11,6 @@ use crate::support::schema::{BuiltinOperator as B, MODEL_IDENTIFIER};
 
 /// TFLite Micro's tools shrink buffers, and say how in this entry.
 const COMPRESSION_ENTRY: &str = "COMPRESSION_METADATA";
-
-const HARMLESS_LEVELS: f64 = 2.0;
 
 pub struct Model<'a> {
     pub pages: &'a Pages,
@@ -24,19 +23,14 @@ pub struct Model<'a> {
     pub metadata: Vec<(String, Buffer)>,
 }
 
-impl Model<'_> {
-    /// The values of an int32 constant that is short enough to hold sizes, axes or widths.
-    pub fn short_list(&self, tensor: &Tensor) -> Option<Vec<i32>> {
-        let Buffer { start, size, .. } = self.buffers[tensor.buffer];
-        let is_list = tensor.is_constant && tensor.kind.dtype() == DType::I32;
-        if !is_list
-            || tensor.is_stored_specially
-            || tensor.is_sparse
-            || size / 4 > 2 * MAX_RANK as u64
-        {
-            return None;
-        }
-        (0..size / 4).map(|index| self.pages.scalar(start + 4 * index).ok()).collect()
+impl<'a> Model<'a> {
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor<'a>> {
+        self.subgraphs.iter().flat_map(|graph| &graph.tensors)
+    }
+
+    /// Those of all subgraphs, each with the one that holds it.
+    pub fn operators(&self) -> impl Iterator<Item = (&Subgraph<'a>, &Operator<'a>)> {
+        self.subgraphs.iter().flat_map(|graph| graph.operators.iter().map(move |op| (graph, op)))
     }
 }
 
@@ -94,21 +88,6 @@ impl Tensor<'_> {
         // Old converters give plain integers a scale of 0.
         is_integer && (self.scales > 1 || self.first_scale.is_some_and(|(scale, _)| scale != 0.0))
     }
-
-    pub fn has_free_size(&self) -> bool {
-        self.shape.contains(&None)
-    }
-
-    /// By how many levels its integers can be off when `other` takes them as they are, if that is
-    /// more than rounding.
-    pub fn quant_gap(&self, other: &Tensor) -> Option<f64> {
-        let (own, theirs) =
-            self.first_scale.zip(other.first_scale).filter(|_| self.is_quantized())?;
-        let real = |(scale, zero): (f32, i64), level: f64| f64::from(scale) * (level - zero as f64);
-        let gap = |level| (real(theirs, level) - real(own, level)).abs() / f64::from(own.0);
-        let half = (self.kind.bits() as f64 - 1.0).exp2();
-        Some(gap(-half).max(gap(half - 1.0))).filter(|&levels| levels > HARMLESS_LEVELS)
-    }
 }
 
 pub struct Operator<'a> {
@@ -119,7 +98,6 @@ pub struct Operator<'a> {
     pub outputs: Vec<usize>,
     /// They hold no data, only the scales for values inside the kernel.
     pub intermediates: Vec<usize>,
-    pub options: Option<Table<'a>>,
 }
 
 pub struct SignatureDef {
@@ -186,7 +164,7 @@ fn code(table: Table) -> Result<Code> {
     let narrow = table.get::<i8>(C::VT_DEPRECATED_BUILTIN_CODE)?;
     let builtin = B(table.get::<i32>(C::VT_BUILTIN_CODE)?.max(narrow.into()));
     let custom = if builtin == B::CUSTOM { table.string(C::VT_CUSTOM_CODE)? } else { None };
-    let name = custom.unwrap_or_else(|| codes::name(builtin));
+    let name = custom.unwrap_or_else(|| builtins::name(builtin));
     Ok(Code { builtin, name, version: table.optional(C::VT_VERSION)?.unwrap_or(1) })
 }
 
@@ -275,7 +253,6 @@ fn subgraph<'a>(table: Table<'a>, tensors: Vec<Tensor<'a>>, codes: usize) -> Res
             inputs: optional(operator, O::VT_INPUTS)?,
             outputs: present(operator, O::VT_OUTPUTS)?,
             intermediates: present(operator, O::VT_INTERMEDIATES)?,
-            options: operator.table(O::VT_BUILTIN_OPTIONS)?,
         })
     })?;
     let (inputs, outputs) = (present(table, S::VT_INPUTS)?, present(table, S::VT_OUTPUTS)?);

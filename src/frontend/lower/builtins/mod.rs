@@ -7,7 +7,7 @@ mod foreign;
 
 use super::source_op::{Args, Rule, check_data};
 use super::tensorflow;
-use crate::ir::build::{Arithmetic, Gathers, Joins, Products, Sizes};
+use crate::ir::build::{Arithmetic, Gathers, Joins, Products, Reshapes, Sizes};
 use crate::ir::operators::*;
 use crate::ir::source::{Attr, Attrs};
 use crate::ir::{Builder, Op, Role, Value};
@@ -16,8 +16,12 @@ use crate::support::diagnostic::{Result, bail, ensure};
 /// Adds what a decoded operator means. It has no subgraph.
 pub fn lower(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Vec<Value>> {
     if let Some(Foreign { form, results, .. }) = op.get() {
-        return foreign::lower(b, form, results.first().copied(), inputs, &as_tensorflow);
+        let mut values = foreign::lower(b, form, results.first().copied(), inputs, &as_tensorflow)?;
+        // One rule may serve several ops, and give the results of the one that has the most.
+        values.truncate(results.len());
+        return Ok(values);
     }
+    let inputs = &with_scalars(b, op, inputs)?[..];
     if let Some((name, attrs)) = tensorflow_op(b, op, inputs) {
         return as_tensorflow(b, name, &attrs, inputs);
     }
@@ -50,6 +54,21 @@ pub fn lower(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Vec<Value>> {
     Ok(vec![result?])
 }
 
+/// Kernels take any tensor of one element for a scalar.
+fn with_scalars(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Vec<Value>> {
+    let first = match () {
+        () if *op == Pad => Pad::FILL,
+        () if op.is::<OneHot>() => OneHot::DEPTH,
+        () => inputs.len(),
+    };
+    let mut inputs = inputs.to_vec();
+    for input in inputs.iter_mut().skip(first).filter(|input| **input != Value::ABSENT) {
+        check_data(b, *input, "an operand")?;
+        *input = b.reshape_to(*input, &[])?;
+    }
+    Ok(inputs)
+}
+
 /// The TensorFlow op that takes the same operands and means the same.
 fn tensorflow_op(b: &Builder, op: &Op, inputs: &[Value]) -> Option<(&'static str, Attrs)> {
     let mut attrs = Attrs::default();
@@ -61,10 +80,7 @@ fn tensorflow_op(b: &Builder, op: &Op, inputs: &[Value]) -> Option<(&'static str
         (*op == Fill, "Fill"),
         (*op == GatherNd, "GatherNd"),
         (*op == Pad && inputs.len() == 2, "Pad"),
-        (
-            *op == Pad && b.facts(inputs).get(Pad::FILL).is_some_and(|x| x.rank() == Some(0)),
-            "PadV2",
-        ),
+        (*op == Pad && b.facts(inputs).get(Pad::FILL).is_some(), "PadV2"),
         (*op == Reshape && b.facts(inputs).get(Reshape::SHAPE).is_some(), "Reshape"),
         (*op == Reverse, "ReverseV2"),
         (*op == ScatterNd, "ScatterNd"),

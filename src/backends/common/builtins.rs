@@ -1,10 +1,9 @@
-//! Every builtin operator and tensor type of LiteRT 2.4, including those that the converter never
-//! writes. `tests/tflite/` compares both tables with that runtime.
+//! Every builtin operator of LiteRT 2.4, including those that the converter never writes.
+//! `tests/tflite/test_inspect_verdicts.py` compares the table with that runtime.
 
 use std::ops::RangeInclusive;
 
-use crate::ir::{DType, dtype_of};
-use crate::support::schema::{BuiltinOperator as B, TensorType};
+use crate::support::schema::BuiltinOperator as B;
 
 /// By code: the name, and the last version that has a kernel, or 0 if none has.
 #[rustfmt::skip]
@@ -61,33 +60,6 @@ const BUILTINS: &[(&str, i32)] = &[
     ("STABLEHLO_SHIFT_LEFT", 1), ("STABLEHLO_CBRT", 0), ("STABLEHLO_CASE", 1),
 ];
 
-/// By code: the name, and the bits of an element, or 0 if they vary.
-const TYPES: &[(&str, u64)] = &[
-    ("float32", 32),
-    ("float16", 16),
-    ("int32", 32),
-    ("uint8", 8),
-    ("int64", 64),
-    ("string", 0),
-    ("bool", 8),
-    ("int16", 16),
-    ("complex64", 64),
-    ("int8", 8),
-    ("float64", 64),
-    ("complex128", 128),
-    ("uint64", 64),
-    ("resource", 0),
-    ("variant", 0),
-    ("uint32", 32),
-    ("uint16", 16),
-    ("int4", 4),
-    ("bfloat16", 16),
-    ("int2", 2),
-    ("uint4", 4),
-    ("float8_e4m3fn", 8),
-    ("float8_e5m2", 8),
-];
-
 fn builtin(code: B) -> Option<&'static (&'static str, i32)> {
     BUILTINS.get(usize::try_from(code.0).ok()?)
 }
@@ -100,29 +72,4 @@ pub fn name(code: B) -> String {
 pub fn versions(code: B) -> RangeInclusive<i32> {
     let first = if code == B::BROADCAST_TO { 2 } else { 1 };
     first..=builtin(code).map_or(0, |&(_, last)| last)
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub struct Type(pub u8);
-
-impl Type {
-    fn row(self) -> Option<&'static (&'static str, u64)> {
-        TYPES.get(usize::from(self.0))
-    }
-
-    pub fn name(self) -> String {
-        self.row().map_or_else(|| format!("type_{}", self.0), |&(name, ..)| name.into())
-    }
-
-    pub fn tensor_type(self) -> TensorType {
-        TensorType(self.0 as i8)
-    }
-
-    pub fn dtype(self) -> DType {
-        dtype_of(self.tensor_type())
-    }
-
-    pub fn bits(self) -> u64 {
-        self.row().map_or(0, |&(.., bits)| bits)
-    }
 }

@@ -1,0 +1,44 @@
+//! Where a file runs, by the same check that a conversion ends with.
+
+use super::report::{TargetVerdict, Verdict};
+use crate::backends::{Container, Findings, OperatorCode, arena_of_file, check_file};
+use crate::ir::{DType, Program};
+use crate::tflite::read::model::{Model, Tensor};
+
+/// The verdict on each target, and the size of Micro's arena. `uses` counts those of each operator code.
+pub fn judge(
+    model: &Model,
+    program: &Program,
+    uses: &[usize],
+) -> (Vec<TargetVerdict>, Option<u64>) {
+    let any = |has: &dyn Fn(&Tensor) -> bool| model.tensors().any(has);
+    let codes = model.codes.iter().zip(uses).map(|(code, &uses)| OperatorCode {
+        builtin: code.builtin,
+        name: &code.name,
+        version: code.version,
+        is_used: uses > 0,
+    });
+    let container = Container {
+        codes: codes.collect(),
+        has_variable_tensors: any(&|x| x.is_variable),
+        has_strings: any(&|x| x.kind.dtype() == DType::String),
+        has_offsets: any(&|x| model.buffers[x.buffer].is_by_offset),
+        has_special_storage: any(&|x| x.is_stored_specially || x.is_sparse),
+        has_foreign_types: any(&|x| x.kind.dtype() == DType::Unknown && !x.is_in_blocks),
+        has_stray_scales: any(&|x| !x.scales_fit),
+        has_later_signatures: model.signatures.iter().any(|signature| signature.subgraph != 0),
+    };
+    let (mut verdicts, mut arena) = (Vec::new(), None);
+    for (target, Findings { failures, doubts }) in check_file(program, &container) {
+        let (verdict, reasons) = match (failures.is_empty(), doubts.is_empty()) {
+            (false, _) => (Verdict::Fails, failures),
+            (true, false) => (Verdict::Unknown, doubts),
+            (true, true) => (Verdict::Runs, doubts),
+        };
+        if verdict != Verdict::Fails {
+            arena = arena.or_else(|| arena_of_file(program, &container, target));
+        }
+        verdicts.push(TargetVerdict { target, verdict, reasons: reasons.into_iter().collect() });
+    }
+    (verdicts, arena)
+}
