@@ -291,6 +291,19 @@ fn buffers_give_the_same_file_as_a_folder() {
 }
 
 #[test]
+fn a_tflite_file_is_a_source_on_disk_and_in_memory() {
+    let path = "fixtures/keras_lstm_0.1.0.tflite";
+    let in_memory = Converter::from_memory([("model.tflite", std::fs::read(path).unwrap())]);
+    let [on_disk, in_memory] =
+        [Converter::new(path), in_memory].map(|converter| converter.target(Target::Compiled));
+    let converted = on_disk.convert_to_bytes().unwrap();
+    assert!(in_memory.convert_to_bytes().unwrap() == converted);
+    assert!(!tflite_fuse::inspect_tflite(path).unwrap().runs_on.contains(&Target::Compiled));
+    assert!(converted.1.runs_on.contains(&Target::Compiled));
+    assert_eq!(in_memory.check().unwrap().runs_on, converted.1.runs_on);
+}
+
+#[test]
 fn missing_and_damaged_buffers_are_named() {
     let error =
         |files: Vec<_>| Converter::from_memory(files).convert_to_bytes().unwrap_err().to_string();

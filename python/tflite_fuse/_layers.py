@@ -71,7 +71,7 @@ def _distance(
 
 
 def _equalizing_gains(actual: np.ndarray, wanted: np.ndarray) -> np.ndarray | float:
-    """For each channel, the factor that undoes equalization. It is 1 if that cannot be the cause."""
+    """The per-channel factors that undo equalization, or 1 if that cannot be the cause."""
     axes = tuple(range(actual.ndim - 1))
     powers = np.sum(actual * actual, axes)
     gains: np.ndarray = np.sum(actual * wanted, axes) / np.maximum(powers, np.finfo(float).tiny)

@@ -203,7 +203,7 @@ impl Converter {
     }
 
     /// Says in TFLite metadata that an input is an image, and takes `(pixel - mean) / std` for pixels
-    /// from 0 to 255. Give one number of each, or one for each channel.
+    /// from 0 to 255. Give one number of each, or per-channel ones.
     pub fn normalize(mut self, input: impl Into<String>, mean: &[f32], std: &[f32]) -> Self {
         let normalization = Normalization { mean: mean.into(), std: std.into() };
         self.options.metadata.normalizations.insert(input.into(), normalization);

@@ -73,7 +73,7 @@ impl Flag for Given<Vec<String>> {
     }
 }
 
-/// An image input takes `(pixel - mean) / std`. Each has one number, or one for each channel.
+/// An image input takes `(pixel - mean) / std`. Each has one number, or per-channel ones.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Normalization {
     pub mean: Vec<f32>,

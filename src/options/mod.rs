@@ -120,7 +120,7 @@ pub(crate) struct Options {
     #[cfg_attr(feature = "cli", arg(long, help_heading = FUSION))]
     pub require_fusion: bool,
 
-    /// Fuse annotated functions without running their bodies against the fused operators
+    /// Fuse annotated functions without comparing their bodies with the fused operators
     #[cfg_attr(feature = "cli", arg(long, help_heading = FUSION))]
     pub trust_annotations: bool,
 

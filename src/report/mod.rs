@@ -272,7 +272,7 @@ pub struct Fusion {
     pub notes: Vec<String>,
 }
 
-/// What running an annotated function's body against its fused operator showed.
+/// What comparing an annotated function's body with its fused operator showed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]

@@ -84,7 +84,7 @@ def test_tensorflow_logs_no_warning(caplog, monkeypatch):
 @pytest.mark.parametrize("mode", ["dynamic-int8", "int8"])
 def test_the_layer_that_loses_most_is_named(mode):
     weights = [floats(40, 40, scale=0.1) for _ in range(3)]
-    # The second layer gets an input that is always 0, whose huge weights leave few levels to the others.
+    # The second layer gets an input that is always 0, whose huge weights leave few quantized values to the others.
     weights[0][:, 0], weights[1][0] = 0, 8
     data, source = scratch() / "samples.npz", chain(weights)
     np.savez(data, **{f"{n}/x0": floats(32, 40) for n in range(16)})

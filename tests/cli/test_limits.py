@@ -114,29 +114,31 @@ def test_nested_control_flow(level):
 
 def test_nested_loops_that_each_change_a_shape():
     """Each body is lowered twice for each time that the body around it is."""
-    free, one = "tensor<?xf32>", "tensor<1xf32>"
+    dynamic, one = "tensor<?xf32>", "tensor<1xf32>"
 
     def level(name, callee):
         return function(
             name,
             constant("%0", 0, INT),
-            op("%1", "Sum", ["%x", "%0"], "keep_dims = true", [free, INT], one),
-            op("%2", "While", ["%1"], f"cond = @short, body = @{callee}", [one], free),
-            op("%y", "ConcatV2", ["%x", "%2", "%0"], "", [free, free, INT], free),
-            takes=free,
-            gives=free,
+            op("%1", "Sum", ["%x", "%0"], "keep_dims = true", [dynamic, INT], one),
+            op("%2", "While", ["%1"], f"cond = @short, body = @{callee}", [one], dynamic),
+            op("%y", "ConcatV2", ["%x", "%2", "%0"], "", [dynamic, dynamic, INT], dynamic),
+            takes=dynamic,
+            gives=dynamic,
         )
 
     short = function(
         "short",
-        op("%0", "Size", ["%x"], "", [free], INT),
+        op("%0", "Size", ["%x"], "", [dynamic], INT),
         constant("%1", 3, INT),
         op("%y", "Less", ["%0", "%1"], "", [INT, INT], BOOL),
-        takes=free,
+        takes=dynamic,
         gives=BOOL,
     )
     names = ["main", *(f"f{n}" for n in range(8))]
-    bottom = function(names[-1], op("%y", "Neg", ["%x"], "", [free], free), takes=free, gives=free)
+    bottom = function(
+        names[-1], op("%y", "Neg", ["%x"], "", [dynamic], dynamic), takes=dynamic, gives=dynamic
+    )
     error, output = capped("".join(map(level, names, names[1:])) + bottom + short)
     assert (error, runtime.operators(output)["WHILE"]) == ("", 8)
 
@@ -183,13 +185,13 @@ def test_a_fold_of_gigabytes_is_left_to_the_device(name):
 
 
 def test_a_constant_that_doubles_at_every_step():
-    free = "tensor<?xf32>"
+    dynamic = "tensor<?xf32>"
     lines = [constant("%axis", 0, INT), constant("%0", [1.0, 2.0], "tensor<2xf32>")]
     for n in range(29):
         operands = [f"%{n}", f"%{n}", "%axis"]
-        lines.append(op(f"%{n + 1}", "ConcatV2", operands, "", [free, free, INT], free))
-    lines.append(op("%y", "Mul", ["%x", "%29"], "", [F, free], free))
-    error, output = capped(function("main", *lines, gives=free))
+        lines.append(op(f"%{n + 1}", "ConcatV2", operands, "", [dynamic, dynamic, INT], dynamic))
+    lines.append(op("%y", "Mul", ["%x", "%29"], "", [F, dynamic], dynamic))
+    error, output = capped(function("main", *lines, gives=dynamic))
     assert error == ""
     assert output.stat().st_size < 32 << 20
 
