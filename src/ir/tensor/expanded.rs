@@ -4,16 +4,9 @@
 
 use std::sync::Arc;
 
-use super::{Data, Scales, Tensor};
+use super::{Data, Narrow, Scales, Tensor};
 use crate::ir::DType;
 use crate::support::diagnostic::{Result, error};
-
-pub struct Narrow {
-    /// In float16, with scales, or in blocks.
-    pub tensor: Tensor,
-    /// Whether a kernel took it as it is, and so rounded its own input.
-    pub is_hybrid: bool,
-}
 
 impl Tensor {
     /// The float32 values that it stands for, computed as they are read.

@@ -58,7 +58,7 @@ pub struct Tensor {
     steps: u32,
     scales: Option<Arc<Scales>>,
     blocks: Option<Arc<Blocks>>,
-    narrow: Option<Arc<expanded::Narrow>>,
+    narrow: Option<Arc<Narrow>>,
 }
 
 /// What the elements of a quantized tensor stand for: `zero` is taken off each, and the rest is
@@ -78,6 +78,14 @@ pub struct Blocks {
     pub levels: Tensor,
     /// In float16, one for each block.
     pub scales: Tensor,
+}
+
+/// The form in which the source has float32 weights.
+pub struct Narrow {
+    /// In float16, with scales, or in blocks.
+    pub tensor: Tensor,
+    /// Whether a kernel took it as it is, and so rounded its own input.
+    pub is_hybrid: bool,
 }
 
 struct Shared {

@@ -161,6 +161,7 @@ fn scaled(
     let weights = need!(b.tensor(weights).filter(|w| !shared || w.len() <= MAX_DUPLICATED));
     // Weights that a file has quantized keep their integers and scales.
     require!(weights.dtype() == DType::F32 && weights.blocks().is_none());
+    require!(weights.narrow_source().is_none());
     let factor = |&c: &f64| (if divides { c.recip() } else { c }) as f32;
     let factors: Vec<f32> = vector.floats()?.iter().map(factor).collect();
     require!(factors.iter().all(|factor| factor.is_finite()));

@@ -2,6 +2,7 @@
 //! and versions follow types and ranks.
 
 mod axes;
+mod cases;
 
 use crate::ir::DType::{BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U32};
 use crate::ir::operators::*;
