@@ -10,15 +10,16 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 
 use super::flex;
+use super::loops::{Substitute, only_new_rank, padded_lists, whole_window};
 use super::state::States;
 use crate::frontend::import::mlir::Names;
-use crate::frontend::lower::tflite::{ABSENT, CONDITION, CONSTANT, OPERATOR};
+use crate::frontend::lower::tflite::{ABSENT, CONDITION, CONSTANT, OPERATOR, WITH_RANK};
 use crate::ir::operators::{
     AssignVariable, Attention, Custom, Dequantize, Hashtable, HashtableFind, HashtableImport, If,
     ReadVariable, VarHandle, While,
 };
 use crate::ir::source::Dialect::{TensorFlow, Tflite};
-use crate::ir::source::{Attr, Attrs, Body, COMPOSITE, Edge, Function, Name, Node};
+use crate::ir::source::{Attr, Attrs, Body, COMPOSITE, Edge, Function, Name, Node, Writer};
 use crate::ir::{self, DType, Dim, Fact, Graph, Tensor, Value};
 use crate::support::diagnostic::{Result, ensure, error};
 
@@ -26,6 +27,22 @@ use crate::support::diagnostic::{Result, ensure, error};
 pub struct Translation {
     pub functions: IndexMap<Name, Function>,
     names: Names,
+    /// Whether we wrote the file, so that its loops have our forms.
+    is_ours: bool,
+    /// Loops around the current node.
+    depth: usize,
+}
+
+/// What changes in a graph as it is translated.
+#[derive(Default)]
+struct Changes<'a> {
+    /// A node is named after its first result. These are the names of others.
+    names: Option<&'a HashMap<Value, String>>,
+    substitutes: HashMap<Value, Substitute>,
+    /// Parameters that arrive at a lower rank than the graph takes, and that rank.
+    widened: Vec<(usize, usize)>,
+    /// Results that leave at a lower rank than the graph gives, and the lower one.
+    narrowed: Vec<(usize, usize)>,
 }
 
 /// A body, whose nodes have names of their own so that a cut can name them.
@@ -44,13 +61,22 @@ struct Frame<'a> {
 }
 
 impl Translation {
-    /// A node is named after its first result. `aliases` has the names of others.
-    pub fn entry(&mut self, graph: &Graph, aliases: &HashMap<Value, String>) -> Result<Name> {
+    pub fn new(writer: Writer) -> Self {
+        Self { is_ours: writer == Writer::TfliteFuse, ..Self::default() }
+    }
+
+    pub fn entry(&mut self, graph: &Graph, names: &HashMap<Value, String>) -> Result<Name> {
+        self.changed(graph, &Changes { names: Some(names), ..Changes::default() })
+    }
+
+    fn changed(&mut self, graph: &Graph, changes: &Changes) -> Result<Name> {
         let name = graph.nodes.first().map_or("subgraph", |node| node.origin.function());
         let name = self.names.fresh(name);
         let mut body = Draft::default();
-        let params = Vec::from_iter((0..graph.inputs.len()).map(Edge::Param));
-        let returns = self.inline(graph, &mut body, &params, aliases)?;
+        let mut params = Vec::from_iter((0..graph.inputs.len()).map(Edge::Param));
+        body.set_ranks(&name, &mut params, &changes.widened);
+        let mut returns = self.inline(graph, &mut body, &params, changes)?;
+        body.set_ranks(&name, &mut returns, &changes.narrowed);
         let [params, results] = [&graph.inputs, &graph.outputs].map(|all| declared(graph, all));
         let (attrs, body) = (Attrs::default(), Some(Body { nodes: body.nodes, returns }));
         let function = Function { name: name.clone(), params, results, attrs, body };
@@ -59,7 +85,7 @@ impl Translation {
     }
 
     pub fn function(&mut self, graph: &Graph) -> Result<Name> {
-        self.entry(graph, &HashMap::new())
+        self.changed(graph, &Changes::default())
     }
 
     fn inline(
@@ -67,7 +93,7 @@ impl Translation {
         graph: &Graph,
         body: &mut Draft,
         args: &[Edge],
-        aliases: &HashMap<Value, String>,
+        changes: &Changes,
     ) -> Result<Vec<Edge>> {
         let (wanted, given) = (graph.inputs.len(), args.len());
         ensure!(wanted == given, InvalidModel, "a subgraph takes {wanted} values, not {given}");
@@ -77,7 +103,13 @@ impl Translation {
             let results = self.node(&mut frame, node);
             let results = results.map_err(|e| e.within(node.origin.op()).at(&node.origin))?;
             for (value, mut edge) in results {
-                if let Some(name) = aliases.get(&value).filter(|_| node.outputs.contains(&value)) {
+                match changes.substitutes.get(&value) {
+                    Some(&Substitute::Value(other)) => edge = frame.edge(other, "window")?,
+                    Some(Substitute::Zero) => edge = frame.constant("start", Tensor::from_i32s(&[], &[0])),
+                    None => {}
+                }
+                let name = changes.names.and_then(|names| names.get(&value));
+                if let Some(name) = name.filter(|_| node.outputs.contains(&value)) {
                     let copy = TensorFlow.node(
                         name.as_str().into(),
                         "Identity",
@@ -104,8 +136,20 @@ impl Translation {
         }
         let inputs = node.operands().map(|operand| frame.edge(operand, name));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        if let Some((callee, skipped)) = inlined_callee(graph, node) {
-            let returned = self.inline(callee, frame.body, &inputs[skipped..], &HashMap::new())?;
+        let returned = if let Some(op) = node.op.get() {
+            self.depth += 1;
+            let returned = self.while_loop(frame, node, op, inputs.clone())?;
+            self.depth -= 1;
+            Some(returned)
+        } else if let Some((callee, skipped)) = inlined_callee(graph, node) {
+            Some(self.inline(callee, frame.body, &inputs[skipped..], &Changes::default())?)
+        } else if let Some(rank) = only_new_rank(graph, node).filter(|_| self.is_ours && self.depth > 0) {
+            // Its constant shape may be that of a window.
+            Some(vec![frame.body.with_rank(name, inputs[0], rank)])
+        } else {
+            None
+        };
+        if let Some(returned) = returned {
             ensure!(
                 returned.len() == written.len(),
                 InvalidModel,
@@ -137,16 +181,6 @@ impl Translation {
             *condition = frame.body.append(as_condition(&name, *condition));
             attrs.set("then_branch", callee(self.function(then)?));
             attrs.set("else_branch", callee(self.function(otherwise)?));
-        } else if let Some(While { cond, body }) = node.op.get() {
-            let cond = self.function(cond)?;
-            if let Some(cond) = &mut self.functions[&cond].body
-                && let [proceeds] = cond.returns[..]
-            {
-                cond.returns = vec![Edge::Result { node: cond.nodes.len(), output: 0 }];
-                cond.nodes.push(as_condition(&name, proceeds));
-            }
-            attrs.set("cond", callee(cond));
-            attrs.set("body", callee(self.function(body)?));
         } else if let Some(attention) = node.op.get() {
             attrs.set("f", callee(self.annotated(attention)?));
         } else {
@@ -161,6 +195,31 @@ impl Translation {
             frame.graph.facts(&node.inputs).iter().any(|x| x.dtype == DType::Resource);
         let awaited = node.op.is::<Custom>() && (node.outputs.is_empty() || touches_state);
         Ok(Node { awaited, ..Tflite.node(name, op, inputs, attrs) })
+    }
+
+    fn while_loop(&mut self, frame: &mut Frame, node: &ir::Node, op: &While, mut inputs: Vec<Edge>) -> Result<Vec<Edge>> {
+        if let Some(substitutes) = self.is_ours.then(|| whole_window(op)).flatten() {
+            return self.inline(&op.body, frame.body, &inputs, &Changes { substitutes, ..Changes::default() });
+        }
+        let (name, lists) = (node.origin.node(), padded_lists(&op.body));
+        let [high, low] = [0, 1].map(|at| Vec::from_iter(lists.iter().map(|&(slot, ranks)| (slot, ranks[at]))));
+        let mut changes = Changes { widened: high, ..Changes::default() };
+        let cond = self.changed(&op.cond, &changes)?;
+        if let Some(cond) = &mut self.functions[&cond].body
+            && let [proceeds] = cond.returns[..]
+        {
+            cond.returns = vec![Edge::Result { node: cond.nodes.len(), output: 0 }];
+            cond.nodes.push(as_condition(name, proceeds));
+        }
+        changes.narrowed = low;
+        let body = self.changed(&op.body, &changes)?;
+        frame.body.set_ranks(name, &mut inputs, &changes.narrowed);
+        let attrs = [("cond", callee(cond)), ("body", callee(body))].into_iter().collect();
+        let (at, results) = (frame.body.nodes.len(), declared(frame.graph, &node.outputs));
+        let mut edges = Vec::from_iter((0..results.len()).map(|output| Edge::Result { node: at, output }));
+        frame.body.append(Node { results, ..Tflite.node(name.into(), node.origin.op(), inputs, attrs) });
+        frame.body.set_ranks(name, &mut edges, &changes.widened);
+        Ok(edges)
     }
 
     /// The fusion then decides again whether the target gets the composite or its decomposition.
@@ -203,6 +262,20 @@ impl Draft {
         self.nodes.push(Node { name: self.names.fresh(&node.name), ..node });
         Edge::Result { node: self.nodes.len() - 1, output: 0 }
     }
+
+    fn with_rank(&mut self, name: &str, edge: Edge, rank: usize) -> Edge {
+        let attrs = [("rank", Attr::Int(rank as i64))].into_iter().collect();
+        self.append(Tflite.node(name.into(), WITH_RANK, vec![edge], attrs))
+    }
+
+    /// `ranks` has the positions of some of the `edges`, and the rank for each.
+    fn set_ranks(&mut self, owner: &str, edges: &mut [Edge], ranks: &[(usize, usize)]) {
+        for &(slot, rank) in ranks {
+            if let Some(edge) = edges.get_mut(slot) {
+                *edge = self.with_rank(&format!("{owner}/list"), *edge, rank);
+            }
+        }
+    }
 }
 
 fn as_condition(reader: &str, edge: Edge) -> Node {
@@ -220,7 +293,7 @@ fn inlined_callee<'a>(graph: &Graph, node: &'a ir::Node) -> Option<(&'a Graph, u
             let holds = graph.facts(&node.inputs).get(If::CONDITION)?.uniform()? != 0.0;
             Some((if holds { then } else { otherwise }, If::INPUTS))
         }
-        None if node.op.is::<While>() || node.op.is::<Attention>() => None,
+        None if node.op.is::<Attention>() => None,
         None => Some((node.op.subgraphs().next()?, 0)),
     }
 }

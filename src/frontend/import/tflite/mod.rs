@@ -4,6 +4,7 @@
 mod batch;
 mod flex;
 mod functions;
+mod loops;
 mod quantized;
 mod state;
 mod variables;
@@ -38,7 +39,7 @@ pub fn read(path: &Location, options: &Options) -> Result<Module> {
 fn translate(contents: &Contents, options: &Options) -> Result<Module> {
     let program = &contents.program;
     quantized::refuse(program)?;
-    let mut translation = Translation::default();
+    let mut translation = Translation::new(writer(contents));
     let mut signatures = Vec::new();
     for (entry, names) in program.entries.iter().zip(&contents.result_names) {
         let EntryPoint { inputs, outputs, graph, .. } = entry;

@@ -9,6 +9,7 @@ use crate::support::diagnostic::{Result, ensure};
 // The ops that the import adds.
 pub const CONSTANT: &str = "constant";
 pub const CONDITION: &str = "condition";
+pub const WITH_RANK: &str = "with_rank";
 
 pub const OPERATOR: &str = "_operator";
 /// The positions of the operands that are left out.
@@ -25,6 +26,7 @@ pub const FIXED_BATCH: &str =
 const ENTRIES: &[SourceOp] = &[
     op(CONSTANT, constant),
     op(CONDITION, condition),
+    op(WITH_RANK, with_rank),
     control("IF", Control::If),
     control("STABLEHLO_COMPOSITE", Control::Call),
     control("WHILE", Control::While),
@@ -48,4 +50,11 @@ fn condition(b: &mut Builder, node: &Args) -> Result<Value> {
     let [x] = node.operands()?;
     ensure!(b.dtype(x) == DType::Bool, InvalidModel, "{} is not a condition", b.fact(x));
     b.reshape_to(x, &[])
+}
+
+/// Adds or drops leading axes of size 1.
+fn with_rank(b: &mut Builder, node: &Args) -> Result<Value> {
+    let ([x], rank) = (node.operands()?, node.attrs.get::<i64>("rank")? as usize);
+    let x = b.with_leading_ones(x, rank)?;
+    b.squeeze(x, &Vec::from_iter(0..b.rank(x) - rank))
 }

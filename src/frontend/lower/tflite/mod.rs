@@ -4,5 +4,6 @@
 mod entries;
 mod layers;
 mod operator;
+mod workarounds;
 
 pub use entries::*;

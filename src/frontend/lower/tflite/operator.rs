@@ -1,10 +1,12 @@
 //! Adds one decoded operator to the graph. Its shapes are inferred again, since the inputs may be pinned.
 
 use super::entries::{ABSENT, BATCHED, FIXED_BATCH, FLEX, OPERATOR};
+use super::workarounds::without_workaround;
 use crate::frontend::lower::source_op::{Args, Rule, check_data};
 use crate::frontend::lower::{Lowering, builtins, tensorflow};
-use crate::ir::build::{Casts, Fills, Reshapes};
-use crate::ir::operators::{Binary, Custom, Dequantize, Foreign, KeptState, Reshape};
+use crate::ir::build::{Casts, Fills, Reshapes, Slices};
+use crate::ir::rule::{need, require};
+use crate::ir::operators::{Binary, Concat, Custom, Dequantize, DynamicUpdateSlice, Foreign, KeptState, Reshape};
 use crate::ir::source::{Node, Writer};
 use crate::ir::{Builder, DType, Dim, Fact, Known, Op, Role, Value, fixed_dims};
 use crate::support::diagnostic::{Result, ensure, error};
@@ -122,19 +124,6 @@ fn narrowed(inferred: &Fact, declared: &Fact, trusted: bool) -> Option<Fact> {
         .as_ref()
         .is_none_or(|own| own.iter().zip(&shape).any(|(a, b)| a.fixed() != b.fixed()));
     gains.then(|| Fact::new(inferred.dtype, shape))
-}
-
-/// Nodes that are there only to change how a runtime treats a tensor. The new target adds its own.
-fn without_workaround(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Option<Value>> {
-    Ok(match *inputs {
-        _ if inputs.contains(&Value::ABSENT) => None,
-        [x] if *op == Dequantize => Some(b.cast(x, DType::F32)?),
-        [x, y] if x == y && *op == Binary::Maximum.plain() => Some(x),
-        [x, y] if x == y && *op == Binary::Sub.plain() && b.dtype(x).is_index() => {
-            Some(b.zeros(b.dtype(x), &b.shape(x))?)
-        }
-        _ => None,
-    })
 }
 
 /// Gives the new batch size to a constant operand that spells out the shape of the result.
