@@ -105,7 +105,9 @@ impl Translation {
             for (value, mut edge) in results {
                 match changes.substitutes.get(&value) {
                     Some(&Substitute::Value(other)) => edge = frame.edge(other, "window")?,
-                    Some(Substitute::Zero) => edge = frame.constant("start", Tensor::from_i32s(&[], &[0])),
+                    Some(Substitute::Zero) => {
+                        edge = frame.constant("start", Tensor::from_i32s(&[], &[0]))
+                    }
                     None => {}
                 }
                 let name = changes.names.and_then(|names| names.get(&value));
@@ -143,7 +145,9 @@ impl Translation {
             Some(returned)
         } else if let Some((callee, skipped)) = inlined_callee(graph, node) {
             Some(self.inline(callee, frame.body, &inputs[skipped..], &Changes::default())?)
-        } else if let Some(rank) = only_new_rank(graph, node).filter(|_| self.is_ours && self.depth > 0) {
+        } else if let Some(rank) =
+            only_new_rank(graph, node).filter(|_| self.is_ours && self.depth > 0)
+        {
             // Its constant shape may be that of a window.
             Some(vec![frame.body.with_rank(name, inputs[0], rank)])
         } else {
@@ -197,12 +201,24 @@ impl Translation {
         Ok(Node { awaited, ..Tflite.node(name, op, inputs, attrs) })
     }
 
-    fn while_loop(&mut self, frame: &mut Frame, node: &ir::Node, op: &While, mut inputs: Vec<Edge>) -> Result<Vec<Edge>> {
+    fn while_loop(
+        &mut self,
+        frame: &mut Frame,
+        node: &ir::Node,
+        op: &While,
+        mut inputs: Vec<Edge>,
+    ) -> Result<Vec<Edge>> {
         if let Some(substitutes) = self.is_ours.then(|| whole_window(op)).flatten() {
-            return self.inline(&op.body, frame.body, &inputs, &Changes { substitutes, ..Changes::default() });
+            return self.inline(
+                &op.body,
+                frame.body,
+                &inputs,
+                &Changes { substitutes, ..Changes::default() },
+            );
         }
         let (name, lists) = (node.origin.node(), padded_lists(&op.body));
-        let [high, low] = [0, 1].map(|at| Vec::from_iter(lists.iter().map(|&(slot, ranks)| (slot, ranks[at]))));
+        let [high, low] =
+            [0, 1].map(|at| Vec::from_iter(lists.iter().map(|&(slot, ranks)| (slot, ranks[at]))));
         let mut changes = Changes { widened: high, ..Changes::default() };
         let cond = self.changed(&op.cond, &changes)?;
         if let Some(cond) = &mut self.functions[&cond].body
@@ -216,8 +232,11 @@ impl Translation {
         frame.body.set_ranks(name, &mut inputs, &changes.narrowed);
         let attrs = [("cond", callee(cond)), ("body", callee(body))].into_iter().collect();
         let (at, results) = (frame.body.nodes.len(), declared(frame.graph, &node.outputs));
-        let mut edges = Vec::from_iter((0..results.len()).map(|output| Edge::Result { node: at, output }));
-        frame.body.append(Node { results, ..Tflite.node(name.into(), node.origin.op(), inputs, attrs) });
+        let mut edges =
+            Vec::from_iter((0..results.len()).map(|output| Edge::Result { node: at, output }));
+        frame
+            .body
+            .append(Node { results, ..Tflite.node(name.into(), node.origin.op(), inputs, attrs) });
         frame.body.set_ranks(name, &mut edges, &changes.widened);
         Ok(edges)
     }

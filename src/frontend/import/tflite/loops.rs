@@ -39,7 +39,9 @@ impl<'a> Producers<'a> {
 
     /// The tensor that `value` is a copy of, with or without leading axes of size 1.
     fn original(&self, mut value: Value) -> Value {
-        while let Some(node) = self.node(value).filter(|node| only_new_rank(self.graph, node).is_some()) {
+        while let Some(node) =
+            self.node(value).filter(|node| only_new_rank(self.graph, node).is_some())
+        {
             value = node.inputs[Reshape::INPUT];
         }
         value
@@ -63,7 +65,8 @@ pub fn only_new_rank(graph: &Graph, node: &Node) -> Option<usize> {
         Some(Vec::from_iter(shape.into_iter().skip_while(|dim| dim.is(1)).map(Dim::fixed)))
     };
     let own = sizes(x)?;
-    (own == sizes(y)? && own.iter().filter(|size| size.is_none()).count() <= 1).then(|| graph.fact(*y).dims().len())
+    (own == sizes(y)? && own.iter().filter(|size| size.is_none()).count() <= 1)
+        .then(|| graph.fact(*y).dims().len())
 }
 
 /// Each variable that is a list with axes in front, and its rank with and without them.
@@ -72,7 +75,8 @@ pub fn padded_lists(body: &Graph) -> Vec<(usize, [usize; 2])> {
     let list = |(slot, (&before, &after)): (usize, (&Value, &Value))| {
         let [whole, _, corner] = producers.operands(after, DynamicUpdateSlice)?;
         let (added, dims) = (producers.corner(corner).0, body.fact(before).dims());
-        let is_padded = added > 0 && whole == before && dims.get(..added)?.iter().all(|dim| dim.is(1));
+        let is_padded =
+            added > 0 && whole == before && dims.get(..added)?.iter().all(|dim| dim.is(1));
         is_padded.then(|| (slot, [dims.len(), dims.len() - added]))
     };
     body.inputs.iter().zip(&body.outputs).enumerate().filter_map(list).collect()
@@ -81,14 +85,22 @@ pub fn padded_lists(body: &Graph) -> Vec<(usize, [usize; 2])> {
 /// If the loop goes over windows: with what its body, run once, does the work of all its iterations.
 pub fn whole_window(While { cond, body }: &While) -> Option<HashMap<Value, Substitute>> {
     let outer = Producers::of(body);
-    let mut nested = body.nodes.iter().filter(|node| node.op.subgraphs().next().is_some() || node.has_effect());
+    let mut nested =
+        body.nodes.iter().filter(|node| node.op.subgraphs().next().is_some() || node.has_effect());
     let call = nested.next().filter(|_| nested.next().is_none())?;
     let inner: &While = call.op.get()?;
     let counts = [body.inputs.len(), call.inputs.len()];
-    let fits = [(body.outputs.len(), inner.body.inputs.len()), (cond.inputs.len(), inner.body.outputs.len())]
-        .into_iter()
-        .all(|(of_outer, of_inner)| [of_outer, of_inner] == counts);
-    if !fits || call.outputs.len() != counts[1] || inner.cond.inputs.len() != counts[1] || call.operands().count() != counts[1] {
+    let fits = [
+        (body.outputs.len(), inner.body.inputs.len()),
+        (cond.inputs.len(), inner.body.outputs.len()),
+    ]
+    .into_iter()
+    .all(|(of_outer, of_inner)| [of_outer, of_inner] == counts);
+    if !fits
+        || call.outputs.len() != counts[1]
+        || inner.cond.inputs.len() != counts[1]
+        || call.operands().count() != counts[1]
+    {
         return None;
     }
     let is_invariant = |graph: &Graph, slot: usize| graph.inputs[slot] == graph.outputs[slot];
@@ -116,8 +128,11 @@ pub fn whole_window(While { cond, body }: &While) -> Option<HashMap<Value, Subst
             (first == before).then_some(())?;
             continue;
         };
-        let corner = outer.node(outer.corner(corner).1).filter(|node| node.op.is::<Pack>() || node.op == Reshape)?;
-        let (start, [whole, rows]) = (*corner.inputs.first()?, outer.operands(first, Gather::ROWS)?);
+        let corner = outer
+            .node(outer.corner(corner).1)
+            .filter(|node| node.op.is::<Pack>() || node.op == Reshape)?;
+        let (start, [whole, rows]) =
+            (*corner.inputs.first()?, outer.operands(first, Gather::ROWS)?);
         let is_window = outer.operands::<2>(rows, Binary::Add.plain())?.contains(&start)
             && [list, whole].map(|x| outer.original(x)) == [before; 2];
         is_window.then_some(())?;
@@ -129,16 +144,25 @@ pub fn whole_window(While { cond, body }: &While) -> Option<HashMap<Value, Subst
     }
 
     // Whatever else the inner loop gets must be the same for each window, or only locate the window.
-    let invariants = (0..counts[0]).filter(|&slot| is_invariant(body, slot)).map(|slot| body.inputs[slot]);
+    let invariants =
+        (0..counts[0]).filter(|&slot| is_invariant(body, slot)).map(|slot| body.inputs[slot]);
     let invariants = HashSet::<Value>::from_iter(invariants);
-    let is_settled = |x: Value| invariants.contains(&x) || substitutes.contains_key(&x) || body.fact(x).tensor().is_some();
+    let is_settled = |x: Value| {
+        invariants.contains(&x) || substitutes.contains_key(&x) || body.fact(x).tensor().is_some()
+    };
     let is_passed = |own: usize| {
         let first = call.inputs[own];
-        let is_offsets = outer.node(first).is_some_and(|node| node.op == CountUp || node.op.is::<StridedSlice>());
-        let is_start = outer.operands::<2>(first, Binary::Add.plain()).is_some_and(|sides| sides.into_iter().all(is_settled));
+        let is_offsets = outer
+            .node(first)
+            .is_some_and(|node| node.op == CountUp || node.op.is::<StridedSlice>());
+        let is_start = outer
+            .operands::<2>(first, Binary::Add.plain())
+            .is_some_and(|sides| sides.into_iter().all(is_settled));
         is_invariant(&inner.body, own) && (is_settled(first) || is_start || is_offsets)
     };
-    let is_whole = is_counted && substitutes.len() > 1 && (0..counts[1]).all(|own| is_carried[own] || is_passed(own));
+    let is_whole = is_counted
+        && substitutes.len() > 1
+        && (0..counts[1]).all(|own| is_carried[own] || is_passed(own));
     is_whole.then_some(substitutes)
 }
 

@@ -4,11 +4,10 @@ use super::entries::{ABSENT, BATCHED, FIXED_BATCH, FLEX, OPERATOR};
 use super::workarounds::without_workaround;
 use crate::frontend::lower::source_op::{Args, Rule, check_data};
 use crate::frontend::lower::{Lowering, builtins, tensorflow};
-use crate::ir::build::{Casts, Fills, Reshapes, Slices};
-use crate::ir::rule::{need, require};
-use crate::ir::operators::{Binary, Concat, Custom, Dequantize, DynamicUpdateSlice, Foreign, KeptState, Reshape};
+use crate::ir::build::Reshapes;
+use crate::ir::operators::{Custom, Foreign, KeptState, Reshape};
 use crate::ir::source::{Node, Writer};
-use crate::ir::{Builder, DType, Dim, Fact, Known, Op, Role, Value, fixed_dims};
+use crate::ir::{Builder, Dim, Fact, Known, Op, Role, Value, fixed_dims};
 use crate::support::diagnostic::{Result, ensure, error};
 
 impl Lowering<'_> {

@@ -15,23 +15,30 @@ pub fn without_workaround(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<
         [x, y] if x == y && *op == Binary::Sub.plain() && b.dtype(x).is_index() => {
             Some(b.zeros(b.dtype(x), &b.shape(x))?)
         }
-        [whole, part, corner] if *op == DynamicUpdateSlice => update_at_own_rank(b, whole, part, corner)?,
+        [whole, part, corner] if *op == DynamicUpdateSlice => {
+            update_at_own_rank(b, whole, part, corner)?
+        }
         [head, row, tail] if *op == (Concat { axis: 0 }) => written_row(b, head, row, tail)?,
         _ => None,
     })
 }
 
 /// The update without the leading axes of size 1 that it got for the GPU, if it has such.
-fn update_at_own_rank(b: &mut Builder, whole: Value, part: Value, corner: Value) -> Result<Option<Value>> {
+fn update_at_own_rank(
+    b: &mut Builder,
+    whole: Value,
+    part: Value,
+    corner: Value,
+) -> Result<Option<Value>> {
     let [front, rest] = need!(b.operands_of(corner, Concat { axis: 0 }));
     let added = Vec::from_iter(0..need!(b.ints(front)).len());
-    let has_ones = |x| b.shape(x).get(..added.len()).is_some_and(|front| front.iter().all(|dim| dim.is(1)));
+    let has_ones =
+        |x| b.shape(x).get(..added.len()).is_some_and(|front| front.iter().all(|dim| dim.is(1)));
     require!(has_ones(whole) && has_ones(part));
     let (list, rows) = (b.squeeze(whole, &added)?, b.squeeze(part, &added)?);
     let written = b.dynamic_update_slice(list, rows, rest)?;
     b.reshape_like(written, whole).map(Some)
 }
-
 
 /// TensorFlow's converter writes row `i` of a list by joining `list[:i]`, the row and `list[i + 1:]`.
 fn written_row(b: &mut Builder, head: Value, row: Value, tail: Value) -> Result<Option<Value>> {
