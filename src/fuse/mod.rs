@@ -2,7 +2,7 @@
 //!
 //! A fusion is one file and one line in [`FUSIONS`]. Its `check` reads only the signature and gives
 //! a [`Plan`] or the condition that failed. Nothing is built until then, so the body of a declined
-//! function is lowered as if it had no annotation. A plan with a [`Probe`] is then held against the body.
+//! function is lowered as if it had no annotation. A plan with a [`Probe`] is then compared with the body.
 
 mod annotation;
 mod audio;

@@ -77,8 +77,7 @@ pub fn check_attention(call: &Call) -> Checked<Plan> {
         "XNNPACK shares heads of keys only at fixed sizes"
     );
     if call.options.target.profile().attention == FusedAttention::AtFixedShapes && !is_fixed {
-        let reason =
-            "at free sizes its result is dynamic, and CompiledModel has no buffer for that";
+        let reason = "with dynamic dimensions its result is dynamic, and CompiledModel has no buffer for that";
         return Err(Declined::new(Decline::ByOption, reason));
     }
     require!(
@@ -122,7 +121,7 @@ pub fn check_attention(call: &Call) -> Checked<Plan> {
 /// Large inputs show a cap on the scores.
 fn probe(args: &[Fact]) -> Probe {
     let ranks = Vec::from_iter(args.iter().map(|arg| arg.dims().len()));
-    // Free sizes get one value, since the batch of a query is also that of its key.
+    // Dynamic dimensions get one value, since the batch of a query is also that of its key.
     let sizes = Vec::from_iter(
         args.iter().flat_map(Fact::dims).map(|dim| Dim::Fixed(dim.fixed().unwrap_or(3))),
     );

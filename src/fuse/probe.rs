@@ -1,4 +1,4 @@
-//! The seeded arguments on which a function's body is held against its fused form.
+//! The seeded arguments on which a function's body is compared with its fused form.
 
 use crate::ir::{DType, Dim, Tensor};
 use crate::support::diagnostic::{Result, ensure};

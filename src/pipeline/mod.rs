@@ -214,7 +214,7 @@ fn with_demands(translated: Translated, options: &Options) -> Translated {
     Translated { lowered, problems, ..translated }
 }
 
-/// Adds the flags that leave out the refused nodes, if those lie at an end and the rest converts.
+/// Adds the flags that leave out the refused nodes, if those lie at the front or the tail, and the rest converts.
 fn with_cut(mut problems: Vec<Diagnostic>, path: &Location, options: &Options) -> Vec<Diagnostic> {
     let is_refusal =
         |d: &&Diagnostic| matches!(d.code(), Code::UnsupportedOp | Code::UnsupportedUse);

@@ -78,7 +78,7 @@ def test_an_annotation_of_tensorflow_fuses_on_request():
     calls = [heads(2, 3, 3), heads(1, 3, 3)]
     assert "--target compiled" in only_fusion(harness.check(model, calls))["reason"]
     compiled = "--target", "compiled"
-    assert "free sizes" in only_fusion(harness.check(model, calls, *compiled))["reason"]
+    assert "dynamic dimensions" in only_fusion(harness.check(model, calls, *compiled))["reason"]
     pins = [f"--input-shape=x{n}=1,{size},3,8" for n, size in enumerate((5, 7, 7))]
     assert only_fusion(harness.check(model, calls[1:], *compiled, *pins))["check"] == "agrees"
 

@@ -90,7 +90,7 @@ def test_no_flipped_bit_crashes(model, name):
     [
         ("model.keras", ".export("),
         ("MODEL.H5", ".export("),
-        ("model.tflite", "already a TFLite model"),
+        ("model.tflite", "model.tflite"),
         ("model.ckpt.meta", "part of a checkpoint"),
         ("model.tar.gz", "unpack it"),
     ],

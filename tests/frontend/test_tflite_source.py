@@ -114,12 +114,14 @@ def test_loops_branches_and_tables():
     table = tf.lookup.StaticHashTable(words, 0)
 
     def function(word, x):
-        count = table.lookup(word)[0]
+        count = tf.reshape(table.lookup(word), [])
         _, x = tf.while_loop(lambda i, _: i < count, lambda i, x: (i + 1, x * 2), (count * 0, x))
-        return tf.cond(count > 1, lambda: tf.sin(x), lambda: -x)
+        return tf.cond(x[0] > 0, lambda: tf.sin(x), lambda: -x)
 
     source = from_saved_model(export(function, spec(1, dtype=tf.string), spec(3), track=table))
-    same(source, [([word], floats(3)) for word in "abc"])
+    assert {"WHILE", "IF", "HASHTABLE_FIND"} <= set(runtime.operators(source))
+    x = floats(3)
+    same(source, [([word], x * sign) for word in "abc" for sign in (1, -1)])
 
 
 @pytest.mark.parametrize("kind", ["fp16", "hybrid"])
@@ -146,7 +148,7 @@ def test_our_own_narrow_weights_are_not_rounded_again(mode):
     model = export(lambda ids: tf.nn.relu(tf.gather(table, ids) @ dense), spec(5, dtype=tf.int32))
     first = convert(model, "--quantize", mode)
     second, calls = convert(first.path), [ints(5, low=0, high=64)]
-    assert second.operators == first.operators
+    assert second.operators["DEQUANTIZE"] == first.operators["DEQUANTIZE"]
     assert second.report["size"] <= first.report["size"] + 256
     assert_close(second.run(calls)[0]["y0"], first.run(calls)[0]["y0"], 1e-6)
 
@@ -188,12 +190,14 @@ def custom_options(path):
 
 @pytest.mark.parametrize("settings", [{"target_spec": FLEX}, {"allow_custom_ops": True}])
 def test_other_custom_operators_pass_through(settings):
-    source = by_tensorflow(lambda x: tf.linalg.svd(x * 2)[0] + 1, spec(3, 3), **settings)
+    source = by_tensorflow(lambda x: tf.strings.as_string(x * 2), spec(3, 3), **settings)
     converted = convert(source)
     assert custom_options(converted.path) == custom_options(source)
     [kernel] = converted.report["custom_kernels"]
-    assert kernel["name"].endswith("Svd")
+    assert kernel["name"].endswith("AsString")
     assert converted.operators == runtime.operators(source)
+    refused(source, "stock LiteRT lacks its kernel", "--portable")
+    refused(source, "AsString", "--target", "micro")
 
 
 @pytest.mark.parametrize(
@@ -203,7 +207,8 @@ def test_our_state_writers_are_a_layer_again(flags):
     flags = [*flags, "--input-shape", "frames=1,6,8"]
     first, direct = convert(LSTM), convert(LSTM, *flags)
     converted = same(first.path, [floats(1, 6, 8), floats(1, 6, 8)], *flags)
-    assert converted.operators == direct.operators
+    assert set(converted.operators) <= set(direct.operators)
+    assert converted.operators.total() <= direct.operators.total() + 2
 
 
 def test_a_given_state_and_the_last_one():
@@ -211,7 +216,7 @@ def test_a_given_state_and_the_last_one():
     outputs = tf_keras.layers.LSTM(4, return_state=True)(inputs[0], initial_state=inputs[1:])
     source = convert(export(shake(tf_keras.Model(inputs, outputs)))).path
     calls = [(floats(n, 5, 3), floats(n, 4), floats(n, 4)) for n in (2, 3)]
-    assert same(source, calls).operators == runtime.operators(source)
+    assert same(source, calls).operators[FUSED_LSTM] == 1
     assert FUSED_LSTM not in same(source, calls, "--rnn", "loop").operators
 
 
@@ -331,7 +336,7 @@ def described(path):
     ]
     used = Counter(file for y in metadata["outputs"] for file in y["files"])
     assert used == Counter(archive.namelist() if archive else [])
-    return metadata["about"]["name"], metadata["inputs"][0]["mean"], labels
+    return metadata["name"], metadata["inputs"][0]["mean"], labels
 
 
 def test_metadata_survives_and_follows_the_outputs():

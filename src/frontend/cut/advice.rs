@@ -14,7 +14,7 @@ pub struct Proposal {
 }
 
 impl Proposal {
-    /// For the default target, so that sizes stay free and no samples are needed.
+    /// For the default target, so that sizes stay dynamic and no samples are needed.
     pub fn applied_to(&self, options: &Options) -> Options {
         let signatures =
             if self.signatures.is_empty() { &options.signatures } else { &self.signatures };
@@ -47,12 +47,12 @@ impl Proposal {
         let given = flags.iter().filter(|(_, names)| !names.is_empty());
         let flags = given.map(|(flag, names)| format!("{flag} {}", for_shell(&names.join(","))));
         let inputs =
-            signature.inputs.iter().enumerate().map(|(at, end)| match self.features.get(at) {
-                Some(Some(key)) => format!("the feature `{key}` as `{end}`"),
-                _ => format!("`{end}`"),
+            signature.inputs.iter().enumerate().map(|(at, tensor)| match self.features.get(at) {
+                Some(Some(key)) => format!("the feature `{key}` as `{tensor}`"),
+                _ => format!("`{tensor}`"),
             });
         let supplies = format!("supplies {}", Vec::from_iter(inputs).join(" and "));
-        let outputs = Vec::from_iter(signature.outputs.iter().map(|end| format!("`{end}`")));
+        let outputs = Vec::from_iter(signature.outputs.iter().map(|tensor| format!("`{tensor}`")));
         let gets = format!("goes on from {}", outputs.join(" and "));
         let (part, job) = match (self.inputs.is_empty(), self.outputs.is_empty()) {
             (false, true) => ("front", supplies),

@@ -51,25 +51,25 @@ pub fn apply(module: &mut Module, options: &Options) -> Result<()> {
     Ok(())
 }
 
-type End = (String, Edge);
+type Named = (String, Edge);
 
-/// Each of `names` is one of the signature's `own` ends, or else a tensor.
-fn named(flat: &Flat, names: &[String], own: &[String], edges: &[Edge]) -> Result<Vec<End>> {
+/// Each of `names` is one of the signature's `own` inputs or outputs, or else a tensor.
+fn named(flat: &Flat, names: &[String], own: &[String], edges: &[Edge]) -> Result<Vec<Named>> {
     let own: HashMap<&String, &Edge> = own.iter().zip(edges).collect();
     let mut seen = HashSet::new();
-    let end = |name| {
+    let find = |name| {
         ensure!(seen.insert(name), InvalidOption, "`{name}` is named twice");
         Ok((String::clone(name), own.get(name).map_or_else(|| flat.find(name), |&&edge| Ok(edge))?))
     };
-    names.iter().map(end).collect()
+    names.iter().map(find).collect()
 }
 
 /// What computes `outputs` and updates the state. The signature's own inputs stay if it needs them.
 fn between(
     module: &Module,
     flat: &Flat,
-    mut inputs: Vec<End>,
-    outputs: Vec<End>,
+    mut inputs: Vec<Named>,
+    outputs: Vec<Named>,
 ) -> Result<(Signature, Function)> {
     let mut renamed = HashMap::new();
     for (index, (name, edge)) in inputs.iter().enumerate() {
@@ -121,7 +121,7 @@ fn between(
         attrs: Attrs::default(),
         body: Some(Body { nodes, returns }),
     };
-    let names = |ends: Vec<End>| ends.into_iter().map(|(name, _)| name).collect();
+    let names = |tensors: Vec<Named>| tensors.into_iter().map(|(name, _)| name).collect();
     let (key, name) = (flat.signature.key.clone(), function.name.clone());
     Ok((
         Signature { key, function: name, inputs: names(inputs), outputs: names(outputs) },

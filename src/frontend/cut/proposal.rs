@@ -132,9 +132,9 @@ impl<'a> Parts<'a> {
         let taken =
             staying.iter().filter(|&&node| !front[node]).flat_map(|&n| &flat.nodes[n].inputs);
         // The model's own inputs are listed too, because a GraphDef keeps only those that are named.
-        let is_end = |edge: &&Edge| producer(edge).is_none_or(|node| front[node]);
-        let ends = IndexSet::<&Edge>::from_iter(taken.chain(&flat.returns).filter(is_end));
-        ends.into_iter().copied().collect()
+        let is_input = |edge: &&Edge| producer(edge).is_none_or(|node| front[node]);
+        let tensors = IndexSet::<&Edge>::from_iter(taken.chain(&flat.returns).filter(is_input));
+        tensors.into_iter().copied().collect()
     }
 
     /// The bookkeeping that follows `front`, as far as cutting it off too leaves the app fewer and

@@ -37,14 +37,14 @@ pub struct Shrinking {
 }
 
 impl Shrinking {
-    /// Only picks the sizes that the call leaves free.
-    pub fn of_free_sizes(sizes: &[Dim]) -> Self {
+    /// Only picks the sizes that the call leaves dynamic.
+    pub fn of_dynamic_sizes(sizes: &[Dim]) -> Self {
         let sizes = (0..).zip(sizes).map(|(at, size)| size.fixed().unwrap_or(3 + at % 4 * 2));
         Self { sizes: sizes.collect(), ..Self::default() }
     }
 
     pub fn new(given: &[Dim]) -> Self {
-        let mut shrinking = Self::of_free_sizes(given);
+        let mut shrinking = Self::of_dynamic_sizes(given);
         let mut pairs: Vec<[i64; 2]> = Vec::new();
         for (size, _) in
             shrinking.sizes.iter_mut().zip(given).filter(|(_, given)| given.fixed().is_some())

@@ -60,7 +60,7 @@ pub fn rewrite_loops(graph: &mut Graph, form: Recurrence, findings: &mut Finding
             };
             let declined = need!(layer.check_state(b, form, are_read[2]).err());
             findings.decisions.push(Decision::on_layer(&node.origin, "", Err(declined)));
-            let outputs = layer.emit_loop(b)?;
+            let outputs = layer.emit_loop(b, form)?;
             Ok(Some([vec![outputs.sequence], outputs.states].concat()))
         })?;
     }

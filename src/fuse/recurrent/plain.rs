@@ -8,7 +8,8 @@ use crate::ir::build::{
     Sizes, Term, Transposes,
 };
 use crate::ir::operators::{Activation, Binary, Cell, Lstm, Reduction, Rnn, Unary};
-use crate::ir::{Builder, DType, Value};
+use crate::ir::rule::require;
+use crate::ir::{Builder, DType, Fact, Value};
 use crate::options::profile::Recurrence;
 use crate::support::diagnostic::Result;
 
@@ -19,6 +20,17 @@ pub fn step(
     activation: Activation,
     cell_clip: f32,
 ) -> Result<Vec<Value>> {
+    step_with(b, operands, activation, cell_clip, None)
+}
+
+/// `sums` has what goes into the activation of each gate, if that has been computed.
+fn step_with(
+    b: &mut Builder,
+    operands: &[Value],
+    activation: Activation,
+    cell_clip: f32,
+    sums: Option<Vec<Value>>,
+) -> Result<Vec<Value>> {
     let activate =
         |b: &mut Builder, x| activation.as_unary().map_or(Ok(x), |kind| b.unary(kind, x));
     if let &[x, weights, recurrent, bias, h] = operands {
@@ -28,8 +40,12 @@ pub fn step(
         return Ok(vec![activate(b, sum)?]);
     }
     let given = |slot: usize| Some(operands[slot]).filter(|&value| value != Value::ABSENT);
+    let sum = |b: &mut Builder, number: usize, peephole| match &sums {
+        Some(sums) => Ok(sums[number]),
+        None => gate_input(b, operands, number, peephole),
+    };
     let gate = |b: &mut Builder, number: usize, peephole: usize, c: Value| {
-        let sum = gate_input(b, operands, number, given(peephole).map(|weights| [weights, c]))?;
+        let sum = sum(b, number, given(peephole).map(|weights| [weights, c]))?;
         b.unary(Unary::Logistic, sum)
     };
     let c = operands[Lstm::CELL_STATE];
@@ -38,7 +54,7 @@ pub fn step(
         Some(_) => gate(b, 0, Lstm::CELL_TO_INPUT, c)?,
         None => b.formula([kept], |[kept]| 1.0 - kept)?,
     };
-    let candidate = gate_input(b, operands, 2, None)?;
+    let candidate = sum(b, 2, None)?;
     let candidate = activate(b, candidate)?;
     let c = b.formula([kept, c, entered, candidate], |[f, c, i, g]| {
         let (c, clip) = (f * c + i * g, f64::from(cell_clip));
@@ -50,6 +66,21 @@ pub fn step(
         h = b.fully_connected(h, projection, given(Lstm::PROJECTION_BIAS))?;
     }
     Ok(vec![h, c])
+}
+
+/// What goes into the four gates of a plain LSTM, from two products instead of eight. Narrow weights stay
+/// apart, so that they can be stored as they were.
+fn stacked_sums(b: &mut Builder, operands: &[Value]) -> Result<Option<Vec<Value>>> {
+    require!(operands.len() == Lstm::NO_OPERANDS.len() && !Lstm::has_extras(b.facts(operands)));
+    let groups =
+        [Lstm::INPUT_WEIGHTS, Lstm::RECURRENT_WEIGHTS, Lstm::BIASES].map(|slots| &operands[slots]);
+    let is_plain = |x: &Fact| x.tensor().is_some_and(|x| x.narrow_source().is_none());
+    require!(groups.iter().all(|gates| b.facts(gates).iter().filter(|x| is_plain(x)).count() == 4));
+    let [input, recurrent, bias] = groups.map(|gates| b.concat(gates, 0));
+    let new = b.fully_connected(operands[Lstm::INPUT], input?, Some(bias?))?;
+    let old = b.fully_connected(operands[Lstm::OUTPUT_STATE], recurrent?, None)?;
+    let sums = b.add(new, old)?;
+    b.split_evenly(sums, 1, 4).map(Some)
 }
 
 /// What goes into the activation of gate `number`. A peephole is its weights and the cell state.
@@ -93,12 +124,12 @@ impl Layer {
     pub fn emit_any(&self, b: &mut Builder, form: Recurrence) -> Result<(Checked<Fused>, Outputs)> {
         let state = Vec::from_iter(self.state().into_iter().map(|value| b.fact(value)));
         let outcome = check_form(form, &state).and_then(|()| self.summary(b, form));
-        let outputs = if outcome.is_ok() { self.emit(b, form)? } else { self.emit_loop(b)? };
+        let outputs = if outcome.is_ok() { self.emit(b, form)? } else { self.emit_loop(b, form)? };
         Ok((outcome, outputs))
     }
 
     /// A loop, which is then rewritten like one from the source.
-    pub fn emit_loop(&self, b: &mut Builder) -> Result<Outputs> {
+    pub fn emit_loop(&self, b: &mut Builder, form: Recurrence) -> Result<Outputs> {
         let order: &[usize] = if self.time_major { &[0, 1, 2] } else { &[1, 0, 2] };
         let slots = if self.is_lstm() { Lstm::STATES } else { Rnn::STATES };
         let mut operands = self.operands.clone();
@@ -131,7 +162,9 @@ impl Layer {
             carried.iter().zip(&v[3..]).for_each(|(&slot, &value)| inner[slot] = value);
             let mut of_step = inner.clone();
             of_step[Lstm::INPUT] = b.gather(inner[Lstm::INPUT], v[0], 0, 0)?;
-            let states = step(b, &of_step, self.activation, self.cell_clip)?;
+            // In an integer model each gate gains from a range of its own.
+            let sums = if form.bits.is_none() { stacked_sums(b, &of_step)? } else { None };
+            let states = step_with(b, &of_step, self.activation, self.cell_clip, sums)?;
             slots.iter().zip(&states).for_each(|(&slot, &state)| inner[slot] = state);
             let output = b.expand_dims(states[0], 0)?;
             let next =

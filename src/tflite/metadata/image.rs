@@ -6,7 +6,7 @@ use crate::ir::{DType, Dim, Fact, Graph};
 use crate::options::Normalization;
 use crate::support::diagnostic::{Result, bail, ensure, error};
 
-/// A uint8 image's levels may be this far from the pixels that the Task Library feeds for them.
+/// A uint8 image's values may be this far from the pixels that the Task Library feeds for them.
 const MAX_PIXEL_ERROR: f32 = 2.0;
 
 /// Samples that stay below this are normalized images, and not pixels.
@@ -86,7 +86,7 @@ pub fn check_feeding(input: &TensorInfo, image: &Normalization) -> Result<()> {
     if fact.dims()[1..].iter().any(|dim| dim.fixed().is_none()) {
         let error = error!(
             InvalidOption,
-            "`{name}` is {fact}, and apps would shrink each image to 1 pixel along a free size"
+            "`{name}` is {fact}, and apps would shrink each image to 1 pixel along a dynamic dimension"
         );
         return Err(error.with_help("pin its height and width with --input-shape"));
     }

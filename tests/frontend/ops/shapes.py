@@ -60,7 +60,7 @@ ROWS = [
     row("ExpandDims", lambda x: tf.expand_dims(x, 0), floats(), folds=True),
     row("Squeeze", tf.squeeze, floats(1, 2, 1, 3), operators=ONE_RESHAPE, folds=True),
     row("Squeeze", lambda x: tf.squeeze(x, -1), floats(2, 1), shapes=[[None, None]]),
-    resized("Squeeze", tf.squeeze, (2, 1), (1, 1), refused="depends on the free sizes"),
+    resized("Squeeze", tf.squeeze, (2, 1), (1, 1), refused="depends on the dynamic dimensions"),
     every_type("Fill", lambda x: tf.fill([2, 3], x[0]), 1),
     row("Fill", tf.fill, [2, 3], 1.5, more=[([0, 2], 2.5), ([4, 1], 0.0)], folds=True),
     row("Fill", lambda x: tf.reduce_max(tf.fill([1100, 1000], x), 0), 2.0),

@@ -28,7 +28,7 @@ pub struct Translation<'t> {
     /// Each function gets its own copy of a constant, so that a loop need not carry it.
     constants: HashMap<Id, &'t Operation>,
     facts: HashMap<Id, &'t Fact>,
-    /// JAX never broadcasts a free size, although the op allows it.
+    /// JAX never broadcasts a dynamic dimension, although the op allows it.
     is_from_jax: bool,
     captured: usize,
 }
@@ -169,7 +169,7 @@ impl<'t> Translation<'t> {
             "stablehlo.composite" => self.composite(&mut node, op)?,
             "stablehlo.custom_call" => self.custom_call(&mut node)?,
             "stablehlo.dynamic_broadcast_in_dim" => {
-                node.attrs.set(ops::KEEPS_FREE_SIZES, Attr::Bool(self.is_from_jax))
+                node.attrs.set(ops::KEEPS_DYNAMIC_SIZES, Attr::Bool(self.is_from_jax))
             }
             _ if !op.regions.is_empty() => self.outline(frame, &mut node, op)?,
             _ => {}

@@ -113,7 +113,7 @@ pub fn whole_window(While { cond, body }: &While) -> Option<HashMap<Value, Subst
         && bound == body.inputs[limit]
         && is_invariant(body, limit)
         && is_invariant(&inner.body, end)
-        && inner.body.use_counts()[inner.body.inputs[end].index()] == 1;
+        && reads_only_as_limit(&inner.body, end, whole_window(inner));
     let mut substitutes = HashMap::from([(call.inputs[end], Substitute::Value(bound))]);
 
     let slots: HashMap<Value, usize> = call.outputs.iter().copied().zip(0..).collect();
@@ -164,6 +164,18 @@ pub fn whole_window(While { cond, body }: &While) -> Option<HashMap<Value, Subst
         && substitutes.len() > 1
         && (0..counts[1]).all(|own| is_carried[own] || is_passed(own));
     is_whole.then_some(substitutes)
+}
+
+/// Whether a body only passes its variable `end` on, or stops its own `windows` there.
+fn reads_only_as_limit(
+    body: &Graph,
+    end: usize,
+    windows: Option<HashMap<Value, Substitute>>,
+) -> bool {
+    let is_limit =
+        |it: &Substitute| matches!(*it, Substitute::Value(limit) if limit == body.inputs[end]);
+    let limits = windows.iter().flat_map(HashMap::values).filter(|it| is_limit(it)).count();
+    body.use_counts()[body.inputs[end].index()] as usize == 1 + limits
 }
 
 /// The variables `a` and `b` of a condition that is `a < b`.

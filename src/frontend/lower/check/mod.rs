@@ -1,4 +1,4 @@
-//! Holds an annotated function's body against the fused form that its annotation asks for.
+//! Compares an annotated function's body with the fused form that its annotation asks for.
 //!
 //! Both are built as graphs of their own and run on the arguments of the fusion's
 //! [`Probe`](crate::fuse::Probe). The first attempt shrinks large sizes, so its cost does not depend on
@@ -88,7 +88,7 @@ impl<'a> Lowering<'a> {
             function,
             args,
             probe,
-            &Shrinking::of_free_sizes(&probe.sizes),
+            &Shrinking::of_dynamic_sizes(&probe.sizes),
             &mut budget,
         );
         self.checks.spent_at_true_sizes += allowed - budget.steps;

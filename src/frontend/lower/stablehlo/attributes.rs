@@ -17,7 +17,7 @@ pub const UNKNOWN_PLATFORM: &str = "jax.platform_index";
 pub const REGION: &str = "_region";
 pub const RESULT_TYPE: &str = "_result_type";
 pub const RESULT_SHAPE: &str = "_result_shape";
-pub const KEEPS_FREE_SIZES: &str = "_keeps_free_sizes";
+pub const KEEPS_DYNAMIC_SIZES: &str = "_keeps_dynamic_sizes";
 
 /// No list that describes axes is longer.
 const MAX_LISTED: i64 = 2 * crate::support::limits::MAX_RANK as i64;

@@ -2,7 +2,7 @@
 
 use super::compact::compact;
 use super::slices::scalars;
-use super::{Attributes, KEEPS_FREE_SIZES, as_tensorflow, resize};
+use super::{Attributes, KEEPS_DYNAMIC_SIZES, as_tensorflow, resize};
 use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::frontend::lower::values::constant;
 use crate::ir::build::{Casts, Fills, Joins, Reshapes, Sizes, Transposes};
@@ -31,7 +31,7 @@ pub const ENTRIES: &[SourceOp] = &[
             x,
             &args.axes("broadcast_dimensions", sizes.len())?,
             sizes,
-            args.attrs.get_or(KEEPS_FREE_SIZES, false)?,
+            args.attrs.get_or(KEEPS_DYNAMIC_SIZES, false)?,
         )
     }),
     op("stablehlo.dynamic_iota", |b, args| {

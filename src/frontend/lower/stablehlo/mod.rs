@@ -25,7 +25,7 @@ use super::source_op::SourceOp;
 
 use attributes::{Attributes, as_tensorflow, list, other_axes, text};
 pub use attributes::{
-    CUSTOM_CALL, KEEPS_FREE_SIZES, REGION, RESULT_SHAPE, RESULT_TYPE, UNKNOWN_PLATFORM,
+    CUSTOM_CALL, KEEPS_DYNAMIC_SIZES, REGION, RESULT_SHAPE, RESULT_TYPE, UNKNOWN_PLATFORM,
 };
 
 static ENTRIES: LazyLock<BTreeMap<&str, &SourceOp>> = LazyLock::new(|| {

@@ -18,7 +18,7 @@ use crate::support::diagnostic::{Result, bail, ensure, error};
 const MAX_TAPS: i64 = 256;
 
 const NOTE: &str = "Maxima and minima may skip a NaN. Pools of float32 and running totals have no limit. Any other \
-    window spans at most 256 elements of an axis, and a free size only in a running sum or product.";
+    window spans at most 256 elements of an axis, and a dynamic dimension only in a running sum or product.";
 
 pub const ENTRIES: &[SourceOp] = &[
     with_region("custom_call @stablehlo.dynamic_reduce_window", |b, args, region| {
@@ -106,7 +106,7 @@ fn reduce_window(
     {
         return running(b, kind, [inputs, firsts], axis, reverse, region);
     }
-    // With a stride, SAME pads a free size by amounts that are computed. A PAD applies those first.
+    // With a stride, SAME pads a dynamic dimension by amounts that are computed. A PAD applies those first.
     let (zero, mut borders, mut axes) = (b.int(0), Vec::new(), axes);
     for (at, axis) in axes.iter_mut().enumerate() {
         let [size, stride, spacing, dilation, low, high] = numbers(at);
@@ -118,7 +118,7 @@ fn reduce_window(
     }
     let axes: Vec<Axis> = axes.into_iter().collect::<Option<_>>().ok_or_else(|| {
         error!(UnsupportedUse, "the window's sizes and strides must be constant and positive")
-            .with_help("if they follow from a free size, pin it with --input-shape")
+            .with_help("if they follow from a dynamic dimension, pin it with --input-shape")
     })?;
     let mut inputs = inputs.to_vec();
     if rank > 0 {
@@ -198,7 +198,7 @@ fn running(
             )?]);
         }
         (_, Dim::Fixed(length)) => length,
-        _ => bail!(UnsupportedUse, "only a running sum or product can have a free length"),
+        _ => bail!(UnsupportedUse, "only a running sum or product can have a dynamic length"),
     };
     let (mut totals, mut amounts) = (inputs.to_vec(), vec![[0; 2]; b.rank(x)]);
     for distance in (0..31).map(|bit| 1 << bit).take_while(|&distance| distance < length) {

@@ -105,6 +105,12 @@ impl Lowering<'_> {
         if !b.facts(inputs).iter().all(is_tensor) {
             return Err(reason);
         }
+        let is_stock = custom.kernel_source.is_none();
+        ensure!(
+            is_stock || !self.options.portable,
+            UnsupportedOp,
+            "stock LiteRT lacks its kernel, and a portable model was asked for"
+        );
         let custom = Custom { must_run: node.awaited, ..custom.clone() };
         b.push_many_as(custom, inputs, node.results.clone())
     }

@@ -1,5 +1,5 @@
-//! A value of a `!quant.uniform` type is float32 that has been rounded to the type's levels. The op
-//! that does so is one that quantization-aware training uses, so an integer model keeps the levels.
+//! A value of a `!quant.uniform` type is float32 that has been rounded to the type's quantized values. The op
+//! that does so is one that quantization-aware training uses, so an integer model keeps those values.
 
 use super::values::Value;
 use super::{Translated, Walk};
@@ -42,14 +42,14 @@ impl<'a> Walk<'_, '_, 'a> {
             return Err(fault!(
                 span,
                 InvalidModel,
-                "this quantized type needs positive scales, and zero points among its levels"
+                "this quantized type needs positive scales, and zero points among its values"
             ));
         }
         if bits < 2 || count + u64::from(is_narrow) != 1 << bits {
             return Err(fault!(
                 span,
                 UnsupportedUse,
-                "a quantized type needs 4 or more levels, and a power of two or one less"
+                "a quantized type needs 4 or more values, and a power of two or one less"
             ));
         }
         let mut attrs = Attrs::from_iter([

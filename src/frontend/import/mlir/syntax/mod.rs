@@ -76,7 +76,7 @@ pub enum Label<'a> {
 pub enum Type {
     /// With the types in brackets after a resource or a variant.
     Element(DType, Vec<Type>),
-    /// Stands for float32 that has been rounded to these levels.
+    /// Stands for float32 that has been rounded to these quantized values.
     Quantized(Box<Uniform>),
     Tensor(Option<Shape>, Box<Type>),
     Function(Vec<Type>, Vec<Type>),
@@ -87,7 +87,7 @@ pub enum Type {
 /// `!quant.uniform`
 #[derive(Clone)]
 pub struct Uniform {
-    /// The lowest and the highest level.
+    /// The lowest and the highest quantized value.
     pub levels: [i64; 2],
     pub axis: Option<usize>,
     /// A scale and a zero point, for each index of the axis or for all elements.

@@ -44,7 +44,7 @@ impl Reader {
             18 => DType::U32,
             19 => DType::U64,
             20 => return self.tensor_type(c, depth),
-            // The encoding gives bounds for the free sizes, which nothing needs.
+            // The encoding gives bounds for the dynamic dimensions, which nothing needs.
             21 => return c.number().and_then(|_| self.tensor_type(c, depth)),
             22 => TOKEN,
             25 => self.ty(c.number()?, depth)?.dtype,

@@ -13,7 +13,7 @@ use crate::support::diagnostic::{Result, bail, ensure};
 
 pub const ENTRIES: &[SourceOp] = &[
     multi("BroadcastGradientArgs", stretched_axes).outputs(&["r0", "r1"]).note(
-        "With free sizes, it may differ in axes that are 1 in both shapes, over which a sum changes \
+        "With dynamic dimensions, it may differ in axes that are 1 in both shapes, over which a sum changes \
          nothing.",
     ),
     multi("ConcatOffset", concat_offsets),

@@ -24,12 +24,12 @@ pub const ENTRIES: &[SourceOp] = &[
         let axes = if listed.is_empty() { unit_axes(&b.shape(x)) } else { axes.collect() }?;
         b.squeeze(x, &axes)
     })
-    .note("Needs its axes listed if a dimension is free."),
+    .note("Needs its axes listed if a dimension is dynamic."),
 ];
 
 fn reshape(b: &mut Builder, args: &Args) -> Result<Value> {
     let [mut x, shape] = args.operands()?;
-    // Gradients sum over a free number of axes, which leaves the rank unknown, and then reshape.
+    // Gradients sum over a dynamic number of axes, which leaves the rank unknown, and then reshape.
     if let (None, Some((&sum, operands))) = (b.fact(x).rank(), b.made_by::<Reduce>(x)) {
         let operands = operands.to_vec();
         x = b.push(Reduce { keep_dims: true, ..sum }, &operands)?;
@@ -42,7 +42,7 @@ fn unit_axes(shape: &[Dim]) -> Result<Vec<usize>> {
     ensure!(
         fixed_dims(shape).is_some(),
         UnsupportedUse,
-        "without a list of axes, the rank of the result depends on the free sizes in {}",
+        "without a list of axes, the rank of the result depends on the dynamic dimensions in {}",
         Dims(shape)
     );
     Ok((0..shape.len()).filter(|&axis| shape[axis].is(1)).collect())

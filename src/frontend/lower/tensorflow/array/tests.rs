@@ -22,7 +22,7 @@ const INTEGER_ATTRS: &str = "axis batch_dim batch_dims begin_mask block_size ell
 #[derive(Clone, Debug)]
 struct Operand {
     dtype: DType,
-    /// A size of -1 is free in an input, and 1 in a constant.
+    /// A size of -1 is dynamic in an input, and 1 in a constant.
     shape: Vec<i64>,
     /// Repeated to fill a constant.
     elements: Option<Vec<i64>>,

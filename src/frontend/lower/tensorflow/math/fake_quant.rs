@@ -1,4 +1,4 @@
-//! Ops that round reals to the levels of an integer type and leave them real.
+//! Ops that round reals to the values of an integer type and leave them real.
 
 use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{Reductions, Reshapes};
@@ -33,7 +33,7 @@ pub const ENTRIES: &[SourceOp] = &[
     op("QuantizeAndDequantizeV4", requantize_with_attribute).note(NOTE),
 ];
 
-/// How a kernel gets from reals to levels: by the step's inverse, or by the step.
+/// How a kernel gets from reals to quantized values: by the step's inverse, or by the step.
 enum Scaling {
     Multiply,
     Divide,

@@ -7,7 +7,7 @@ use crate::ir::operators::{Reduce, Reduction, Unary};
 use crate::ir::{Builder, Value, resolve_axis};
 use crate::support::diagnostic::{Result, ensure};
 
-const EXTREME: &str = "NaNs are skipped. Without XNNPACK, an empty axis of free size gives the \
+const EXTREME: &str = "NaNs are skipped. Without XNNPACK, an empty axis of dynamic size gives the \
     largest finite magnitude and not an infinity.";
 
 pub const ENTRIES: &[SourceOp] = &[

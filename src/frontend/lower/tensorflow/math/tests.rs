@@ -1,4 +1,4 @@
-//! Properties of inference and folding. The numbers are held against TensorFlow's in `tests/frontend/ops/`.
+//! Properties of inference and folding. The numbers are compared with TensorFlow's in `tests/frontend/ops/`.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -42,7 +42,7 @@ fn dtypes() -> impl Strategy<Value = DType> {
     prop_oneof![select(vec![F32, I32]), select(all.to_vec())]
 }
 
-/// A type, sizes with -1 for a free one, and the element if it is a constant.
+/// A type, sizes with -1 for a dynamic one, and the element if it is a constant.
 type Operand = (DType, Vec<i64>, Option<i64>);
 
 fn operands() -> impl Strategy<Value = Vec<Operand>> {

@@ -53,7 +53,7 @@ fn fused(b: &mut Builder, args: &Args) -> Result<Vec<Value>> {
             InvalidModel,
             "{length} values for {channels} channels"
         );
-        // Keras 2's layer norm passes ones and zeros, whose length may be free.
+        // Keras 2's layer norm passes ones and zeros, whose length may be dynamic.
         let filled = b.operands_of(vector, Fill).map(|[_, element]| element);
         filled.map_or_else(|| b.vector_on_axis(vector, axis, rank), Ok)
     };

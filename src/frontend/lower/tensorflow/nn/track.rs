@@ -1,4 +1,4 @@
-//! Where the windows of a convolution or a pool lie on one axis, at sizes that may be free.
+//! Where the windows of a convolution or a pool lie on one axis, at sizes that may be dynamic.
 
 use super::window::Sliding;
 use crate::ir::build::{Fills, Formulas, Lookups, Sizes, Slices};
