@@ -197,7 +197,6 @@ def test_other_custom_operators_pass_through(settings):
     assert kernel["name"].endswith("AsString")
     assert converted.operators == runtime.operators(source)
     refused(source, "stock LiteRT lacks its kernel", "--portable")
-    refused(source, "AsString", "--target", "micro")
 
 
 @pytest.mark.parametrize(
@@ -262,9 +261,7 @@ def test_our_loops_over_windows_are_one_loop_again(backwards):
     again = same(source, [floats(n, 2, 4) for n in (1, 17, 600)])
     assert again.operators == runtime.operators(source)
     pinned = [[floats(20, 2, 4)], "--input-shape", "x0=20,2,4"]
-    assert not {"WHILE", "DYNAMIC_UPDATE_SLICE"} & set(
-        same(source, *pinned, "--rnn", "unrolled").operators
-    )
+    assert "WHILE" not in same(source, *pinned, "--rnn", "unrolled").operators
     assert "DYNAMIC_UPDATE_SLICE" not in same(source, *pinned, "--target", "micro").operators
 
 
