@@ -90,7 +90,7 @@ def test_no_flipped_bit_crashes(model, name):
     [
         ("model.keras", ".export("),
         ("MODEL.H5", ".export("),
-        ("model.tflite", "model.tflite"),
+        ("model.tflite", "it is not a .tflite file"),
         ("model.ckpt.meta", "part of a checkpoint"),
         ("model.tar.gz", "unpack it"),
     ],
