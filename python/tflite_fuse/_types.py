@@ -26,7 +26,7 @@ Kernels = Literal["cmsis-nn", "esp-nn", "reference"]
 Quantization = Literal["fp16", "dynamic-int8", "int8", "int16x8", "dynamic-int4"]
 RangeMethod = Literal["auto", "min-max", "robust"]
 RnnForm = Literal["fused", "fused-keep-state", "loop", "unrolled"]
-Target = Literal["interpreter", "compiled", "gpu", "micro", "npu"]
+Target = Literal["interpreter", "compiled", "gpu", "web", "micro", "npu"]
 Verdict = Literal["runs", "fails", "unknown"]
 
 

@@ -18,6 +18,7 @@ mod restore;
 mod target;
 #[cfg(test)]
 mod tests;
+mod web;
 
 pub use crate::passes::rewrite;
 pub use backend::Evidence;

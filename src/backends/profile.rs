@@ -34,6 +34,8 @@ pub enum SmallWeights {
     Hybrid,
     /// They expand the weights, as a GPU does.
     Expanded,
+    /// One file runs on both kinds.
+    Either,
     /// They take only float32.
     None,
 }

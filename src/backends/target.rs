@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::backend::Backend;
 use super::common::integer::IntegerKernels;
 use super::profile::Profile;
-use super::{compiled, ethos_u, gpu, litert, micro};
+use super::{compiled, ethos_u, gpu, litert, micro, web};
 
 macro_rules! targets {
     ($($(#[$attribute:meta])* $variant:ident => $backend:expr,)*) => {
@@ -41,6 +41,8 @@ targets! {
     Compiled => compiled::CompiledModel,
     /// LiteRT's WebGPU accelerator.
     Gpu => gpu::Gpu,
+    /// LiteRT.js, in wasm and on WebGPU.
+    Web => web::Web,
     /// TFLite Micro.
     Micro => micro::Micro,
     /// Arm's Ethos-U, through the Vela compiler. It takes only integer models.

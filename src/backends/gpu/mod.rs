@@ -39,6 +39,10 @@ use super::profile::*;
 use crate::ir::{Graph, Node, Program};
 use crate::support::diagnostic::Result;
 
+pub use corner::clamp_all;
+pub use kernels::{LANES, MAX_RANK, Placement, placement};
+pub use nodes::improve;
+pub use unchecked_types::expose;
 pub use untargeted::{guard_for_cpu, legalize_for_cpu};
 
 const PROFILE: Profile = Profile {

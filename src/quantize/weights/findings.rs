@@ -69,7 +69,7 @@ fn reason(graph: &Graph, node: &Node, x: Value, options: &Options, kept: &Kept) 
             "TFLite Micro has no float kernel with smaller weights".into()
         }
         (_, None) => "it has no exact form in int8 or int4 that the target takes".into(),
-        _ if options.target.profile().small_weights == SmallWeights::Expanded => {
+        _ if options.target.profile().small_weights != SmallWeights::Hybrid => {
             format!(
                 "the GPU takes no smaller weights for this {name}, or they cannot hold its values"
             )

@@ -100,11 +100,19 @@ impl Narrowing<'_, '_> {
         {
             return self.with_weights(node, narrowed, layer.kernel);
         }
-        let from_bytes = target.profile().small_weights != SmallWeights::None
+        let keeps_bytes = match target.profile().small_weights {
+            SmallWeights::None => false,
+            // A CPU would round the inputs, and a GPU reads bytes only in those same kernels.
+            SmallWeights::Either => storage.allows_hybrid_kernels(target),
+            SmallWeights::Hybrid | SmallWeights::Expanded => true,
+        };
+        let from_bytes = keeps_bytes
             && self.graph.facts(&node.inputs).iter().filter_map(Fact::tensor).any(may_be_quantized);
         let layer = match target.profile().small_weights {
             _ if storage == Storage::Float32 && !from_bytes => None,
-            SmallWeights::Expanded => layer_on_gpu(self.graph, &mut node, storage),
+            SmallWeights::Expanded | SmallWeights::Either => {
+                layer_on_gpu(self.graph, &mut node, storage)
+            }
             _ => layer(self.graph, &node),
         };
         let Some(layer) = layer else { return Ok(node) };
@@ -155,7 +163,7 @@ impl Narrowing<'_, '_> {
         let is_plain = |dense: &FullyConnected| dense.activation == Activation::None;
         // The GPU accelerator crashes on a table in blocks.
         let is_lookup = node.op == EmbeddingLookup
-            && self.job.target.profile().small_weights != SmallWeights::Expanded;
+            && self.job.target.profile().small_weights == SmallWeights::Hybrid;
         let matrix = matrix(self.graph.fact(node.inputs[layer.slots[0]]).tensor());
         let takes_blocks = (node.op.get().is_some_and(is_plain) || is_lookup) && matrix.is_some();
         let needs_bytes = || matrix.is_some_and(|matrix| self.job.vocabulary.has(matrix));

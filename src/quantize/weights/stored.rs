@@ -20,7 +20,7 @@ pub fn as_in_source(
         _ if constants().any(|tensor| tensor.narrow_source().is_some()) => Storage::Int8,
         _ => return None,
     };
-    let is_gpu = target == SmallWeights::Expanded;
+    let is_gpu = target != SmallWeights::Hybrid;
     let mut found = match is_gpu {
         true => layer_on_gpu(graph, node, storage)?,
         false => layer(graph, node).unwrap_or_else(|| other_constants(graph, node)),
@@ -42,7 +42,8 @@ pub fn as_in_source(
             && scales.zero == 0
             && (scales.axis == found.axis || scales.values.len() == 1);
         // A kernel that takes int8 weights rounds its input, which the source must have done too.
-        let may_take = source.is_hybrid || is_gpu || found.kernel == Int8Use::Gather;
+        let never_rounds = target == SmallWeights::Expanded;
+        let may_take = source.is_hybrid || never_rounds || found.kernel == Int8Use::Gather;
         let is_per_row = found.kernel != Int8Use::Gather || scales.axis == Some(0);
         if !(is_symmetric && may_take && is_per_row) {
             found.kernel = Int8Use::Float;
