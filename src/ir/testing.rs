@@ -20,7 +20,7 @@ pub fn floats(shape: &[i64], elements: &[f64]) -> Tensor {
 
 /// Float32 from -1 to 1.
 pub fn random(shape: &[i64], seed: u64) -> Tensor {
-    let mut seeded = Seeded(seed);
+    let mut seeded = Seeded::new(seed);
     floats(shape, &Vec::from_iter((0..shape.iter().product()).map(|_| seeded.between(-1.0, 1.0))))
 }
 
@@ -54,7 +54,7 @@ pub fn typed_graph<const N: usize>(
 
 /// Reals from -5 to 5 and integers from 0 to 2. Each dynamic dimension has this `size`.
 pub fn inputs_for(graph: &Graph, size: i64) -> Vec<Tensor> {
-    let mut seeded = Seeded(7);
+    let mut seeded = Seeded::new(7);
     let input = |fact: &Fact| {
         let shape = Vec::from_iter(fact.dims().iter().map(|dim| dim.fixed().unwrap_or(size)));
         let element = |_| match fact.dtype.is_float() {

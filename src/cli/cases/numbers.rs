@@ -39,7 +39,7 @@ fn draw(fact: &Fact, inputs: &Inputs, size: i64, seeded: &mut Seeded) -> Tensor 
 
 /// Other inputs than those that are compared.
 pub fn samples(program: &Program, run: &Run) -> Vec<Sample> {
-    let mut seeded = Seeded(100);
+    let mut seeded = Seeded::new(100);
     let mut sample = |entry: &EntryPoint| {
         let mut sample = Sample::new();
         for (name, &x) in entry.inputs.iter().zip(&entry.graph.inputs) {
@@ -107,7 +107,7 @@ fn on_seeded_inputs<'a>(
     let source = unconverted.entries.iter().find(|source| source.key == entry.key).unwrap();
     let place = |names: &[String], name| names.iter().position(|other| other == name).unwrap();
     let (mut before, mut after) = (started(unconverted)?, started(converted)?);
-    let (mut seeded, facts) = (Seeded(200), entry.graph.facts(&entry.graph.inputs));
+    let (mut seeded, facts) = (Seeded::new(200), entry.graph.facts(&entry.graph.inputs));
     let mut outputs = vec![Pairs::new(); entry.outputs.len()];
     for &size in inputs.sizes.iter().flat_map(|size| [size; CALLS_PER_SIZE]) {
         let drawn = Vec::from_iter(facts.iter().map(|fact| draw(fact, inputs, size, &mut seeded)));

@@ -18,9 +18,9 @@ pub struct Seeds(pub i64, pub i64);
 impl Seeds {
     /// Gives `draw` the node's generator, which goes on where the last run left it.
     fn draw<T>(self, run: &mut Run, draw: impl FnOnce(&mut Seeded) -> T) -> T {
-        let mut fresh = Seeded(self.0 as u64 ^ (self.1 as u64).rotate_left(32));
+        let mut fresh = Seeded::new(self.0 as u64 ^ (self.1 as u64).rotate_left(32));
         let kept =
-            run.machine.kept(0).map(|kept| kept.get_or_insert_with(|| Box::new(Seeded(fresh.0))));
+            run.machine.kept(0).map(|kept| kept.get_or_insert_with(|| Box::new(fresh.clone())));
         draw(kept.and_then(|kept| kept.downcast_mut()).unwrap_or(&mut fresh))
     }
 

@@ -34,7 +34,7 @@ fn quantized(graph: Graph) -> Quantized {
 
 #[test]
 fn quantization_parameters_cover_their_range_and_zero() {
-    let mut seeded = Seeded(1);
+    let mut seeded = Seeded::new(1);
     for _ in 0..500 {
         let size = 10f64.powf(seeded.between(-8.0, 8.0));
         let range = Range::new(seeded.between(-size, 0.0) as f32, seeded.between(0.0, size) as f32);
@@ -69,7 +69,8 @@ fn only_a_gap_makes_samples_extreme() {
 
 #[test]
 fn a_range_clips_a_thin_tail_and_leaves_room_past_an_open_end() {
-    let (mut seeded, mut many, mut few) = (Seeded(2), Histogram::default(), Histogram::default());
+    let (mut seeded, mut many, mut few) =
+        (Seeded::new(2), Histogram::default(), Histogram::default());
     let mut exponential = || -seeded.between(0.0, 1.0).ln() as f32;
     for sample in 0..50 {
         many.add(&Vec::from_iter((0..50_000).map(|_| exponential())), sample);

@@ -61,7 +61,7 @@ pub fn find(program: &Program) -> Result<SelfTest> {
     let facts = graph.facts(&graph.inputs).iter().chain(graph.facts(&graph.outputs).iter());
     let elements: i64 = facts.map(|fact| sizes(fact).iter().product::<i64>()).sum();
     ensure!(elements <= MAX_ELEMENTS, Limit, "its inputs and outputs are too large to store");
-    let mut interpreter = Interpreter::watched(Disturber(Disturbance::None, Seeded(0)));
+    let mut interpreter = Interpreter::watched(Disturber(Disturbance::None, Seeded::new(0)));
     let mut best = attempt(program, &mut interpreter, DRAWS[0]);
     for draw in DRAWS.into_iter().skip(1) {
         let sharpness = best.as_ref().map_or(-1.0, |test| test.sharpness);
@@ -79,12 +79,13 @@ fn attempt<'a>(
     interpreter: &mut Interpreter<'a, Disturber>,
     draw: ([f32; 2], i64),
 ) -> Result<SelfTest> {
-    let (graph, mut seeded, mut calls) = (&program.entries[0].graph, Seeded(0), 1);
+    let (graph, mut seeded, mut calls) = (&program.entries[0].graph, Seeded::new(0), 1);
     graph.walk(&mut |_, node| calls = calls.max(1 + usize::from(node.op.is::<AssignVariable>())));
     let inputs = graph.inputs.iter().map(|&input| noise(graph, input, draw, &mut seeded));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
     let mut run = |disturbance, seed| {
-        (interpreter.watcher, interpreter.budget) = (Disturber(disturbance, Seeded(seed)), PER_RUN);
+        (interpreter.watcher, interpreter.budget) =
+            (Disturber(disturbance, Seeded::new(seed)), PER_RUN);
         interpreter.start(program)?;
         (1..calls).try_for_each(|_| interpreter.run(graph, inputs.clone()).map(drop))?;
         stored(graph, &graph.outputs, &interpreter.run(graph, inputs.clone())?)

@@ -64,7 +64,7 @@ fn damaged(bytes: &[u8], description: usize, random: &mut Seeded) -> Vec<u8> {
 
 #[test]
 fn a_damaged_file_does_no_worse_than_an_error() {
-    let (mut random, mut codes, mut converted) = (Seeded(1), Vec::new(), 0);
+    let (mut random, mut codes, mut converted) = (Seeded::new(1), Vec::new(), 0);
     let targets = [Target::Interpreter, Target::Gpu, Target::Micro];
     for whole in FILES.clone() {
         let weights = inspect_tflite_bytes(whole.clone()).unwrap().weight_bytes as usize;

@@ -31,7 +31,7 @@ pub fn calls(
             1 | 2 => (Kind::Positive, number, None),
             _ => (Kind::Normal, number, None),
         };
-        let mut random = Seeded(seed as u64);
+        let mut random = Seeded::new(seed as u64);
         graph
             .facts(&graph.inputs)
             .iter()

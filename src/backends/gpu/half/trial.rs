@@ -133,7 +133,7 @@ impl<'a> Trial<'a> {
             }
             Ok(all)
         };
-        let half = Half { on_gpu, noise: Seeded(0), choices: choices.iter() };
+        let half = Half { on_gpu, noise: Seeded::new(0), choices: choices.iter() };
         Outcome(self.play(half).and_then(compare).ok())
     }
 

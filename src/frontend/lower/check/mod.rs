@@ -106,7 +106,7 @@ impl<'a> Lowering<'a> {
         let most = budget.elements.min(budget.steps / 8);
         let draw = |trial: Trial| {
             let mut draw =
-                Draw { numbers: Seeded(trial as u64), extreme: trial == Trial::Extreme, most };
+                Draw { numbers: Seeded::new(trial as u64), extreme: trial == Trial::Extreme, most };
             (probe.arguments)(&shrinking.sizes, &mut draw)
         };
         let first = draw(Trial::Moderate)?;

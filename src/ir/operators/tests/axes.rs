@@ -61,7 +61,7 @@ fn scrambled(s: &mut Seeded, x: &Tensor, kept: &[Range<i64>]) -> Tensor {
 
 #[test]
 fn the_named_part_of_the_operands_is_enough() {
-    let s = &mut Seeded(1);
+    let s = &mut Seeded::new(1);
     for round in 0..40 {
         for case in draw(s) {
             let Case(op, operands) = &case;
