@@ -66,7 +66,7 @@ def convert(
     quantize: Quantization | None = None,
     block_size: int | None = None,
     calibration: object = None,
-    io_type: IoType | tuple[IoType, IoType] = "float32",
+    io_type: IoType | tuple[IoType, IoType] | None = None,
     ranges: RangeMethod = "auto",
     min_snr: float | None = None,
     keep_float: Iterable[str] = (),
@@ -126,7 +126,7 @@ def convert(
         raise ValueError('format="c" needs an output, such as "my_model.cc"')
     path = None if output is None else Path(output).absolute()
     is_c = format == "c" if format or path is None else _native.is_c_name(path)
-    io_types = (io_type, io_type) if isinstance(io_type, str) else io_type
+    io_types = (io_type, io_type) if io_type is None or isinstance(io_type, str) else io_type
     options["input_type"], options["output_type"] = io_types
     options["input_shapes"] = {
         name: [None if size == -1 else size for size in shape]

@@ -114,13 +114,13 @@ impl Converter {
 
     /// Sets the type of an integer model's real inputs.
     pub fn input_type(mut self, kind: IoType) -> Self {
-        self.options.input_type = kind;
+        self.options.input_type = Some(kind);
         self
     }
 
     /// Sets the type of an integer model's real outputs.
     pub fn output_type(mut self, kind: IoType) -> Self {
-        self.options.output_type = kind;
+        self.options.output_type = Some(kind);
         self
     }
 

@@ -16,9 +16,9 @@ pub struct Source {
     pub export: Option<Export>,
     #[command(flatten)]
     pub options: Options,
-    /// The type of an integer model's real inputs and outputs, or one for each: float32, int8, uint8 or int16
-    #[arg(long, value_name = "TYPE[,TYPE]", default_value = "float32", value_parser = io_types, help_heading = SMALLER)]
-    io_type: [IoType; 2],
+    /// The type of an integer model's real inputs and outputs, or one for each: float32, int8, uint8 or int16 [default: float32, or those of a quantized source]
+    #[arg(long, value_name = "TYPE[,TYPE]", value_parser = io_types, help_heading = SMALLER)]
+    io_type: Option<[IoType; 2]>,
     /// Let a Keras file run the Python code that it holds, such as that of Lambda layers
     #[arg(long, help_heading = READ)]
     pub trust_code: bool,
@@ -26,7 +26,7 @@ pub struct Source {
 
 impl Source {
     pub fn converter(self) -> Converter {
-        let [input_type, output_type] = self.io_type;
+        let [input_type, output_type] = self.io_type.map_or([None; 2], |both| both.map(Some));
         let options = Options { input_type, output_type, ..self.options };
         self.export
             .into_iter()

@@ -21,6 +21,7 @@ mod op;
 mod operands;
 mod operator;
 pub mod operators;
+pub mod prequantized;
 mod print;
 mod quant_params;
 pub mod rule;

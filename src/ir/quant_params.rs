@@ -123,6 +123,15 @@ impl QuantParams {
         Self::new(DType::I8, scale, (-range.low / scale).round().min(255.0) as i32 - 128)
     }
 
+    /// The same reals in int8 or in uint8. It leaves other types as they are.
+    pub fn in_bytes_of(self, dtype: DType) -> Self {
+        match (self.dtype, dtype) {
+            (DType::I8, DType::U8) => Self::new(dtype, self.scale, self.zero + 128),
+            (DType::U8, DType::I8) => Self::new(dtype, self.scale, self.zero - 128),
+            _ => self,
+        }
+    }
+
     pub fn bits(self) -> Bits {
         Bits::of(self.dtype)
     }

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use indexmap::IndexMap;
 
+use super::prequantized::Prequantized;
 use super::{DType, Fact, Op, Shape, Tensor};
 use crate::support::diagnostic::{Diagnostic, Origin, Result, error};
 use crate::support::location::Location;
@@ -39,6 +40,8 @@ pub struct Module {
     pub notes: Vec<String>,
     /// Only for a `.tflite` file.
     pub container: Option<Container>,
+    /// Only for one whose activations are quantized.
+    pub prequantized: Option<Arc<Prequantized>>,
 }
 
 /// What a `.tflite` file has beside its graphs.

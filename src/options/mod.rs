@@ -10,10 +10,12 @@ pub(crate) mod profile;
 mod spelling;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
 pub use crate::backends::{Kernels, Target};
+use crate::ir::prequantized::Prequantized;
 use crate::ir::samples::{Calibration, Progress};
 use by_name::ByName;
 use spelling::PinnedShape;
@@ -97,12 +99,13 @@ pub(crate) struct Options {
     #[serde(deserialize_with = "spelling::optional_path")]
     pub calibration: Option<Calibration>,
 
-    /// Of an integer model. One flag, `--io-type`, sets this and the next.
+    /// Of an integer model. One flag, `--io-type`, sets this and the next. Without it they are float32,
+    /// or those of a quantized source.
     #[cfg_attr(feature = "cli", arg(skip))]
-    pub input_type: IoType,
+    pub input_type: Option<IoType>,
 
     #[cfg_attr(feature = "cli", arg(skip))]
-    pub output_type: IoType,
+    pub output_type: Option<IoType>,
 
     /// How the samples decide the range of each tensor
     #[cfg_attr(feature = "cli", arg(long, value_name = "METHOD", value_enum, default_value_t, ignore_case = true, help_heading = SMALLER))]
@@ -153,6 +156,11 @@ pub(crate) struct Options {
     #[cfg_attr(feature = "cli", arg(skip))]
     #[serde(skip)]
     pub remedy: Remedy,
+
+    /// Set by the pipeline, for a source whose scales are kept.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    #[serde(skip)]
+    pub prequantized: Option<Arc<Prequantized>>,
 }
 
 impl Options {

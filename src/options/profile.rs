@@ -55,7 +55,10 @@ impl Recurrence {
 impl Options {
     /// The most that any layer of an integer model may get.
     pub(crate) fn widest_bits(&self) -> Option<Bits> {
-        let may_lift = self.remedy >= Remedy::Wide || self.min_snr.is_some_and(|goal| goal > 0.0);
+        let has_wide =
+            self.prequantized.as_ref().is_some_and(|source| source.bits[1] == Bits::Sixteen);
+        let may_lift =
+            has_wide || self.remedy >= Remedy::Wide || self.min_snr.is_some_and(|goal| goal > 0.0);
         self.bits().map(|bits| if may_lift { Bits::Sixteen } else { bits })
     }
 

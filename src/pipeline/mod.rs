@@ -22,7 +22,7 @@ use crate::passes::canonicalize::canonicalize;
 use crate::passes::optimize::optimize;
 use crate::quantize::integer;
 use crate::quantize::integer::Kept;
-use crate::quantize::weights;
+use crate::quantize::{prequantized, weights};
 use crate::report::{Float16, FloatWeights, Fusion, Inspection, IntegerModel, Report, WeightsOnly};
 use crate::support::diagnostic::{Code, Diagnostic, Origin, Result, ensure, error};
 use crate::support::location::Location;
@@ -129,7 +129,8 @@ impl Built {
 fn run(path: &Location, options: &Options, purpose: Purpose) -> Result<Run> {
     let request = metadata::Request::read(&options.metadata)?;
     let module = import::read(path, options)?;
-    let Attempt { mut lowered, outcome, could_be_int8 } = best_attempt(&module, options, purpose);
+    let implied = prequantized::implied(&module, options);
+    let Attempt { mut lowered, outcome, could_be_int8 } = best_attempt(&module, &implied, purpose);
     let ordered = order::reorder(&mut lowered.program, options);
     let outcome = outcome.map_err(|all| with_cut(all, path, options)).and_then(|finished| {
         let metadata =
@@ -224,7 +225,8 @@ fn with_cut(mut problems: Vec<Diagnostic>, path: &Location, options: &Options) -
         let declaring = Options { declares_all_results: true, ..options.clone() };
         let proposal = cut::propose(&import::read(path, &declaring).ok()?, &refused)?;
         let options = proposal.applied_to(options);
-        let trial = translate(&import::read(path, &options).ok()?, &options).ok()?;
+        let module = import::read(path, &options).ok()?;
+        let trial = translate(&module, &prequantized::implied(&module, &options)).ok()?;
         let signature = describe::signatures(&trial.lowered.program).into_iter().next()?;
         proposal.advice(&signature, &trial.problems)
     };
@@ -245,7 +247,10 @@ fn translate(module: &Module, options: &Options) -> Result<Translated> {
     backends::replace_float64(program, options.float64_as_float32);
     let could_be_int8 = options.bits().is_none() && describe::has_trained_ranges(program);
     if let Some(bits) = options.bits() {
-        kept = kept.with_complex(program).with_counting(program);
+        kept = match options.prequantized {
+            Some(_) => kept.with_unmarked(program),
+            None => kept.with_complex(program).with_counting(program),
+        };
         if options.remedy == Remedy::FloatFrontEnd {
             kept = kept.with_front_end(program);
         }
@@ -287,7 +292,8 @@ fn declines_behind(
 /// The stages that know no runtime.
 pub fn meaning(module: &Module, options: &Options) -> Result<Translated> {
     check_options(options)?;
-    let Lowered { mut program, decisions, notes } = lower::lower(module, options)?;
+    let Lowered { mut program, decisions, mut notes } = lower::lower(module, options)?;
+    notes.extend(prequantized::drop_scales(&mut program, module, options)?);
     check(&program, "lowering");
     if let Some(name) = options
         .custom_ops
@@ -328,7 +334,11 @@ fn check_options(options: &Options) -> Result<()> {
     let (is_integer, help) =
         (options.bits().is_some(), "pass --quantize int8 --calibration samples.npz");
     let needs_integers = [
-        ("--io-type", [options.input_type, options.output_type] != [IoType::Float32; 2]),
+        (
+            "--io-type",
+            [options.input_type, options.output_type].map(Option::unwrap_or_default)
+                != [IoType::Float32; 2],
+        ),
         ("--min-snr", options.min_snr.is_some()),
         ("--ranges", options.ranges != RangeMethod::Auto),
     ];

@@ -9,4 +9,5 @@
 mod analysis;
 mod calibration;
 pub mod integer;
+pub mod prequantized;
 pub mod weights;

@@ -54,6 +54,8 @@ static INTEGERS: IntegerKernels = IntegerKernels {
     suits_old_releases: false,
     casts_bytes: false,
     rounds_twice: false,
+    keeps_lstm_state: false,
+    takes_unsigned: false,
 };
 
 static RULES: Rules = Rules::new(|| rules::for_fixed_shapes(&[&[forms::improve]]));

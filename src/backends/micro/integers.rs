@@ -31,6 +31,8 @@ pub static INTEGERS: IntegerKernels = IntegerKernels {
     suits_old_releases: false,
     casts_bytes: false,
     rounds_twice: true,
+    keeps_lstm_state: false,
+    takes_unsigned: false,
 };
 
 /// Micro's ELU takes only 8 bits, which the positive half need not pass through.

@@ -117,7 +117,13 @@ fn between(
     let function = Function {
         name: flat.signature.function.clone(),
         params: inputs.iter().map(|&(_, edge)| flat.fact(edge)).collect(),
-        results: vec![Fact::unranked(DType::Unknown); outputs.len()],
+        results: outputs
+            .iter()
+            .map(|&(_, edge)| Fact {
+                quant: flat.fact(edge).quant,
+                ..Fact::unranked(DType::Unknown)
+            })
+            .collect(),
         attrs: Attrs::default(),
         body: Some(Body { nodes, returns }),
     };

@@ -14,7 +14,7 @@ pub fn normalize_in_model(module: &mut Module, options: &Options) -> Result<()> 
     let given = &options.metadata.normalizations;
     ensure!(!given.is_empty(), InvalidOption, "it needs --normalize INPUT=MEAN,STD");
     // Bytes stand for themselves, whichever pixels the samples of an integer model have.
-    let pixel = if options.input_type == IoType::Uint8 { DType::U8 } else { DType::F32 };
+    let pixel = if options.input_type == Some(IoType::Uint8) { DType::U8 } else { DType::F32 };
     let mut done = HashSet::new();
     let is_wanted = |key| options.signatures.is_empty() || options.signatures.contains(key);
     for signature in module.signatures.iter().filter(|signature| is_wanted(&signature.key)) {

@@ -72,7 +72,13 @@ pub fn hinted_layer(b: &mut Builder, node: &Args) -> Result<Layer> {
     if is_lstm {
         operands.extend(&Lstm::NO_OPERANDS[Lstm::NORMS]);
     }
-    Ok(Layer { operands, time_major: true, activation: Activation::Tanh, cell_clip: 0.0 })
+    Ok(Layer {
+        operands,
+        time_major: true,
+        activation: Activation::Tanh,
+        cell_clip: 0.0,
+        quants: None,
+    })
 }
 
 const INPUT_GATE: [usize; 3] = [Lstm::INPUT_TO_INPUT, Lstm::RECURRENT_TO_INPUT, Lstm::INPUT_BIAS];

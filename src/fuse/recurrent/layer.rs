@@ -6,7 +6,7 @@ use crate::ir::build::{Arithmetic, Sizes, Slices};
 use crate::ir::operators::{
     Activation, Binary, BroadcastArgs, BroadcastTo, Cell, Fill, Lstm, Recurrent, Rnn, Steps,
 };
-use crate::ir::{Builder, DType, Dim, Fact, Takes, Value, fixed_dims, may_be_empty};
+use crate::ir::{Builder, DType, Dim, Fact, QuantParams, Takes, Value, fixed_dims, may_be_empty};
 use crate::options::RnnForm;
 use crate::options::profile::Recurrence;
 use crate::support::diagnostic::{Result, ensure};
@@ -29,6 +29,8 @@ pub struct Layer {
     pub activation: Activation,
     /// The bound on an LSTM's cell state, or 0 for none.
     pub cell_clip: f32,
+    /// The quantization parameters of h and c, if the source has them.
+    pub quants: Option<[QuantParams; 2]>,
 }
 
 pub struct Outputs {
@@ -127,6 +129,7 @@ impl Layer {
                 time_major,
                 activation,
                 cell_clip: 0.0,
+                quants: None,
             };
         }
         let mut operands = Lstm::NO_OPERANDS.to_vec();
@@ -137,7 +140,7 @@ impl Layer {
             operands[Lstm::RECURRENT_WEIGHTS][number] = gate.recurrent;
             operands[Lstm::BIASES][number] = gate.bias;
         }
-        Self { operands, time_major, activation, cell_clip: 0.0 }
+        Self { operands, time_major, activation, cell_clip: 0.0, quants: None }
     }
 
     pub(super) fn is_lstm(&self) -> bool {
@@ -181,7 +184,12 @@ impl Layer {
         let mut results = match self.is_lstm() {
             true => b.push_many(
                 Recurrent {
-                    kernel: Lstm { steps, activation, cell_clip: self.cell_clip, quants: None },
+                    kernel: Lstm {
+                        steps,
+                        activation,
+                        cell_clip: self.cell_clip,
+                        quants: self.quants,
+                    },
                     app_resets,
                 },
                 &operands,

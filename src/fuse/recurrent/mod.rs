@@ -53,6 +53,7 @@ pub fn rewrite_loops(graph: &mut Graph, form: Recurrence, findings: &mut Finding
             };
             let time_major = lstm.steps == Steps::TimeMajor;
             let layer = Layer {
+                quants: None,
                 operands,
                 time_major,
                 activation: lstm.activation,

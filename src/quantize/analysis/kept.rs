@@ -20,7 +20,9 @@ pub enum Reason {
     Enclosed,
     Filterbank,
     FrontEnd,
+    InSource,
     NoKernel,
+    NoRange,
 }
 
 impl Reason {
@@ -34,12 +36,14 @@ impl Reason {
                 "a logarithm follows, which would magnify the error of small results"
             }
             Self::FrontEnd => "it prepares the input, and in integers the model was too noisy",
+            Self::InSource => "the source computes it in float32",
+            Self::NoRange => "its form here has tensors that the source has no range for",
             Self::NoKernel => "it has no integer kernel",
         }
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Kept(HashMap<Origin, Reason>);
 
 impl Kept {
@@ -95,6 +99,34 @@ impl Kept {
         for node in program.entries.iter().flat_map(|entry| front_end(&entry.graph)) {
             self.0.entry(node.origin.clone()).or_insert(Reason::FrontEnd);
         }
+        self
+    }
+
+    /// Adds what a source with quantized activations computes in float32: the nodes that have no mark, unless
+    /// they only move or compare marked values.
+    pub fn with_unmarked(mut self, program: &Program) -> Self {
+        let (mut marking, mut marked) = (HashSet::new(), HashSet::new());
+        for graph in program.graphs() {
+            graph.walk(&mut |_, node| {
+                marking.extend(node.op.is::<Quantize>().then_some(&node.origin))
+            });
+            graph.walk(&mut |graph, node| {
+                let place = |x: Value| (std::ptr::from_ref(graph), x);
+                let scaling = node.op.integers().scaling;
+                let is_exact = matches!(scaling, Scaling::Moves | Scaling::Orders)
+                    && activations(graph, &node.inputs).all(|x| marked.contains(&place(x)));
+                if is_exact || marking.contains(&node.origin) || node.op.is::<KeptState>() {
+                    marked.extend(node.outputs.iter().copied().map(place));
+                } else if scaling != Scaling::Carries {
+                    self.0.entry(node.origin.clone()).or_insert(Reason::InSource);
+                }
+            });
+        }
+        self
+    }
+
+    pub fn with(mut self, origins: impl IntoIterator<Item = Origin>, reason: Reason) -> Self {
+        origins.into_iter().for_each(|origin| _ = self.0.entry(origin).or_insert(reason));
         self
     }
 

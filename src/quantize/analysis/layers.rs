@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::relations::{Handling, Relations};
 use super::values::{Id, Values};
 use crate::ir::operators::{Conv2d, DepthwiseConv2d, FullyConnected, Lstm, Slide, TransposeConv2d};
-use crate::ir::{Graph, Node, Range, Role, Scaling, Tensor, Value};
+use crate::ir::{DType, Graph, Node, Range, Role, Scaling, Tensor, Value};
 use crate::support::diagnostic::Result;
 
 /// The covariances of all layers together have at most this many elements. The smallest come first.
@@ -36,6 +36,8 @@ pub struct Matrix {
     pub largest: f32,
     /// Whether its rows have only a few distinct values, so that the file compresses well.
     pub is_clustered: bool,
+    /// The quantized values and scales of the source, if the kernel takes those.
+    pub in_source: Option<Tensor>,
 }
 
 /// Sums over the vectors that the rows of a [`Matrix`] were multiplied by, for each group.
@@ -54,7 +56,8 @@ pub struct Layers {
 }
 
 impl Layers {
-    pub fn of(values: &Values, relations: &Relations) -> Result<Self> {
+    /// Weights that the source stores in the type `kept` stay as they are.
+    pub fn of(values: &Values, relations: &Relations, kept: Option<DType>) -> Result<Self> {
         let mut layers = Self { matrices: Vec::new(), index: HashMap::new() };
         let mut alike = HashMap::<_, Vec<usize>>::new();
         for (&(graph, node), &handling) in values.nodes.iter().zip(&relations.handlings) {
@@ -78,19 +81,31 @@ impl Layers {
                     let rows = tensor.shape()[axis] as usize;
                     let (depth, largest) =
                         (tensor.len() as usize / rows.max(1), tensor.magnitudes(None)?[0]);
+                    let in_source = kept.and_then(|dtype| {
+                        in_source(tensor, dtype, allows_per_channel.then_some(axis))
+                    });
+                    let is_per_tensor = in_source
+                        .as_ref()
+                        .and_then(Tensor::scales)
+                        .is_some_and(|scales| scales.values.len() == 1);
                     let mut matrix = Matrix {
+                        in_source,
                         tensor: tensor.clone(),
                         axis,
                         rows,
                         depth,
                         groups,
-                        allows_per_channel,
+                        allows_per_channel: allows_per_channel
+                            && !is_per_tensor
+                            && kept != Some(DType::U8),
                         is_dense: node.op.is::<FullyConnected>(),
                         readers: 0,
                         largest,
                         is_clustered: false,
                     };
-                    matrix.find_clusters()?;
+                    if matrix.in_source.is_none() {
+                        matrix.find_clusters()?;
+                    }
                     layers.matrices.push(matrix);
                     candidates.push(number);
                 }
@@ -125,6 +140,18 @@ impl Layers {
         }
         moments
     }
+}
+
+/// `axis` is the one along which the kernel takes scales, if any. Only uint8 may have a zero point.
+fn in_source(weights: &Tensor, dtype: DType, axis: Option<usize>) -> Option<Tensor> {
+    let stored = &weights.narrow_source()?.tensor;
+    let scales = stored.scales().filter(|_| stored.dtype() == dtype)?;
+    let is_per_tensor = scales.values.len() == 1;
+    let fits = match dtype {
+        DType::U8 => is_per_tensor,
+        _ => scales.zero == 0 && (is_per_tensor || scales.axis == axis),
+    };
+    fits.then(|| stored.clone())
 }
 
 /// The operands of an integer layer that are weights, each with its axis of output channels.

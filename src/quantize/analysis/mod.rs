@@ -11,14 +11,14 @@ use std::collections::{HashMap, HashSet};
 
 use crate::ir::interpret::address;
 use crate::ir::operators::Quantize;
-use crate::ir::{Bits, Graph, Program, Value};
-use crate::options::Options;
+use crate::ir::{Bits, DType, EntryPoint, Graph, Program, QuantParams, Value};
+use crate::options::{IoType, Options};
 use crate::support::diagnostic::{Origin, Result};
 use equalize::{Chain, chains};
 pub use kept::Kept;
 use layers::Layers;
 use parts::Parts;
-use relations::{Handling, Relations};
+use relations::{Fixed, Handling, Relations};
 use values::{Id, Values};
 
 pub struct Analysis<'a> {
@@ -39,6 +39,8 @@ pub struct Analysis<'a> {
     pub chains: Vec<Chain>,
     /// Whether it has ranges from quantization-aware training.
     pub is_trained: bool,
+    /// The type of its 8-bit tensors.
+    pub bytes: DType,
 }
 
 impl<'a> Analysis<'a> {
@@ -50,7 +52,16 @@ impl<'a> Analysis<'a> {
         steps: &'a HashSet<Origin>,
     ) -> Result<Self> {
         let values = Values::of(program);
-        let relations = Relations::of(program, &values, kept, options.target)?;
+        let mut relations = Relations::of(program, &values, kept, options.target)?;
+        for entry in &program.entries {
+            for (slot, &x) in entry.graph.inputs.iter().enumerate() {
+                let class = &mut relations.classes[relations.class_of[values.id(&entry.graph, x)]];
+                let stored = in_source(options, entry, Side::Input, slot);
+                class.fixed = class
+                    .fixed
+                    .or(stored.map(|quant| Fixed::Trained(quant.in_bytes_of(DType::I8))));
+            }
+        }
         let parts = Parts::of(program, &values, &relations);
         let handling_of = values
             .nodes
@@ -67,7 +78,12 @@ impl<'a> Analysis<'a> {
                 );
             }
         }
-        let layers = Layers::of(&values, &relations)?;
+        let source = options.prequantized.as_deref();
+        let is_unsigned = source.is_some_and(|source| source.is_unsigned)
+            && options.target.integers().takes_unsigned;
+        let bytes = if is_unsigned { DType::U8 } else { DType::I8 };
+        let stored_weights = source.map(|_| bytes);
+        let layers = Layers::of(&values, &relations, stored_weights)?;
         let is_trained = values.nodes.iter().any(|(_, node)| node.op.is::<Quantize>());
         let chains = if is_trained { Vec::new() } else { chains(&values, &relations, &layers) };
         Ok(Self {
@@ -84,6 +100,7 @@ impl<'a> Analysis<'a> {
             layers,
             chains,
             is_trained,
+            bytes,
         })
     }
 
@@ -95,7 +112,41 @@ impl<'a> Analysis<'a> {
         })
     }
 
+    /// The type of an input or an output if it is real, and its parameters if they are the source's.
+    pub fn io_type(
+        &self,
+        entry: &EntryPoint,
+        side: Side,
+        slot: usize,
+    ) -> (IoType, Option<QuantParams>) {
+        let asked = [self.options.input_type, self.options.output_type][side as usize];
+        let stored = in_source(self.options, entry, side, slot);
+        let own = match stored.map(|quant| quant.dtype) {
+            Some(DType::I8) => IoType::Int8,
+            Some(DType::U8) => IoType::Uint8,
+            Some(DType::I16) => IoType::Int16,
+            _ => return (asked.unwrap_or_default(), None),
+        };
+        let kind = asked.unwrap_or(own);
+        (kind, stored.filter(|_| kind == own))
+    }
+
     pub fn class(&self, graph: &Graph, value: Value) -> Id {
         self.relations.class_of[self.values.id(graph, value)]
     }
+}
+
+#[derive(Clone, Copy)]
+pub enum Side {
+    Input,
+    Output,
+}
+
+fn in_source(
+    options: &Options,
+    entry: &EntryPoint,
+    side: Side,
+    slot: usize,
+) -> Option<QuantParams> {
+    *options.prequantized.as_ref()?.signatures.get(&entry.key)?[side as usize].get(slot)?
 }

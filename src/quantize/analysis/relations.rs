@@ -229,9 +229,15 @@ impl Finder<'_> {
             _ if matches!(node.op.get(), Some(Unary::Rsqrt | Unary::Exp | Unary::Log)) => {
                 self.own[id(0)].is_interpolated = true;
             }
-            _ if node.op.is::<Lstm>() => {
-                self.sets.unite(id(Lstm::OUTPUT_STATE), results[0]);
-                self.own[id(Lstm::CELL_STATE)].fixed = Some(Fixed::Cell);
+            _ if let Some(&Lstm { quants, .. }) = node.op.get() => {
+                match quants {
+                    Some([h, _]) => {
+                        self.own[id(Lstm::OUTPUT_STATE)].fixed = Some(Fixed::Trained(h))
+                    }
+                    None => self.sets.unite(id(Lstm::OUTPUT_STATE), results[0]),
+                }
+                self.own[id(Lstm::CELL_STATE)].fixed =
+                    Some(quants.map_or(Fixed::Cell, |[_, c]| Fixed::Trained(c)));
             }
             _ => {}
         }

@@ -7,13 +7,14 @@ use crate::backends::Site;
 use crate::backends::integer::Way;
 use crate::ir::interpret::address;
 use crate::ir::operators::*;
-use crate::ir::{Bits, DType, Graph, Node, QuantParams, Range, Role, Value};
+use crate::ir::{Bits, DType, EntryPoint, Graph, Node, QuantParams, Range, Role, Value};
 use crate::options::IoType;
 use crate::quantize::analysis::Analysis;
+use crate::quantize::analysis::Side;
 use crate::quantize::analysis::equalize::Equalization;
 use crate::quantize::analysis::layers::weight_slots;
 use crate::quantize::analysis::relations::{Fixed, Handling};
-use crate::quantize::analysis::values::{Id, activations, reals};
+use crate::quantize::analysis::values::{Id, activations, is_real, reals};
 use crate::quantize::calibration::measure::Measurements;
 use crate::quantize::calibration::ranges::{Reach, ranges};
 use crate::support::diagnostic::Result;
@@ -160,14 +161,17 @@ impl<'a> Assignment<'a> {
             }
         }
         let mut inner = [has.clone(), wants.clone()];
-        for graph in analysis.program.entries.iter().map(|entry| &entry.graph) {
-            let width = |kind: IoType| io_bits(kind).map_or(Width::Any, Width::Integer);
-            reals(graph, &graph.inputs).for_each(|x| {
-                raise(&mut has, self.group(graph, x), width(analysis.options.input_type))
-            });
-            reals(graph, &graph.outputs).for_each(|y| {
-                raise(&mut wants, self.group(graph, y), width(analysis.options.output_type))
-            });
+        for entry @ EntryPoint { graph, .. } in &analysis.program.entries {
+            let sides = [
+                (Side::Input, &graph.inputs, &mut has),
+                (Side::Output, &graph.outputs, &mut wants),
+            ];
+            for (side, values, widths) in sides {
+                for (slot, &x) in values.iter().enumerate().filter(|(_, x)| is_real(graph, **x)) {
+                    let bits = io_bits(analysis.io_type(entry, side, slot).0);
+                    raise(widths, self.group(graph, x), bits.map_or(Width::Any, Width::Integer));
+                }
+            }
         }
         self.choices
             .promoted

@@ -25,7 +25,9 @@ const ALIKE: [f32; 2] = [2.0, 4.0];
 /// The classes of inputs and of outputs that share their quantization parameters.
 pub fn pairs(analysis: &Analysis, found: &Measurements, ranges: &Ranges) -> Vec<[Id; 2]> {
     let (options, mut pairs) = (analysis.options, Vec::new());
-    if options.input_type == IoType::Float32 || options.input_type != options.output_type {
+    if options.input_type.unwrap_or_default() == IoType::Float32
+        || options.input_type != options.output_type
+    {
         return pairs;
     }
     // A state comes beside the data.

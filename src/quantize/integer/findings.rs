@@ -71,12 +71,15 @@ fn float_operators(analysis: &Analysis) -> Vec<FloatOperator> {
 pub fn unwanted_islands(analysis: &Analysis) -> Vec<Diagnostic> {
     let target = analysis.options.target;
     let unwanted = islands(analysis).filter(|(.., reason)| {
-        !matches!(reason, Reason::Asked | Reason::Enclosed) && !target.integers().has_cheap_floats()
+        !matches!(reason, Reason::Asked | Reason::Enclosed | Reason::InSource)
+            && !target.integers().has_cheap_floats()
     });
     let error = |(graph, node, reason): (&Graph, &Node, Reason)| {
         // `--keep-float` is no help where the float kernel is missing too.
         float_refusal(target, graph, node).unwrap_or_else(|| {
             let (operator, op) = (Site::of(graph, node).name(), node.origin.op());
+            let samples =
+                if reason == Reason::NoRange { "pass samples with --calibration, or " } else { "" };
             let (runtime, reason) = (target.profile().runtime, reason.text());
             error!(
                 UnsupportedByTarget,
@@ -84,7 +87,7 @@ pub fn unwanted_islands(analysis: &Analysis) -> Vec<Diagnostic> {
             )
             .within(op)
             .at(&node.origin)
-            .with_help(format!("if float32 on the CPU will do, pass --keep-float {op}"))
+            .with_help(format!("{samples}if float32 on the CPU will do, pass --keep-float {op}"))
         })
     };
     IndexSet::<_>::from_iter(unwanted.map(error)).into_iter().collect()

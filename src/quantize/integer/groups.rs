@@ -34,7 +34,9 @@ impl Groups {
         let (classes, mut sets) = (&analysis.relations.classes, analysis.relations.sets());
         let mut fixed = Vec::from_iter(classes.iter().map(|class| fixed(analysis, found, class)));
         let mut are_fine = Vec::from_iter(classes.iter().map(|class| class.is_interpolated));
-        let (floats, drowned) = unequal_parts(analysis, ranges);
+        let keeps_scales = analysis.options.prequantized.is_some();
+        let (floats, drowned) =
+            if keeps_scales { Default::default() } else { unequal_parts(analysis, ranges) };
         let mut spans = Vec::from_iter(ranges.iter().map(|both| both.map(|[narrow, _]| narrow)));
         let is_in_integers =
             |link: &&Link| !floats.contains(&link.from) && !floats.contains(&link.to);
@@ -52,7 +54,7 @@ impl Groups {
                 (classes[link.from].readers == 1, TOLERANCE[usize::from(is_wide)]);
             let unites = match (fixed[from], fixed[to]) {
                 (Some(one), Some(other)) => one == other,
-                (None, Some(Fixed::Trained(_))) => is_only_reader,
+                (None, Some(Fixed::Trained(_))) => is_only_reader || keeps_scales,
                 // Sharing a scale would hide that no sample reached it.
                 _ if spans[from].is_none() => false,
                 (None, Some(_)) => is_only_reader,
@@ -90,6 +92,6 @@ fn unequal_parts(analysis: &Analysis, ranges: &Ranges) -> (BTreeSet<Id>, Vec<[Id
     }
     floats
         .extend(analysis.outputs().map(|(.., class)| class).filter(|class| whole.contains(class)));
-    floats.retain(|_| analysis.options.output_type == IoType::Float32);
+    floats.retain(|_| analysis.options.output_type.unwrap_or_default() == IoType::Float32);
     (floats, drowned)
 }

@@ -33,9 +33,12 @@ use super::calibration::ranges::{Reach, ranges};
 use crate::backends::integer::PerTensorWeights;
 use crate::ir::{Bits, Program};
 use crate::options::Options;
+use crate::quantize::analysis::kept::Reason;
+use crate::quantize::analysis::relations::Handling;
+use crate::quantize::analysis::values::activations;
 use crate::report::IntegerModel;
 use crate::support::diagnostic::{Diagnostic, Origin, Result, error};
-use assignment::Choices;
+use assignment::{Assignment, Choices};
 use groups::Groups;
 use remedies::Goal;
 use search::Search;
@@ -59,8 +62,17 @@ pub fn quantize(
     kept: &Kept,
     steps: &HashSet<Origin>,
 ) -> Result<Quantized, Vec<Diagnostic>> {
-    let analysis =
-        Analysis::new(program, options, bits, kept, steps).map_err(|error| vec![error])?;
+    let analyse =
+        |kept| Analysis::new(program, options, bits, kept, steps).map_err(|error| vec![error]);
+    let with_unranged;
+    let mut analysis = analyse(kept)?;
+    if options.prequantized.is_some() && options.calibration.is_none() {
+        let origins = unranged(&analysis).map_err(|error| vec![error])?;
+        if !origins.is_empty() {
+            with_unranged = kept.clone().with(origins, Reason::NoRange);
+            analysis = analyse(&with_unranged)?;
+        }
+    }
     let unwanted = findings::unwanted_islands(&analysis);
     if !unwanted.is_empty() {
         return Err(unwanted);
@@ -102,6 +114,22 @@ pub fn quantize(
     Ok(Quantized { warnings, program: best.program, report })
 }
 
+/// The nodes that compute a tensor which has no range without samples.
+fn unranged(analysis: &Analysis) -> Result<Vec<Origin>> {
+    let (found, choices) = (Measurements::default(), Choices::default());
+    let known = ranges(analysis, &found, &Equalization::default(), Reach::default());
+    let groups = Groups::new(analysis, &found, &known);
+    let assignment = Assignment::new(analysis, &found, &groups, &choices)?;
+    let nodes = analysis.values.nodes.iter().zip(&analysis.relations.handlings);
+    let lacking = nodes.filter(|&(&(graph, node), &handling)| {
+        let mut tensors = activations(graph, &node.inputs).chain(activations(graph, &node.outputs));
+        handling == Handling::Computes
+            && tensors
+                .any(|x| assignment.quant(analysis.values.id(graph, x), analysis.bits).is_none())
+    });
+    Ok(lacking.map(|((_, node), _)| node.origin.clone()).collect())
+}
+
 fn measure(analysis: &Analysis) -> Result<Measurements> {
     let help = "pass --calibration samples.npz, with about 100 typical inputs";
     match &analysis.options.calibration {
@@ -109,7 +137,9 @@ fn measure(analysis: &Analysis) -> Result<Measurements> {
         None if analysis.options.min_snr.is_some() => {
             Err(error!(InvalidOption, "--min-snr needs samples to measure on").with_help(help))
         }
-        None if analysis.is_trained => Ok(Measurements::default()),
+        None if analysis.is_trained || analysis.options.prequantized.is_some() => {
+            Ok(Measurements::default())
+        }
         None => Err(error!(
             InvalidOption,
             "the model has no ranges from training, so an integer model needs samples"

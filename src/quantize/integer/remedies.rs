@@ -59,7 +59,7 @@ fn has_cheap_floats(options: &Options) -> bool {
 
 /// The error, if the worst of a `score` is a part that its output's one scale cannot serve.
 pub fn needs_split(analysis: &Analysis, groups: &Groups, score: &Score) -> Option<Diagnostic> {
-    let (kind, worst) = (analysis.options.output_type, score.worst()?);
+    let (kind, worst) = (analysis.options.output_type.unwrap_or_default(), score.worst()?);
     let source = analysis.parts.sources.get_index(worst.label.checked_sub(1)?)?;
     let (_, name, class) = analysis.outputs().nth(worst.output)?;
     let is_drowned = groups
@@ -78,7 +78,7 @@ pub fn needs_split(analysis: &Analysis, groups: &Groups, score: &Score) -> Optio
         "one integer scale cannot serve all parts of output `{name}`: that from `{}` has {figure:.1} dB",
         source.node()
     );
-    let input = format!("{:?}", analysis.options.input_type).to_lowercase();
+    let input = format!("{:?}", analysis.options.input_type.unwrap_or_default()).to_lowercase();
     Some(error.with_help(format!(
         "return the results of {names} as outputs of their own, in place of joining them. \
          Or pass --io-type {input},float32, which joins them in float32"
@@ -95,6 +95,7 @@ pub fn too_noisy(analysis: &Analysis, score: &Score, goal: Goal) -> Diagnostic {
         None => format!("below {} dB it is mostly noise", goal.least),
     };
     let has_8_bit_io = [options.input_type, options.output_type]
+        .map(Option::unwrap_or_default)
         .iter()
         .any(|kind| matches!(kind, IoType::Int8 | IoType::Uint8));
     let advice = [

@@ -56,6 +56,21 @@ pub struct Rounded {
 }
 
 pub fn round(matrix: &Matrix, method: Method) -> Result<Rounded> {
+    let is_as_stored =
+        method.least_scales.is_none() && method.is_per_channel(matrix) == matrix.allows_per_channel;
+    if let Some(stored) = matrix.in_source.as_ref().filter(|_| is_as_stored)
+        && let Some(Scales { values, axis, zero }) = stored.scales()
+    {
+        return Ok(Rounded {
+            fact: Fact::quantized(
+                stored.clone(),
+                Scales { values: values.clone(), axis: *axis, zero: *zero },
+            ),
+            scales: values.iter().copied().cycle().take(matrix.rows).collect(),
+            drift: vec![0.0; matrix.rows],
+            noise_ratio: 0.0,
+        });
+    }
     ensure!(
         matrix.largest.is_finite(),
         UnsupportedUse,

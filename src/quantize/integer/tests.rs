@@ -99,6 +99,7 @@ fn matrix(tensor: Tensor) -> Matrix {
         readers: 1,
         largest: 1.0,
         is_clustered: false,
+        in_source: None,
     }
 }
 

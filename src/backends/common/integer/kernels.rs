@@ -26,6 +26,10 @@ pub struct IntegerKernels {
     pub casts_bytes: bool,
     /// Whether an int8 QUANTIZE rounds twice.
     pub rounds_twice: bool,
+    /// Whether the int8 LSTM kernel starts from the state that it left.
+    pub keeps_lstm_state: bool,
+    /// Whether it has the uint8 kernels that old converters wrote for.
+    pub takes_unsigned: bool,
 }
 
 /// A back end's own rewrites of float nodes, by their place among those that all get.
@@ -88,6 +92,8 @@ impl IntegerKernels {
         suits_old_releases: true,
         casts_bytes: true,
         rounds_twice: true,
+        keeps_lstm_state: true,
+        takes_unsigned: true,
     };
 
     pub fn has_cheap_floats(&self) -> bool {

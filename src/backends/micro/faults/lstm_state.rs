@@ -3,13 +3,14 @@
 
 use super::fault::{Fault, Remedy, is_quantized};
 use crate::ir::Fact;
-use crate::ir::operators::{BroadcastTo, Fill, OnState, Select};
+use crate::ir::operators::{BroadcastTo, Fill, KeptState, OnState, Select};
 
 pub const FAULT: Fault = Fault {
     case: "as the state of an int8 LSTM, which CMSIS-NN neither reads nor writes",
     is_met: |site| {
         is_quantized(site)
-            && (site.op.is::<OnState<Select>>()
+            && (site.op.is::<KeptState>()
+                || site.op.is::<OnState<Select>>()
                 || site.op.is::<OnState<Fill>>() && !is_zero(&site.x[Fill::ELEMENT])
                 || site.op.is::<OnState<BroadcastTo>>() && !is_zero(&site.x[BroadcastTo::INPUT]))
     },

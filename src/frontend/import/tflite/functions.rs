@@ -13,7 +13,9 @@ use super::flex;
 use super::loops::{Substitute, only_new_rank, padded_lists, whole_window};
 use super::state::States;
 use crate::frontend::import::mlir::Names;
-use crate::frontend::lower::tflite::{ABSENT, CONDITION, CONSTANT, OPERATOR, WITH_RANK};
+use crate::frontend::lower::tflite::{
+    ABSENT, CONDITION, CONSTANT, OPERATOR, WITH_RANK, set_operand_quants,
+};
 use crate::ir::operators::{
     AssignVariable, Attention, Custom, Dequantize, Hashtable, HashtableFind, HashtableImport, If,
     ReadVariable, VarHandle, While,
@@ -193,6 +195,9 @@ impl Translation {
             }
             let absent = (0..node.inputs.len()).filter(|&slot| node.inputs[slot] == Value::ABSENT);
             attrs.set(ABSENT, Attr::List(absent.map(|slot| Attr::Int(slot as i64)).collect()));
+            let quants =
+                (0..node.inputs.len()).map(|slot| frame.graph.facts(&node.inputs).get(slot)?.quant);
+            set_operand_quants(&mut attrs, quants.collect());
             attrs.set(OPERATOR, Attr::Operator(node.op.clone()));
         }
         let touches_state =

@@ -33,12 +33,12 @@ pub fn read(path: &Location, options: &Options) -> Result<Module> {
         cut::apply(&mut module, options)?;
     }
     batch::resize(&mut module, options)?;
+    module.prequantized = quantized::describe(&contents.program, &mut module).map(Into::into);
     Ok(module)
 }
 
 fn translate(contents: &Contents, options: &Options) -> Result<Module> {
     let program = &contents.program;
-    quantized::refuse(program)?;
     let mut translation = Translation::new(writer(contents));
     let mut signatures = Vec::new();
     for (entry, names) in program.entries.iter().zip(&contents.result_names) {

@@ -8,10 +8,13 @@ use crate::frontend::lower::Lowering;
 use crate::fuse::decision::Decision;
 use crate::fuse::recurrent::{self, Layer, check_form};
 use crate::ir::operators::{Cell, KeptState, Lstm, Rnn, Steps};
-use crate::ir::{Builder, DType, Op, Tensor, Value};
+use crate::ir::{Builder, DType, Fact, Op, Tensor, Value};
 use crate::options::RnnForm;
 use crate::options::profile::Recurrence;
-use crate::support::diagnostic::{Result, ensure};
+use crate::support::diagnostic::{Result, ensure, error};
+
+/// The tanh of the int8 LSTM takes a cell state of 0 to 6 whole bits.
+const CELL_SCALES: std::ops::RangeInclusive<f32> = 1.0 / 32768.0..=1.0 / 512.0;
 
 impl Lowering<'_> {
     /// Gives the kernel's result, and then its last states.
@@ -20,6 +23,7 @@ impl Lowering<'_> {
         b: &mut Builder,
         op: &Op,
         inputs: &[Value],
+        declared: &[Fact],
     ) -> Result<Option<Vec<Value>>> {
         let kept = |b: &Builder, x: Value| {
             (x != Value::ABSENT)
@@ -49,8 +53,17 @@ impl Lowering<'_> {
         let shapes = Vec::from_iter(slots.iter().filter_map(|&slot| kept(b, operands[slot])));
         let is_whole = shapes.is_empty() || shapes.len() == slots.len();
         ensure!(is_whole, UnsupportedUse, "only a part of its state carries over between calls");
-        let mut layer =
-            Layer { operands, time_major: steps == Steps::TimeMajor, activation, cell_clip };
+        let quants = op
+            .get()
+            .and_then(|lstm: &Lstm| lstm.quants)
+            .filter(|_| self.options.prequantized.is_some());
+        let mut layer = Layer {
+            operands,
+            time_major: steps == Steps::TimeMajor,
+            activation,
+            cell_clip,
+            quants,
+        };
         let start_from = |layer: &mut Layer, state: &[Value]| {
             slots.iter().zip(state).for_each(|(&slot, &first)| layer.operands[slot] = first);
         };
@@ -58,6 +71,19 @@ impl Lowering<'_> {
             && (steps == Steps::One
                 || form.asked.is_none_or(|form| form == RnnForm::FusedKeepState));
         let is_bare = keeps && self.depth == 0 && has_bare_kernel(b, &layer, steps, form);
+        if let Some(Lstm { quants: Some([h, c]), .. }) = op.get() {
+            let is_as_in_source =
+                is_bare && quants.is_some() && form.target.integers().keeps_lstm_state;
+            let is_sound = declared.first().is_some_and(|y| y.quant == Some(*h))
+                && CELL_SCALES.contains(&c.scale);
+            if !is_sound && !is_as_in_source {
+                let error = error!(
+                    UnsupportedUse,
+                    "LiteRT's int8 kernel ignores some of its scales, so no other form gives the same results"
+                );
+                return Err(error.with_help("convert the float model that it was made from"));
+            }
+        }
         if is_bare && steps == Steps::One {
             return b.push_many(op.clone(), inputs).map(Some);
         }
@@ -85,13 +111,15 @@ impl Lowering<'_> {
     }
 }
 
-/// The int8 kernel of CMSIS-NN does not keep its state, so an integer model gets it only on request.
+/// The int8 kernel of CMSIS-NN does not keep its state, so an integer model gets it only on request, or
+/// if the source has it.
 fn has_bare_kernel(b: &Builder, layer: &Layer, steps: Steps, form: Recurrence) -> bool {
     match (form.asked, steps) {
         (Some(asked), _) => matches!(asked, RnnForm::Fused | RnnForm::FusedKeepState),
         (None, Steps::One) => form.kernels() == RecurrentKernels::All,
         (None, _) => {
-            form.bits.is_none()
+            (form.bits.is_none()
+                || layer.quants.is_some() && form.target.integers().keeps_lstm_state)
                 && check_form(form, &[]).and_then(|()| layer.summary(b, form)).is_ok()
         }
     }

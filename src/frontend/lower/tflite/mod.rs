@@ -3,7 +3,9 @@
 
 mod entries;
 mod layers;
+mod marks;
 mod operator;
 mod workarounds;
 
 pub use entries::*;
+pub use marks::{operand_quants, set_operand_quants};

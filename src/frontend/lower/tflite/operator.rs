@@ -1,13 +1,14 @@
 //! Adds one decoded operator to the graph. Its shapes are inferred again, since the inputs may be pinned.
 
 use super::entries::{ABSENT, BATCHED, FIXED_BATCH, FLEX, OPERATOR};
+use super::marks;
 use super::workarounds::without_workaround;
 use crate::frontend::lower::source_op::{Args, Rule, check_data};
 use crate::frontend::lower::{Lowering, builtins, tensorflow};
 use crate::ir::build::Reshapes;
-use crate::ir::operators::{Custom, Foreign, KeptState, Reshape};
+use crate::ir::operators::{Custom, Foreign, KeptState, Quantize, Reshape};
 use crate::ir::source::{Node, Writer};
-use crate::ir::{Builder, Dim, Fact, Known, Op, Role, Value, fixed_dims};
+use crate::ir::{Builder, DType, Dim, Fact, Known, Op, Role, Value, fixed_dims};
 use crate::support::diagnostic::{Result, ensure, error};
 
 impl Lowering<'_> {
@@ -22,9 +23,28 @@ impl Lowering<'_> {
         for slot in node.attrs.get::<Vec<i64>>(ABSENT)? {
             inputs.insert(slot as usize, Value::ABSENT);
         }
+        if self.module.prequantized.is_none() {
+            return self.on_reals(b, node, op, inputs);
+        }
+        marks::mark_operands(b, node, op, &mut inputs)?;
+        let results = match inputs[..] {
+            [x] if op.is::<Quantize>() && b.dtype(x) == DType::F32 => inputs,
+            _ => self.on_reals(b, node, op, inputs)?,
+        };
+        marks::mark_results(b, node, op, results)
+    }
+
+    fn on_reals(
+        &mut self,
+        b: &mut Builder,
+        node: &Node,
+        op: &Op,
+        mut inputs: Vec<Value>,
+    ) -> Result<Vec<Value>> {
         if let Some(custom) = op.get() {
             return self.custom(b, node, custom, &inputs);
         }
+        let operands = Vec::from_iter(inputs.iter().copied().filter(|&x| x != Value::ABSENT));
         operands.iter().try_for_each(|&operand| check_data(b, operand, "an operand"))?;
         if node.attrs.raw(BATCHED).is_none() {
             return self.builtin(b, op, &inputs, &node.results);
@@ -46,7 +66,7 @@ impl Lowering<'_> {
         inputs: &[Value],
         declared: &[Fact],
     ) -> Result<Vec<Value>> {
-        if let Some(results) = self.recurrent_layer(b, op, inputs)? {
+        if let Some(results) = self.recurrent_layer(b, op, inputs, declared)? {
             return Ok(results);
         }
         if let Some(value) = without_workaround(b, op, inputs)? {
@@ -112,7 +132,8 @@ impl Lowering<'_> {
             "stock LiteRT lacks its kernel, and a portable model was asked for"
         );
         let custom = Custom { must_run: node.awaited, ..custom.clone() };
-        b.push_many_as(custom, inputs, node.results.clone())
+        let results = node.results.iter().map(|result| Fact { quant: None, ..result.clone() });
+        b.push_many_as(custom, inputs, results.collect())
     }
 }
 

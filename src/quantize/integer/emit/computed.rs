@@ -1,6 +1,6 @@
 //! The nodes that have a width of their own.
 
-use super::emitter::{Emitter, constant_quant, quantized};
+use super::emitter::{Emitter, quantized};
 use super::limits::is_identity_on;
 use crate::backends::integer::Way;
 use crate::ir::operators::*;
@@ -33,7 +33,7 @@ impl Emitter<'_, '_> {
     /// The quantization parameters that suit a value's own range.
     pub(super) fn own_quant(&mut self, value: Value, bits: Bits) -> Result<QuantParams> {
         match self.old.fact(value).tensor() {
-            Some(tensor) => constant_quant(tensor, bits),
+            Some(tensor) => self.shared.constant_quant(tensor, bits),
             None => Ok(self
                 .shared
                 .quant(self.shared.assignment.analysis.values.id(self.old, value), bits)),
@@ -54,7 +54,11 @@ impl Emitter<'_, '_> {
         let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
         inputs[0] = self.within_limits(node, inputs[0])?;
         if let Scaling::Fixed(quants) = node.op.integers().scaling {
-            results[0] = quants.into_iter().find(|quant| quant.bits() == bits).or(results[0]);
+            results[0] = quants
+                .into_iter()
+                .find(|quant| quant.bits() == bits)
+                .map(|quant| self.shared.in_bytes(quant))
+                .or(results[0]);
         }
         let op: Op = match (node.op.get(), bits, operands[0], results[0]) {
             (

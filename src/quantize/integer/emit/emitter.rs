@@ -9,11 +9,13 @@ use crate::backends::Site;
 use crate::backends::integer::Resizing;
 use crate::ir::interpret::address;
 use crate::ir::operators::*;
+use crate::ir::prequantized::Sides;
 use crate::ir::tensor::Scales;
 use crate::ir::{
-    Bits, DType, EntryPoint, Fact, Graph, Node, Op, Program, QuantParams, Tensor, Value,
+    Bits, DType, EntryPoint, Fact, Graph, Node, Op, Program, QuantParams, Range, Tensor, Value,
 };
 use crate::options::IoType;
+use crate::quantize::analysis::Side;
 use crate::quantize::analysis::relations::Handling;
 use crate::quantize::analysis::values::{Id, is_real, reals};
 use crate::quantize::integer::assignment::{Assignment, io_bits};
@@ -65,21 +67,13 @@ impl Shared<'_> {
     fn program(&mut self) -> Result<Program> {
         let (analysis, mut program) = (self.assignment.analysis, Program::default());
         for entry in &analysis.program.entries {
-            let (old, options) = (&entry.graph, analysis.options);
-            let inputs = Vec::from_iter(
-                old.inputs.iter().map(|&x| self.io_quant(old, x, options.input_type)),
-            );
-            let outputs = old.outputs.iter().map(|&y| {
-                match old.fact(y).tensor().filter(|_| is_real(old, y)) {
-                    Some(tensor) => io_bits(options.output_type)
-                        .map(|bits| {
-                            Ok(as_io_type(constant_quant(tensor, bits)?, options.output_type))
-                        })
-                        .transpose(),
-                    None => Ok(self.io_quant(old, y, options.output_type)),
-                }
-            });
-            let outputs = outputs.collect::<Result<Vec<_>>>()?;
+            let old = &entry.graph;
+            let mut quants = |side, all: &[Value]| {
+                let of = |(slot, &x)| self.io_quant(old, x, analysis.io_type(entry, side, slot));
+                all.iter().enumerate().map(of).collect::<Result<Vec<_>>>()
+            };
+            let (inputs, outputs) =
+                (quants(Side::Input, &old.inputs)?, quants(Side::Output, &old.outputs)?);
             let graph = self.graph(old, &inputs, &outputs)?;
             let EntryPoint { key, aliases, inputs, outputs, .. } = entry;
             program.entries.push(EntryPoint {
@@ -99,13 +93,47 @@ impl Shared<'_> {
         Ok(program)
     }
 
-    fn io_quant(&mut self, graph: &Graph, value: Value, kind: IoType) -> Option<QuantParams> {
-        let bits = io_bits(kind).filter(|_| is_real(graph, value))?;
-        Some(as_io_type(self.quant(self.assignment.analysis.values.id(graph, value), bits), kind))
+    fn io_quant(
+        &mut self,
+        graph: &Graph,
+        value: Value,
+        (kind, stored): (IoType, Option<QuantParams>),
+    ) -> Result<Option<QuantParams>> {
+        let Some(bits) = io_bits(kind).filter(|_| is_real(graph, value)) else { return Ok(None) };
+        let own = match (stored, graph.fact(value).tensor()) {
+            (Some(stored), _) => stored,
+            (None, Some(tensor)) => self.constant_quant(tensor, bits)?,
+            (None, None) => self.quant(self.assignment.analysis.values.id(graph, value), bits),
+        };
+        Ok(Some(own.in_bytes_of(if kind == IoType::Uint8 { DType::U8 } else { DType::I8 })))
+    }
+
+    /// Gives 8-bit parameters the type of the model's 8-bit tensors.
+    pub fn in_bytes(&self, quant: QuantParams) -> QuantParams {
+        quant.in_bytes_of(self.assignment.analysis.bytes)
+    }
+
+    /// A constant keeps the parameters that the source gave it.
+    pub fn constant_quant(&self, tensor: &Tensor, bits: Bits) -> Result<QuantParams> {
+        let source = tensor
+            .narrow_source()
+            .filter(|_| self.assignment.analysis.options.prequantized.is_some());
+        let stored = source.and_then(|source| {
+            let (dtype, scales) = (source.tensor.dtype(), source.tensor.scales()?);
+            let fits = scales.values.len() == 1 && dtype.size() == bits.dtype().size();
+            fits.then(|| QuantParams::new(dtype, scales.values[0], scales.zero))
+        });
+        Ok(self.in_bytes(match stored {
+            Some(stored) => stored,
+            None => QuantParams::covering(
+                Range::of(&tensor.splat_element().unwrap_or(tensor).f32s()?),
+                bits,
+            ),
+        }))
     }
 
     pub fn quant(&mut self, id: Id, bits: Bits) -> QuantParams {
-        self.assignment.quant(id, bits).unwrap_or_else(|| {
+        self.assignment.quant(id, bits).map(|quant| self.in_bytes(quant)).unwrap_or_else(|| {
             let (analysis, class) =
                 (self.assignment.analysis, self.assignment.analysis.relations.class_of[id]);
             self.missing.insert(analysis.values.origin(class));
@@ -150,21 +178,6 @@ impl Shared<'_> {
     }
 }
 
-fn as_io_type(quant: QuantParams, kind: IoType) -> QuantParams {
-    if kind == IoType::Uint8 {
-        QuantParams::new(DType::U8, quant.scale, quant.zero + 128)
-    } else {
-        quant
-    }
-}
-
-pub fn constant_quant(tensor: &Tensor, bits: Bits) -> Result<QuantParams> {
-    Ok(QuantParams::covering(
-        crate::ir::Range::of(&tensor.splat_element().unwrap_or(tensor).f32s()?),
-        bits,
-    ))
-}
-
 /// The quantized values of a constant. Like the constant, they stay on disk until they are written.
 pub fn quantized(tensor: &Tensor, quant: QuantParams) -> Result<Fact> {
     let compute = move |x: &[Tensor], shape: &[i64]| {
@@ -182,7 +195,12 @@ pub fn quantized(tensor: &Tensor, quant: QuantParams) -> Result<Fact> {
 impl Emitter<'_, '_> {
     fn node(&mut self, node: &Node) -> Result<()> {
         let (old, assignment) = (self.old, self.shared.assignment);
+        let source =
+            assignment.analysis.options.prequantized.as_ref().filter(|_| node.op.is::<Custom>());
         match assignment.analysis.handling_of[&address(node)] {
+            _ if let Some(sides) = source.and_then(|source| source.of_custom(&node.origin)) => {
+                self.as_in_source(node, sides)
+            }
             Handling::Island if let Some(&Quantize(quant)) = node.op.get() => {
                 self.pass_through(node, quant)
             }
@@ -246,7 +264,16 @@ impl Emitter<'_, '_> {
     /// The operand already has these quantization parameters, or else gets a QUANTIZE.
     pub fn pass_through(&mut self, node: &Node, quant: QuantParams) -> Result<()> {
         self.copies[node.outputs[0].index()] =
-            vec![self.on(node.inputs[Quantize::INPUT], Some(quant))?];
+            vec![self.on(node.inputs[Quantize::INPUT], Some(self.shared.in_bytes(quant)))?];
+        Ok(())
+    }
+
+    /// A custom kernel gets the tensors that it had in the source.
+    fn as_in_source(&mut self, node: &Node, [operands, results]: &Sides) -> Result<()> {
+        let operand =
+            |(slot, &x): (usize, &Value)| self.on(x, operands.get(slot).copied().flatten());
+        let inputs = node.inputs.iter().enumerate().map(operand).collect::<Result<_>>()?;
+        self.copy(node, node.op.clone(), inputs, results);
         Ok(())
     }
 
@@ -348,10 +375,7 @@ impl Emitter<'_, '_> {
             && let Some(unsigned) = [from, to].into_iter().find(|quant| quant.dtype == DType::U8)
             && from.bits() != to.bits()
         {
-            value = self.convert(
-                value,
-                Some(QuantParams::new(DType::I8, unsigned.scale, unsigned.zero - 128)),
-            );
+            value = self.convert(value, Some(unsigned.in_bytes_of(DType::I8)));
         }
         if let Some(to) = quant {
             // Whole numbers in an int32 have bits to spare.

@@ -1,6 +1,6 @@
 //! Convolutions, dense layers and the LSTM: int8 weights, and biases in the units of their products.
 
-use super::emitter::Emitter;
+use super::emitter::{Emitter, quantized};
 use crate::ir::operators::{AtVersion, FullyConnected, Lstm, Reshape};
 use crate::ir::tensor::Scales;
 use crate::ir::{Bits, DType, Fact, Node, QuantParams, Role, Tensor, Value, element_count};
@@ -121,12 +121,20 @@ impl Emitter<'_, '_> {
                 .min(scale * matrix.depth as f32 / SAFE_DEPTH as f32);
             if from.bits() == Bits::Sixteen { for_bias.max(for_sums) } else { for_bias }
         }));
-        if least.iter().zip(&rounded[0].scales).any(|(least, scale)| least > scale) {
+        // The source's kernel took its bias as it is.
+        let is_settled = matrix.in_source.is_some() && from.bits() == Bits::Eight;
+        if !is_settled && least.iter().zip(&rounded[0].scales).any(|(least, scale)| least > scale) {
             rounded[0] = round(matrix, Method { least_scales: Some(&least), ..method })?;
         }
         for (&slot, rounded) in slots.iter().zip(&rounded) {
             bias.iter_mut().zip(&rounded.drift).for_each(|(bias, drift)| *bias -= drift);
-            inputs[slot] = self.shared_weights(node.inputs[slot], &rounded.fact);
+            let weights = match rounded.fact.tensor().zip(rounded.fact.quant) {
+                Some((signed, own)) if from.dtype == DType::U8 && own.dtype == DType::I8 => {
+                    &quantized(&signed.expanded(false)?, own.in_bytes_of(DType::U8))?
+                }
+                _ => &rounded.fact,
+            };
+            inputs[slot] = self.shared_weights(node.inputs[slot], weights);
         }
         let mut values = Vec::from_iter(rounded[0].scales.iter().map(|scale| scale * from.scale));
         let integers = bias

@@ -1,6 +1,6 @@
 //! Writes one node as several, whose quantization parameters follow from its own.
 
-use super::emitter::{Emitter, constant_quant, quantized};
+use super::emitter::{Emitter, quantized};
 use crate::ir::operators::Reshape;
 use crate::ir::{Bits, DType, Dim, Fact, Op, QuantParams, Tensor, Value, fixed_dims};
 use crate::support::diagnostic::Result;
@@ -37,7 +37,7 @@ impl Emitter<'_, '_> {
     /// A real scalar.
     pub(super) fn number(&mut self, number: f32, bits: Bits) -> Result<Value> {
         let tensor = Tensor::from_f32s(DType::F32, &[], vec![number])?;
-        Ok(self.new.add_value(quantized(&tensor, constant_quant(&tensor, bits)?)?))
+        Ok(self.new.add_value(quantized(&tensor, self.shared.constant_quant(&tensor, bits)?)?))
     }
 
     /// Makes the result of the last step that of the old node.
