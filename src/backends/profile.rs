@@ -3,6 +3,8 @@
 pub struct Profile {
     /// As messages name it.
     pub runtime: &'static str,
+    /// What runs the operators that are not left to the CPU.
+    pub processor: &'static str,
     pub needs_fixed_shapes: bool,
     pub activations: Activations,
     pub small_weights: SmallWeights,

@@ -91,7 +91,7 @@ fn write_needs(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
     }
     let Some(left) = &report.cpu_operators else { return Ok(()) };
     match left.iter().map(|alike| alike.count).sum::<usize>() {
-        0 => writeln!(f, "wholly on the {}", report.target.to_string().to_uppercase())?,
+        0 => writeln!(f, "wholly on the {}", report.target.profile().processor)?,
         count => writeln!(f, "on the CPU: {count} of the operators")?,
     }
     for CpuOperator { operator, count, reason, .. } in left.iter().take(SHOWN) {

@@ -229,13 +229,13 @@ def test_pairs(seed, is_integer):
 def test_the_example_of_the_docs(tmp_path):
     web.need()
     page = (harness.ROOT / "docs/web.md").read_text()
-    command, script = (re.search(f"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("sh", "js"))
+    command, script = (re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("sh", "js"))
     (tmp_path / "fixtures").symlink_to(harness.ROOT / "fixtures")
     assert harness.cli(*shlex.split(command)[1:], cwd=tmp_path).returncode == 0
     (tmp_path / "example.js").write_text(script)
     outcome = web.run_script(tmp_path / "example.js", tmp_path / "model.tflite")
     assert not outcome.error, outcome.error
-    printed = re.search(r"^scores: (.*)", outcome.log, re.M)[1].split(",")
+    printed = re.search(r"^scores: (.*)", outcome.log, re.MULTILINE)[1].split(",")
     (expected,) = harness.tensorflow_outputs(harness.LSTM, [np.full((1, 20, 8), 0.5, np.float32)])
     (scores,) = expected.values()
     harness.assert_close(np.float32(printed), np.ravel(scores), targets.GPU_TOLERANCE)
@@ -265,5 +265,5 @@ def test_webgpu_computes_in_float32_unless_it_is_asked_not_to(tmp_path):
     made = convert(export(tf.abs, spec(1, 4)), *WEB)
     outcome = web.run_script(tmp_path / "probe.js", made.path)
     assert not outcome.error, outcome.error
-    default, half = re.findall(r"^result: (.*)", outcome.log, re.M)
+    default, half = re.findall(r"^result: (.*)", outcome.log, re.MULTILINE)
     assert default == "2049" != half

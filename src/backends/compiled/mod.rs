@@ -16,6 +16,7 @@ use crate::support::diagnostic::Result;
 
 const PROFILE: Profile = Profile {
     runtime: "LiteRT's CompiledModel",
+    processor: "CPU",
     needs_fixed_shapes: false,
     activations: Activations::Any,
     small_weights: SmallWeights::Hybrid,

@@ -23,6 +23,7 @@ use operators::why_on_cpu;
 
 const PROFILE: Profile = Profile {
     runtime: "Vela",
+    processor: "NPU",
     needs_fixed_shapes: true,
     activations: Activations::Integer(
         "an NPU runs only integer models, and this one would be float",

@@ -47,6 +47,7 @@ pub use untargeted::{guard_for_cpu, legalize_for_cpu};
 
 const PROFILE: Profile = Profile {
     runtime: "LiteRT's GPU accelerator",
+    processor: "GPU",
     needs_fixed_shapes: true,
     activations: Activations::Float(
         "LiteRT's GPU accelerator computes in floats, so integer activations would only lose accuracy",

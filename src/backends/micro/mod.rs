@@ -41,6 +41,7 @@ pub use untargeted::make_safe;
 
 const PROFILE: Profile = Profile {
     runtime: "TFLite Micro",
+    processor: "CPU",
     needs_fixed_shapes: true,
     activations: Activations::Any,
     small_weights: SmallWeights::None,

@@ -13,6 +13,7 @@ mod integers;
 mod signatures;
 
 use super::backend::{Backend, Evidence};
+use super::common::file::{File, Findings};
 use super::common::integer::IntegerKernels;
 use super::common::obstacle::Obstacle;
 use super::common::quirks::{self, OutputBuffers, guard_memory};
@@ -26,6 +27,7 @@ use crate::support::diagnostic::Result;
 
 const PROFILE: Profile = Profile {
     runtime: "LiteRT.js",
+    processor: "GPU",
     needs_fixed_shapes: true,
     activations: Activations::Any,
     small_weights: SmallWeights::Either,
@@ -110,6 +112,10 @@ impl Backend for Web {
             let case = faults::fault(&site).filter(|_| is_delegated)?;
             Obstacle::new(format!("fails on WebGPU at {} {case}", site.name()), HELP)
         })
+    }
+
+    fn examine(&self, file: &File) -> Findings {
+        Gpu.examine(file)
     }
 
     fn gains_from(&self, _: &Program) -> bool {

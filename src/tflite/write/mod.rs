@@ -8,8 +8,8 @@ mod buffers;
 mod model;
 mod names;
 mod operator;
-
 mod output;
+mod root;
 mod subgraph;
 #[cfg(test)]
 mod tests;
@@ -36,7 +36,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(program: &Program, attachment: Option<&Attachment>) -> Result<Self> {
-        model::plan(program, attachment, buffers::MAX_FLATBUFFER)
+        root::plan(program, attachment, buffers::MAX_FLATBUFFER)
     }
 
     /// The size of the file in bytes.

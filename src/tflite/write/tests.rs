@@ -34,7 +34,7 @@ fn written(plan: &Plan) -> Vec<u8> {
 fn buffers_hold_their_constants_inside_or_behind_the_flatbuffer() {
     let constants = constants();
     for max_flatbuffer in [buffers::MAX_FLATBUFFER, 0] {
-        let bytes = written(&model::plan(&program(&constants), None, max_flatbuffer).unwrap());
+        let bytes = written(&root::plan(&program(&constants), None, max_flatbuffer).unwrap());
         let model = schema::root_as_model(&bytes).unwrap();
         let mut entries = model.metadata().unwrap().iter();
         let location = entries.find(|entry| entry.name() == Some("buffer_location")).map(|entry| {
