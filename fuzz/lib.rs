@@ -64,10 +64,12 @@ pub fn convert_fixed(target: &str) {
 pub fn inspect_and_convert(contents: &[u8]) {
     tflite_fuse::inspect_tflite_bytes(contents.to_vec()).map_or_else(show, show);
     let name = "model.tflite";
-    let target = match contents.len() / 4 % 6 {
+    let target = match contents.len() / 4 % 8 {
         0 => Target::Compiled,
         1 => Target::Gpu,
         2 => Target::Micro,
+        3 => Target::Web,
+        4 => Target::Npu,
         _ => return convert(name, contents),
     };
     run(Converter::from_memory([(name, contents.to_vec())]).target(target));

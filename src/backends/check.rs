@@ -87,7 +87,7 @@ struct Survey<'a> {
     nodes: Vec<(&'a Graph, &'a Node)>,
     /// The addresses of the graphs that no delegate is offered.
     on_cpu: HashSet<usize>,
-    /// The first size of each input. The file declares it as 1 if it is free.
+    /// The first size of each input. The file declares it as 1 if it is dynamic.
     batches: Vec<Dim>,
 }
 
@@ -151,13 +151,14 @@ impl<'a> Survey<'a> {
     ) -> impl Iterator<Item = (Obstacle, Option<&'a Node>)> {
         let inputs = self.program.graphs().flat_map(|graph| graph.facts(&graph.inputs).iter());
         let of_program = target.backend().obstacles(self.program);
-        let free = inputs
+        let dynamic = inputs
             .filter(move |input| target.profile().needs_fixed_shapes && !self.is_static(input));
-        let free = free.filter_map(|_| Obstacle::new("needs fixed shapes", "pass --input-shape"));
+        let dynamic =
+            dynamic.filter_map(|_| Obstacle::new("needs fixed shapes", "pass --input-shape"));
         let of_nodes = self.nodes.iter().filter_map(move |&(graph, node)| {
             Some((self.obstacle(graph, node, target, was_asked)?, Some(node)))
         });
-        of_program.into_iter().chain(free).map(|obstacle| (obstacle, None)).chain(of_nodes)
+        of_program.into_iter().chain(dynamic).map(|obstacle| (obstacle, None)).chain(of_nodes)
     }
 
     fn obstacle(

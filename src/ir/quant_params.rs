@@ -137,7 +137,7 @@ impl QuantParams {
     }
 
     /// The lowest and the highest quantized value.
-    pub fn levels(self) -> [i32; 2] {
+    pub fn limits(self) -> [i32; 2] {
         match self.dtype {
             DType::U8 => [0, 255],
             DType::I8 => [-128, 127],
@@ -147,34 +147,36 @@ impl QuantParams {
     }
 
     pub fn range(self) -> Range {
-        let [low, high] = self.levels().map(|level| self.real(level));
+        let [low, high] = self.limits().map(|integer| self.real(integer));
         Range::new(low, high)
     }
 
-    pub fn real(self, level: i32) -> f32 {
-        (level - self.zero) as f32 * self.scale
+    pub fn real(self, integer: i32) -> f32 {
+        (integer - self.zero) as f32 * self.scale
     }
 
     /// By how many steps its quantized values can be off when `other` takes them as they are, if that is
     /// more than rounding.
     pub fn gap(self, other: Self) -> Option<f32> {
         const HARMLESS_STEPS: f32 = 2.0;
-        let real =
-            |of: Self, level: i32| f64::from(of.scale) * (f64::from(level) - f64::from(of.zero));
-        let [low, high] = self.levels().map(|level| (real(other, level) - real(self, level)).abs());
+        let real = |of: Self, integer: i32| {
+            f64::from(of.scale) * (f64::from(integer) - f64::from(of.zero))
+        };
+        let [low, high] =
+            self.limits().map(|integer| (real(other, integer) - real(self, integer)).abs());
         Some(low.max(high) as f32 / self.scale).filter(|&steps| steps > HARMLESS_STEPS)
     }
 
     /// The nearest quantized value. NaN gets the lowest.
-    pub fn level(self, x: f32) -> i32 {
-        let [first, last] = self.levels();
+    pub fn quantize(self, x: f32) -> i32 {
+        let [first, last] = self.limits();
         ((x / self.scale).round() + self.zero as f32).max(first as f32).min(last as f32) as i32
     }
 
     /// Moves each element to the nearest real of the quantization.
     pub fn snap(self, elements: &mut [f32]) {
         if self.dtype == DType::I32 {
-            return elements.iter_mut().for_each(|x| *x = self.real(self.level(*x)));
+            return elements.iter_mut().for_each(|x| *x = self.real(self.quantize(*x)));
         }
         let nearest = self.nearest();
         elements.iter_mut().for_each(|x| *x = nearest(*x));
@@ -182,7 +184,7 @@ impl QuantParams {
 
     /// Likewise for one element, on a quantization of up to 16 bits.
     pub fn nearest(self) -> impl Fn(f32) -> f32 {
-        let [first, last] = self.levels().map(|level| (level - self.zero) as f32);
+        let [first, last] = self.limits().map(|integer| (integer - self.zero) as f32);
         move |x| ((x / self.scale).max(first).min(last) + ROUNDING - ROUNDING) * self.scale
     }
 }

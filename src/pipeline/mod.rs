@@ -1,5 +1,6 @@
 //! The stages of a conversion.
 
+mod consistency;
 mod describe;
 
 use std::collections::HashSet;
@@ -7,7 +8,7 @@ use std::io;
 
 use indexmap::IndexSet;
 
-use crate::backends::{Activations, Evidence};
+use crate::backends::Evidence;
 use crate::frontend::lower;
 use crate::frontend::lower::Lowered;
 use crate::frontend::{cut, import, order};
@@ -17,14 +18,14 @@ use crate::fuse::recurrent;
 use crate::ir::operators::Refused;
 use crate::ir::source::Module;
 use crate::ir::{Node, Program, verify_after};
-use crate::options::{IoType, Kernels, Options, Quantization, RangeMethod, Remedy, Target};
+use crate::options::{Kernels, Options, Quantization, Remedy, Target};
 use crate::passes::canonicalize::canonicalize;
 use crate::passes::optimize::optimize;
 use crate::quantize::integer;
 use crate::quantize::integer::Kept;
 use crate::quantize::{prequantized, weights};
 use crate::report::{Float16, FloatWeights, Fusion, Inspection, IntegerModel, Report, WeightsOnly};
-use crate::support::diagnostic::{Code, Diagnostic, Origin, Result, ensure, error};
+use crate::support::diagnostic::{Code, Diagnostic, Origin, Result, error};
 use crate::support::location::Location;
 use crate::tflite::metadata::{self, Metadata};
 use crate::tflite::write::{Attachment, Plan};
@@ -291,7 +292,7 @@ fn declines_behind(
 
 /// The stages that know no runtime.
 pub fn meaning(module: &Module, options: &Options) -> Result<Translated> {
-    check_options(options)?;
+    consistency::check_options(options)?;
     let Lowered { mut program, decisions, mut notes } = lower::lower(module, options)?;
     notes.extend(prequantized::drop_scales(&mut program, module, options)?);
     check(&program, "lowering");
@@ -327,61 +328,6 @@ pub fn meaning(module: &Module, options: &Options) -> Result<Translated> {
     let lowered =
         Lowered { program, decisions: decision::merge(decisions, on_loops.decisions), notes };
     Ok(Translated { lowered, problems, steps: on_loops.steps, ..Translated::default() })
-}
-
-/// Refuses options that contradict each other.
-fn check_options(options: &Options) -> Result<()> {
-    let (is_integer, help) =
-        (options.bits().is_some(), "pass --quantize int8 --calibration samples.npz");
-    let needs_integers = [
-        (
-            "--io-type",
-            [options.input_type, options.output_type].map(Option::unwrap_or_default)
-                != [IoType::Float32; 2],
-        ),
-        ("--min-snr", options.min_snr.is_some()),
-        ("--ranges", options.ranges != RangeMethod::Auto),
-    ];
-    if let Some((flag, _)) =
-        needs_integers.into_iter().find(|&(_, is_given)| is_given && !is_integer)
-    {
-        return Err(
-            error!(InvalidOption, "{flag} is only for --quantize int8 and int16x8").with_help(help)
-        );
-    }
-    let profile = options.target.profile();
-    if options.calibration.is_some() && options.quantize.is_none() && !profile.tries_precision {
-        let flag = Target::flag_for(|profile| profile.tries_precision);
-        let error = error!(InvalidOption, "--calibration is only for --quantize and {flag}");
-        return Err(error.with_help(help));
-    }
-    ensure!(
-        options.kernels.is_none() || profile.has_kernel_libraries,
-        InvalidOption,
-        "--kernels is only for {}",
-        Target::flag_for(|profile| profile.has_kernel_libraries)
-    );
-    ensure!(
-        options.min_snr.is_none_or(f64::is_finite),
-        InvalidOption,
-        "--min-snr must be a number of decibels"
-    );
-    ensure!(
-        options.block_size.is_none() || options.quantize == Some(Quantization::DynamicInt4),
-        InvalidOption,
-        "--block-size is only for --quantize dynamic-int4"
-    );
-    ensure!(
-        options.block_size.is_none_or(|size| weights::BLOCK_SIZES.contains(&size.into())),
-        InvalidOption,
-        "--block-size must be 32, 64, 128 or 256"
-    );
-    let (reason, help) = match profile.activations {
-        Activations::Integer(reason) if !is_integer => (reason, help),
-        Activations::Float(reason) if is_integer => (reason, "use --quantize fp16 or dynamic-int8"),
-        _ => return Ok(()),
-    };
-    Err(error!(UnsupportedByTarget, "{reason}").with_help(help))
 }
 
 /// The last stages, after which the target must run every node.

@@ -4,7 +4,7 @@
 
 use crate::backends::Activations;
 use crate::ir::build::{Casts, Formulas};
-use crate::ir::operators::{Activation, Levels, Quantize, Unary, activation_mut};
+use crate::ir::operators::{Activation, Quantize, QuantizedValues, Unary, activation_mut};
 use crate::ir::rule::{need, one};
 use crate::ir::source::Module;
 use crate::ir::{Bits, Builder, DType, Pending, Program, QuantParams, Range, Scaling, Value};
@@ -96,8 +96,8 @@ fn known_range(b: &Builder, x: Value, quant: QuantParams) -> Range {
 }
 
 fn quantized_values(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
-    let &Levels(quant) = need!(node.op.get());
-    let rounded = b.formula([node.inputs[Levels::INPUT]], |[x]| {
+    let &QuantizedValues(quant) = need!(node.op.get());
+    let rounded = b.formula([node.inputs[QuantizedValues::INPUT]], |[x]| {
         (x / f64::from(quant.scale)).unary(Unary::Round) + f64::from(quant.zero)
     })?;
     one(b.cast(rounded, DType::I32))

@@ -191,7 +191,7 @@ def test_other_types_for_the_inputs_and_outputs_and_a_cut():
 
 def test_a_kept_state_on_micro_needs_samples_or_a_fresh_start():
     error = refused(source("lstm"), "--calibration", "--target", "micro")
-    assert "no range" in error
+    assert "--rnn fused" in error and error.count("error[") == 1
     samples = integers.saved({"arr_0": FRAMES[:, 0]})
     assert_near(convert(source("lstm"), "--target", "micro", "--calibration", samples), 22)
     fresh = convert(source("lstm"), "--target", "micro", "--rnn", "fused")

@@ -128,7 +128,7 @@ def test_it_warns_of_an_int8_lstm_whose_zero_points_differ(moved):
     grid.zeroPoint = grid.zeroPoint + 20
     path = saved(packed(model))
     (warning,) = inspect(path)["warnings"]
-    assert "off by 20 of 255 levels" in warning
+    assert "off by 20 of 255 steps" in warning
     calls = converted.named([floats(1, 12, 5)])
     right, wrong = (runtime.run(file, calls)[0]["y0"] for file in (converted.path, path))
     assert np.abs(wrong - right)[0, 0].max() / grid.scale[0] == pytest.approx(20, abs=0.1)

@@ -74,6 +74,6 @@ impl Editor<'_> {
 /// The shape as a constant operand of RESHAPE, if there is one.
 pub fn constant_sizes(shape: &[Dim]) -> Option<Vec<i64>> {
     let sizes = Vec::from_iter(shape.iter().map(|dim| dim.fixed().unwrap_or(-1)));
-    let free = sizes.iter().filter(|&&size| size < 0).count();
-    (free == 0 || free == 1 && !sizes.contains(&0)).then_some(sizes)
+    let dynamic = sizes.iter().filter(|&&size| size < 0).count();
+    (dynamic == 0 || dynamic == 1 && !sizes.contains(&0)).then_some(sizes)
 }

@@ -88,8 +88,8 @@ impl LargestSizes {
         } else if node.op == Reshape {
             let result = graph.fact(node.outputs[0]).dims();
             let rest = result.iter().filter_map(|dim| dim.fixed()).fold(1, i64::saturating_mul);
-            let free = result.iter().filter(|dim| dim.fixed().is_none()).count();
-            let size = element_count(&first).fixed().filter(|_| free == 1)?.checked_div(rest)?;
+            let dynamic = result.iter().filter(|dim| dim.fixed().is_none()).count();
+            let size = element_count(&first).fixed().filter(|_| dynamic == 1)?.checked_div(rest)?;
             vec![Dim::Fixed(size); result.len()]
         } else {
             let mut scratch = Graph::default();

@@ -174,7 +174,7 @@ fn reshaped_and_back(mut editor: Editor, x: Value) -> Option<Value> {
     editor.reshape(other, shape)
 }
 
-/// A shape of rank 4 with the same elements, and another last size whatever the free one is.
+/// A shape of rank 4 with the same elements, and another last size whatever the dynamic one is.
 fn with_other_channels(shape: &[Dim]) -> Option<Shape> {
     let mut long = Vec::from_iter(shape.iter().copied().filter(|dim| !dim.is(1)));
     match (shape.last()?.fixed()?, &long[..]) {

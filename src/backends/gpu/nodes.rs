@@ -17,7 +17,7 @@ pub fn mend(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     if let Some(values) = first_of(faults::AT_ANY_SIZE, b, node)? {
         return Ok(Some(values));
     }
-    // With more free sizes, a RESHAPE would make a dynamic tensor.
+    // With more dynamic dimensions, a RESHAPE would make a dynamic tensor.
     require!(
         Site::pending(b, node).tensors().all(|fact| fact
             .dims()

@@ -42,7 +42,7 @@ fn add_copies(graph: &mut Graph, is_branch: bool) {
         let site = Site::of(graph, &node);
         let tensors = node.operands().chain(node.outputs.iter().copied());
         let odd = Vec::from_iter(tensors.filter(|&value| lacks_type(&site, graph.fact(value))));
-        // A branch with a free size is dynamic, so it refuses that anyway.
+        // It refuses a branch with a dynamic dimension anyway.
         if is_branch && !site.has_fixed_shapes() || !odd.iter().all(|x| unchecked.contains(x)) {
             graph.nodes.push(node);
             continue;

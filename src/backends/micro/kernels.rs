@@ -142,7 +142,7 @@ pub fn has_integer_kernel(code: B, bits: Bits) -> bool {
         B::REDUCE_MAX | B::REDUCE_MIN | B::ARG_MAX | B::ARG_MIN => bits == Bits::Eight,
         B::LOG_SOFTMAX | B::L2_NORMALIZATION | B::RESIZE_BILINEAR => bits == Bits::Eight,
         B::UNIDIRECTIONAL_SEQUENCE_LSTM => bits == Bits::Eight,
-        // It pads with level 0.
+        // It pads with the integer 0.
         B::SPACE_TO_BATCH_ND => false,
         _ => kernel(code).is_some_and(|kernel| kernel.types.contains(&bits.dtype())),
     }

@@ -1,6 +1,6 @@
 //! A file that was made for no target is right on Micro, or does not load there.
 //!
-//! Micro ignores operators' versions, and takes each free size for 1. But it sizes every tensor of a
+//! Micro ignores operators' versions, and takes each dynamic dimension for 1. But it sizes every tensor of a
 //! file before it runs any, and no release can size a string. LiteRT never looks at one that nothing reads.
 
 use bytes::Bytes;
@@ -65,7 +65,7 @@ fn outcome(program: &Program) -> Outcome {
     worst
 }
 
-/// The sizes of the inputs are `given`. Any other free size may be more than the 1 that it is taken for.
+/// The sizes of the inputs are `given`. Any other dynamic dimension may be more than the 1 that it is taken for.
 fn outcome_of(graph: &Graph, node: &Node, given: &[Dim]) -> Outcome {
     let site = Site::of(graph, node);
     let is_declared = |dim: &Dim| dim.fixed().is_some() || given.contains(dim);

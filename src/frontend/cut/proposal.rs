@@ -184,10 +184,10 @@ impl<'a> Parts<'a> {
     /// How hard it is for an app to supply this tensor.
     fn cost(&self, edge: Edge) -> i64 {
         let fact = self.flat.fact(edge);
-        let free =
+        let dynamic =
             fact.shape.as_ref().map_or(8, |s| s.iter().filter(|d| d.fixed().is_none()).count());
         let is_plain = fact.dtype.is_data() && fact.dtype != DType::String;
-        1 + free as i64 + if is_plain { 0 } else { UNUSABLE }
+        1 + dynamic as i64 + if is_plain { 0 } else { UNUSABLE }
     }
 
     /// The outputs that `tail` leaves, and what it takes from the rest of the model.

@@ -66,7 +66,9 @@ impl<'a> Session<'a> {
         effects.iter().for_each(|&node| cut.run(node));
         let name = self.unused_name(key);
         let body = self.body(cut.finish()?, &name)?;
-        let split = |ends: Vec<Endpoint>| ends.into_iter().map(|end| (end.name, end.fact)).unzip();
+        let split = |endpoints: Vec<Endpoint>| {
+            endpoints.into_iter().map(|end| (end.name, end.fact)).unzip()
+        };
         let ((inputs, params), (outputs, results)) = (split(inputs), split(outputs));
         self.add_function(&name, params, results, body);
         self.module.signatures.push(Signature { key: key.into(), function: name, inputs, outputs });

@@ -81,8 +81,8 @@ fn input_facts(module: &Module, signature: &Signature, options: &Options) -> Res
             return Ok(declared.without_value());
         };
         let given: Shape = given.iter().map(|&size| size.into()).collect();
-        let free = vec![Dim::Unknown; given.len()];
-        let sizes = declared.shape.as_ref().unwrap_or(&free);
+        let dynamic = vec![Dim::Unknown; given.len()];
+        let sizes = declared.shape.as_ref().unwrap_or(&dynamic);
         let merged: Option<Shape> = sizes.iter().zip(&given).map(|(a, b)| a.meet(*b)).collect();
         match merged.filter(|_| sizes.len() == given.len()) {
             Some(shape) => Ok(Fact::new(declared.dtype, shape)),

@@ -186,7 +186,8 @@ impl<'a, W: Watcher> Interpreter<'a, W> {
         let mut results = node.op.eval(inputs.iter().cloned(), self)?;
         for (result, &output) in results.iter_mut().zip(&node.outputs) {
             let fact = graph.fact(output);
-            *result = match fact.quant.filter(|_| fact.dtype == DType::F32 && !keeps_levels(node)) {
+            *result = match fact.quant.filter(|_| fact.dtype == DType::F32 && !keeps_integers(node))
+            {
                 Some(quant) => kernels::stored(graph, node, &inputs, result, quant)?,
                 None => result.load()?,
             };
@@ -275,7 +276,7 @@ fn reals(tensor: &Tensor) -> Result<Tensor> {
 }
 
 /// Whether its results are on their quantizations already.
-fn keeps_levels(node: &Node) -> bool {
+fn keeps_integers(node: &Node) -> bool {
     node.op.integers().scaling == Scaling::Carries || node.op == Reshape
 }
 

@@ -13,7 +13,7 @@ use crate::support::diagnostic::{Result, ensure};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct FakeQuant {
     /// The lowest and the highest quantized value.
-    pub levels: [f32; 2],
+    pub limits: [f32; 2],
     /// Whether it quantizes by dividing by the step, and not by multiplying by its inverse.
     pub divides: bool,
 }
@@ -28,7 +28,7 @@ impl Operator for FakeQuant {
     }
 
     fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
-        let [first, last] = self.levels;
+        let [first, last] = self.limits;
         with_range(x, run, |x, low, high| {
             if low == 0.0 && high == 0.0 {
                 return 0.0;
@@ -36,8 +36,8 @@ impl Operator for FakeQuant {
             let ((step, ends), inverse) = (self.steps([low, high]), (last - first) / (high - low));
             let [low, high] = ends.map(|end| end * step);
             let shifted = x.min(high).max(low) - low;
-            let levels = if self.divides { shifted / step } else { shifted * inverse };
-            round_half_up(levels - round_half_up(-low * inverse)) * step
+            let integers = if self.divides { shifted / step } else { shifted * inverse };
+            round_half_up(integers - round_half_up(-low * inverse)) * step
         })
     }
 
@@ -65,7 +65,7 @@ impl Operator for FakeQuant {
 impl FakeQuant {
     /// The step for this range, and how many steps from 0 its ends are once they have moved.
     pub fn steps(&self, [low, high]: [f32; 2]) -> (f32, [f32; 2]) {
-        let [first, last] = self.levels;
+        let [first, last] = self.limits;
         let step = (high - low) / (last - first);
         let zero = round_half_up((first - low / step).min(last).max(first));
         (step, [first - zero, last - zero])
@@ -75,7 +75,7 @@ impl FakeQuant {
 /// Like [`FakeQuant`], but the zero point is 0, and one end of the range moves to its last quantized value.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SymmetricFakeQuant {
-    pub levels: [f32; 2],
+    pub limits: [f32; 2],
     /// Whether the input may lie outside the range.
     pub clamps: bool,
     /// Whether ties round up, and not to even.
@@ -92,7 +92,7 @@ impl Operator for SymmetricFakeQuant {
     }
 
     fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
-        let [first, last] = self.levels;
+        let [first, last] = self.limits;
 
         with_range(x, run, |x, low, high| {
             let (from_low, from_high) = (scale_to(first, low), scale_to(last, high));
@@ -100,9 +100,9 @@ impl Operator for SymmetricFakeQuant {
                 true => (low / first, low, last * (low / first)),
                 false => (high / last, first * (high / last), high),
             };
-            let levels =
+            let integers =
                 if self.clamps { x.min(high).max(low) } else { x } * from_low.min(from_high);
-            (if self.half_up { round_half_up(levels) } else { levels.round_ties_even() }) * step
+            (if self.half_up { round_half_up(integers) } else { integers.round_ties_even() }) * step
         })
     }
 
@@ -130,17 +130,17 @@ impl Operator for SymmetricFakeQuant {
 impl SymmetricFakeQuant {
     /// Like [`FakeQuant::steps`].
     pub fn steps(&self, [low, high]: [f32; 2]) -> (f32, [f32; 2]) {
-        let [first, last] = self.levels;
+        let [first, last] = self.limits;
         (
             if scale_to(first, low) < scale_to(last, high) { low / first } else { high / last },
-            self.levels,
+            self.limits,
         )
     }
 }
 
-/// The factor that takes one `end` of a range to its `level`.
-fn scale_to(level: f32, end: f32) -> f32 {
-    if end * level > 0.0 { level / end } else { f32::MAX }
+/// The factor that takes one `end` of a range to its `integer`.
+fn scale_to(integer: f32, end: f32) -> f32 {
+    if end * integer > 0.0 { integer / end } else { f32::MAX }
 }
 
 fn broadcast_float32(x: Operands<Fact>) -> Result<Vec<Fact>> {

@@ -134,7 +134,7 @@ impl Operator for Lstm {
                 activate(&mut added);
                 // The integer kernel rounds each product. A gate that is nearly open adds up those errors.
                 let cell_quant = self.quants.map(|[_, of_c]| of_c);
-                let rounded = |x: f32| cell_quant.map_or(x, |quant| quant.real(quant.level(x)));
+                let rounded = |x: f32| cell_quant.map_or(x, |quant| quant.real(quant.quantize(x)));
                 for (at, c) in c.iter_mut().enumerate() {
                     *c = rounded(rounded(kept[at] * *c) + rounded(entered[at] * added[at]));
                     if self.cell_clip > 0.0 {

@@ -61,11 +61,11 @@ impl Operator for Quantize {
 
 /// The quantized values of a tensor with these parameters, as int32. In the file it is a CAST.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Levels(pub QuantParams);
+pub struct QuantizedValues(pub QuantParams);
 
-operands!(Levels { INPUT: Data });
+operands!(QuantizedValues { INPUT: Data });
 
-impl Operator for Levels {
+impl Operator for QuantizedValues {
     const EFFECT: Effect = Effect::UNFOLDED;
 
     fn infer(&self, x: Operands<Fact>) -> Result<Vec<Fact>> {
@@ -73,7 +73,7 @@ impl Operator for Levels {
     }
 
     fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
-        run.ints(x[Self::INPUT].f32s()?.iter().map(|&x| self.0.level(x).into()))
+        run.ints(x[Self::INPUT].f32s()?.iter().map(|&x| self.0.quantize(x).into()))
     }
 
     fn encode(&self, _: Operands<Fact>) -> Result<Encoding<'_>> {
@@ -153,7 +153,7 @@ pub struct Interpolated<T> {
 }
 
 /// How many quantization steps lie between two values that an [`Interpolated`] kernel knows.
-pub const KNOT_LEVELS: i32 = 128;
+pub const KNOT_SPACING: i32 = 128;
 
 impl<T: Operator> Takes for Interpolated<T> {
     const OPERANDS: &[Operand] = T::OPERANDS;
@@ -168,21 +168,21 @@ impl<T: Operator> Operator for Interpolated<T> {
 
     fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
         let ([from, to], input) = (self.quants, x[0].f32s()?);
-        let [first, last] = from.levels();
-        let halves = (first..=last + 1).step_by(KNOT_LEVELS as usize / 2);
-        let halves = Vec::from_iter(halves.map(|level| from.real(level)));
+        let [first, last] = from.limits();
+        let halves = (first..=last + 1).step_by(KNOT_SPACING as usize / 2);
+        let halves = Vec::from_iter(halves.map(|integer| from.real(integer)));
         let halves = Tensor::from_f32s(F32, &[halves.len() as i64], halves)?;
         let mut exact = Constants::apply(self.function.clone(), &[&halves])?.f32s()?.to_vec();
-        exact.iter_mut().filter(|y| !y.is_finite()).for_each(|y| *y = to.real(to.level(*y)));
+        exact.iter_mut().filter(|y| !y.is_finite()).for_each(|y| *y = to.real(to.quantize(*y)));
         // Each knot moves by half of what the next line would miss in its middle.
         let moved = exact.windows(3).step_by(2).map(|y| y[0] - ((y[0] + y[2]) / 2.0 - y[1]) / 2.0);
         let known = Vec::from_iter(moved.chain(exact.last().copied()).map(to.nearest()));
         run.produce(1, |start, piece| {
             for (y, &x) in piece.iter_mut().zip(&input[start..]) {
-                let level = from.level(x) - first;
-                let (knot, past) = ((level / KNOT_LEVELS) as usize, level % KNOT_LEVELS);
+                let integer = from.quantize(x) - first;
+                let (knot, past) = ((integer / KNOT_SPACING) as usize, integer % KNOT_SPACING);
                 *y = known[knot]
-                    + (known[knot + 1] - known[knot]) * past as f32 / KNOT_LEVELS as f32;
+                    + (known[knot + 1] - known[knot]) * past as f32 / KNOT_SPACING as f32;
             }
         })
     }

@@ -16,7 +16,7 @@ const DECODERS: &[Decoder] = decoders![
     BroadcastTo, Bucketize, Cast, Concat, Conv2d, Conv3d, CountUp, Cumsum, DenseImageWarp,
     DepthToSpace, DepthwiseConv2d, Dequantize, DetectionPostProcess, DynamicUpdateSlice,
     EmbeddingLookup, Fill, FullyConnected, Gather, GatherNd, Gelu, Hashtable, HashtableFind,
-    HashtableImport, If, LeakyRelu, Levels, Lstm, MatrixDiag, MatrixSetDiag, MaxUnpooling,
+    HashtableImport, If, LeakyRelu, QuantizedValues, Lstm, MatrixDiag, MatrixSetDiag, MaxUnpooling,
     MirrorPad, Multinomial, NonMaxSuppression, Normalize, OneHot, Pack, Pad, Pairwise, Pool, Prelu,
     Quantize, Random, ReadVariable, Reduce, Reshape, ResizeBilinear, ResizeNearest, Reverse,
     ReverseSequence, Rfft2d, Rnn, ScatterNd, Select, ShapeOf, Slice, SpaceToBatch, SpaceToDepth,

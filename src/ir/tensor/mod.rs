@@ -75,7 +75,7 @@ pub struct Blocks {
     /// How many neighbours in a row share a scale.
     pub size: i64,
     /// Two signed values in each byte, the first in the low half.
-    pub levels: Tensor,
+    pub integers: Tensor,
     /// In float16, one for each block.
     pub scales: Tensor,
 }

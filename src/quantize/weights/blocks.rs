@@ -32,23 +32,23 @@ pub fn in_blocks(weights: &Tensor, size: i64, pick: fn(&[f32]) -> f32) -> Result
     let scales = weights.map_rows(DType::F16, width / size, move |row, bytes| {
         bytes.extend(row.chunks(size as usize).flat_map(|block| stored(pick(block)).to_le_bytes()));
     })?;
-    let levels = weights.map_rows(DType::U8, width / 2, move |row, bytes| {
+    let integers = weights.map_rows(DType::U8, width / 2, move |row, bytes| {
         for block in row.chunks(size as usize) {
             let inverse = stored(pick(block)).to_f32().recip();
             let nibble = |x: f32| (nearest_int4(x * inverse) + ROUNDING).to_bits() as u8 & 0xf;
             bytes.extend(block.as_chunks().0.iter().map(|&[x, y]| nibble(x) | nibble(y) << 4));
         }
     })?;
-    Ok(weights.clone().with_blocks(Blocks { size, levels, scales }))
+    Ok(weights.clone().with_blocks(Blocks { size, integers, scales }))
 }
 
 /// The float32 weights that a matrix [`in_blocks`] stands for.
 pub fn expanded(weights: &Tensor) -> Result<Tensor> {
-    let Some(Blocks { size, levels, scales }) = weights.blocks() else {
+    let Some(Blocks { size, integers, scales }) = weights.blocks() else {
         return Ok(weights.clone());
     };
-    let (levels, scales, mut reals) = (levels.bytes()?, scales.f32s()?, Vec::new());
-    for (block, scale) in levels.chunks(*size as usize / 2).zip(scales.iter()) {
+    let (integers, scales, mut reals) = (integers.bytes()?, scales.f32s()?, Vec::new());
+    for (block, scale) in integers.chunks(*size as usize / 2).zip(scales.iter()) {
         let integers = block.iter().flat_map(|&pair| [(pair << 4) as i8 >> 4, pair as i8 >> 4]);
         reals.extend(integers.map(|integer| f32::from(integer) * scale));
     }

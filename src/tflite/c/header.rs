@@ -64,8 +64,8 @@ impl Display for Header<'_> {
                 writeln!(f, "\n/* Enough for MicroResourceVariables::Create. */")?;
                 writeln!(f, "#define {prefix}_RESOURCE_VARIABLES {handles}")?;
             }
-            write_ends(f, &format!("{prefix}_INPUT"), &signature.inputs)?;
-            write_ends(f, &format!("{prefix}_OUTPUT"), &signature.outputs)?;
+            write_tensors(f, &format!("{prefix}_INPUT"), &signature.inputs)?;
+            write_tensors(f, &format!("{prefix}_OUTPUT"), &signature.outputs)?;
             writeln!(f, "\n#define {prefix}_OPERATOR_COUNT {}", methods.len())?;
             self.write_registration(f, &prefix, methods)?;
             match self_test::find(self.program) {
@@ -213,15 +213,15 @@ fn literal(dtype: DType, number: f64) -> String {
     }
 }
 
-fn write_ends(f: &mut Formatter<'_>, prefix: &str, ends: &[TensorSpec]) -> fmt::Result {
+fn write_tensors(f: &mut Formatter<'_>, prefix: &str, tensors: &[TensorSpec]) -> fmt::Result {
     let mut taken = HashSet::new();
-    for (index, end) in ends.iter().enumerate() {
-        let mut name = words(&format!("{prefix}_{}", end.name)).to_ascii_uppercase();
+    for (index, tensor) in tensors.iter().enumerate() {
+        let mut name = words(&format!("{prefix}_{}", tensor.name)).to_ascii_uppercase();
         while name == prefix || !taken.insert(name.clone()) {
             name += &format!("_{index}");
         }
-        writeln!(f, "\n/* {} */\n#define {name}_INDEX {index}", in_comment(&end.to_string()))?;
-        if let (Some(scale), Some(zero_point)) = (end.scale, end.zero_point) {
+        writeln!(f, "\n/* {} */\n#define {name}_INDEX {index}", in_comment(&tensor.to_string()))?;
+        if let (Some(scale), Some(zero_point)) = (tensor.scale, tensor.zero_point) {
             writeln!(f, "#define {name}_SCALE {scale:e}f")?;
             writeln!(f, "#define {name}_ZERO_POINT ({zero_point})")?;
         }

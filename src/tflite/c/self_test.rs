@@ -154,7 +154,7 @@ fn stored(graph: &Graph, values: &[Value], tensors: &[Tensor]) -> Result<Vec<Num
     let numbers = |(fact, tensor): (&Fact, &Tensor)| {
         let mut elements = tensor.floats()?;
         if let Some(quant) = fact.quant {
-            elements.iter_mut().for_each(|x| *x = quant.level(*x as f32).into());
+            elements.iter_mut().for_each(|x| *x = quant.quantize(*x as f32).into());
         }
         Ok(Numbers { dtype: fact.stored_type(), elements })
     };

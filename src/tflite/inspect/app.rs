@@ -32,12 +32,12 @@ pub fn read(pages: &Pages, buffer: Buffer) -> Result<AppMetadata> {
     let files = file_names(root, M::VT_ASSOCIATED_FILES)?;
     let mut metadata = AppMetadata { about, inputs: Vec::new(), outputs: Vec::new(), files };
     if let Some(&first) = root.each(M::VT_SUBGRAPH_METADATA, "subgraph", Ok)?.first() {
-        metadata.inputs = first.each(S::VT_INPUT_TENSOR_METADATA, "input", end)?;
-        metadata.outputs = first.each(S::VT_OUTPUT_TENSOR_METADATA, "output", end)?;
+        metadata.inputs = first.each(S::VT_INPUT_TENSOR_METADATA, "input", tensor)?;
+        metadata.outputs = first.each(S::VT_OUTPUT_TENSOR_METADATA, "output", tensor)?;
         metadata.files.extend(file_names(first, S::VT_ASSOCIATED_FILES)?);
     }
-    let ends = || metadata.inputs.iter().chain(&metadata.outputs);
-    let file = metadata.files.iter().chain(ends().flat_map(|end| &end.files)).next();
+    let tensors = || metadata.inputs.iter().chain(&metadata.outputs);
+    let file = metadata.files.iter().chain(tensors().flat_map(|tensor| &tensor.files)).next();
     if let Some(file) = file.filter(|_| !ends_in_archive(pages)) {
         bail!(Corrupt, "it names `{file}`, but the model is cut short or has no files packed");
     }
@@ -48,7 +48,7 @@ fn file_names(owner: Table, field: u16) -> Result<Vec<String>> {
     owner.each(field, "file", |file| Ok(file.string(AssociatedFile::VT_NAME)?.unwrap_or_default()))
 }
 
-fn end(table: Table) -> Result<EndMetadata> {
+fn tensor(table: Table) -> Result<EndMetadata> {
     let (mut mean, mut std) = (Vec::new(), Vec::new());
     for unit in table.each(T::VT_PROCESS_UNITS, "process unit", Ok)? {
         if unit.get::<u8>(ProcessUnit::VT_OPTIONS_TYPE)?

@@ -103,17 +103,19 @@ fn spec(name: String, tensor: &Tensor) -> TensorSpec {
     TensorSpec { name, dtype: tensor.kind.name(), shape, scale, zero_point }
 }
 
-/// Ends are in the order of their subgraph, which is the one that counts for an app that goes by position.
+/// Inputs and outputs are in the order of their subgraph, which is the one that counts for an app that goes by position.
 fn signatures(model: &Model) -> Result<Vec<Signature>> {
-    let places = |ends: &[usize]| HashMap::from_iter(ends.iter().copied().zip(0..));
+    let places = |indices: &[usize]| HashMap::from_iter(indices.iter().copied().zip(0..));
     let graphs = model.subgraphs.iter();
     let places: Vec<[HashMap<usize, usize>; 2]> =
         graphs.map(|graph| [places(&graph.inputs), places(&graph.outputs)]).collect();
     let signature = |def: &SignatureDef| {
-        let [inputs, outputs] = [(&def.inputs, 0), (&def.outputs, 1)].map(|(ends, side)| {
-            let (tensors, mut ends) = (&model.subgraphs[def.subgraph].tensors, ends.clone());
-            ends.sort_by_key(|(_, end)| places[def.subgraph][side].get(end).unwrap_or(&usize::MAX));
-            ends.into_iter().map(|(name, end)| spec(name, &tensors[end])).collect()
+        let [inputs, outputs] = [(&def.inputs, 0), (&def.outputs, 1)].map(|(named, side)| {
+            let (tensors, mut named) = (&model.subgraphs[def.subgraph].tensors, named.clone());
+            named.sort_by_key(|(_, index)| {
+                places[def.subgraph][side].get(index).unwrap_or(&usize::MAX)
+            });
+            named.into_iter().map(|(name, index)| spec(name, &tensors[index])).collect()
         });
         Signature { key: def.key.clone(), inputs, outputs }
     };
@@ -121,8 +123,8 @@ fn signatures(model: &Model) -> Result<Vec<Signature>> {
         return Ok(model.signatures.iter().map(signature).collect());
     }
     let graph = &model.subgraphs[0];
-    let named = |ends: &[usize]| -> Result<Vec<_>> {
-        ends.iter().map(|&end| Ok((graph.tensors[end].name()?, end))).collect()
+    let named = |indices: &[usize]| -> Result<Vec<_>> {
+        indices.iter().map(|&index| Ok((graph.tensors[index].name()?, index))).collect()
     };
     let (inputs, outputs) = (named(&graph.inputs)?, named(&graph.outputs)?);
     Ok(vec![signature(&SignatureDef { key: String::new(), subgraph: 0, inputs, outputs })])

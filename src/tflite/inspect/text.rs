@@ -79,13 +79,13 @@ impl Display for AppMetadata {
         for (key, text) in &self.about {
             writeln!(f, "  {key}: {}", Printable(text))?;
         }
-        for (kind, ends) in [("input ", &self.inputs), ("output", &self.outputs)] {
-            for end in ends {
-                write!(f, "  {kind} {}", Printable(&end.name))?;
-                if !end.mean.is_empty() {
-                    write!(f, ", mean {:?}, deviation {:?}", end.mean, end.std)?;
+        for (kind, tensors) in [("input ", &self.inputs), ("output", &self.outputs)] {
+            for tensor in tensors {
+                write!(f, "  {kind} {}", Printable(&tensor.name))?;
+                if !tensor.mean.is_empty() {
+                    write!(f, ", mean {:?}, deviation {:?}", tensor.mean, tensor.std)?;
                 }
-                end.files.iter().try_for_each(|file| write!(f, ", file {}", Printable(file)))?;
+                tensor.files.iter().try_for_each(|file| write!(f, ", file {}", Printable(file)))?;
                 writeln!(f)?;
             }
         }

@@ -13,10 +13,10 @@ pub fn of(model: &Model) -> Vec<String> {
     let layers = model
         .operators()
         .filter(|(_, op)| model.codes[op.code].builtin == B::UNIDIRECTIONAL_SEQUENCE_LSTM);
-    warnings.extend(layers.filter_map(|(graph, lstm)| lstm_quant_gap(graph, lstm)).reduce(f32::max).map(|levels| {
+    warnings.extend(layers.filter_map(|(graph, lstm)| lstm_quant_gap(graph, lstm)).reduce(f32::max).map(|steps| {
         format!(
             "An int8 LSTM's state and result have different scales or zero points, and the kernel \
-             does not rescale between them. Its values can be off by {levels:.0} of 255 levels."
+             does not rescale between them. Its values can be off by {steps:.0} of 255 steps."
         )
     }));
     warnings

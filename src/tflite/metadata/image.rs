@@ -90,9 +90,9 @@ pub fn check_feeding(input: &TensorInfo, image: &Normalization) -> Result<()> {
         );
         return Err(error.with_help("pin its height and width with --input-shape"));
     }
-    let level = |pixel: i32| fact.quant.map_or(pixel as f32, |quant| quant.real(pixel));
+    let integer = |pixel: i32| fact.quant.map_or(pixel as f32, |quant| quant.real(pixel));
     let is_off = |(mean, std): (&f32, &f32)| {
-        let misses = |pixel| (level(pixel) * std + mean - pixel as f32).abs() > MAX_PIXEL_ERROR;
+        let misses = |pixel| (integer(pixel) * std + mean - pixel as f32).abs() > MAX_PIXEL_ERROR;
         misses(0) || misses(255)
     };
     match of_bytes(fact).filter(|_| image.mean.iter().zip(&image.std).any(is_off)) {
@@ -116,7 +116,7 @@ pub fn check_samples(graph: &Graph, input: &TensorInfo) -> Result<()> {
     let mut readers = graph.nodes.iter().filter(|node| node.inputs == [graph.inputs[input.index]]);
     let quant =
         input.fact.quant.or_else(|| readers.find_map(|node| Some(node.op.get::<Quantize>()?.0)));
-    match quant.map(|quant| quant.real(quant.levels()[1])).filter(|&most| most < DARK) {
+    match quant.map(|quant| quant.real(quant.limits()[1])).filter(|&most| most < DARK) {
         Some(most) => Err(error!(
             InvalidOption,
             "`{}` takes pixels from 0 to 255, but its samples reach only {most:.1}", input.name

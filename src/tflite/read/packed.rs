@@ -22,8 +22,8 @@ fn halves(pairs: &Tensor, shifts: &Tensor) -> Result<impl Iterator<Item = i8> + 
 pub fn int4(pairs: &Tensor, shape: &[i64]) -> Result<Tensor> {
     let inputs = vec![pairs.reshape(&[pairs.len(), 1])?, shifts()?];
     let all = made(Tensor::elementwise(DType::I8, &[pairs.len(), 2], inputs, |x, shape| {
-        let levels = halves(&x[0], &x[1])?.map(|level| level as u8);
-        Tensor::from_bytes(DType::I8, shape, levels.collect())
+        let integers = halves(&x[0], &x[1])?.map(|integer| integer as u8);
+        Tensor::from_bytes(DType::I8, shape, integers.collect())
     })?)?;
     match shape.iter().product::<i64>() {
         count if count == all.len() => all,
@@ -33,10 +33,10 @@ pub fn int4(pairs: &Tensor, shape: &[i64]) -> Result<Tensor> {
 }
 
 /// The float32 matrix that is stored in these blocks.
-pub fn in_blocks(levels: Tensor, scales: Tensor, size: i64) -> Result<Tensor> {
+pub fn in_blocks(integers: Tensor, scales: Tensor, size: i64) -> Result<Tensor> {
     let (rows, blocks) = (scales.shape()[0], scales.shape()[1]);
     let inputs = vec![
-        levels.reshape(&[rows, blocks, size / 2, 1])?,
+        integers.reshape(&[rows, blocks, size / 2, 1])?,
         shifts()?,
         scales.reshape(&[rows, blocks, 1, 1])?,
     ];
@@ -44,25 +44,25 @@ pub fn in_blocks(levels: Tensor, scales: Tensor, size: i64) -> Result<Tensor> {
         Tensor::elementwise(DType::F32, &[rows, blocks, size / 2, 2], inputs, |x, shape| {
             let scales = x[2].f32s()?;
             let reals = halves(&x[0], &x[1])?.zip(scales.iter());
-            let reals = reals.map(|(level, scale)| f32::from(level) * scale);
+            let reals = reals.map(|(integer, scale)| f32::from(integer) * scale);
             Tensor::from_f32s(DType::F32, shape, reals.collect())
         })?;
-    Ok(made(reals)?.reshape(&[rows, blocks * size])?.with_blocks(Blocks { size, levels, scales }))
+    Ok(made(reals)?.reshape(&[rows, blocks * size])?.with_blocks(Blocks { size, integers, scales }))
 }
 
 /// The reals of a tensor whose channels differ in their zero points.
 pub fn dequantized(
-    levels: &Tensor,
+    integers: &Tensor,
     axis: Option<usize>,
     scales: &[f32],
     zeros: &[i32],
 ) -> Result<Tensor> {
-    let scales = levels.along(axis, DType::F32, scales.iter().map(|x| x.to_le_bytes()))?;
-    let zeros = levels.along(axis, DType::I32, zeros.iter().map(|x| x.to_le_bytes()))?;
-    let inputs = vec![levels.clone(), zeros, scales];
-    made(Tensor::elementwise(DType::F32, levels.shape(), inputs, |x, shape| {
-        let (levels, zeros, scales) = (x[0].floats()?, x[1].floats()?, x[2].floats()?);
-        let reals = (0..levels.len()).map(|at| (levels[at] - zeros[at]) * scales[at]);
+    let scales = integers.along(axis, DType::F32, scales.iter().map(|x| x.to_le_bytes()))?;
+    let zeros = integers.along(axis, DType::I32, zeros.iter().map(|x| x.to_le_bytes()))?;
+    let inputs = vec![integers.clone(), zeros, scales];
+    made(Tensor::elementwise(DType::F32, integers.shape(), inputs, |x, shape| {
+        let (integers, zeros, scales) = (x[0].floats()?, x[1].floats()?, x[2].floats()?);
+        let reals = (0..integers.len()).map(|at| (integers[at] - zeros[at]) * scales[at]);
         Tensor::from_floats(DType::F32, shape, reals)
     })?)
 }

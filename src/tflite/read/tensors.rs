@@ -100,17 +100,18 @@ impl Constants<'_, '_> {
             DType::U8 if usage == Use::Hybrid => DType::I8,
             dtype => dtype,
         };
-        let levels = self.elements(tensor, dtype)?;
-        let axis = match levels.shape() {
+        let integers = self.elements(tensor, dtype)?;
+        let axis = match integers.shape() {
             _ if values.len() == 1 => None,
             // Old files give a bias the axis of its filter.
             [_] => Some(0),
             _ => Some(table.get::<i32>(Q::VT_QUANTIZED_DIMENSION)? as usize),
         };
-        let fits = axis.is_none_or(|axis| levels.shape().get(axis) == Some(&(values.len() as i64)))
+        let fits = axis
+            .is_none_or(|axis| integers.shape().get(axis) == Some(&(values.len() as i64)))
             && values.iter().all(|scale| scale.is_finite())
             && (zeros.len() <= 1 || zeros.len() == values.len());
-        ensure!(fits, InvalidModel, "the scales and zero points do not fit {levels:?}");
+        ensure!(fits, InvalidModel, "the scales and zero points do not fit {integers:?}");
         let zero = zeros.first().copied().unwrap_or(0);
         let is_even = zeros.iter().all(|&other| other == zero);
         let is_symmetric = is_even && zero == 0;
@@ -120,9 +121,9 @@ impl Constants<'_, '_> {
             "the weights of a float operator have zero points, which only some kernels heed"
         );
         Ok(match usage {
-            _ if !is_even => Fact::constant(packed::dequantized(&levels, axis, &values, &zeros)?),
-            Use::Quantized => Fact::quantized(levels, Scales { values, axis, zero }),
-            _ => Fact::constant(levels.with_scales(Scales { values, axis, zero })),
+            _ if !is_even => Fact::constant(packed::dequantized(&integers, axis, &values, &zeros)?),
+            Use::Quantized => Fact::quantized(integers, Scales { values, axis, zero }),
+            _ => Fact::constant(integers.with_scales(Scales { values, axis, zero })),
         })
     }
 
@@ -211,8 +212,8 @@ impl Constants<'_, '_> {
             "the scales of blocks must be float16"
         );
         let scales = self.elements(scales, DType::F16)?.reshape(&[rows, width / size])?;
-        let levels = self.stored(DType::U8, &[rows, width / 2], buffer, &tensor.name()?)?;
-        packed::in_blocks(levels, scales, size)
+        let integers = self.stored(DType::U8, &[rows, width / 2], buffer, &tensor.name()?)?;
+        packed::in_blocks(integers, scales, size)
     }
 
     fn sparse(&self, table: Table, name: &str) -> Result<Sparse> {

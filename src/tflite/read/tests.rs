@@ -6,7 +6,7 @@ use crate::ir::operators::Foreign;
 use crate::support::diagnostic::Code;
 use crate::support::seeded::Seeded;
 use crate::tflite::write::Plan;
-use crate::{Converter, Quantization, RnnForm, Target, inspect_tflite_bytes};
+use crate::{Converter, Quantization, RnnForm, Target, TfliteFile, inspect_tflite_bytes};
 
 const NAME: &str = "model.tflite";
 
@@ -40,10 +40,12 @@ fn a_written_file_decodes_to_the_same_operators_and_tensors() {
         }
         let mut again = Vec::new();
         Plan::new(&program, None).unwrap().write_to(&mut again, &|_| {}).unwrap();
+        assert_eq!(read(&located(&again)).unwrap().program.to_string(), program.to_string());
         let [before, after] = [bytes, again].map(|bytes| inspect_tflite_bytes(bytes).unwrap());
         assert_eq!(after.operators, before.operators);
         assert_eq!(after.signatures, before.signatures);
-        assert_eq!(after.weight_bytes, before.weight_bytes);
+        let sizes = |file: &TfliteFile| Vec::from_iter(file.largest_weights.iter().map(|x| x.bytes));
+        assert_eq!(sizes(&after), sizes(&before));
     }
 }
 

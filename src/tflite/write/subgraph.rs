@@ -146,11 +146,11 @@ impl Tensors<'_> {
         let scales = fact.tensor().and_then(|tensor| tensor.scales()).or(of_quant.as_ref());
         model.reserve(name.len() + scales.map_or(0, |scales| 12 * scales.values.len()))?;
         let blocks = fact.tensor().and_then(Tensor::blocks);
-        let data = blocks.map(|blocks| &blocks.levels).or(fact.tensor());
+        let data = blocks.map(|blocks| &blocks.integers).or(fact.tensor());
         let buffer = data.map_or(Ok(0), |tensor| model.buffers.add(tensor))?;
         let in_blocks = blocks.map(|blocks| self.write_scales(model, blocks, name)).transpose()?;
-        let sizes = |free| -> Vec<i32> {
-            fact.dims().iter().map(|dim| dim.fixed().map_or(free, |size| size as i32)).collect()
+        let sizes = |dynamic| -> Vec<i32> {
+            fact.dims().iter().map(|dim| dim.fixed().map_or(dynamic, |size| size as i32)).collect()
         };
         // State that can be resized leaves the persistent arena on the first invocation. Any space
         // that it held there would move what other kernels computed once, such as transposed weights.

@@ -64,7 +64,7 @@ fn low_rank(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
 /// ```text
 /// FakeQuant(x, low, high)  =>  Quantize(x)
 /// ```
-/// If it has fewer levels than the type, `x` is clamped first.
+/// If it has fewer quantized values than the type, `x` is clamped first.
 fn trained_range(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     let &[x, low, high] = node.inputs else { return Ok(None) };
     let range = || Some([b.uniform(low)? as f32, b.uniform(high)? as f32]);
@@ -80,8 +80,9 @@ fn trained_range(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> 
         true => QuantParams::new(I8, step, 127 - last as i32),
         false => QuantParams::new(I16, step * (last.max(-1.0 - first) / 32767.0).ceil(), 0),
     };
-    let ([low, high], all) = ([first, last].map(|level| f64::from(level * step)), quant.range());
-    // A narrow range lacks just one level, which TensorFlow's converter lets pass too.
+    let ([low, high], all) =
+        ([first, last].map(|integer| f64::from(integer * step)), quant.range());
+    // A narrow range lacks just one quantized value, which TensorFlow's converter lets pass too.
     let is_short = |missing: f64| missing > 1.5 * f64::from(quant.scale);
     let clamped = b.formula([x], |[x]| {
         let x = if is_short(low - f64::from(all.low)) { x.max(low) } else { x };

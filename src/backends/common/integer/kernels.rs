@@ -70,7 +70,7 @@ pub enum Way {
     /// GATHER looks each quantized value up in a table of the function's values.
     Table,
     /// The operator's int32 kernel gets the quantized values.
-    Levels,
+    QuantizedValues,
 }
 
 impl IntegerKernels {
@@ -116,7 +116,7 @@ impl IntegerKernels {
             return Some(Way::Kernel);
         }
         match integers.scaling {
-            Scaling::Orders => (self.orders_as_int32)(site).then_some(Way::Levels),
+            Scaling::Orders => (self.orders_as_int32)(site).then_some(Way::QuantizedValues),
             _ => (is_function(site) && (self.has_tables)(bits)).then_some(Way::Table),
         }
     }

@@ -6,7 +6,7 @@ use crate::ir::operators::{ResizeBilinear, Sampling};
 
 const UNITS_PER_PIXEL: i64 = 1 << 10;
 
-/// A bilinear resizing of which only the batch may be free.
+/// A bilinear resizing of which only the batch may be dynamic.
 #[derive(Clone, Copy)]
 pub struct Resizing {
     pub sampling: Sampling,

@@ -16,35 +16,35 @@ pub fn expand(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
 
 fn shifted(
     b: &mut Builder,
-    FakeQuant { levels, divides }: FakeQuant,
+    FakeQuant { limits, divides }: FakeQuant,
     operands: [Value; 3],
 ) -> Result<Value> {
-    let [first, last] = levels.map(f64::from);
+    let [first, last] = limits.map(f64::from);
     b.formula(operands, |[x, low, high]| {
         // A range from 0 to 0 gives zeros.
         let set = low.ne(0.0).or(high.ne(0.0));
         let width = (high - low).when(set, 1.0);
         let (step, inverse) = (width / (last - first), (last - first) / width);
-        // The range is moved so that 0 is one of its levels.
+        // The range is moved so that 0 is one of its quantized values.
         let zero = round_half_up((first - low / step).min(last).max(first));
         let (low, high) = ((first - zero) * step, (last - zero) * step);
         let shifted = x.min(high).max(low) - low;
-        let levels = if divides { shifted / step } else { shifted * inverse };
-        round_half_up(levels - round_half_up(-low * inverse)) * step.when(set, 0.0)
+        let integers = if divides { shifted / step } else { shifted * inverse };
+        round_half_up(integers - round_half_up(-low * inverse)) * step.when(set, 0.0)
     })
 }
 
 fn symmetric(b: &mut Builder, op: SymmetricFakeQuant, operands: [Value; 3]) -> Result<Value> {
     let (SymmetricFakeQuant { clamps, half_up, .. }, [first, last]) =
-        (op, op.levels.map(f64::from));
+        (op, op.limits.map(f64::from));
     b.formula(operands, |[x, low, high]| {
         let (from_low, from_high) = (scale_to(first, low), scale_to(last, high));
-        // The end that needs the smaller scale stays, and the other moves to its last level.
+        // The end that needs the smaller scale stays, and the other moves to its last quantized value.
         let by_low = from_low.lt(from_high);
         let step = (low / first).when(by_low, high / last);
         let (low, high) = (low.when(by_low, first * step), (last * step).when(by_low, high));
-        let levels = if clamps { x.min(high).max(low) } else { x } * from_low.min(from_high);
-        (if half_up { round_half_up(levels) } else { levels.unary(Unary::Round) }) * step
+        let integers = if clamps { x.min(high).max(low) } else { x } * from_low.min(from_high);
+        (if half_up { round_half_up(integers) } else { integers.unary(Unary::Round) }) * step
     })
 }
 
@@ -52,7 +52,7 @@ fn round_half_up(x: Term) -> Term {
     (x + 0.5).floor()
 }
 
-/// The scale that takes one end of the range to this level, if both are on the same side of 0.
-fn scale_to(level: f64, end: Term) -> Term {
-    (level / end).when((end * level).gt(0.0), f64::from(f32::MAX))
+/// The scale that takes one end of the range to this quantized value, if both are on the same side of 0.
+fn scale_to(integer: f64, end: Term) -> Term {
+    (integer / end).when((end * integer).gt(0.0), f64::from(f32::MAX))
 }

@@ -1,5 +1,5 @@
 //! The GPU accelerator writes to the wrong place in a DYNAMIC_UPDATE_SLICE below rank 4. It refuses
-//! dynamic tensors, so a shape with several free sizes, which a RESHAPE would make one, stays as it is.
+//! dynamic tensors, so a shape with several dynamic dimensions, which a RESHAPE would make one, stays as it is.
 
 use crate::backends::common::editor::constant_sizes;
 use crate::ir::build::{Casts, Joins, Reshapes};
@@ -43,11 +43,11 @@ pub fn carry_reshaped(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Valu
     let (mut op, mut inputs, mut results) =
         (op.clone(), node.inputs.to_vec(), node.results.to_vec());
     for &(slot, before, after) in &updated {
-        // Each graph has its own name for the free size.
+        // Each graph has its own name for the dynamic dimension.
         let carried = op.body.fact(after).without_value();
         let named_as = |fact: &Fact| {
-            let free = fact.dims().iter().find(|dim| dim.fixed().is_none());
-            let rename = |dim: &Dim| *free.filter(|_| dim.fixed().is_none()).unwrap_or(dim);
+            let dynamic = fact.dims().iter().find(|dim| dim.fixed().is_none());
+            let rename = |dim: &Dim| *dynamic.filter(|_| dim.fixed().is_none()).unwrap_or(dim);
             Fact::new(carried.dtype, Vec::from_iter(carried.dims().iter().map(rename)))
         };
         let first = named_as(b.fact(inputs[slot]));
@@ -80,10 +80,10 @@ fn updated_variables(body: &Graph) -> Vec<(usize, Value, Value)> {
         let after = reshaped(body.outputs[slot])?;
         let before = std::iter::successors(overwritten(&after), overwritten).last()?;
         let [first, last] = [body.inputs[slot], body.outputs[slot]].map(|x| body.fact(x).dims());
-        let free = |dims: &[Dim]| dims.iter().copied().find(|dim| dim.fixed().is_none());
+        let dynamic = |dims: &[Dim]| dims.iter().copied().find(|dim| dim.fixed().is_none());
         let inner = body.fact(after).dims();
         let fits = first == last
-            && free(first) == free(inner)
+            && dynamic(first) == dynamic(inner)
             && constant_sizes(first).and(constant_sizes(inner)).is_some();
         (fits && reshaped(before)? == body.inputs[slot]).then_some((slot, before, after))
     };

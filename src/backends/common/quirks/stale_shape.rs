@@ -13,12 +13,12 @@ pub fn make_operands_dynamic(graph: &mut Graph) {
     for mut node in std::mem::take(&mut graph.nodes) {
         node.op.subgraphs_mut().for_each(make_operands_dynamic);
         if let (true, &[x, shape]) = (node.op == Reshape, &node.inputs[..]) {
-            let free =
+            let dynamic =
                 graph.fact(node.outputs[0]).dims().iter().filter(|dim| dim.fixed().is_none());
             let is_shared = graph.fact(x).tensor().is_none()
                 && graph.fact(x).dtype != DType::String
                 && !graph.inputs.contains(&x);
-            if free.count() > 1
+            if dynamic.count() > 1
                 && is_shared
                 && graph.fact(shape).tensor().is_none()
                 && !early.contains(&shape)

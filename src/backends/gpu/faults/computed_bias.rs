@@ -11,7 +11,7 @@ pub fn separate_bias(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value
     let bias = *need!(
         node.inputs.get(slot).filter(|&&bias| bias != Value::ABSENT && b.tensor(bias).is_none())
     );
-    // Zeros of a free size would be computed too.
+    // Zeros of a dynamic shape would be computed too.
     need!(fixed_dims(&b.shape(bias)));
     let (mut op, mut inputs) = (node.op.clone(), node.inputs.to_vec());
     let activation =

@@ -27,7 +27,7 @@ pub fn pad_by_joining(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Valu
 pub fn off_the_first_axis(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     require!(*node.op == Pad || node.op.is::<MirrorPad>());
     let (mut inputs, border) = (node.inputs.to_vec(), need!(b.ints(node.inputs[1])));
-    // `empty_pad` would move a border back to the first axis, next to a free height.
+    // `empty_pad` would move a border back to the first axis, next to a dynamic height.
     require!(border[..2] != [0, 0] && fixed_dims(&b.shape(inputs[0])[1..]).is_some());
     let table =
         |b: &mut Builder, all: &[i64]| b.constant(Tensor::from_i32s(&[MAX_RANK as i64, 2], all));

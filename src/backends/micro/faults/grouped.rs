@@ -32,12 +32,12 @@ fn one_by_one(e: &mut Editor, node: &Node) -> Result<Option<Vec<Value>>> {
 
 /// Cuts a constant with per-channel scales along its first axis.
 fn parted(e: &mut Editor, constant: Value, count: i64) -> Result<Vec<Value>> {
-    let ((levels, scales), mut shape) = (e.quantized(constant)?, e.sizes(constant));
+    let ((integers, scales), mut shape) = (e.quantized(constant)?, e.sizes(constant));
     let dtype = e.fact(constant).stored_type();
     shape[0] /= count;
-    let parts = levels.chunks(levels.len() / count as usize);
-    let part = |(levels, values): (&[i64], &[f32])| {
-        let tensor = Tensor::from_ints(dtype, &shape, levels.iter().copied())?;
+    let parts = integers.chunks(integers.len() / count as usize);
+    let part = |(integers, values): (&[i64], &[f32])| {
+        let tensor = Tensor::from_ints(dtype, &shape, integers.iter().copied())?;
         Ok(e.constant(Fact::quantized(tensor, Scales { values: values.to_vec(), ..scales })))
     };
     parts.zip(scales.values.chunks(shape[0] as usize)).map(part).collect()

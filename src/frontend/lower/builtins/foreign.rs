@@ -5,8 +5,8 @@ use crate::ir::build::{
     Arithmetic, Casts, Fills, Formulas, Joins, Reshapes, Sizes, Slices, Transposes,
 };
 use crate::ir::operators::{
-    Activation, Binary, Cell, Form, FullyConnected, Levels, Lstm, Normalize, Pairwise, Pool,
-    Recurrent, Rnn, Unary,
+    Activation, Binary, Cell, Form, FullyConnected, Lstm, Normalize, Pairwise, Pool,
+    QuantizedValues, Recurrent, Rnn, Unary,
 };
 use crate::ir::source::Attrs;
 use crate::ir::{Builder, DType, Dim, Value};
@@ -42,8 +42,8 @@ pub fn lower(
         }
         Form::SliceByOffset => by_offset(b, [x, operand(1)?, operand(2)?, operand(3)?]),
         Form::CastQuantized(quant) => {
-            let levels = b.push(Levels(quant), &[x])?;
-            b.cast(levels, result.unwrap_or(DType::I32))
+            let integers = b.push(QuantizedValues(quant), &[x])?;
+            b.cast(integers, result.unwrap_or(DType::I32))
         }
         Form::Activated(Pairwise(kind, activation)) => {
             let plain = b.binary(kind, x, operand(1)?)?;

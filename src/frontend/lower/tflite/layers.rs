@@ -9,8 +9,8 @@ use crate::fuse::decision::Decision;
 use crate::fuse::recurrent::{self, Layer, check_form};
 use crate::ir::operators::{Cell, KeptState, Lstm, Rnn, Steps};
 use crate::ir::{Builder, DType, Fact, Op, Tensor, Value};
-use crate::options::RnnForm;
 use crate::options::profile::Recurrence;
+use crate::options::{Options, RnnForm};
 use crate::support::diagnostic::{Result, ensure, error};
 
 /// The tanh of the int8 LSTM takes a cell state of 0 to 6 whole bits.
@@ -83,6 +83,18 @@ impl Lowering<'_> {
                 );
                 return Err(error.with_help("convert the float model that it was made from"));
             }
+        }
+        let Options { calibration, keep_float, .. } = self.options;
+        let has_ranges = calibration.is_some() || !keep_float.is_empty();
+        if keeps && quants.is_some() && !form.target.integers().keeps_lstm_state && !has_ranges {
+            let error = error!(
+                UnsupportedByTarget,
+                "its state carries over between calls, which the int8 kernel of CMSIS-NN cannot do. \
+                 A loop can, but the file has no ranges for its gates"
+            );
+            return Err(error.with_help(
+                "pass --rnn fused if each call is to start from zeros, and else --calibration",
+            ));
         }
         if is_bare && steps == Steps::One {
             return b.push_many(op.clone(), inputs).map(Some);

@@ -52,7 +52,7 @@ fn sizes<const N: usize>(s: &mut Seeded, least: i64, most: i64) -> [i64; N] {
 
 fn elementwise(s: &mut Seeded) -> Vec<Case> {
     let [a, b, c] = sizes(s, 1, 4);
-    let (x, levels) = (|| real(&[a, b, c]), [-128.0, 127.0]);
+    let (x, limits) = (|| real(&[a, b, c]), [-128.0, 127.0]);
     let (low, high) = (floats(&[c], &vec![-0.5; c as usize]), floats(&[], &[0.7]));
     let quant = QuantParams::new(I8, 0.01, 3);
     let wide = QuantParams::new(I16, 1.0 / 32768.0, 0);
@@ -68,11 +68,11 @@ fn elementwise(s: &mut Seeded) -> Vec<Case> {
         case(Cast { to: F32 }, [indices(s, &[a, b], 9)]),
         case(Bitcast { to: pick(s, &[U8, I32]) }, [x()]),
         case(Bitcast { to: I32 }, [Constants::apply(Bitcast { to: U8 }, &[&x()]).unwrap()]),
-        case(FakeQuant { levels, divides: true }, [x(), low.clone(), high.clone()]),
-        case(SymmetricFakeQuant { levels, clamps: true, half_up: true }, [x(), low, high]),
+        case(FakeQuant { limits, divides: true }, [x(), low.clone(), high.clone()]),
+        case(SymmetricFakeQuant { limits, clamps: true, half_up: true }, [x(), low, high]),
         case(Quantize(quant), [x()]),
         case(Dequantize, [x()]),
-        case(Levels(quant), [x()]),
+        case(QuantizedValues(quant), [x()]),
         case(Tabulated { op: Unary::Exp.into(), number: None }, [x()]),
         case(Interpolated { function: Unary::Sin, quants: [wide; 2] }, [x()]),
         case(AtVersion(Unary::Neg, (2, "2.0.0")), [x()]),

@@ -17,7 +17,7 @@ impl Emitter<'_, '_> {
         let (bits, way) = self.shared.assignment.way(self.old, node);
         match (way, node.op.get()) {
             (_, Some(&Quantize(quant))) => self.pass_through(node, quant),
-            (Way::Levels, _) => self.compare_quantized(node, bits),
+            (Way::QuantizedValues, _) => self.compare_quantized(node, bits),
             _ if self.is_identity(node, bits)? => {
                 let quant = self.own_quant(node.outputs[0], bits)?;
                 self.pass_through(node, quant)
@@ -92,7 +92,7 @@ impl Emitter<'_, '_> {
         {
             return Ok(false);
         }
-        let bound = self.own_quant(node.inputs[0], Bits::Sixteen)?.real(STEEP_KNOTS * KNOT_LEVELS);
+        let bound = self.own_quant(node.inputs[0], Bits::Sixteen)?.real(STEEP_KNOTS * KNOT_SPACING);
         let members = &assignment.analysis.relations.classes
             [assignment.analysis.class(self.old, node.inputs[0])]
         .members;
@@ -108,7 +108,7 @@ impl Emitter<'_, '_> {
     fn look_up(&mut self, node: &Node, bits: Bits) -> Result<()> {
         let (from, to) =
             (self.own_quant(node.inputs[0], bits)?, self.own_quant(node.outputs[0], bits)?);
-        let [first, last] = from.levels();
+        let [first, last] = from.limits();
         let reals = Vec::from_iter((first..=last).map(|integer| from.real(integer)));
         let shape = [reals.len() as i64];
         let results =
@@ -148,10 +148,16 @@ impl Emitter<'_, '_> {
         let fact = self.old.fact(value);
         let Some(tensor) = fact.tensor() else {
             let x = self.on(value, Some(quant))?;
-            return Ok(self.add(Levels(quant), vec![x], Fact::new(DType::I32, fact.dims())));
+            return Ok(self.add(
+                QuantizedValues(quant),
+                vec![x],
+                Fact::new(DType::I32, fact.dims()),
+            ));
         };
-        let integers =
-            Constants::apply(Levels(QuantParams { dtype: DType::I32, ..quant }), &[tensor])?;
+        let integers = Constants::apply(
+            QuantizedValues(QuantParams { dtype: DType::I32, ..quant }),
+            &[tensor],
+        )?;
         Ok(self.new.add_value(Fact::constant(integers)))
     }
 }

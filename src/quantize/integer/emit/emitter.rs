@@ -181,7 +181,11 @@ impl Shared<'_> {
 /// The quantized values of a constant. Like the constant, they stay on disk until they are written.
 pub fn quantized(tensor: &Tensor, quant: QuantParams) -> Result<Fact> {
     let compute = move |x: &[Tensor], shape: &[i64]| {
-        Tensor::from_ints(quant.dtype, shape, x[0].f32s()?.iter().map(|&x| quant.level(x).into()))
+        Tensor::from_ints(
+            quant.dtype,
+            shape,
+            x[0].f32s()?.iter().map(|&x| quant.quantize(x).into()),
+        )
     };
     let integers = Tensor::elementwise(quant.dtype, tensor.shape(), vec![tensor.clone()], compute)?;
     let integers =

@@ -22,7 +22,7 @@ impl<'a> Walk<'_, '_, 'a> {
         span: &'a str,
         name: &str,
     ) -> Translated<'a, Value> {
-        let (Value::Data(x), Some(Uniform { levels: [first, last], axis, channels })) =
+        let (Value::Data(x), Some(Uniform { limits: [first, last], axis, channels })) =
             (value, ty.quantization())
         else {
             return Ok(value);
@@ -74,11 +74,11 @@ impl<'a> Walk<'_, '_, 'a> {
             }
         };
         let (mut inputs, shape) = (vec![x], Vec::from_iter(axis.map(|_| channels.len() as i64)));
-        for level in [first, last] {
+        for integer in [first, last] {
             let ends = Tensor::from_floats(
                 DType::F32,
                 &shape,
-                channels.iter().map(|(scale, zero)| (level - zero) as f64 * scale),
+                channels.iter().map(|(scale, zero)| (integer - zero) as f64 * scale),
             )
             .at(span)?;
             let (result, value) = (

@@ -88,7 +88,7 @@ pub enum Type {
 #[derive(Clone)]
 pub struct Uniform {
     /// The lowest and the highest quantized value.
-    pub levels: [i64; 2],
+    pub limits: [i64; 2],
     pub axis: Option<usize>,
     /// A scale and a zero point, for each index of the axis or for all elements.
     pub channels: Vec<(f64, i64)>,

@@ -134,7 +134,7 @@ fn uniform(input: &str) -> Parsed<'_, Option<Uniform>> {
             [-1 << (width - 1), (1 << (width - 1)) - 1]
         }
     });
-    Ok((rest, all.map(|all| Uniform { levels: limits.unwrap_or(all), axis, channels })))
+    Ok((rest, all.map(|all| Uniform { limits: limits.unwrap_or(all), axis, channels })))
 }
 
 /// `shape ::= '*' 'x'? | (dim 'x'?)*`, `dim ::= count | '?' | '-1'`
@@ -143,9 +143,9 @@ pub fn shape(input: &str) -> Parsed<'_, Option<Shape>> {
     if let Ok((rest, _)) = token("*")(input) {
         return Ok((past_x(rest), None));
     }
-    let free = || token("?").or(token("-1")).map(|_| Dim::Unknown);
+    let dynamic = || token("?").or(token("-1")).map(|_| Dim::Unknown);
     let (mut rest, mut dims) = (input, Vec::new());
-    while let (after, Some(dim)) = opt(free().or(count.map(Dim::Fixed))).parse(rest)? {
+    while let (after, Some(dim)) = opt(dynamic().or(count.map(Dim::Fixed))).parse(rest)? {
         if dims.len() == MAX_RANK {
             return Err(
                 fault!(&input[..0], Limit, "a tensor has more than {MAX_RANK} dimensions").into()

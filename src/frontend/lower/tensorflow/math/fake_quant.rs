@@ -45,7 +45,7 @@ fn fake_quant(b: &mut Builder, args: &Args, operands: [Value; 3], by: Scaling) -
     let first = f64::from(args.attrs.get_or("narrow_range", false)?);
     let last = f64::from((1 << bits) - 1);
     b.push(
-        FakeQuant { levels: [first as f32, last as f32], divides: matches!(by, Scaling::Divide) },
+        FakeQuant { limits: [first as f32, last as f32], divides: matches!(by, Scaling::Divide) },
         &operands,
     )
 }
@@ -77,7 +77,7 @@ fn requantize(
     let given = args.attrs.get_or("range_given", args.op == "QuantizeAndDequantizeV3")?;
     let [low, high] = range(b, [x, low, high], given, args.attrs.get_or("axis", -1)?)?;
     b.push(
-        SymmetricFakeQuant { levels: [first as f32, last as f32], clamps: given, half_up },
+        SymmetricFakeQuant { limits: [first as f32, last as f32], clamps: given, half_up },
         &[x, low, high],
     )
 }

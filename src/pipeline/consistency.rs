@@ -1,0 +1,60 @@
+//! Whether the options fit each other and the target.
+
+use crate::backends::Activations;
+use crate::options::{IoType, Options, Quantization, RangeMethod, Target};
+use crate::quantize::weights;
+use crate::support::diagnostic::{Result, ensure, error};
+
+pub fn check_options(options: &Options) -> Result<()> {
+    let (is_integer, help) =
+        (options.bits().is_some(), "pass --quantize int8 --calibration samples.npz");
+    let needs_integers = [
+        (
+            "--io-type",
+            [options.input_type, options.output_type].map(Option::unwrap_or_default)
+                != [IoType::Float32; 2],
+        ),
+        ("--min-snr", options.min_snr.is_some()),
+        ("--ranges", options.ranges != RangeMethod::Auto),
+    ];
+    if let Some((flag, _)) =
+        needs_integers.into_iter().find(|&(_, is_given)| is_given && !is_integer)
+    {
+        return Err(
+            error!(InvalidOption, "{flag} is only for --quantize int8 and int16x8").with_help(help)
+        );
+    }
+    let profile = options.target.profile();
+    if options.calibration.is_some() && options.quantize.is_none() && !profile.tries_precision {
+        let flag = Target::flag_for(|profile| profile.tries_precision);
+        let error = error!(InvalidOption, "--calibration is only for --quantize and {flag}");
+        return Err(error.with_help(help));
+    }
+    ensure!(
+        options.kernels.is_none() || profile.has_kernel_libraries,
+        InvalidOption,
+        "--kernels is only for {}",
+        Target::flag_for(|profile| profile.has_kernel_libraries)
+    );
+    ensure!(
+        options.min_snr.is_none_or(f64::is_finite),
+        InvalidOption,
+        "--min-snr must be a number of decibels"
+    );
+    ensure!(
+        options.block_size.is_none() || options.quantize == Some(Quantization::DynamicInt4),
+        InvalidOption,
+        "--block-size is only for --quantize dynamic-int4"
+    );
+    ensure!(
+        options.block_size.is_none_or(|size| weights::BLOCK_SIZES.contains(&size.into())),
+        InvalidOption,
+        "--block-size must be 32, 64, 128 or 256"
+    );
+    let (reason, help) = match profile.activations {
+        Activations::Integer(reason) if !is_integer => (reason, help),
+        Activations::Float(reason) if is_integer => (reason, "use --quantize fp16 or dynamic-int8"),
+        _ => return Ok(()),
+    };
+    Err(error!(UnsupportedByTarget, "{reason}").with_help(help))
+}
