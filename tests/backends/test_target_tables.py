@@ -269,6 +269,12 @@ ELSEWHERE = {
     "test_composites.py": {"STABLEHLO_COMPOSITE"},
     "test_integer_sweep.py": {"QUANTIZE"},
     "test_ops.py": {"SPARSE_TO_DENSE"},
+    # Only a `.tflite` source has these.
+    "test_builtins.py": {
+        *("ADD_N", "BIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_RNN", "DENSIFY"),
+        *("EXPAND_DIMS", "FAKE_QUANT", "L2_POOL_2D", "RANK", "RELU_0_TO_1", "RNN", "SEGMENT_SUM"),
+        *("SELECT", "SQUEEZE", "SVDF", "ZEROS_LIKE"),
+    },
 }
 
 

@@ -229,7 +229,9 @@ def test_pairs(seed, is_integer):
 def test_the_example_of_the_docs(tmp_path):
     web.need()
     page = (harness.ROOT / "docs/web.md").read_text()
-    command, script = (re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("sh", "js"))
+    command, script = (
+        re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("sh", "js")
+    )
     (tmp_path / "fixtures").symlink_to(harness.ROOT / "fixtures")
     assert harness.cli(*shlex.split(command)[1:], cwd=tmp_path).returncode == 0
     (tmp_path / "example.js").write_text(script)

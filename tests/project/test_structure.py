@@ -1,6 +1,7 @@
 """The modules of the crate and of the Python package import one another in one direction."""
 
 import collections
+import functools
 import graphlib
 import re
 from pathlib import Path
@@ -44,14 +45,18 @@ def defining_module(modules, start, path):
         elif (*here, name) in modules:
             here = (*here, name)
         else:
-            exports = paths_in(" ".join(re.findall(r"pub(?:\(.*\))? use [^;]*;", modules[here])))
-            for export in exports:
+            for export in exports(modules[here]):
                 if export[-1] in (name, "*"):
                     found = defining_module(modules, here, (*export[:-1], name))
                     if found and (export[-1] == name or defines(modules[found], name)):
                         return found
             break
     return here
+
+
+@functools.cache
+def exports(code):
+    return paths_in(" ".join(re.findall(r"pub(?:\(.*\))? use [^;]*;", code)))
 
 
 def defines(code, name):

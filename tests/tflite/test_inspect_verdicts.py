@@ -41,7 +41,7 @@ def test_tensorflows_float_file_runs_where_it_is_said_to():
     path = by_tensorflow(small_network, spec(1, 8, 8, 3))
     described, x = inspect(path), floats(1, 8, 8, 3)
     assert described["operators"] == runtime.operators(path)
-    assert described["runs_on"] == ["interpreter", *targets.ALL]
+    assert described["runs_on"] == ["interpreter", "compiled", "gpu", "web", "micro"]
     for target in targets.present():
         with subtest(target):
             (result,) = targets.run(target, path, [(DEFAULT, {"x0": x})]).results()
@@ -115,7 +115,7 @@ def test_a_pad_of_int16_with_a_float_fill():
 
 
 @pytest.mark.parametrize("is_ours", [True, False])
-def test_relu6_on_micro_needs_one_grid_for_both_ends(is_ours):
+def test_relu6_on_micro_needs_one_scale_for_input_and_output(is_ours):
     samples = floats(4, 1, 64, scale=4)
     if is_ours:
         path = integers.quantize(export(tf.nn.relu6, samples[0]), {"x0": samples[:, 0]}).path
@@ -134,13 +134,15 @@ def test_compiled_loses_an_output_that_shares_its_tensor():
     assert len(result) == 1
 
 
-def test_tensorflows_int8_lstm_runs_on_micro():
+def test_tensorflows_int8_lstm_runs_on_micro_but_is_in_doubt_for_cmsis_nn():
     frames = tf_keras.Input((12, 5), batch_size=1)
     model = tf_keras.Model(frames, tf_keras.layers.LSTM(6)(frames))
     samples = floats(8, 1, 12, 5)
     path = integers_by_tensorflow(model, samples)
     assert "UNIDIRECTIONAL_SEQUENCE_LSTM" in runtime.operators(path)
-    assert cli("inspect", path, "--check", "--target", "micro").returncode == 0
+    checked = cli("inspect", path, "--check", "--target", "micro")
+    assert checked.returncode == 1 and verdicts(inspect(path))["micro"] == "unknown"
+    assert "CMSIS-NN neither reads nor writes" in checked.stdout
     targets.need("micro")
     (result,) = targets.run("micro", path, [(DEFAULT, {"x0": samples[0]})]).results()
     assert_close(result["y0"], model(samples[0]), 0.1)

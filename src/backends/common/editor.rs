@@ -1,6 +1,6 @@
 //! Appends nodes to a finished graph, where a `Builder` would fold them away or merge them.
 
-use crate::ir::operators::{Reshape, ShapeOf, StridedSlice};
+use crate::ir::operators::{Cast, Reshape, ShapeOf, StridedSlice};
 use crate::ir::{DType, Dim, Fact, Graph, Node, Op, Shape, Tensor, Value, fixed_dims};
 use crate::support::diagnostic::Origin;
 
@@ -54,6 +54,11 @@ impl Editor<'_> {
     /// Gives `value` one more reader, which takes next to nothing of it and whose result is unused.
     pub fn add_idle_reader(&mut self, value: Value) {
         let Fact { dtype, shape: Some(shape), .. } = self.graph.fact(value).clone() else { return };
+        // Older releases cannot slice these.
+        if matches!(dtype, DType::F16 | DType::BF16 | DType::U16 | DType::U32) {
+            self.append_as(Cast { to: DType::F32 }, vec![value], Fact::new(DType::F32, shape));
+            return;
+        }
         let is_cut = |dim: &Dim| dim.fixed().is_some_and(|size| size > 0);
         if !shape.iter().any(is_cut) {
             self.copy(value);

@@ -42,6 +42,7 @@ impl<'a> Site<'a> {
     pub fn name(&self) -> &'a str {
         match self.op.encode(self.x) {
             Ok(Encoding::Custom { name, .. }) => name,
+            Ok(Encoding::TensorOnly) => "a variable tensor",
             _ => self.code.variant_name().unwrap_or_default(),
         }
     }

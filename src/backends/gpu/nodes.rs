@@ -5,7 +5,7 @@ use super::{faults, gaps};
 use crate::backends::common::obstacle::Obstacle;
 use crate::backends::common::site::Site;
 use crate::backends::common::substitute::first_of;
-use crate::ir::operators::Attention;
+use crate::ir::operators::{Attention, TopK};
 use crate::ir::rule::require;
 use crate::ir::{Builder, DType, Graph, Node, Pending, Value};
 use crate::support::diagnostic::Result;
@@ -13,6 +13,10 @@ use crate::support::diagnostic::Result;
 /// Mends a node that it would get wrong, if that costs a CPU little.
 pub fn mend(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
     let site = Site::pending(b, node);
+    // All get it, so that the versions in a finished file show that none is left.
+    if *node.op == TopK {
+        return faults::top_k::later_version(b, node);
+    }
     require!(matches!(placement(&site), Placement::Faulty(_)) && !node.op.is::<Attention>());
     if let Some(values) = first_of(faults::AT_ANY_SIZE, b, node)? {
         return Ok(Some(values));

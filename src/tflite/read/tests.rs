@@ -44,7 +44,8 @@ fn a_written_file_decodes_to_the_same_operators_and_tensors() {
         let [before, after] = [bytes, again].map(|bytes| inspect_tflite_bytes(bytes).unwrap());
         assert_eq!(after.operators, before.operators);
         assert_eq!(after.signatures, before.signatures);
-        let sizes = |file: &TfliteFile| Vec::from_iter(file.largest_weights.iter().map(|x| x.bytes));
+        let sizes =
+            |file: &TfliteFile| Vec::from_iter(file.largest_weights.iter().map(|x| x.bytes));
         assert_eq!(sizes(&after), sizes(&before));
     }
 }

@@ -11,7 +11,7 @@ mod pad;
 mod repeated_operand;
 mod reverse;
 mod to_cpu;
-mod top_k;
+pub mod top_k;
 mod transpose_conv;
 
 use crate::backends::common::substitute;
@@ -22,7 +22,6 @@ pub use pad::pad_by_joining;
 
 /// These add no RESHAPE.
 pub const AT_ANY_SIZE: &[Rewrite] = &[
-    top_k::later_version,
     arg_max::wide_indices,
     substitute::rectifier,
     substitute::whole_power,
