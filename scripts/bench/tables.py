@@ -35,6 +35,18 @@ def conversion(model: Path) -> Rows:
         ]
 
 
+def tflite(model: Path) -> Rows:
+    flags = [(), ("--target", "gpu"), ("--quantize", "dynamic-int8")]
+    yield ["Model", "`inspect`", "`convert`", *(f"`{' '.join(pair)}`" for pair in flags[1:])]
+    for name, build in models.FULL_SIZE.items():
+        file = measure.ours(models.export(build(), model), times=1).output
+        file = file.rename(file.with_name("source.tflite"))
+        keras.backend.clear_session()
+        runs = [measure.run(model.with_name("none"), measure.BINARY, "inspect", file)]
+        runs += (measure.ours(file, *pair) for pair in flags)
+        yield [name, *(f"{run.seconds:.2g} s, {run.megabytes:.0f} MB" for run in runs)]
+
+
 def scaling(model: Path) -> Rows:
     sizes, file = (10_000, 100_000, 1_000_000), model.with_suffix(".pb")
     yield ["Graph", *(f"{size:,} nodes" for size in sizes)]
@@ -189,6 +201,7 @@ TABLES: dict[str, Callable[[Path], Rows]] = {
     table.__name__: table
     for table in (
         conversion,
+        tflite,
         scaling,
         recurrent,
         quantization,
