@@ -68,7 +68,8 @@ pub fn check_file(program: &Program, container: &Container) -> Vec<(Target, Find
 pub fn arena_of_file(program: &Program, container: &Container, target: Target) -> Option<u64> {
     const MAX_NODES: usize = 1 << 13;
     const MAX_ELEMENTS: i64 = 1 << 27;
-    target.profile().has_kernel_libraries.then_some(())?;
+    let has_arena = target.profile().has_kernel_libraries;
+    (has_arena && Survey::new(program).nodes.len() <= MAX_NODES).then_some(())?;
     let symbolic = Restorer { container, pins: false }.program(program);
     let survey = Survey::new(&symbolic);
     let is_known = |&(graph, node): &(&Graph, &Node)| {
@@ -77,7 +78,7 @@ pub fn arena_of_file(program: &Program, container: &Container, target: Target) -
         !(node.op.is::<Foreign>() || node.op.is::<Custom>() || node.op.is::<Svdf>())
             && tensors.all(|x| survey.is_static(x) && is_small(x))
     };
-    (survey.nodes.len() <= MAX_NODES && survey.nodes.iter().all(is_known)).then_some(())?;
+    survey.nodes.iter().all(is_known).then_some(())?;
     let pinned = Restorer { container, pins: true }.program(program);
     Some(target.backend().costs(&pinned, &[], Kernels::default()).firmware?.arena_bytes)
 }
