@@ -226,14 +226,19 @@ def times_input(m, stored, shape):
 
 
 @case
+def reshape_to_a_scalar_without_a_shape(m):
+    m.op("SIN", [m.op("RESHAPE", [m.input(floats(1, 1))], [])], [])
+
+
+@case
 def float16_constant(m):
     times_input(m, m.constant(floats(2, 3).astype("float16")), [2, 3])
 
 
 @case
 def zero_point_for_each_channel(m):
-    levels = whole(2, 3, dtype="int8", scale=30)
-    times_input(m, m.constant(levels, scales=[0.5, 0.25, 2], zeros=[3, -7, 0], axis=1), [2, 3])
+    stored = whole(2, 3, dtype="int8", scale=30)
+    times_input(m, m.constant(stored, scales=[0.5, 0.25, 2], zeros=[3, -7, 0], axis=1), [2, 3])
 
 
 @case

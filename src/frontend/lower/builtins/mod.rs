@@ -45,6 +45,8 @@ pub fn lower(b: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Vec<Value>> {
         (.., &[x, y]) if let Some(&BatchMatMul { adj_x, adj_y }) = op.get() => {
             b.matmul(x, y, adj_x, adj_y)
         }
+        // The shape of a scalar may be left out.
+        (.., &[x] | &[x, Value::ABSENT]) if *op == Reshape => b.reshape_to(x, &[]),
         (.., &[holds, x, y]) if *op == Select => b.select(holds, x, y),
         (.., &[x]) if let Some(&Unpack { axis, count }) = op.get() => {
             return b.unpack(x, axis, count as i64);
