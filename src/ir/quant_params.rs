@@ -113,7 +113,10 @@ impl QuantParams {
     /// The finest that holds `range` and 0. With 16 bits, kernels want a zero point of 0.
     pub fn covering(range: Range, bits: Bits) -> Self {
         let range = match range.hull(Range::default()) {
-            range if range.width() > 0.0 => range,
+            // The room past an end can take a huge range to infinity.
+            range if range.width() > 0.0 => {
+                Range::new(range.low.max(f32::MIN), range.high.min(f32::MAX))
+            }
             _ => Range::new(-1.0, 1.0),
         };
         if bits == Bits::Sixteen {

@@ -51,6 +51,16 @@ impl Operator for Cast {
     }
 
     fn decode(from: &Encoded) -> Option<Self> {
+        if let Some(to) = from.y.get(0)?.quant {
+            // The kernel copies the integers, so both sides must take them for the same reals.
+            Self::is_in(from)?;
+            let input = from.x.get(Self::INPUT)?;
+            let plain =
+                Some((1.0, 0)).filter(|_| input.dtype.is_integer() || input.dtype == DType::Bool);
+            let own = input.quant.map(|own| (own.scale, own.zero)).or(plain)?;
+            let is_exact = own == (to.scale, to.zero) && to.dtype == DType::I32;
+            return is_exact.then_some(Self { to: DType::F32 });
+        }
         let [input, result] = Self::input_and_result(from)?;
         (input.quant.is_none() && !input.dtype.is_complex()).then_some(Self { to: result.dtype })
     }
@@ -71,9 +81,14 @@ impl Operator for Cast {
 impl Cast {
     /// The operand and the result of a CAST. No operator gives the bare integers of a quantized result.
     pub(super) fn input_and_result<'a>(from: &Encoded<'a>) -> Option<[&'a Fact; 2]> {
+        Self::is_in(from)?;
+        Some([from.x.get(Self::INPUT)?, from.y.get(0).filter(|y| y.quant.is_none())?])
+    }
+
+    fn is_in(from: &Encoded) -> Option<()> {
         from.is(B::CAST)?;
         no_effect!(from, CastOptions: VT_IN_DATA_TYPE, VT_OUT_DATA_TYPE);
-        Some([from.x.get(Self::INPUT)?, from.y.get(0).filter(|y| y.quant.is_none())?])
+        Some(())
     }
 }
 

@@ -54,6 +54,13 @@ fn quantization_parameters_cover_their_range_and_zero() {
 }
 
 #[test]
+fn an_endless_range_gets_a_finite_scale() {
+    for bits in Bits::BOTH {
+        assert!(QuantParams::covering(Range::ALL, bits).scale.is_finite());
+    }
+}
+
+#[test]
 fn only_a_gap_makes_samples_extreme() {
     let extremes = |peak: fn(u64) -> f32| {
         let mut histogram = Histogram::default();

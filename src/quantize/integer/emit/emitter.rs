@@ -205,6 +205,12 @@ impl Emitter<'_, '_> {
             _ if let Some(sides) = source.and_then(|source| source.of_custom(&node.origin)) => {
                 self.as_in_source(node, sides)
             }
+            // Its result depends on the parameters, so it gets those whatever its operand is stored in.
+            _ if let Some(&QuantizedValues(quant)) = node.op.get() => {
+                let x = self.on(node.inputs[QuantizedValues::INPUT], Some(quant))?;
+                self.copy(node, node.op.clone(), vec![x], &[None]);
+                Ok(())
+            }
             Handling::Island if let Some(&Quantize(quant)) = node.op.get() => {
                 self.pass_through(node, quant)
             }
