@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 
-use super::{DType, Fact, Graph, Operands, Subgraph, Union, dtype_of};
+use super::{DType, Fact, Graph, Operands, QuantParams, Subgraph, Union, dtype_of};
 use crate::support::schema::{BuiltinOperator, TensorType};
 
 /// An operator's options, whose fields are named by the `VT_` constants of the generated bindings.
@@ -33,6 +33,8 @@ pub struct Encoded<'a> {
     /// The operands and the results as the file declares them. Any may be missing.
     pub x: Operands<'a, Fact>,
     pub y: Operands<'a, Fact>,
+    /// The only one of the operator's intermediate tensors whose parameters change a result.
+    pub last_intermediate: Option<QuantParams>,
     table: &'a dyn OptionTable,
     /// One bit for each field that has been looked at.
     seen: Cell<u64>,
@@ -43,9 +45,10 @@ impl<'a> Encoded<'a> {
         code: BuiltinOperator,
         custom: Option<(&'a str, &'a [u8])>,
         [x, y]: [Operands<'a, Fact>; 2],
+        last_intermediate: Option<QuantParams>,
         table: &'a dyn OptionTable,
     ) -> Self {
-        Self { code, custom, x, y, table, seen: Cell::new(0) }
+        Self { code, custom, x, y, last_intermediate, table, seen: Cell::new(0) }
     }
 
     /// The operator as `decode` gives it, if that accounts for each option.

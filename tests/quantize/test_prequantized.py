@@ -128,7 +128,9 @@ def assert_near(made, least, exact=()):
             assert worst >= (100 if label in exact else least), made.summary
 
 
-@pytest.mark.parametrize("name", ["int8", "bytes to reals", "float part", "uint8", "lstm"])
+@pytest.mark.parametrize(
+    "name", ["int8", "bytes to reals", "float part", "uint8", "lstm", "both ways"]
+)
 def test_a_file_keeps_its_scales_and_gives_the_same_integers(name):
     made = convert(source(name))
     assert scales(source(name)) <= scales(made.path)
@@ -136,7 +138,7 @@ def test_a_file_keeps_its_scales_and_gives_the_same_integers(name):
     assert_near(made, 25, exact=["LiteRT (xnnpack=False)"])
 
 
-@pytest.mark.parametrize("name", ["int16", "our int8", "our int16", "both ways"])
+@pytest.mark.parametrize("name", ["int16", "our int8", "our int16"])
 def test_other_files_give_the_same_results(name):
     assert_near(convert(source(name)), 25 if name != "int16" else 55)
 
@@ -174,6 +176,20 @@ def test_a_range_that_stands_for_an_activation_holds_in_floats():
         y.values() for y in convert(saved(packed(model)), "--quantize", "fp16").run([IMAGES[0]])
     )
     assert y.min() == 0 and y.max() == pytest.approx(6, abs=0.03)
+
+
+def cast_and_table(x):
+    """Our file has a table that goes by quantized values, and a cast to quantized int32."""
+    x = tf.reshape(x, [24, 8])
+    return x * tf.sin(x) + tf.cast(tf.argmax(x, -1, tf.int32), tf.float32)[:, None] / 8
+
+
+@pytest.mark.parametrize("flags", [[], ["--keep-float", "*"]])
+@pytest.mark.parametrize("mode", ["int8", "int16x8"])
+def test_casts_of_quantized_values_keep_their_meaning(mode, flags):
+    path = ours(cast_and_table, mode)
+    assert "CAST" in runtime.operators(path)
+    assert_near(convert(path, *flags), 25)
 
 
 def test_other_types_for_the_inputs_and_outputs_and_a_cut():

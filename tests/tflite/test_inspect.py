@@ -28,6 +28,7 @@ from harness import (
     convert,
     floats,
     inspect,
+    refused,
     scratch,
     spec,
 )
@@ -124,14 +125,15 @@ def test_it_warns_of_an_int8_lstm_whose_zero_points_differ(moved):
     model = runtime.read_model(converted.path)
     (graph,) = model.subgraphs
     (lstm,) = (op for op in graph.operators if len(op.inputs) == 24)
-    grid = graph.tensors[getattr(lstm, moved)[-1]].quantization
-    grid.zeroPoint = grid.zeroPoint + 20
+    quantization = graph.tensors[getattr(lstm, moved)[-1]].quantization
+    quantization.zeroPoint = quantization.zeroPoint + 20
     path = saved(packed(model))
     (warning,) = inspect(path)["warnings"]
     assert "off by 20 of 255 steps" in warning
+    refused(path, "scales")
     calls = converted.named([floats(1, 12, 5)])
     right, wrong = (runtime.run(file, calls)[0]["y0"] for file in (converted.path, path))
-    assert np.abs(wrong - right)[0, 0].max() / grid.scale[0] == pytest.approx(20, abs=0.1)
+    assert np.abs(wrong - right)[0, 0].max() / quantization.scale[0] == pytest.approx(20, abs=0.1)
 
 
 def test_every_type_has_its_name():

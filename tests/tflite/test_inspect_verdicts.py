@@ -171,8 +171,9 @@ def test_every_builtin_has_its_name_and_its_versions():
 
 def test_scales_for_an_axis_that_is_not_there():
     model = smallest()
-    grid = model.subgraphs[0].tensors[0].quantization = schema.QuantizationParametersT()
-    grid.scale, grid.zeroPoint, grid.quantizedDimension = [1.0] * 4, [0] * 4, 3
+    quantization = model.subgraphs[0].tensors[0].quantization = schema.QuantizationParametersT()
+    quantization.scale, quantization.zeroPoint = [1.0] * 4, [0] * 4
+    quantization.quantizedDimension = 3
     path = saved(packed(model))
     assert verdicts(inspect(path))["interpreter"] == "fails"
     with pytest.raises(ValueError, match="quantized_dimension"):

@@ -4,9 +4,10 @@ use crate::backends::RecurrentKernels;
 use crate::fuse::decision::{Checked, Decline, Declined, Fused};
 use crate::ir::build::{Arithmetic, Sizes, Slices};
 use crate::ir::operators::{
-    Activation, Binary, BroadcastArgs, BroadcastTo, Cell, Fill, Lstm, Recurrent, Rnn, Steps,
+    Activation, Binary, BroadcastArgs, BroadcastTo, Cell, Fill, Lstm, LstmQuants, Recurrent, Rnn,
+    Steps,
 };
-use crate::ir::{Builder, DType, Dim, Fact, QuantParams, Takes, Value, fixed_dims, may_be_empty};
+use crate::ir::{Builder, DType, Dim, Fact, Takes, Value, fixed_dims, may_be_empty};
 use crate::options::RnnForm;
 use crate::options::profile::Recurrence;
 use crate::support::diagnostic::{Result, ensure};
@@ -29,8 +30,8 @@ pub struct Layer {
     pub activation: Activation,
     /// The bound on an LSTM's cell state, or 0 for none.
     pub cell_clip: f32,
-    /// The quantization parameters of h and c, if the source has them.
-    pub quants: Option<[QuantParams; 2]>,
+    /// If the source has them.
+    pub quants: Option<LstmQuants>,
 }
 
 pub struct Outputs {

@@ -24,8 +24,18 @@ pub struct Lstm {
     pub activation: Activation,
     /// The bound on the cell state, or 0 for none.
     pub cell_clip: f32,
-    /// In an integer model, the quantizations of h and c.
-    pub quants: Option<[QuantParams; 2]>,
+    /// In an integer model.
+    pub quants: Option<LstmQuants>,
+}
+
+/// The kernel rescales between none of these, nor between them and its result.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LstmQuants {
+    /// With which it writes h: those of its last intermediate.
+    pub hidden: QuantParams,
+    /// With which it reads h.
+    pub state: QuantParams,
+    pub cell: QuantParams,
 }
 
 operands!(Lstm {
@@ -133,7 +143,7 @@ impl Operator for Lstm {
                 let mut added = candidate.sums(row, h, c);
                 activate(&mut added);
                 // The integer kernel rounds each product. A gate that is nearly open adds up those errors.
-                let cell_quant = self.quants.map(|[_, of_c]| of_c);
+                let cell_quant = self.quants.map(|quants| quants.cell);
                 let rounded = |x: f32| cell_quant.map_or(x, |quant| quant.real(quant.quantize(x)));
                 for (at, c) in c.iter_mut().enumerate() {
                     *c = rounded(rounded(kept[at] * *c) + rounded(entered[at] * added[at]));
@@ -154,7 +164,9 @@ impl Operator for Lstm {
                     None => *h = output,
                 }
                 Activation::None.after_bias(projection_bias.as_deref(), h);
-                self.quants.iter().for_each(|[of_h, _]| of_h.snap(h));
+                if let Some(LstmQuants { hidden, state, .. }) = self.quants {
+                    h.iter_mut().for_each(|h| *h = state.real(hidden.quantize(*h)));
+                }
             });
         run.machine.saw_cell(cell);
         results
@@ -185,7 +197,7 @@ impl Operator for Lstm {
             asymmetric_quantize_inputs,
         });
         let intermediates =
-            self.quants.map(|[of_h, _]| [&[Self::GATE_QUANT; 4][..], &[of_h]].concat());
+            self.quants.map(|quants| [&[Self::GATE_QUANT; 4][..], &[quants.hidden]].concat());
         let (code, intermediates) =
             (B::UNIDIRECTIONAL_SEQUENCE_LSTM, intermediates.unwrap_or_default());
         Ok(Encoding::Builtin(Builtin { code, version, options, intermediates }))
@@ -219,7 +231,14 @@ impl Operator for Lstm {
         };
         let (h, c) = (from.x.get(Self::OUTPUT_STATE)?, from.x.get(Self::CELL_STATE)?);
         let cell_clip = Self::only_clip(clips, from.x.get(Self::PROJECTION))?;
-        Some(Self { steps, activation, cell_clip, quants: h.quant.zip(c.quant).map(Into::into) })
+        // A projection rescales from the intermediate to the state.
+        let hidden = from.last_intermediate.filter(|_| from.x.get(Self::PROJECTION).is_none());
+        let quants = h.quant.zip(c.quant).map(|(state, cell)| LstmQuants {
+            hidden: hidden.unwrap_or(state),
+            state,
+            cell,
+        });
+        Some(Self { steps, activation, cell_clip, quants })
     }
 
     fn integers(&self) -> Integers {

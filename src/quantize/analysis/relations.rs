@@ -231,13 +231,13 @@ impl Finder<'_> {
             }
             _ if let Some(&Lstm { quants, .. }) = node.op.get() => {
                 match quants {
-                    Some([h, _]) => {
-                        self.own[id(Lstm::OUTPUT_STATE)].fixed = Some(Fixed::Trained(h))
+                    Some(quants) => {
+                        self.own[id(Lstm::OUTPUT_STATE)].fixed = Some(Fixed::Trained(quants.state))
                     }
                     None => self.sets.unite(id(Lstm::OUTPUT_STATE), results[0]),
                 }
                 self.own[id(Lstm::CELL_STATE)].fixed =
-                    Some(quants.map_or(Fixed::Cell, |[_, c]| Fixed::Trained(c)));
+                    Some(quants.map_or(Fixed::Cell, |quants| Fixed::Trained(quants.cell)));
             }
             _ => {}
         }

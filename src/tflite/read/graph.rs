@@ -263,7 +263,9 @@ impl Walk<'_, '_, '_> {
         let bytes = is_custom.then(|| options.custom(operator, &code.name)).transpose()?;
         let custom = bytes.as_deref().map(|bytes| (code.name.as_str(), bytes));
         let facts = [self.graph.facts(&inputs), self.graph.facts(&outputs)];
-        let encoded = Encoded::new(code.builtin, custom, facts, &options);
+        let intermediate =
+            operator.intermediates.last().and_then(|&last| computed(&tensors[last]).ok()?.quant);
+        let encoded = Encoded::new(code.builtin, custom, facts, intermediate, &options);
         if self.may_initialize && self.takes_initializer(&encoded)? {
             return Ok(());
         }

@@ -7,7 +7,7 @@ use crate::backends::RecurrentKernels;
 use crate::frontend::lower::Lowering;
 use crate::fuse::decision::Decision;
 use crate::fuse::recurrent::{self, Layer, check_form};
-use crate::ir::operators::{Cell, KeptState, Lstm, Rnn, Steps};
+use crate::ir::operators::{Cell, KeptState, Lstm, LstmQuants, Rnn, Steps};
 use crate::ir::{Builder, DType, Fact, Op, Tensor, Value};
 use crate::options::profile::Recurrence;
 use crate::options::{Options, RnnForm};
@@ -71,11 +71,12 @@ impl Lowering<'_> {
             && (steps == Steps::One
                 || form.asked.is_none_or(|form| form == RnnForm::FusedKeepState));
         let is_bare = keeps && self.depth == 0 && has_bare_kernel(b, &layer, steps, form);
-        if let Some(Lstm { quants: Some([h, c]), .. }) = op.get() {
+        if let Some(Lstm { quants: Some(LstmQuants { hidden, state, cell }), .. }) = op.get() {
             let is_as_in_source =
                 is_bare && quants.is_some() && form.target.integers().keeps_lstm_state;
-            let is_sound = declared.first().is_some_and(|y| y.quant == Some(*h))
-                && CELL_SCALES.contains(&c.scale);
+            let is_sound = declared.first().is_some_and(|y| y.quant == Some(*state))
+                && state.gap(*hidden).is_none()
+                && CELL_SCALES.contains(&cell.scale);
             if !is_sound && !is_as_in_source {
                 let error = error!(
                     UnsupportedUse,

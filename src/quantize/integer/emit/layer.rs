@@ -1,7 +1,7 @@
 //! Convolutions, dense layers and the LSTM: int8 weights, and biases in the units of their products.
 
 use super::emitter::{Emitter, quantized};
-use crate::ir::operators::{AtVersion, FullyConnected, Lstm, Reshape};
+use crate::ir::operators::{AtVersion, FullyConnected, Lstm, LstmQuants, Reshape};
 use crate::ir::tensor::Scales;
 use crate::ir::{Bits, DType, Fact, Node, QuantParams, Role, Tensor, Value, element_count};
 use crate::quantize::analysis::layers::weight_slots;
@@ -33,7 +33,9 @@ impl Emitter<'_, '_> {
             };
         }
         if let Some(lstm) = op.get_mut::<Lstm>() {
-            lstm.quants = self.stored(node.inputs[Lstm::CELL_STATE]).map(|cell| [to, cell]);
+            let cell = self.stored(node.inputs[Lstm::CELL_STATE]);
+            lstm.quants =
+                lstm.quants.or(cell.map(|cell| LstmQuants { hidden: to, state: to, cell }));
             for gate in 0..4 {
                 let [first, recurrent, bias] =
                     [Lstm::INPUT_WEIGHTS, Lstm::RECURRENT_WEIGHTS, Lstm::BIASES]
