@@ -4,6 +4,7 @@ import keras
 import pytest
 
 import integers
+import sweep
 from harness import export, floats, refused, shake, tensorflow_outputs
 from subcases import subtest
 
@@ -38,6 +39,7 @@ def test_each_target(name):
                 converted = integers.quantize(model, samples, *flags, mode=mode)
                 assert not integers.float_tensors(converted)
                 assert not converted.report.get("cpu_operators")
+                sweep.check_inspected(converted)
                 assert integers.holds(converted, calls, expected) > least, (mode, target)
 
 

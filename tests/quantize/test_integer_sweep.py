@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import harness
 import integers
+import sweep
 from harness import floats, uniform
 from subcases import subtest
 
@@ -165,6 +166,9 @@ def test_row(name):
                     )
                     # Without a target, a dense layer is the convolution that every Micro gets right.
                     assert case.operator in (compiled or converted).operators, converted.operators
+                # `inspect` names the NPU only if that takes all operators.
+                if not converted.report.get("cpu_operators"):
+                    sweep.check_inspected(converted)
                 figure = integers.holds(converted, calls, expected)
                 # Micro has only 8-bit kernels for some, which the estimate knows.
                 floor = least if target == "interpreter" else LEAST_DECIBELS["int8"]

@@ -26,6 +26,7 @@ pub struct Container<'a> {
     pub has_later_signatures: bool,
 }
 
+#[derive(Clone, Copy)]
 pub struct OperatorCode<'a> {
     pub builtin: B,
     pub name: &'a str,

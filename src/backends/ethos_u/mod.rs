@@ -7,8 +7,10 @@ mod forms;
 mod operators;
 mod untabulated;
 
+use std::collections::HashSet;
+
 use super::backend::{Backend, Evidence};
-use super::common::file::{File, Findings};
+use super::common::file::{Container, File, Findings, OperatorCode};
 use super::common::integer::{Forms, IntegerKernels, PerTensorWeights};
 use super::common::obstacle::Obstacle;
 use super::common::quirks::{OutputBuffers, guard_memory};
@@ -110,7 +112,18 @@ impl Backend for EthosU {
     }
 
     fn examine(&self, file: &File) -> Findings {
-        micro::Micro.examine(file)
+        // TFLite Micro meets only what Vela leaves: no operator that the NPU takes, and no unused tensor.
+        let (taken, mut left): (Vec<_>, Vec<_>) =
+            file.sites().partition(|site| why_on_cpu(site).is_none());
+        left.extend(file.foreign().map(|(_, site)| site));
+        let has_strings = left.iter().flat_map(Site::tensors).any(|x| x.dtype == DType::String);
+        let [taken, left] =
+            [taken, left].map(|sites| HashSet::<_>::from_iter(sites.iter().map(|site| site.code)));
+        let remains =
+            |code: &&OperatorCode| left.contains(&code.builtin) || !taken.contains(&code.builtin);
+        let codes = file.used_codes().filter(remains).copied().collect();
+        let container = Container { codes, has_strings, ..*file.container };
+        micro::Micro.examine(&File { container: &container, ..*file })
     }
 
     fn gains_from(&self, program: &Program) -> bool {
