@@ -294,6 +294,17 @@ def test_it_converts(name):
     assert_outputs(runtime.run(convert(source).path, calls, xnnpack=False), expected, 1e-4, name)
 
 
+@pytest.mark.parametrize("target", ["interpreter", "compiled", "gpu", "web", "micro"])
+def test_layers_that_leave_out_their_last_operand(target):
+    m, shape = Sketch(), [1, 4, 4, 3]
+    operands = [m.constant(shape), weights(m, 3, 2, 2, 4), m.input(floats(1, 2, 2, 4))]
+    x = m.op("TRANSPOSE_CONV", operands, shape, options=S.TransposeConvOptionsT(0, 2, 2))
+    m.op("FULLY_CONNECTED", [x, weights(m, 5, 48)], [1, 5], options=S.FullyConnectedOptionsT())
+    source, calls = m.save(), [(DEFAULT, m.inputs)]
+    results = runtime.run(convert(source, "--target", target).path, calls)
+    assert_outputs(results, runtime.run(source, calls, xnnpack=False), 1e-4, target)
+
+
 def dense(m, **options):
     operands = [m.input(floats(1, 16)), weights(m, 4, 16), -1]
     m.op("FULLY_CONNECTED", operands, [1, 4], options=S.FullyConnectedOptionsT(**options))

@@ -7,9 +7,8 @@ use crate::ir::{Builder, Pending, Value};
 use crate::support::diagnostic::Result;
 
 pub fn dense(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
-    require!(
-        *node.op == FullyConnected::PLAIN && node.inputs[FullyConnected::BIAS] == Value::ABSENT
-    );
+    require!(*node.op == FullyConnected::PLAIN);
+    require!(b.facts(node.inputs).get(FullyConnected::BIAS).is_none());
     let (x, weights) = (node.inputs[FullyConnected::INPUT], node.inputs[FullyConnected::WEIGHTS]);
     require!(!fits_float32(b.dtype(x)) || b.shape(weights)[1].is(0));
     let rows = b.expand_dims(x, b.rank(x) - 1)?;
