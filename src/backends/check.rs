@@ -17,6 +17,7 @@ use crate::ir::interpret::address;
 use crate::ir::operators::{Custom, Foreign, Svdf};
 use crate::ir::{Dim, Encoding, Fact, Graph, Node, Program, element_count};
 use crate::support::diagnostic::{Diagnostic, Result, error};
+use crate::support::schema::BuiltinOperator as B;
 
 impl Obstacle {
     fn on(self, runtime: &str) -> Diagnostic {
@@ -69,7 +70,7 @@ pub fn arena_of_file(program: &Program, container: &Container, target: Target) -
     const MAX_NODES: usize = 1 << 13;
     const MAX_ELEMENTS: i64 = 1 << 27;
     let has_arena = target.profile().has_kernel_libraries;
-    (has_arena && Survey::new(program).nodes.len() <= MAX_NODES).then_some(())?;
+    (has_arena && nodes_of(program).len() <= MAX_NODES).then_some(())?;
     let symbolic = Restorer { container, pins: false }.program(program);
     let survey = Survey::new(&symbolic);
     let is_known = |&(graph, node): &(&Graph, &Node)| {
@@ -83,9 +84,18 @@ pub fn arena_of_file(program: &Program, container: &Container, target: Target) -
     Some(target.backend().costs(&pinned, &[], Kernels::default()).firmware?.arena_bytes)
 }
 
+/// Those of subgraphs included.
+fn nodes_of(program: &Program) -> Vec<(&Graph, &Node)> {
+    let mut nodes = Vec::new();
+    program.graphs().for_each(|graph| graph.walk(&mut |graph, node| nodes.push((graph, node))));
+    nodes
+}
+
 struct Survey<'a> {
     program: &'a Program,
     nodes: Vec<(&'a Graph, &'a Node)>,
+    /// One for each of `nodes`. Making one encodes the operator, so all targets share them.
+    sites: Vec<Site<'a>>,
     /// The addresses of the graphs that no delegate is offered.
     on_cpu: HashSet<usize>,
     /// The first size of each input. The file declares it as 1 if it is dynamic.
@@ -94,13 +104,13 @@ struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     fn new(program: &'a Program) -> Self {
-        let mut nodes = Vec::new();
-        program.graphs().for_each(|graph| graph.walk(&mut |graph, node| nodes.push((graph, node))));
+        let nodes = nodes_of(program);
         let inputs = program.graphs().flat_map(|graph| graph.facts(&graph.inputs).iter());
         let calls = nodes.iter().filter_map(|(_, node)| node.op.get::<OnCpu>());
         Self {
             program,
             on_cpu: calls.map(|call| address(&*call.body)).collect(),
+            sites: nodes.iter().map(|(graph, node)| Site::of(graph, node)).collect(),
             nodes,
             batches: inputs
                 .filter_map(|input| input.dims().first().copied())
@@ -136,7 +146,7 @@ impl<'a> Survey<'a> {
         obstacles: impl Iterator<Item = (Obstacle, Option<&'a Node>)>,
     ) -> Findings {
         let (backend, program) = (target.backend(), self.program);
-        let mut found = backend.examine(&File { program, container, nodes: &self.nodes });
+        let mut found = backend.examine(&File { program, container, nodes: &self.sites });
         obstacles.for_each(|(obstacle, _)| found.doubt(format!("it {}", obstacle.reason)));
         if found.is_empty() && !backend.gains_from(program) {
             found.doubt("it would leave some operators to the CPU");
@@ -156,9 +166,10 @@ impl<'a> Survey<'a> {
             .filter(move |input| target.profile().needs_fixed_shapes && !self.is_static(input));
         let dynamic =
             dynamic.filter_map(|_| Obstacle::new("needs fixed shapes", "pass --input-shape"));
-        let of_nodes = self.nodes.iter().filter_map(move |&(graph, node)| {
-            Some((self.obstacle(graph, node, target, was_asked)?, Some(node)))
-        });
+        let of_nodes =
+            self.nodes.iter().zip(&self.sites).filter_map(move |(&(graph, node), site)| {
+                Some((self.obstacle(graph, node, site, target, was_asked)?, Some(node)))
+            });
         of_program.into_iter().chain(dynamic).map(|obstacle| (obstacle, None)).chain(of_nodes)
     }
 
@@ -166,10 +177,10 @@ impl<'a> Survey<'a> {
         &self,
         graph: &Graph,
         node: &Node,
+        site: &Site,
         target: Target,
         was_asked: bool,
     ) -> Option<Obstacle> {
-        let site = Site::of(graph, node);
         if target.profile().needs_fixed_shapes
             && !graph.facts(&node.outputs).iter().all(|y| self.is_static(y))
         {
@@ -182,7 +193,9 @@ impl<'a> Survey<'a> {
             )
             .filter(|_| is_first);
         }
-        if let Ok(Encoding::Custom { name, source: Some(_), .. }) = node.op.encode(site.x) {
+        if site.code == B::CUSTOM
+            && let Ok(Encoding::Custom { name, source: Some(_), .. }) = node.op.encode(site.x)
+        {
             return Obstacle::new(format!("lacks the kernel `{name}`"), "register it")
                 .filter(|_| !was_asked && !target.profile().links_custom_kernels);
         }

@@ -3,8 +3,8 @@
 use indexmap::IndexSet;
 
 use super::site::Site;
+use crate::ir::Program;
 use crate::ir::operators::Foreign;
-use crate::ir::{Graph, Node, Program};
 use crate::support::schema::BuiltinOperator as B;
 
 /// What a file holds beyond its program. The default stands for one that this converter is about to write.
@@ -37,22 +37,21 @@ pub struct OperatorCode<'a> {
 pub struct File<'a> {
     pub program: &'a Program,
     pub container: &'a Container<'a>,
-    /// Those of subgraphs included.
-    pub nodes: &'a [(&'a Graph, &'a Node)],
+    /// One for each node, those of subgraphs included.
+    pub nodes: &'a [Site<'a>],
 }
 
 impl<'a> File<'a> {
     /// The nodes that an operator stands for, whose operands have passed its checks.
     pub fn sites(&self) -> impl Iterator<Item = Site<'a>> + use<'a> {
-        let known = self.nodes.iter().filter(|(_, node)| !node.op.is::<Foreign>());
-        known.map(|(graph, node)| Site::of(graph, node))
+        self.nodes.iter().copied().filter(|site| !site.op.is::<Foreign>())
     }
 
     /// The other nodes, of whose operands nothing can be assumed.
     pub fn foreign(&self) -> impl Iterator<Item = (&'a Foreign, Site<'a>)> + use<'a> {
-        self.nodes.iter().filter_map(|(graph, node)| {
-            let foreign = node.op.get::<Foreign>()?;
-            Some((foreign, Site { code: foreign.code, ..Site::of(graph, node) }))
+        self.nodes.iter().filter_map(|&site| {
+            let foreign = site.op.get::<Foreign>()?;
+            Some((foreign, Site { code: foreign.code, ..site }))
         })
     }
 

@@ -4,16 +4,14 @@
 //! ends the process. Here, pages that hold only weights are never read.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 
 use crate::support::diagnostic::{Diagnostic, Result, bail, ensure, error};
 use crate::support::location::{Location, Opened};
 
 const PAGE: u64 = 4096;
 
-/// Pages are dropped when there are this many.
-const MAX_PAGES: usize = 1 << 12;
+/// The cache has this many places, and a page's number picks its place.
+const CACHED_PAGES: usize = 1 << 12;
 
 /// Tables can be shared, so a small file can stand for a huge tree. A real one takes a few
 /// readings of each byte, because its tables share their layouts.
@@ -26,7 +24,8 @@ const MAX_STRING: u64 = 1 << 16;
 pub struct Pages {
     file: RefCell<Opened>,
     pub length: u64,
-    cache: RefCell<HashMap<u64, Vec<u8>>>,
+    /// Each page with its start.
+    cache: RefCell<Vec<(u64, Vec<u8>)>>,
     allowance: Cell<u64>,
 }
 
@@ -38,7 +37,8 @@ impl Pages {
         };
         let allowance = length.saturating_mul(MAX_READINGS).min(MAX_READ_BYTES).into();
         let file = location.open().map_err(failed)?.into();
-        Ok(Self { file, length, cache: RefCell::default(), allowance })
+        let places = length.div_ceil(PAGE).min(CACHED_PAGES as u64) as usize;
+        Ok(Self { file, length, cache: vec![(u64::MAX, Vec::new()); places].into(), allowance })
     }
 
     pub fn check_range(&self, start: u64, size: u64) -> Result<()> {
@@ -64,16 +64,14 @@ impl Pages {
         self.allowance.get()
     }
 
+    #[inline]
     fn fill(&self, mut at: u64, mut bytes: &mut [u8]) -> Result<()> {
         let mut cache = self.cache.borrow_mut();
         while !bytes.is_empty() {
-            if cache.len() > MAX_PAGES {
-                cache.clear();
+            let (start, page) = &mut cache[(at / PAGE % CACHED_PAGES as u64) as usize];
+            if *start != at / PAGE * PAGE {
+                (*start, *page) = (at / PAGE * PAGE, self.page(at / PAGE * PAGE)?);
             }
-            let page = match cache.entry(at / PAGE) {
-                Entry::Occupied(page) => page.into_mut(),
-                Entry::Vacant(place) => place.insert(self.page(at / PAGE * PAGE)?),
-            };
             let rest = &page[(at % PAGE) as usize..];
             let (part, later) = bytes.split_at_mut(rest.len().min(bytes.len()));
             part.copy_from_slice(&rest[..part.len()]);
