@@ -12,7 +12,7 @@ import integers
 import runtime
 import targets
 from foreign import integers_by_tensorflow, packed, saved
-from harness import Converted, convert, export, inspect, refused, spec
+from harness import Converted, convert, export, inspect, refused, scratch, spec
 from subcases import subtest
 
 TYPES = schema.TensorType
@@ -216,6 +216,19 @@ def test_a_kept_state_on_micro_needs_samples_or_a_fresh_start():
     for label, results in integers.runs(fresh, first * 2).items():
         with subtest(label):
             assert min(integers.decibels(results, truth(source("lstm"))[:1] * 2).values()) > 22
+
+
+@pytest.mark.parametrize("mode", ["int8", "int16x8"])
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_our_stateful_loop_stays_in_integers(kind, mode):
+    tf_keras.utils.set_random_seed(0)
+    layer = getattr(tf_keras.layers, kind)(8, stateful=True)
+    model = tf_keras.Sequential([tf_keras.Input((5, 4), batch_size=1), layer])
+    model.export(str(folder := scratch() / "model"))
+    samples, flags = {"arr_0": FRAMES[:, 0]}, ("--target", "micro")
+    made = convert(integers.quantize(folder, samples, *flags, mode=mode).path, *flags)
+    assert "WHILE" in made.operators and not integers.float_tensors(made)
+    assert_near(made, 25)
 
 
 def test_an_lstm_whose_kernel_ignores_its_scales_gets_no_other_form():

@@ -22,7 +22,7 @@ use crate::ir::operators::{
 };
 use crate::ir::source::Dialect::{TensorFlow, Tflite};
 use crate::ir::source::{Attr, Attrs, Body, COMPOSITE, Edge, Function, Name, Node, Writer};
-use crate::ir::{self, DType, Dim, Fact, Graph, Tensor, Value};
+use crate::ir::{self, DType, Dim, Fact, Graph, QuantParams, Tensor, Value};
 use crate::support::diagnostic::{Result, ensure, error};
 
 #[derive(Default)]
@@ -151,7 +151,8 @@ impl Translation {
             only_new_rank(graph, node).filter(|_| self.is_ours && self.depth > 0)
         {
             // Its constant shape may be that of a window.
-            Some(vec![frame.body.with_rank(name, inputs[0], rank)])
+            let quant = graph.fact(node.inputs[0]).quant;
+            Some(vec![frame.body.with_rank(name, inputs[0], rank, quant)])
         } else {
             None
         };
@@ -287,8 +288,15 @@ impl Draft {
         Edge::Result { node: self.nodes.len() - 1, output: 0 }
     }
 
-    fn with_rank(&mut self, name: &str, edge: Edge, rank: usize) -> Edge {
-        let attrs = [("rank", Attr::Int(rank as i64))].into_iter().collect();
+    fn with_rank(
+        &mut self,
+        name: &str,
+        edge: Edge,
+        rank: usize,
+        quant: Option<QuantParams>,
+    ) -> Edge {
+        let mut attrs = [("rank", Attr::Int(rank as i64))].into_iter().collect();
+        set_operand_quants(&mut attrs, vec![quant]);
         self.append(Tflite.node(name.into(), WITH_RANK, vec![edge], attrs))
     }
 
@@ -296,7 +304,7 @@ impl Draft {
     fn set_ranks(&mut self, owner: &str, edges: &mut [Edge], ranks: &[(usize, usize)]) {
         for &(slot, rank) in ranks {
             if let Some(edge) = edges.get_mut(slot) {
-                *edge = self.with_rank(&format!("{owner}/list"), *edge, rank);
+                *edge = self.with_rank(&format!("{owner}/list"), *edge, rank, None);
             }
         }
     }

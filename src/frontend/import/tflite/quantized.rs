@@ -46,7 +46,7 @@ pub fn describe(program: &Program, module: &mut Module) -> Option<Prequantized> 
     for function in module.functions.values() {
         for node in function.body.iter().flat_map(|body| &body.nodes) {
             if node.attrs.get(OPERATOR).is_ok_and(Op::is::<Custom>) {
-                let sides = [operand_quants(node), quants(&node.results)];
+                let sides = [operand_quants(&node.attrs), quants(&node.results)];
                 if sides.iter().flatten().any(Option::is_some) {
                     custom.insert((function.name.to_string(), node.name.to_string()), sides);
                 }

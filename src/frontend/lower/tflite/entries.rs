@@ -1,5 +1,6 @@
 //! The ops of the dialect, and the attributes that the import gives them.
 
+use super::marks::mark_carried;
 use crate::frontend::lower::source_op::{Args, Control, SourceOp, control, decoded, op};
 use crate::ir::build::Reshapes;
 use crate::ir::source::Node;
@@ -55,6 +56,7 @@ fn condition(b: &mut Builder, node: &Args) -> Result<Value> {
 /// Adds or drops leading axes of size 1.
 fn with_rank(b: &mut Builder, node: &Args) -> Result<Value> {
     let ([x], rank) = (node.operands()?, node.attrs.get::<i64>("rank")? as usize);
+    let x = mark_carried(b, node.attrs, x)?;
     let x = b.with_leading_ones(x, rank)?;
     b.squeeze(x, &Vec::from_iter(0..b.rank(x) - rank))
 }

@@ -22,8 +22,8 @@ pub fn set_operand_quants(attrs: &mut Attrs, quants: Vec<Option<QuantParams>>) {
 }
 
 /// By position, with those that are left out. It is empty if none is quantized.
-pub fn operand_quants(node: &Node) -> Vec<Option<QuantParams>> {
-    let Some(Attr::List(all)) = node.attrs.raw(QUANTS) else { return Vec::new() };
+pub fn operand_quants(attrs: &Attrs) -> Vec<Option<QuantParams>> {
+    let Some(Attr::List(all)) = attrs.raw(QUANTS) else { return Vec::new() };
     let quant = |attr: &Attr| match attr {
         Attr::Operator(op) => op.get().map(|&Quantize(quant)| quant),
         _ => None,
@@ -32,12 +32,19 @@ pub fn operand_quants(node: &Node) -> Vec<Option<QuantParams>> {
 }
 
 pub fn mark_operands(b: &mut Builder, node: &Node, op: &Op, inputs: &mut [Value]) -> Result<()> {
-    for (slot, (x, quant)) in inputs.iter_mut().zip(operand_quants(node)).enumerate() {
+    for (slot, (x, quant)) in inputs.iter_mut().zip(operand_quants(&node.attrs)).enumerate() {
         if *x != Value::ABSENT && op.role(slot) != Role::State {
             *x = mark(b, *x, quant)?;
         }
     }
     Ok(())
+}
+
+/// Marks the only operand of a node that is no decoded operator, if a loop, a branch or a variable has carried it.
+pub fn mark_carried(b: &mut Builder, attrs: &Attrs, x: Value) -> Result<Value> {
+    let is_carried = b.tensor(x).is_none()
+        && b.producer(x).is_none_or(|node| node.op.integers().scaling == Scaling::Carries);
+    mark(b, x, operand_quants(attrs).pop().flatten().filter(|_| is_carried))
 }
 
 pub fn mark_results(
@@ -46,7 +53,7 @@ pub fn mark_results(
     op: &Op,
     mut results: Vec<Value>,
 ) -> Result<Vec<Value>> {
-    let reals = Vec::from_iter(operand_quants(node).into_iter().flatten());
+    let reals = Vec::from_iter(operand_quants(&node.attrs).into_iter().flatten());
     let zipped = results.iter_mut().zip(&node.results).filter(|_| copies_bytes(op));
     for (y, declared) in zipped {
         if let (&[from], Some(to)) = (&reals[..], declared.quant)
