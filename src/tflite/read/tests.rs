@@ -44,8 +44,12 @@ fn a_written_file_decodes_to_the_same_operators_and_tensors() {
         let [before, after] = [bytes, again].map(|bytes| inspect_tflite_bytes(bytes).unwrap());
         assert_eq!(after.operators, before.operators);
         assert_eq!(after.signatures, before.signatures);
-        let sizes =
-            |file: &TfliteFile| Vec::from_iter(file.largest_weights.iter().map(|x| x.bytes));
+        // The string that keeps a file off Micro is no part of the program: a back end adds it. It can
+        // take one of the list's ten places.
+        let sizes = |file: &TfliteFile| {
+            let weights = file.largest_weights.iter().filter(|x| x.tensor.dtype != "string");
+            Vec::from_iter(weights.take(9).map(|x| x.bytes))
+        };
         assert_eq!(sizes(&after), sizes(&before));
     }
 }
