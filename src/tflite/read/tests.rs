@@ -2,6 +2,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use super::*;
+use crate::backends::micro;
 use crate::ir::operators::Foreign;
 use crate::support::diagnostic::Code;
 use crate::support::seeded::Seeded;
@@ -38,18 +39,19 @@ fn a_written_file_decodes_to_the_same_operators_and_tensors() {
         for graph in program.graphs() {
             graph.walk(&mut |_, node| assert!(!node.op.is::<Foreign>(), "{:?}", node.op));
         }
-        let mut again = Vec::new();
-        Plan::new(&program, None).unwrap().write_to(&mut again, &|_| {}).unwrap();
+        let before = inspect_tflite_bytes(bytes).unwrap();
+        let (mut written, mut again) = (program.clone(), Vec::new());
+        // The reader drops the string that keeps a file off Micro, and a back end adds it again.
+        if before.largest_weights.iter().any(|x| x.tensor.dtype == "string") {
+            micro::make_safe(&mut written);
+        }
+        Plan::new(&written, None).unwrap().write_to(&mut again, &|_| {}).unwrap();
         assert_eq!(read(&located(&again)).unwrap().program.to_string(), program.to_string());
-        let [before, after] = [bytes, again].map(|bytes| inspect_tflite_bytes(bytes).unwrap());
+        let after = inspect_tflite_bytes(again).unwrap();
         assert_eq!(after.operators, before.operators);
         assert_eq!(after.signatures, before.signatures);
-        // The string that keeps a file off Micro is no part of the program: a back end adds it. It can
-        // take one of the list's ten places.
-        let sizes = |file: &TfliteFile| {
-            let weights = file.largest_weights.iter().filter(|x| x.tensor.dtype != "string");
-            Vec::from_iter(weights.take(9).map(|x| x.bytes))
-        };
+        let sizes =
+            |file: &TfliteFile| Vec::from_iter(file.largest_weights.iter().map(|x| x.bytes));
         assert_eq!(sizes(&after), sizes(&before));
     }
 }
