@@ -62,6 +62,8 @@ def convert(
     input_shapes: Mapping[str, Iterable[int | None]] | None = None,
     target: Target = "interpreter",
     kernels: Kernels | None = None,
+    max_ram: int | str | None = None,
+    max_flash: int | str | None = None,
     rnn: RnnForm | None = None,
     quantize: Quantization | None = None,
     block_size: int | None = None,
@@ -106,6 +108,9 @@ def convert(
     them by input name; or an iterable of single samples, or a function that returns one. `io_type`
     may be a pair, for the inputs and for the outputs.
 
+    `max_ram` and `max_flash` are bytes, or text such as "128K". `max_ram` may also be "least".
+    A `report` whose name ends in `.html` is a page, and any other is JSON.
+
     `labels` has a file or a list for each output's name, and `normalize` a mean and a deviation for
     each input's. `metadata` is a JSON file, or a dict of the same form.
 
@@ -128,6 +133,8 @@ def convert(
     is_c = format == "c" if format or path is None else _native.is_c_name(path)
     io_types = (io_type, io_type) if io_type is None or isinstance(io_type, str) else io_type
     options["input_type"], options["output_type"] = io_types
+    for name, size in ("max_ram", max_ram), ("max_flash", max_flash):
+        options[name] = None if size is None else str(size)
     options["input_shapes"] = {
         name: [None if size == -1 else size for size in shape]
         for name, shape in (input_shapes or {}).items()

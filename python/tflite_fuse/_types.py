@@ -19,6 +19,7 @@ Code = Literal[
     "limit",
     "unsupported-by-target",
     "too-noisy",
+    "over-budget",
     "cancelled",
 ]
 IoType = Literal["float32", "int8", "uint8", "int16"]
@@ -86,11 +87,25 @@ class Fusion(_Fusion, total=False):
     reason: str
 
 
+class LayerCost(TypedDict):
+    flash_bytes: int
+    live_bytes: int
+    operator: str
+    origin: Origin
+    work: int
+
+
 class FloatOperator(TypedDict):
     count: int
     operator: str
     origin: Origin
     reason: str
+
+
+class LayerLoss(TypedDict):
+    at_outputs: bool
+    origin: Origin
+    snr_db: float
 
 
 class PartQuality(TypedDict):
@@ -100,15 +115,11 @@ class PartQuality(TypedDict):
     snr_db: float
 
 
-class LayerLoss(TypedDict):
-    at_outputs: bool
-    origin: Origin
-    snr_db: float
-
-
 class IntegerModel(TypedDict):
     extreme_samples: list[int]
     float_operators: list[FloatOperator]
+    int4_layers: list[Origin]
+    layer_losses: list[LayerLoss]
     lifted: list[Origin]
     outputs: list[OutputQuality]
     parts: list[PartQuality]
@@ -153,6 +164,7 @@ class WeightsOnly(TypedDict):
 class _Report(TypedDict):
     custom_kernels: list[CustomKernel]
     fusions: list[Fusion]
+    layers: list[LayerCost]
     min_runtime_version: str
     notes: list[str]
     operators: dict[str, int]
@@ -230,6 +242,7 @@ class TfliteFile(TypedDict):
     description: str | None
     flex_operators: list[str]
     largest_weights: list[Weight]
+    layers: list[LayerCost]
     metadata: AppMetadata | None
     metadata_entries: dict[str, int]
     min_runtime_version: str | None

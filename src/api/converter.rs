@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::ir::Program;
 use crate::ir::samples::Progress;
 use crate::options::Options;
 use crate::pipeline;
-use crate::pipeline::Purpose;
+use crate::pipeline::{Built, Purpose};
 use crate::report::text;
 use crate::report::{Error, Inspection, Report};
 use crate::support::cancel::CancelToken;
@@ -107,7 +106,7 @@ impl Converter {
         Self { model: export.path.into(), ..self }
     }
 
-    /// Also saves the report as JSON, if the conversion succeeds.
+    /// Also saves the report, if the conversion succeeds: as a page if the name ends in `.html`, and else as JSON.
     pub fn save_report(mut self, path: impl Into<PathBuf>) -> Self {
         self.report_path = Some(path.into());
         self
@@ -153,9 +152,9 @@ impl Converter {
         let header = self.destination(&sources.header)?;
         let collide = source.collides_with(&header);
         ensure!(!collide, InvalidOption, "the source file and its header need different paths");
-        self.convert(&[&source, &header], |plan, (program, report), progress| {
+        self.convert(&[&source, &header], |plan, (built, report), progress| {
             sources.write_source(plan, source.file(), progress)?;
-            header.write(&sources.header_text(program, report)?)
+            header.write(&sources.header_text(&built.program, report, &built.labels))
         })
     }
 
@@ -201,7 +200,7 @@ impl Converter {
 
     /// The program that would be written, or with `meaning` the one that legalization would get.
     #[cfg(feature = "cli")]
-    pub(crate) fn program(&self, meaning: bool) -> Result<Program, Error> {
+    pub(crate) fn program(&self, meaning: bool) -> Result<crate::ir::Program, Error> {
         if !meaning {
             return Ok(pipeline::build(&self.model, &self.options).map_err(Error::new)?.program);
         }
@@ -213,7 +212,7 @@ impl Converter {
     fn convert(
         &self,
         outputs: &[&Destination],
-        write: impl FnOnce(&Plan, (&Program, &Report), &(dyn Fn(u64) + Sync)) -> Result<()>,
+        write: impl FnOnce(&Plan, (&Built, &Report), &(dyn Fn(u64) + Sync)) -> Result<()>,
     ) -> Result<Report, Error> {
         self.check_shapes()?;
         let open = |path| self.destination(path);
@@ -221,19 +220,24 @@ impl Converter {
         let collide = report_file.iter().any(|a| outputs.iter().any(|b| a.collides_with(b)));
         ensure!(!collide, InvalidOption, "the report and the converted model need different paths");
         let report = self.cancel.guard(|| {
-            let converted =
-                pipeline::convert(&self.model, &self.options, |plan, program, report| {
-                    write(plan, (program, report), &|written| {
-                        (self.progress)(written, report.size);
-                        // Each thread that writes comes by here.
-                        self.cancel.checkpoint();
-                    })
-                });
+            let converted = pipeline::convert(&self.model, &self.options, |plan, built, report| {
+                write(plan, (built, report), &|written| {
+                    (self.progress)(written, report.size);
+                    // Each thread that writes comes by here.
+                    self.cancel.checkpoint();
+                })
+            });
             converted.map_err(Error::new)
         })?;
         self.cancel.check()?;
-        if let Some(file) = &report_file {
-            file.write(&text::json(&report))?;
+        if let Some((file, path)) = report_file.as_ref().zip(self.report_path.as_ref()) {
+            let is =
+                |name: &str| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(name));
+            file.write(&if is("html") || is("htm") {
+                report.to_html()
+            } else {
+                text::json(&report)
+            })?;
         }
         Destination::commit(&Vec::from_iter(report_file.iter().chain(outputs.iter().copied())))?;
         Ok(report)

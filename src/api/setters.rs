@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use super::converter::Converter;
 use crate::ir::samples::{Calibration, Sample};
 use crate::options::{
-    Given, IoType, Kernels, Normalization, Quantization, RangeMethod, RnnForm, Target,
+    Given, IoType, Kernels, Normalization, Quantization, RamBudget, RangeMethod, RnnForm, Size,
+    Target,
 };
 
 impl Converter {
@@ -64,9 +65,22 @@ impl Converter {
         self
     }
 
-    /// For [`Target::Micro`], the library that the report's figures are for. The file is the same for all.
+    /// For [`Target::Micro`], the library that the arena is planned and reported for. The file is right on all.
     pub fn kernels(mut self, kernels: impl Into<Option<Kernels>>) -> Self {
         self.options.kernels = kernels.into();
+        self
+    }
+
+    /// For [`Target::Micro`], computes layers in tiles until the arena fits: a number of bytes, or
+    /// [`RamBudget::Least`]. The results stay the same.
+    pub fn max_ram(mut self, budget: impl Into<RamBudget>) -> Self {
+        self.options.max_ram = Some(budget.into());
+        self
+    }
+
+    /// For [`Target::Micro`], gives layers of an integer model int4 weights until the file has at most so many bytes.
+    pub fn max_flash(mut self, bytes: u64) -> Self {
+        self.options.max_flash = Some(Size(bytes));
         self
     }
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::common::file::{File, Findings};
 use super::common::integer::IntegerKernels;
 use super::common::obstacle::Obstacle;
-use super::figures::{Costs, Kernels, Precision};
+use super::figures::{Costs, Device, Kernels, Precision};
 use super::profile::Profile;
 use crate::ir::samples::{Calibration, Progress};
 use crate::ir::{Graph, Node, Program};
@@ -33,8 +33,14 @@ pub trait Backend: Sync {
     /// Avoids faults that depend on the stored types. It must change no result.
     fn avoid_faults(&self, program: &mut Program);
 
-    /// The last change, which may add nodes that nothing reads. It gives notes.
+    /// Picks forms and an order for the memory and the kernels of a device, or says why it cannot fit that.
+    fn fit_device(&self, program: &mut Program, device: &Device) -> Result<()>;
+
+    /// The last change to the nodes, which may add nodes that nothing reads. It gives notes.
     fn guard(&self, program: &mut Program, is_integer: bool) -> Result<Vec<String>>;
+
+    /// Gives tensors their places in memory, if the runtime takes those from the file.
+    fn plan_memory(&self, program: &mut Program, device: &Device);
 
     /// What keeps it from running a program, other than single nodes and dynamic dimensions.
     fn obstacles(&self, program: &Program) -> Vec<Obstacle>;

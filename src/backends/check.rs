@@ -9,7 +9,7 @@ use super::common::integer::Floats;
 use super::common::obstacle::Obstacle;
 use super::common::on_cpu::OnCpu;
 use super::common::site::Site;
-use super::figures::Kernels;
+use super::figures::{Firmware, Kernels};
 use super::profile::Activations;
 use super::restore::Restorer;
 use super::target::Target;
@@ -64,9 +64,13 @@ pub fn check_file(program: &Program, container: &Container) -> Vec<(Target, Find
     Target::ALL.iter().map(findings).collect()
 }
 
-/// The arena that a file needs on a `target` that has one, with the default kernels and a batch size of 1.
+/// What a file needs on a `target` that has an arena, with the default kernels and a batch size of 1.
 /// `None` if the needs of some kernel are not known, or the file is far beyond a microcontroller.
-pub fn arena_of_file(program: &Program, container: &Container, target: Target) -> Option<u64> {
+pub fn firmware_of_file(
+    program: &Program,
+    container: &Container,
+    target: Target,
+) -> Option<Firmware> {
     const MAX_NODES: usize = 1 << 13;
     const MAX_ELEMENTS: i64 = 1 << 27;
     let has_arena = target.profile().has_kernel_libraries;
@@ -81,7 +85,7 @@ pub fn arena_of_file(program: &Program, container: &Container, target: Target) -
     };
     survey.nodes.iter().all(is_known).then_some(())?;
     let pinned = Restorer { container, pins: true }.program(program);
-    Some(target.backend().costs(&pinned, &[], Kernels::default()).firmware?.arena_bytes)
+    target.backend().costs(&pinned, &[], Kernels::default()).firmware
 }
 
 /// Those of subgraphs included.

@@ -79,6 +79,49 @@ pub struct OutputQuality {
 
 impl Eq for OutputQuality {}
 
+/// What one operator of the file costs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct LayerCost {
+    /// Its name, as in [`Report::operators`](crate::Report::operators).
+    pub operator: String,
+    /// The source node.
+    pub origin: Origin,
+    /// The bytes of all tensors that live while it runs. For Micro, scratch memory counts, and shared memory once.
+    pub live_bytes: u64,
+    /// The bytes of the constants that it is the first to read, with their scales.
+    pub flash_bytes: u64,
+    /// Its multiply-adds, and the elements that it moves or computes otherwise. In a loop, those of one step.
+    pub work: u64,
+}
+
+impl LayerCost {
+    /// The first of those with the most live bytes.
+    pub(crate) fn peak(layers: &[Self]) -> Option<&Self> {
+        layers.iter().rev().max_by_key(|layer| layer.live_bytes)
+    }
+}
+
+/// How large TFLite Micro's tensor arena may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RamBudget {
+    /// At most this many bytes.
+    Bytes(u64),
+    /// The least that costs at most 25% more work.
+    Least,
+}
+
+/// What the user has said of the device.
+pub struct Device {
+    pub kernels: Kernels,
+    pub max_ram: Option<RamBudget>,
+    /// Whether operators may be replaced for speed, and whether by some that are a step off now and then.
+    pub optimizes: bool,
+    pub may_round_otherwise: bool,
+}
+
 /// What it takes to run a finished program.
 pub struct Costs {
     /// `None` for a runtime without an accelerator.
@@ -95,6 +138,7 @@ pub struct Firmware {
     /// The library that `arena_bytes` is for.
     pub kernels: Kernels,
     pub arena_bytes: u64,
+    pub layers: Vec<LayerCost>,
     pub oldest_release: String,
     /// The methods of its op resolver to call.
     pub register: Vec<String>,

@@ -22,15 +22,18 @@ mod web;
 
 pub use crate::passes::rewrite;
 pub use backend::Evidence;
-pub use check::{arena_of_file, check, check_file, float_refusal};
+pub use check::{check, check_file, firmware_of_file, float_refusal};
 pub use common::builtins;
 pub use common::file::{Container, Findings, OperatorCode};
 pub use common::float64::replace_float64;
 pub use common::integer;
 pub use common::largest::LargestSizes;
+pub use common::layers::layer_costs;
 pub use common::on_cpu::OnCpu;
 pub use common::site::Site;
-pub use figures::{CpuOperator, Float16, Kernels, OutputQuality};
+pub use figures::{
+    CpuOperator, Device, Firmware, Float16, Kernels, LayerCost, OutputQuality, RamBudget,
+};
 pub use profile::{
     Activations, FusedAttention, LoopStyle, Profile, RecurrentKernels, SmallWeights,
 };

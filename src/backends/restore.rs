@@ -75,6 +75,9 @@ impl Restorer<'_> {
             graph.nodes.push(new);
         }
         graph.outputs = translate(&mut graph, &mut values, &old.outputs);
+        let offsets = old.arena_offsets.iter();
+        graph.arena_offsets =
+            offsets.filter_map(|(x, &at)| Some((values[x.index()]?, at))).collect();
         graph
     }
 

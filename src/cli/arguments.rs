@@ -32,7 +32,7 @@ pub enum Command {
         /// What to write [default: c for the name of a C or C++ file, else tflite]
         #[arg(long, ignore_case = true, help_heading = WRITE)]
         format: Option<Format>,
-        /// Also write the full report as JSON, to a file or to -
+        /// Also write the full report: as JSON to a file or to -, or as a page to FILE.html
         #[arg(long, value_name = "FILE.json", value_parser = destination(), help_heading = WRITE)]
         report: Option<PathBuf>,
         #[command(flatten)]

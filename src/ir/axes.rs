@@ -90,7 +90,7 @@ impl Sliding {
 impl Reach {
     /// The operand's indices that a `part` of the result's needs, given the sizes of the two axes.
     /// The part is not empty. What it needs may be.
-    fn needed(self, part: Range<i64>, operand: i64, result: i64) -> Range<i64> {
+    pub fn needed(self, part: Range<i64>, operand: i64, result: i64) -> Range<i64> {
         let (first, last) = (part.start, part.end - 1);
         let [low, high] = match self {
             Self::Broadcast if operand == 1 => [0, 0],
@@ -204,7 +204,6 @@ impl AxisMap {
     }
 
     /// The box of the operand in `slot` that a `part` of the result needs, given the actual shapes of the two.
-    #[cfg_attr(not(test), allow(dead_code, reason = "no pass computes a part of a result yet"))]
     pub fn needed(
         &self,
         slot: usize,

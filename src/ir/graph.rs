@@ -81,6 +81,8 @@ impl Graph {
             }
             *value = *new;
         }
+        let offsets = self.arena_offsets.drain().map(|(value, at)| (old[value.index()].1, at));
+        self.arena_offsets = offsets.collect();
     }
 
     /// For each value, how many operands and graph outputs name it.
@@ -90,6 +92,17 @@ impl Graph {
             counts[value.index()] += 1;
         }
         counts
+    }
+
+    /// For each value, the index of the last node that names it. That of an output is past all nodes.
+    pub fn last_uses(&self) -> Vec<usize> {
+        let mut last_uses = vec![0; self.facts.len()];
+        for (index, node) in self.nodes.iter().enumerate() {
+            let named = node.operands().chain(node.outputs.iter().copied());
+            named.for_each(|value| last_uses[value.index()] = index);
+        }
+        self.outputs.iter().for_each(|output| last_uses[output.index()] = self.nodes.len());
+        last_uses
     }
 
     /// For each value, the index of the node that computes it.
@@ -184,6 +197,10 @@ impl Program {
         self.graphs()
             .for_each(|graph| graph.walk(&mut |_, node| found |= node.states().next().is_some()));
         found
+    }
+
+    pub fn has_memory_plan(&self) -> bool {
+        self.graphs().any(|graph| !graph.arena_offsets.is_empty())
     }
 
     pub fn graphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {

@@ -2,6 +2,7 @@
 //! [`Machine`] runs and a [`Sink`] writes. Their methods are in `graph`, `op`, `run` and `encoding`.
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -22,6 +23,8 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     /// Constants that the file holds under these names, although nothing reads them.
     pub unread: Vec<(&'static str, Value)>,
+    /// The offline memory plan: where tensors lie in TFLite Micro's arena. Any change to the nodes voids it.
+    pub arena_offsets: HashMap<Value, u32>,
     pub(super) facts: Vec<Fact>,
 }
 

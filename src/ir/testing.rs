@@ -1,7 +1,9 @@
 //! What the unit tests share: small graphs, seeded numbers, and ways to compare results.
 
 use crate::ir::interpret::{Budget, Interpreter};
-use crate::ir::{Builder, DType, Dim, Fact, Graph, Op, Operator, Tensor, Value, verify};
+use crate::ir::{
+    Builder, DType, Dim, EntryPoint, Fact, Graph, Op, Operator, Program, Tensor, Value, verify,
+};
 use crate::passes::prune::prune;
 use crate::support::diagnostic::Result;
 use crate::support::seeded::Seeded;
@@ -120,4 +122,14 @@ pub fn count<T: Operator>(graph: &Graph) -> usize {
 pub fn assert_fails<T>(outcome: Result<T>, reason: &str) {
     let Err(error) = outcome else { panic!("it succeeded, and should say: {reason}") };
     assert!(error.message().contains(reason), "the reason is: {}", error.message());
+}
+
+/// A program of one signature, whose inputs are x0, x1, ... and whose outputs are y0, y1, ...
+pub fn program(graph: Graph) -> Program {
+    let names = |letter: char, values: &[Value]| {
+        (0..values.len()).map(|at| format!("{letter}{at}")).collect()
+    };
+    let (inputs, outputs) = (names('x', &graph.inputs), names('y', &graph.outputs));
+    let entry = EntryPoint { key: "main".into(), aliases: Vec::new(), inputs, outputs, graph };
+    Program { entries: vec![entry], initializer: None }
 }

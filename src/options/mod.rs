@@ -7,6 +7,7 @@ mod by_name;
 mod choices;
 mod metadata;
 pub(crate) mod profile;
+mod sizes;
 mod spelling;
 
 use std::path::Path;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-pub use crate::backends::{Kernels, Target};
+pub use crate::backends::{Kernels, RamBudget, Target};
 use crate::ir::prequantized::Prequantized;
 use crate::ir::samples::{Calibration, Progress};
 use by_name::ByName;
@@ -22,6 +23,7 @@ use spelling::PinnedShape;
 
 pub use choices::{IoType, Quantization, RangeMethod, Remedy, RnnForm};
 pub use metadata::{Given, MetadataOptions, Normalization};
+pub use sizes::Size;
 #[cfg(feature = "cli")]
 pub use spelling::heading;
 #[cfg(feature = "cli")]
@@ -60,9 +62,19 @@ pub(crate) struct Options {
     #[cfg_attr(feature = "cli", arg(long, value_name = "RUNTIME", value_enum, default_value_t, ignore_case = true, help_heading = RUNTIME))]
     pub target: Target,
 
-    /// For micro, the kernel library that the arena's size is reported for [default: cmsis-nn]
+    /// For micro, the kernel library that the arena is planned and reported for [default: cmsis-nn]
     #[cfg_attr(feature = "cli", arg(long, value_name = "LIBRARY", ignore_case = true, help_heading = RUNTIME))]
     pub kernels: Option<Kernels>,
+
+    /// For micro, compute layers in tiles until the arena fits this: bytes, 128K, 1M, or `least` for at most 25% more work
+    #[cfg_attr(feature = "cli", arg(long, value_name = "SIZE", help_heading = RUNTIME))]
+    #[serde(deserialize_with = "sizes::parsed")]
+    pub max_ram: Option<RamBudget>,
+
+    /// For micro, give layers of an integer model int4 weights until the file fits this: bytes, 128K or 1M
+    #[cfg_attr(feature = "cli", arg(long, value_name = "SIZE", help_heading = RUNTIME))]
+    #[serde(deserialize_with = "sizes::parsed")]
+    pub max_flash: Option<Size>,
 
     /// How to write recurrent layers [default: the best form that the target runs]
     #[cfg_attr(feature = "cli", arg(long, value_name = "FORM", help_heading = RUNTIME))]
@@ -156,6 +168,11 @@ pub(crate) struct Options {
     #[cfg_attr(feature = "cli", arg(skip))]
     #[serde(skip)]
     pub remedy: Remedy,
+
+    /// Set by the pipeline, after a file that was too large: the bytes that int4 weights must save.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    #[serde(skip)]
+    pub flash_to_save: u64,
 
     /// Set by the pipeline, for a source whose scales are kept.
     #[cfg_attr(feature = "cli", arg(skip))]

@@ -53,6 +53,11 @@ impl Recurrence {
 }
 
 impl Options {
+    /// Whether operators may become others that round otherwise. A quantized source keeps its integers.
+    pub(crate) fn optimizes(&self) -> bool {
+        !self.skip_optimization && self.prequantized.is_none()
+    }
+
     /// The most that any layer of an integer model may get.
     pub(crate) fn widest_bits(&self) -> Option<Bits> {
         let has_wide =

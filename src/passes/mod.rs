@@ -6,6 +6,7 @@ pub mod optimize;
 mod patterns;
 pub mod prune;
 mod readers;
+pub mod schedule;
 #[cfg(test)]
 mod tests;
 

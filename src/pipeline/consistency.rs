@@ -30,12 +30,19 @@ pub fn check_options(options: &Options) -> Result<()> {
         let error = error!(InvalidOption, "--calibration is only for --quantize and {flag}");
         return Err(error.with_help(help));
     }
-    ensure!(
-        options.kernels.is_none() || profile.has_kernel_libraries,
-        InvalidOption,
-        "--kernels is only for {}",
-        Target::flag_for(|profile| profile.has_kernel_libraries)
-    );
+    let for_firmware = [
+        ("--kernels", options.kernels.is_some()),
+        ("--max-ram", options.max_ram.is_some()),
+        ("--max-flash", options.max_flash.is_some()),
+    ];
+    for (flag, is_given) in for_firmware {
+        ensure!(
+            !is_given || profile.has_kernel_libraries,
+            InvalidOption,
+            "{flag} is only for {}",
+            Target::flag_for(|profile| profile.has_kernel_libraries)
+        );
+    }
     ensure!(
         options.min_snr.is_none_or(f64::is_finite),
         InvalidOption,

@@ -1,5 +1,6 @@
 //! The stages of a conversion.
 
+mod budgets;
 mod consistency;
 mod describe;
 
@@ -8,7 +9,7 @@ use std::io;
 
 use indexmap::IndexSet;
 
-use crate::backends::Evidence;
+use crate::backends::{Device, Evidence};
 use crate::frontend::lower;
 use crate::frontend::lower::Lowered;
 use crate::frontend::{cut, import, order};
@@ -33,6 +34,7 @@ use crate::{backends, fuse};
 
 pub struct Built {
     pub program: Program,
+    pub labels: Vec<(String, Vec<String>)>,
     attachment: Attachment,
     fusions: Vec<Fusion>,
     notes: Vec<String>,
@@ -122,6 +124,7 @@ impl Built {
             arena_bytes: firmware.map(|firmware| firmware.arena_bytes),
             min_micro_release: firmware.map(|firmware| firmware.oldest_release.clone()),
             register: firmware.map(|firmware| firmware.register.clone()),
+            layers: firmware.map_or_else(|| backends::layer_costs(program), |it| it.layers.clone()),
         }
     }
 }
@@ -130,39 +133,59 @@ impl Built {
 fn run(path: &Location, options: &Options, purpose: Purpose) -> Result<Run> {
     let request = metadata::Request::read(&options.metadata)?;
     let module = import::read(path, options)?;
-    let implied = prequantized::implied(&module, options);
-    let Attempt { mut lowered, outcome, could_be_int8 } = best_attempt(&module, &implied, purpose);
-    let ordered = order::reorder(&mut lowered.program, options);
-    let outcome = outcome.map_err(|all| with_cut(all, path, options)).and_then(|finished| {
-        let metadata =
-            ordered.and_then(|()| request.describe(&lowered.program, module.container.as_ref()));
-        Ok((finished, metadata.map_err(|error| vec![error])?))
-    });
-    Ok(Run { module, lowered, outcome, could_be_int8 })
+    let (mut implied, mut flash) =
+        (prequantized::implied(&module, options), budgets::Flash::default());
+    loop {
+        let Attempt { mut lowered, outcome, could_be_int8 } =
+            best_attempt(&module, &implied, purpose);
+        let ordered = order::reorder(&mut lowered.program, options);
+        let outcome = outcome.map_err(|all| with_cut(all, path, options)).and_then(|finished| {
+            let metadata = ordered
+                .and_then(|()| request.describe(&lowered.program, module.container.as_ref()));
+            let fitting = metadata.and_then(|metadata| {
+                let fits = flash.fits(&lowered.program, &metadata.attachment, &mut implied)?;
+                Ok(fits.then_some((finished, metadata)))
+            });
+            fitting.map_err(|error| vec![error])
+        });
+        if let Some(outcome) = outcome.transpose() {
+            return Ok(Run { module, lowered, outcome, could_be_int8 });
+        }
+    }
 }
 
 pub fn build(path: &Location, options: &Options) -> Result<Built, Vec<Diagnostic>> {
     let Run { lowered, outcome, could_be_int8, .. } =
         run(path, options, Purpose::Convert).map_err(|error| vec![error])?;
-    let (mut finished, Metadata { attachment, notes }) = outcome?;
+    let (mut finished, Metadata { attachment, notes, labels }) = outcome?;
     finished.notes.extend(notes);
     let Lowered { program, decisions, notes } = lowered;
     let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
     let kernels = options.kernels.unwrap_or_default();
     let target = options.target;
-    Ok(Built { program, attachment, fusions, notes, target, kernels, finished, could_be_int8 })
+    Ok(Built {
+        program,
+        labels,
+        attachment,
+        fusions,
+        notes,
+        target,
+        kernels,
+        finished,
+        could_be_int8,
+    })
 }
 
 /// Converts the model, and has `write` put the file wherever it goes.
 pub fn convert(
     path: &Location,
     options: &Options,
-    write: impl FnOnce(&Plan, &Program, &Report) -> Result<()>,
+    write: impl FnOnce(&Plan, &Built, &Report) -> Result<()>,
 ) -> Result<Report, Vec<Diagnostic>> {
     let built = build(path, options)?;
     let plan = Plan::new(&built.program, Some(&built.attachment)).map_err(|error| vec![error])?;
     let report = built.report(&plan);
-    write(&plan, &built.program, &report).map_err(|error| vec![error])?;
+    write(&plan, &built, &report).map_err(|error| vec![error])?;
     Ok(report)
 }
 
@@ -309,9 +332,7 @@ pub fn meaning(module: &Module, options: &Options) -> Result<Translated> {
     }
     let (mut on_loops, mut problems) = (recurrent::Findings::default(), Vec::new());
     if Refused::reasons(program.graphs()).is_empty() {
-        program
-            .graphs_mut()
-            .try_for_each(|graph| canonicalize(graph, !options.skip_optimization))?;
+        program.graphs_mut().try_for_each(|graph| canonicalize(graph, options.optimizes()))?;
         check(&program, "canonicalization");
         for entry in &mut program.entries {
             problems.extend(
@@ -320,7 +341,7 @@ pub fn meaning(module: &Module, options: &Options) -> Result<Translated> {
             );
         }
         check(&program, "rewriting loops");
-        for graph in program.graphs_mut().filter(|_| !options.skip_optimization) {
+        for graph in program.graphs_mut().filter(|_| options.optimizes()) {
             *graph = optimize(std::mem::take(graph))?;
         }
         check(&program, "optimization");
@@ -358,8 +379,17 @@ fn finish(
     backend.avoid_faults(program);
     check(program, "quantization");
     let float_weights = weights::float_weights(program, options, kept);
+    let kernels = options.kernels.unwrap_or_default();
+    let device = Device {
+        kernels,
+        max_ram: options.max_ram,
+        optimizes: !options.skip_optimization,
+        may_round_otherwise: options.optimizes(),
+    };
+    backend.fit_device(program, &device).map_err(|error| vec![error])?;
     let guarded = backend.guard(program, quantization.is_some()).map_err(|error| vec![error])?;
     check(program, "guarding");
+    backend.plan_memory(program, &device);
     let runs_on = backends::check(program, options.target)?;
     let notes = Vec::from_iter(precision.note.map(String::from).into_iter().chain(guarded));
     Ok(Finished {
@@ -403,5 +433,13 @@ pub fn inspect(path: &Location, options: &Options, purpose: Purpose) -> Result<I
         }));
     }
     let fusions = decisions.into_iter().map(|decision| decision.entry).collect();
-    Ok(Inspection { signatures: describe::signatures(&program), runs_on, fusions, problems, notes })
+    let has_arena = problems.is_empty()
+        && options.target.profile().has_kernel_libraries
+        && !program.entries.is_empty();
+    let costs =
+        || options.target.backend().costs(&program, &[], options.kernels.unwrap_or_default());
+    let firmware = has_arena.then(costs).and_then(|costs| costs.firmware);
+    let (arena_bytes, layers) = firmware.map(|it| (it.arena_bytes, it.layers)).unzip();
+    let (signatures, layers) = (describe::signatures(&program), layers.unwrap_or_default());
+    Ok(Inspection { signatures, runs_on, fusions, problems, arena_bytes, layers, notes })
 }

@@ -22,8 +22,7 @@ pub fn implied(module: &Module, options: &Options) -> Options {
         return options.clone();
     }
     // Merging operators would change what is rounded.
-    let (prequantized, skip_optimization) = (Some(source.clone()), true);
-    Options { quantize: Some(own), prequantized, skip_optimization, ..options.clone() }
+    Options { quantize: Some(own), prequantized: Some(source.clone()), ..options.clone() }
 }
 
 /// Takes out the marks if the scales are not kept, and then gives a note.

@@ -1,13 +1,14 @@
 //! What a conversion did, as plain data. The JSON form has the same fields, and reads back.
 
 mod error;
+mod html;
 pub(crate) mod text;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::backends::{CpuOperator, Float16, OutputQuality};
+pub use crate::backends::{CpuOperator, Float16, LayerCost, OutputQuality};
 use crate::backends::{Kernels, Target};
 use crate::support::diagnostic::{Diagnostic, Origin};
 
@@ -69,6 +70,9 @@ pub struct Report {
     /// Whether a float file leaves ranges from quantization-aware training unused.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub could_be_int8: bool,
+    /// What each operator of the first signature costs, in the order in which they run.
+    #[serde(default)]
+    pub layers: Vec<LayerCost>,
 }
 
 /// A large constant that stays float32.
@@ -99,6 +103,12 @@ pub struct IntegerModel {
     pub parts: Vec<PartQuality>,
     /// The layers that lose most, the worst first.
     pub worst_layers: Vec<LayerLoss>,
+    /// Likewise for all layers that were measured.
+    #[serde(default)]
+    pub layer_losses: Vec<LayerLoss>,
+    /// The layers whose weights are int4, to fit the flash.
+    #[serde(default)]
+    pub int4_layers: Vec<Origin>,
     /// What stays in float32.
     pub float_operators: Vec<FloatOperator>,
     /// The layers that were promoted to int16 to reach a signal-to-noise ratio.
@@ -195,6 +205,12 @@ pub struct Inspection {
     pub fusions: Vec<Fusion>,
     /// Everything that would stop a conversion, with one entry for each node.
     pub problems: Vec<Diagnostic>,
+    /// As in [`Report::arena_bytes`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arena_bytes: Option<u64>,
+    /// For [`Target::Micro`], as in [`Report::layers`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<LayerCost>,
     /// Anything else that the app's author should know.
     pub notes: Vec<String>,
 }

@@ -8,14 +8,15 @@ use serde::Serialize;
 
 use crate::options::Target;
 use crate::report::{
-    Check, CpuOperator, FloatOperator, FloatWeights, Fusion, Inspection, OutputQuality, Report,
-    TensorSpec,
+    Check, CpuOperator, FloatOperator, FloatWeights, Fusion, Inspection, LayerCost, OutputQuality,
+    Report, TensorSpec,
 };
 use crate::support::diagnostic::{Diagnostic, Printable};
 
 /// A summary shows this many of one kind, and counts the rest.
 const SHOWN: usize = 8;
 const WORST_SHOWN: usize = 3;
+const LAYERS_SHOWN: usize = 200;
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -59,6 +60,10 @@ impl Display for Inspection {
         write_notes(f, "", &self.notes)?;
         match self.problems.as_slice() {
             [] => {
+                if let Some(bytes) = self.arena_bytes {
+                    write_layers(f, &self.layers)?;
+                    writeln!(f, "arena: {bytes} bytes")?;
+                }
                 write_targets(f, &self.runs_on)?;
                 writeln!(f, "every op can be converted")
             }
@@ -86,6 +91,7 @@ fn write_needs(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
         (report.arena_bytes, report.kernels, &report.min_micro_release, &report.register)
     {
         writeln!(f, "arena: {bytes} bytes with {kernels}")?;
+        write_peak(f, &report.layers)?;
         writeln!(f, "needs: TFLite Micro of {release} or later")?;
         writeln!(f, "register: {}", Printable(&methods.join(", ")))?;
     }
@@ -100,6 +106,30 @@ fn write_needs(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
     match left.len().saturating_sub(SHOWN) {
         0 => Ok(()),
         rest => writeln!(f, "  and {rest} more kinds, which the report lists"),
+    }
+}
+
+pub(crate) fn write_peak(f: &mut Formatter<'_>, layers: &[LayerCost]) -> fmt::Result {
+    let Some(peak) = LayerCost::peak(layers) else { return Ok(()) };
+    let (operator, node) = (Printable(&peak.operator), Printable(peak.origin.node()));
+    writeln!(f, "peak: {} bytes live at {operator} of `{node}`", peak.live_bytes)
+}
+
+/// What an operator costs, for each of the first.
+pub(crate) fn write_layers(f: &mut Formatter<'_>, layers: &[LayerCost]) -> fmt::Result {
+    if !layers.is_empty() {
+        writeln!(f, "{:>12}{:>12}{:>12}  operator", "live bytes", "flash bytes", "work")?;
+    }
+    for LayerCost { operator, origin, live_bytes, flash_bytes, work } in
+        layers.iter().take(LAYERS_SHOWN)
+    {
+        let (operator, node) = (Printable(operator), Printable(origin.node()));
+        writeln!(f, "{live_bytes:>12}{flash_bytes:>12}{work:>12}  {operator} of `{node}`")?;
+    }
+    match layers.len().saturating_sub(LAYERS_SHOWN) {
+        0 => write_peak(f, layers),
+        rest => writeln!(f, "  and {rest} more, which --json lists")
+            .and_then(|()| write_peak(f, layers)),
     }
 }
 
@@ -171,6 +201,9 @@ fn write_integers(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
     }
     if !model.lifted.is_empty() {
         writeln!(f, "layers promoted to int16: {}", model.lifted.len())?;
+    }
+    if !model.int4_layers.is_empty() {
+        writeln!(f, "layers with int4 weights: {}", model.int4_layers.len())?;
     }
     for FloatOperator { operator, reason, origin, .. } in model.float_operators.iter().take(SHOWN) {
         writeln!(

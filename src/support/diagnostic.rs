@@ -37,6 +37,8 @@ pub enum Code {
     UnsupportedByTarget,
     /// An integer model cannot reach the signal-to-noise ratio that was asked for.
     TooNoisy,
+    /// The model does not fit the RAM or the flash that was allowed.
+    OverBudget,
     /// The conversion was stopped through its [`CancelToken`](crate::CancelToken).
     Cancelled,
 }
@@ -55,6 +57,7 @@ impl From<Code> for &'static str {
             Code::FusionDeclined => "fusion-declined",
             Code::Limit => "limit",
             Code::TooNoisy => "too-noisy",
+            Code::OverBudget => "over-budget",
             Code::Cancelled => "cancelled",
         }
     }

@@ -11,3 +11,6 @@ pub use generated::*;
 #[rustfmt::skip]
 #[path = "../../schema/metadata_generated.rs"]
 pub mod metadata;
+
+/// The metadata entry with the offsets of tensors in TFLite Micro's arena.
+pub const MEMORY_PLAN_ENTRY: &str = "OfflineMemoryAllocation";

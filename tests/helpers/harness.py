@@ -323,10 +323,12 @@ class Converted:
         is_reference = self.report["kernels"] == "reference"
         made = self if is_reference else convert(*self.source, "--kernels", "reference")
         estimate = made.report["arena_bytes"]
+        if made.path.read_bytes() != self.path.read_bytes():
+            used = targets.run("micro", made.path, []).arena_used
         assert estimate >= used
-        assert targets.run("micro", self.path, [], estimate).loaded, f"{estimate} are too few"
+        assert targets.run("micro", made.path, [], estimate).loaded, f"{estimate} are too few"
         least = int(min(estimate / 1.1, estimate - 1024))
-        assert least <= used or not targets.run("micro", self.path, [], least).loaded, (
+        assert least <= used or not targets.run("micro", made.path, [], least).loaded, (
             f"{estimate} are far more than it needs; it uses {used}"
         )
 

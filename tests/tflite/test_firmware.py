@@ -64,6 +64,38 @@ def test_the_array_is_the_file(tmp_path, suffix, language):
     assert re.search(rb" [RS] _?my_model\n", symbols), "it must lie in read-only memory"
 
 
+def test_the_header_has_shapes_and_labels(tmp_path):
+    labels, source = ['say "hi"', "??/", "a\\", "é */"], tmp_path / "m.c"
+    model = export(lambda x: {"y": tf.reduce_sum(x, 1)}, spec(1, 3, 4, name="x"))
+    (tmp_path / "labels.txt").write_text("\n".join(labels), encoding="utf-8")
+    write_c(model, source, *MICRO, "--labels", f"y={tmp_path / 'labels.txt'}")
+    main = r"""int main(void) {
+        const int shape[M_INPUT_X_RANK] = M_INPUT_X_SHAPE;
+        const char* const labels[M_OUTPUT_Y_LABEL_COUNT] = M_OUTPUT_Y_LABELS;
+        printf("%d %d %d %d\n", shape[1], shape[2], M_INPUT_X_SIZE, M_INPUT_X_BYTES);
+        for (int i = 0; i < M_OUTPUT_Y_SIZE; i++) puts(labels[i]);
+        return 0;
+    }"""
+    assert run(source, main, ".c").decode().splitlines() == ["3 4 12 48", *labels]
+
+
+def test_a_build_with_cmsis_nn_registers_only_the_int8_kernels(tmp_path):
+    source, micro = tmp_path / "m.cc", tmp_path / "tensorflow/lite/micro"
+    samples = "--quantize", "int8", "--calibration", ROOT / "fixtures/keras_lstm.npz"
+    report = write_c(LSTM, source, *MICRO, "--input-shape", "frames=1,20,8", *samples)
+    micro.mkdir(parents=True)
+    kernels = (f"inline int Register_{name}_INT8() {{ return 8; }}" for name in report["operators"])
+    (micro / "micro_mutable_op_resolver.h").write_text(f"namespace tflite {{{''.join(kernels)}}}")
+    source.with_suffix(".h").write_text("#define CMSIS_NN\n" + source.with_suffix(".h").read_text())
+    methods = "".join(
+        f'int {name}(int bits = 0) {{ if (bits) puts("{name}"); return 0; }}'
+        for name in report["register"]
+    )
+    main = f"struct R {{ {methods} }}; int main() {{ R r; return !m_register_operators(r); }}"
+    narrow = set(run(source, main).decode().split())
+    assert "AddUnidirectionalSequenceLSTM" in narrow and "AddQuantize" not in narrow
+
+
 def test_the_name_of_a_source_file_needs_no_format(tmp_path):
     assert cli("convert", DENSE, "-o", tmp_path / "m.cc").returncode == 0
     assert run(tmp_path / "m.cc", dump("m"))[4:8] == b"TFL3"

@@ -20,6 +20,8 @@ pub struct Container<'a> {
     pub has_special_storage: bool,
     /// Whether a tensor has a type of under 8 bits, or another that the IR lacks.
     pub has_foreign_types: bool,
+    /// Whether all of those are int4 constants.
+    pub has_only_int4: bool,
     /// Whether a tensor has several scales, and not one for each index of their axis.
     pub has_stray_scales: bool,
     /// Whether a signature has another subgraph than the first.

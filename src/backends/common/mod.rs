@@ -7,6 +7,7 @@
 //! - `substitute` has other forms of builtins, from which the back ends pick.
 //! - `float64` computes in integers, or in float32, what the source computes in float64.
 //! - `integer` has the forms and the rules of integer models.
+//! - `lifetimes` says when each tensor is in use, and `layers` what each operator costs.
 //! - `on_cpu` keeps nodes from every delegate, and `editor` adds nodes to a finished graph.
 
 pub mod builtins;
@@ -17,7 +18,9 @@ pub mod float64;
 pub mod integer;
 pub mod kernels;
 pub mod largest;
+pub mod layers;
 pub mod legalize;
+pub mod lifetimes;
 pub mod litert_file;
 pub mod obstacle;
 pub mod on_cpu;

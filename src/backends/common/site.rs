@@ -55,6 +55,11 @@ impl<'a> Site<'a> {
         self.tensors().map(|fact| fact.dims().len()).max().unwrap_or(0)
     }
 
+    /// Whether it is a layer of an integer model whose weights have 4 bits.
+    pub fn has_int4(&self) -> bool {
+        self.x.iter().any(|x| x.tensor().is_some_and(|tensor| tensor.is_int4()))
+    }
+
     pub fn is_constant(&self, slot: usize) -> bool {
         self.x.get(slot).is_some_and(|x| x.tensor().is_some())
     }

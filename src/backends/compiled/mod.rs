@@ -8,7 +8,7 @@ use super::common::litert_file;
 use super::common::obstacle::Obstacle;
 use super::common::quirks::OutputBuffers;
 use super::common::site::Site;
-use super::figures::{Costs, Kernels, Precision};
+use super::figures::{Costs, Device, Kernels, Precision};
 use super::gpu;
 use super::profile::*;
 use crate::ir::{Graph, Node, Program};
@@ -54,9 +54,15 @@ impl Backend for CompiledModel {
 
     fn avoid_faults(&self, _: &mut Program) {}
 
+    fn fit_device(&self, _: &mut Program, _: &Device) -> Result<()> {
+        Ok(())
+    }
+
     fn guard(&self, program: &mut Program, is_integer: bool) -> Result<Vec<String>> {
         gpu::guard_for_cpu(program, is_integer, OutputBuffers::OfApp)
     }
+
+    fn plan_memory(&self, _: &mut Program, _: &Device) {}
 
     fn obstacles(&self, program: &Program) -> Vec<Obstacle> {
         compiled_model::obstacles_of_signatures(program)

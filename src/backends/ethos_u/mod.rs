@@ -16,7 +16,7 @@ use super::common::obstacle::Obstacle;
 use super::common::quirks::{OutputBuffers, guard_memory};
 use super::common::rules::{self, Rules};
 use super::common::site::{Site, interface};
-use super::figures::{Costs, Kernels, Precision};
+use super::figures::{Costs, Device, Kernels, Precision};
 use super::micro;
 use super::profile::*;
 use crate::ir::{DType, Graph, Node, Program};
@@ -54,6 +54,7 @@ static INTEGERS: IntegerKernels = IntegerKernels {
     },
     floats: micro::INTEGERS.floats,
     per_tensor_weights: PerTensorWeights::Never,
+    takes_int4: |_, _| false,
     suits_old_releases: false,
     casts_bytes: false,
     rounds_twice: false,
@@ -91,10 +92,16 @@ impl Backend for EthosU {
         program.graphs_mut().for_each(|graph| micro::write_forms(graph, &form));
     }
 
+    fn fit_device(&self, _: &mut Program, _: &Device) -> Result<()> {
+        Ok(())
+    }
+
     fn guard(&self, program: &mut Program, _: bool) -> Result<Vec<String>> {
         guard_memory(program, OutputBuffers::OfRuntime, |_| {});
         Ok(Vec::new())
     }
+
+    fn plan_memory(&self, _: &mut Program, _: &Device) {}
 
     fn obstacles(&self, program: &Program) -> Vec<Obstacle> {
         let tensors = program.entries.iter().flat_map(interface);
@@ -123,7 +130,14 @@ impl Backend for EthosU {
             |code: &&OperatorCode| left.contains(&code.builtin) || !taken.contains(&code.builtin);
         let codes = file.used_codes().filter(remains).copied().collect();
         let container = Container { codes, has_strings, ..*file.container };
-        micro::Micro.examine(&File { container: &container, ..*file })
+        let mut found = micro::Micro.examine(&File { container: &container, ..*file });
+        if file.sites().any(|site| site.has_int4()) {
+            found.doubt("it may not take int4 weights");
+        }
+        if !taken.is_empty() && file.program.has_memory_plan() {
+            found.fail("Vela would keep its memory plan, which does not fit what Vela makes of it");
+        }
+        found
     }
 
     fn gains_from(&self, program: &Program) -> bool {

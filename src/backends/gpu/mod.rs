@@ -34,7 +34,7 @@ use super::common::obstacle::Obstacle;
 use super::common::quirks::{self, OutputBuffers, guard_memory};
 use super::common::rules::{self, Rules};
 use super::common::site::Site;
-use super::figures::{Costs, Kernels, Precision};
+use super::figures::{Costs, Device, Kernels, Precision};
 use super::profile::*;
 use crate::ir::{Graph, Node, Program};
 use crate::support::diagnostic::Result;
@@ -91,11 +91,17 @@ impl Backend for Gpu {
 
     fn avoid_faults(&self, _: &mut Program) {}
 
+    fn fit_device(&self, _: &mut Program, _: &Device) -> Result<()> {
+        Ok(())
+    }
+
     fn guard(&self, program: &mut Program, _: bool) -> Result<Vec<String>> {
         guard::guard(program, true)?;
         guard_memory(program, OutputBuffers::OfRuntime, unchecked_types::expose);
         Ok(Vec::new())
     }
+
+    fn plan_memory(&self, _: &mut Program, _: &Device) {}
 
     fn obstacles(&self, program: &Program) -> Vec<Obstacle> {
         compiled_model::obstacles_of_signatures(program)

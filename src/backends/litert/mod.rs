@@ -10,7 +10,7 @@ use super::common::integer::{IntegerKernels, PerTensorWeights};
 use super::common::litert_file;
 use super::common::obstacle::Obstacle;
 use super::common::quirks::OutputBuffers;
-use super::figures::{Costs, Kernels, Precision};
+use super::figures::{Costs, Device, Kernels, Precision};
 use super::profile::*;
 use super::{gpu, micro};
 use crate::ir::{Graph, Node, Program};
@@ -63,6 +63,10 @@ impl Backend for Interpreter {
         micro::make_safe(program);
     }
 
+    fn fit_device(&self, _: &mut Program, _: &Device) -> Result<()> {
+        Ok(())
+    }
+
     fn guard(&self, program: &mut Program, is_integer: bool) -> Result<Vec<String>> {
         let mut notes = gpu::guard_for_cpu(program, is_integer, OutputBuffers::OfRuntime)?;
         notes.extend(advice::variable_tensors(program));
@@ -70,6 +74,8 @@ impl Backend for Interpreter {
         notes.extend(overrun_output::keep_off_compiled_model(program).map(String::from));
         Ok(notes)
     }
+
+    fn plan_memory(&self, _: &mut Program, _: &Device) {}
 
     fn obstacles(&self, _: &Program) -> Vec<Obstacle> {
         Vec::new()

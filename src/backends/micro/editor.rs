@@ -2,13 +2,15 @@
 //! folds nor merges nodes.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use crate::backends::common::site::Site;
 use crate::ir::build::MAX_JOINED;
 use crate::ir::operators::*;
-use crate::ir::tensor::Scales;
+use crate::ir::tensor::{Scales, Stride};
 use crate::ir::{Builder, Dim, Fact, Graph, Known, Node, Op, QuantParams, Tensor, Value, shape_of};
 use crate::passes::edit;
+use crate::passes::prune::prune;
 use crate::support::diagnostic::{Origin, Result, error};
 
 /// Gives the values that replace a node's results, or `None` to leave it as it is.
@@ -21,22 +23,62 @@ pub struct Editor<'a> {
     b: &'a mut Builder,
     choice: Choice<'a>,
     origin: Origin,
-    reshapes: &'a mut Reshapes,
+    added: &'a mut Added,
 }
 
+/// What is known of the nodes and constants so far.
 #[derive(Default)]
-struct Reshapes {
+struct Added {
     /// The operand of each RESHAPE, and whether a form has added that.
     views: HashMap<Value, (Value, bool)>,
     /// Unrolled steps share their weights, and go on doing so in another shape.
     constants: HashMap<(Value, Vec<i64>), Value>,
+    /// The int32 constants by their shape and elements. Each tensor takes room in the arena.
+    ints: HashMap<[Vec<i64>; 2], Value>,
 }
 
 /// Offers each node to `choice`, and so too each node that a form adds.
 pub fn rewrite(graph: &mut Graph, choice: Choice) {
-    edit(graph, &mut |b, reshapes, node| {
-        Editor { b, choice, origin: node.origin.clone(), reshapes }.replacement(node)
+    edit(graph, &mut |b, added, node| {
+        Editor { b, choice, origin: node.origin.clone(), added }.replacement(node)
     });
+}
+
+/// Other nodes for a run of a graph's, of which only the last one's result is read later.
+pub struct Replacement<'a> {
+    pub nodes: Range<usize>,
+    pub write: Write<'a>,
+}
+
+/// Is given the nodes of a run, and gives what stands for that result.
+pub type Write<'a> = Box<dyn Fn(&mut Editor, &[Node]) -> Result<Value> + 'a>;
+
+/// The `runs` are in the graph's order. The nodes that they add are offered to `choice`.
+pub fn replace_runs(graph: &mut Graph, runs: Vec<Replacement>, choice: Choice) -> Result<()> {
+    let mut outputs = graph.outputs.clone();
+    let (mut b, nodes) = Builder::reopen(std::mem::take(graph), &[], false);
+    let (mut added, mut replaced) = (Added::default(), HashMap::new());
+    let (mut runs, mut pending) = (runs.into_iter().peekable(), Vec::new());
+    let translate = |values: &mut [Value], replaced: &HashMap<Value, Value>| {
+        values.iter_mut().for_each(|value| *value = *replaced.get(value).unwrap_or(value));
+    };
+    for (index, mut node) in nodes.into_iter().enumerate() {
+        translate(&mut node.inputs, &replaced);
+        if !runs.peek().is_some_and(|run| run.nodes.contains(&index)) {
+            b.keep(node);
+            continue;
+        }
+        let (result, origin) = (node.outputs[0], node.origin.clone());
+        pending.push(node);
+        if let Some(run) = runs.next_if(|run| run.nodes.end == index + 1) {
+            let mut editor = Editor { b: &mut b, choice, origin, added: &mut added };
+            replaced.insert(result, (run.write)(&mut editor, &std::mem::take(&mut pending))?);
+        }
+    }
+    translate(&mut outputs, &replaced);
+    *graph = b.finish(outputs);
+    prune(graph);
+    Ok(())
 }
 
 /// The sizes that the file declares, which are those that Micro computes with.
@@ -56,13 +98,13 @@ impl Editor<'_> {
             return Some(values);
         }
         if node.op == Reshape {
-            if let Some(&(source, true)) = self.reshapes.views.get(&node.inputs[Reshape::INPUT]) {
+            if let Some(&(source, true)) = self.added.views.get(&node.inputs[Reshape::INPUT]) {
                 node.inputs[Reshape::INPUT] = source;
                 if self.dims(source) == self.dims(node.outputs[0]) {
                     return Some(vec![source]);
                 }
             }
-            self.reshapes.views.insert(node.outputs[0], (node.inputs[Reshape::INPUT], false));
+            self.added.views.insert(node.outputs[0], (node.inputs[Reshape::INPUT], false));
         }
         None
     }
@@ -77,6 +119,11 @@ impl Editor<'_> {
 
     pub fn site<'s>(&'s self, node: &'s Node) -> Site<'s> {
         Site::of(self.b.graph(), node)
+    }
+
+    /// The nodes that are added from now on count as parts of this one.
+    pub fn set_origin(&mut self, node: &Node) {
+        self.origin = node.origin.clone();
     }
 
     pub fn fact(&self, value: Value) -> &Fact {
@@ -120,7 +167,8 @@ impl Editor<'_> {
 
     /// An int32 constant.
     pub fn ints(&mut self, shape: &[i64], elements: &[i64]) -> Value {
-        self.constant(Fact::constant(Tensor::from_i32s(shape, elements)))
+        let known = self.added.ints.entry([shape.to_vec(), elements.to_vec()]);
+        *known.or_insert_with(|| self.b.value(Fact::constant(Tensor::from_i32s(shape, elements))))
     }
 
     pub fn vector(&mut self, elements: &[i64]) -> Value {
@@ -137,7 +185,7 @@ impl Editor<'_> {
 
     /// A constant with an axis of scales must keep that axis in its place.
     pub fn reshaped(&mut self, x: Value, dims: &[Dim]) -> Result<Value> {
-        let source = self.reshapes.views.get(&x).map_or(x, |&(source, _)| source);
+        let source = self.added.views.get(&x).map_or(x, |&(source, _)| source);
         if let Some(same) = [x, source].into_iter().find(|&x| self.dims(x) == dims) {
             return Ok(same);
         }
@@ -145,13 +193,13 @@ impl Editor<'_> {
         let fact = Fact { shape: Some(dims.to_vec()), ..self.fact(x).without_value() };
         if let Some(tensor) = self.fact(x).tensor() {
             let fact = Fact { known: Known::Constant(tensor.reshape(&sizes)?), ..fact };
-            let known = self.reshapes.constants.entry((x, sizes));
+            let known = self.added.constants.entry((x, sizes));
             return Ok(*known.or_insert_with(|| self.b.value(fact)));
         }
         let (inputs, result) = (vec![source, self.vector(&sizes)], self.b.value(fact));
         let origin = self.origin.clone();
         self.b.keep(Node { op: Reshape.into(), inputs, outputs: vec![result], origin });
-        self.reshapes.views.insert(result, (source, true));
+        self.added.views.insert(result, (source, true));
         Ok(result)
     }
 
@@ -195,6 +243,38 @@ impl Editor<'_> {
             [0, 1, 2].map(|at| self.vector(&Vec::from_iter(all.iter().map(|cut| cut[at]))));
         let op = StridedSlice { begin_mask: whole, end_mask: whole, shrink_mask: 0 };
         self.add(op, &[x, begin, end, steps], x)
+    }
+
+    /// A range of one axis. That of a constant is a constant, with its part of the scales.
+    pub fn part(&mut self, x: Value, axis: usize, range: Range<i64>) -> Result<Value> {
+        let (mut starts, mut sizes) = (vec![0; self.dims(x).len()], self.sizes(x));
+        if range == (0..sizes[axis]) {
+            return Ok(x);
+        }
+        (starts[axis], sizes[axis]) = (range.start, range.end - range.start);
+        let Some(whole) = self.fact(x).tensor() else {
+            let inputs = [x, self.vector(&starts), self.vector(&sizes)];
+            return self.add(Slice, &inputs, x);
+        };
+        let strides =
+            starts.iter().zip(&sizes).map(|(&start, &count)| Stride { start, count, step: 1 });
+        let part = whole.slice(&Vec::from_iter(strides))?.load()?.in_int4_if(whole.is_int4());
+        let fact = match whole.scales() {
+            Some(scales) => {
+                let own = range.start as usize..range.end as usize;
+                let values =
+                    if scales.axis == Some(axis) { &scales.values[own] } else { &scales.values };
+                Fact::quantized(part, Scales { values: values.to_vec(), ..*scales })
+            }
+            None => Fact::constant(part),
+        };
+        Ok(self.constant(fact))
+    }
+
+    /// Cuts a vector into pieces of these lengths.
+    pub fn pieces(&mut self, x: Value, lengths: &[i64]) -> Result<Vec<Value>> {
+        let inputs = [x, self.vector(lengths), self.ints(&[], &[0])];
+        self.add_many(SplitV { count: lengths.len() }, &inputs, x)
     }
 
     pub fn split(&mut self, x: Value, axis: usize, count: i64) -> Result<Vec<Value>> {

@@ -34,7 +34,7 @@ pub fn examine(file: &File) -> Findings {
     if container.has_later_signatures {
         found.doubt("it would run only the first subgraph, and the signatures have others");
     }
-    if container.has_special_storage || container.has_foreign_types {
+    if container.has_special_storage || container.has_foreign_types && !container.has_only_int4 {
         found.doubt("it may not read some tensors as they are stored");
     }
     for code in file.used_codes().filter(|code| kernel(code.builtin).is_none()) {
@@ -75,6 +75,10 @@ fn examine_node(site: &Site, found: &mut Findings) {
             found.fail("its RELU6 ignores the result's scale and zero point, which differ from the input's");
         }
         _ => {}
+    }
+    if site.has_int4() && !x.quant.is_some_and(|quant| super::int4::takes_int4(site, quant.bits()))
+    {
+        found.doubt(format!("{} is not known to take int4 weights of this shape", site.name()));
     }
     let stored = || site.tensors().map(|fact| (fact.quant.is_some(), fact.stored_type()));
     let takes_uint8 = match site.code {

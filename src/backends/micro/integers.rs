@@ -28,6 +28,7 @@ pub static INTEGERS: IntegerKernels = IntegerKernels {
     },
     floats: Floats::Costly { runtime: "TFLite Micro", obstacle },
     per_tensor_weights: PerTensorWeights::WhereHarmless,
+    takes_int4: super::int4::takes_int4,
     suits_old_releases: false,
     casts_bytes: false,
     rounds_twice: true,

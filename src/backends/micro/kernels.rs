@@ -1,11 +1,13 @@
 //! The kernels of TFLite Micro. `tests/backends/test_target_tables.py` holds this table against it.
 
+use std::collections::HashMap;
+
 use crate::backends::common::obstacle::Obstacle;
 use crate::backends::common::site::Site;
 use crate::ir::DType::{Bool, F32, I8, I16, I32, I64, Resource, U8, U32};
 use crate::ir::build::MAX_JOINED;
 use crate::ir::operators::*;
-use crate::ir::{Bits, DType, Fact, Role, element_count};
+use crate::ir::{Bits, DType, Fact, Program, Role, element_count};
 use crate::support::schema::BuiltinOperator as B;
 
 /// Of a tensor that any kernel looks at.
@@ -172,6 +174,45 @@ pub fn resolver_methods<'a>(names: impl Iterator<Item = &'a String>) -> Vec<Stri
         None => format!("AddCustom({name:?})"),
     };
     names.map(method).collect()
+}
+
+/// By operator name, a registration of CMSIS-NN's that links only the routines for one type, if all such
+/// operators have that. Every release has these.
+pub fn narrow_registrations(program: &Program) -> HashMap<&'static str, String> {
+    let mut types = HashMap::new();
+    for graph in program.graphs() {
+        graph.walk(&mut |graph, node| {
+            let site = Site::of(graph, node);
+            let bits = site.op.quant(site.x).map(|quant| quant.dtype).filter(|_| !site.has_int4());
+            let bits = bits.filter(|&dtype| site.y.is_some_and(|y| y.stored_type() == dtype));
+            let common = types.entry(site.code).or_insert(bits);
+            *common = common.filter(|_| *common == bits);
+        });
+    }
+    let registration = |(code, dtype): (B, Option<DType>)| {
+        let suffix = match (code, dtype?) {
+            (B::MUL | B::UNIDIRECTIONAL_SEQUENCE_LSTM, I8) => "INT8",
+            (
+                B::ADD
+                | B::SOFTMAX
+                | B::CONV_2D
+                | B::DEPTHWISE_CONV_2D
+                | B::FULLY_CONNECTED
+                | B::AVERAGE_POOL_2D
+                | B::MAX_POOL_2D,
+                dtype @ (I8 | I16),
+            ) => {
+                if dtype == I8 {
+                    "INT8"
+                } else {
+                    "INT16"
+                }
+            }
+            _ => return None,
+        };
+        code.variant_name().map(|name| (name, format!("tflite::Register_{name}_{suffix}()")))
+    };
+    types.into_iter().filter_map(registration).collect()
 }
 
 /// Whether it has tensors like this one.

@@ -1,32 +1,36 @@
 //! TFLite Micro.
 //!
 //! - `kernels` is the table of what it has.
-//! - `nodes` replaces or refuses the rest, and `integers` has the rules of integer models.
+//! - `nodes` replaces or refuses the rest, and `integers` and `int4` have the rules of integer models.
 //! - `carriers` gets a type that a kernel lacks through one that it has.
 //! - `faults` has what CMSIS-NN, ESP-NN or an older release gets wrong, and `releases` what those lack.
 //!   Both write other forms with `editor`, once the program is quantized.
 //! - `untargeted` looks after the files that were not made for it, and `file` examines finished ones.
-//! - `arena` works out how much memory it needs.
+//! - `arena` works out how much memory it needs, and plans that.
+//! - `fit` suits a program to a device, with `cheaper` forms and by `tiling`.
 
 mod arena;
 mod carriers;
+mod cheaper;
 mod editor;
 mod faults;
 mod file;
+mod fit;
+mod int4;
 mod integers;
 mod kernels;
 mod nodes;
 mod releases;
+mod tiling;
 mod untargeted;
 
 use super::backend::{Backend, Evidence};
 use super::common::file::{File, Findings};
 use super::common::integer::IntegerKernels;
 use super::common::obstacle::Obstacle;
-use super::common::quirks::{OutputBuffers, guard_memory};
 use super::common::rules::{self, Rules};
 use super::common::site::Site;
-use super::figures::{Costs, Firmware, Kernels, Precision};
+use super::figures::{Costs, Device, Firmware, Kernels, Precision};
 use super::profile::*;
 use crate::ir::{Graph, Node, Program};
 use crate::support::diagnostic::Result;
@@ -35,7 +39,7 @@ pub use arena::{Build, arena_bytes};
 pub use editor::rewrite as write_forms;
 pub use faults::remedy;
 pub use integers::{INTEGERS, PADDED_BLOCKS};
-pub use kernels::overflows;
+pub use kernels::{narrow_registrations, overflows};
 pub use nodes::{obstacle, obstacles_of, replace};
 pub use untargeted::make_safe;
 
@@ -84,9 +88,20 @@ impl Backend for Micro {
         program.graphs_mut().for_each(|graph| write_forms(graph, &form));
     }
 
+    fn fit_device(&self, program: &mut Program, device: &Device) -> Result<()> {
+        // The check names what is wrong with any other.
+        if nodes::runs(program) { fit::fit(program, device) } else { Ok(()) }
+    }
+
     fn guard(&self, program: &mut Program, _: bool) -> Result<Vec<String>> {
-        guard_memory(program, OutputBuffers::OfRuntime, |_| {});
+        fit::guard(program);
         Ok(Vec::new())
+    }
+
+    fn plan_memory(&self, program: &mut Program, device: &Device) {
+        if obstacles_of(program).is_empty() && !program.entries.is_empty() {
+            fit::plan(program, device);
+        }
     }
 
     fn obstacles(&self, program: &Program) -> Vec<Obstacle> {
@@ -106,9 +121,11 @@ impl Backend for Micro {
     }
 
     fn costs(&self, program: &Program, operators: &[&String], kernels: Kernels) -> Costs {
+        let arena = arena::Arena::of(program, kernels.into());
         let firmware = Firmware {
             kernels,
-            arena_bytes: arena_bytes(program, kernels),
+            arena_bytes: arena.bytes(),
+            layers: arena.layer_costs(),
             oldest_release: releases::oldest_release(program).to_string(),
             register: kernels::resolver_methods(operators.iter().copied()),
         };

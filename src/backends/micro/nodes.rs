@@ -10,6 +10,7 @@ use crate::ir::operators::Concat;
 use crate::ir::rule::{need, one, require};
 use crate::ir::{Builder, Pending, Program, Rewrite, Value};
 use crate::support::diagnostic::Result;
+use crate::support::schema::BuiltinOperator as B;
 
 /// Its memory planner takes time that grows with the square of this.
 const MAX_OPERATORS: usize = 1 << 15;
@@ -53,6 +54,20 @@ pub fn replace(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
 /// Why some build of Micro cannot run a node as it is, or gets it wrong.
 pub fn obstacle(site: &Site) -> Option<Obstacle> {
     kernels::gap(site).or_else(|| faults::obstacle(site))
+}
+
+/// Whether nothing keeps Micro from running a program.
+pub fn runs(program: &Program) -> bool {
+    let mut runs = !program.entries.is_empty() && obstacles_of(program).is_empty();
+    for graph in program.graphs() {
+        graph.walk(&mut |graph, node| {
+            let site = Site::of(graph, node);
+            // The app registers a custom kernel.
+            runs &=
+                site.has_fixed_shapes() && (site.code == B::CUSTOM || obstacle(&site).is_none());
+        });
+    }
+    runs
 }
 
 fn few_at_a_time(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {

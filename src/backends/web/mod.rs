@@ -19,7 +19,7 @@ use super::common::obstacle::Obstacle;
 use super::common::quirks::{self, OutputBuffers, guard_memory};
 use super::common::rules::{self, Rules};
 use super::common::site::Site;
-use super::figures::{Costs, Kernels, Precision};
+use super::figures::{Costs, Device, Kernels, Precision};
 use super::gpu::{self, Gpu};
 use super::profile::*;
 use crate::ir::{Graph, Node, Program};
@@ -80,6 +80,10 @@ impl Backend for Web {
         program.graphs_mut().for_each(faults::hide_int4_layers);
     }
 
+    fn fit_device(&self, _: &mut Program, _: &Device) -> Result<()> {
+        Ok(())
+    }
+
     fn guard(&self, program: &mut Program, is_integer: bool) -> Result<Vec<String>> {
         let mut notes = Vec::new();
         if is_integer {
@@ -95,6 +99,8 @@ impl Backend for Web {
         notes.extend(on_cpu.is_none_or(|all| !all.is_empty()).then(|| NEEDS_JSPI.into()));
         Ok(notes)
     }
+
+    fn plan_memory(&self, _: &mut Program, _: &Device) {}
 
     fn obstacles(&self, program: &Program) -> Vec<Obstacle> {
         let own = signatures::obstacles(program);
@@ -115,7 +121,11 @@ impl Backend for Web {
     }
 
     fn examine(&self, file: &File) -> Findings {
-        Gpu.examine(file)
+        let mut found = Gpu.examine(file);
+        if file.sites().any(|site| site.has_int4()) {
+            found.doubt("it may not take int4 weights in an integer model");
+        }
+        found
     }
 
     fn gains_from(&self, _: &Program) -> bool {

@@ -36,6 +36,7 @@ impl Operator for Conv2d {
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {
         let (&Self(window, activation), [input, filter]) = (self, x.first());
         let version = match () {
+            () if filter.tensor().is_some_and(Tensor::is_int4) => (7, "2.11.0"),
             () if input.dims().last() != filter.dims().last() => (6, "2.9.0"),
             () if has_channel_scales(filter) => (5, "2.4.0"),
             () if is_quantized(filter) => (2, "1.14.0"),

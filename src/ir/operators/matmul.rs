@@ -77,6 +77,7 @@ impl Operator for FullyConnected {
         let version = match () {
             () if is_in_blocks(weights) => (14, BLOCKS_RELEASE),
             () if has_channel_scales(weights) => (12, "2.17.0"),
+            () if weights.tensor().is_some_and(Tensor::is_int4) => (10, "2.11.0"),
             () if asymmetric_quantize_inputs => (9, "2.3.0"),
             () if x.len() == 2 => (6, "2.1.0"),
             () if self.keep_dims => (5, "2.0.0"),

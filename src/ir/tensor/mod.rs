@@ -59,6 +59,7 @@ pub struct Tensor {
     scales: Option<Arc<Scales>>,
     blocks: Option<Arc<Blocks>>,
     narrow: Option<Arc<Narrow>>,
+    is_int4: bool,
 }
 
 /// What the elements of a quantized tensor stand for: `zero` is taken off each, and the rest is
@@ -144,6 +145,7 @@ impl Tensor {
             scales: None,
             blocks: None,
             narrow: None,
+            is_int4: false,
         }
     }
 
@@ -256,6 +258,15 @@ impl Tensor {
 
     pub fn scales(&self) -> Option<&Scales> {
         self.scales.as_deref()
+    }
+
+    /// Marks an int8 tensor whose elements fit 4 bits, and which a file holds so.
+    pub fn in_int4_if(self, is_int4: bool) -> Self {
+        Self { is_int4, ..self }
+    }
+
+    pub fn is_int4(&self) -> bool {
+        self.is_int4
     }
 
     /// Like [`Self::with_scales`]. Its own elements stay those that were rounded.

@@ -6,6 +6,7 @@ mod engine;
 mod layers;
 mod layout;
 mod normalization;
+mod schedule;
 
 use super::canonicalize::canonicalize;
 use super::optimize::optimize;

@@ -35,6 +35,8 @@ pub struct Choices {
     pub promoted: BTreeSet<Id>,
     /// The matrices whose scale is per-tensor.
     pub per_tensor: BTreeSet<usize>,
+    /// The matrices that get 4 bits, if their layers take those.
+    pub int4: BTreeSet<usize>,
 }
 
 /// In what a value can be had, or is wanted.
@@ -54,6 +56,8 @@ pub struct Assignment<'a> {
     pub groups: &'a Groups,
     pub choices: &'a Choices,
     pub equalization: Equalization,
+    /// The matrices that have 4 bits.
+    pub int4: BTreeSet<usize>,
     /// For each group that has a range.
     quants: Vec<Option<[QuantParams; 2]>>,
     /// For each group, the bits in which it is moved, unless that is in float32.
@@ -84,8 +88,10 @@ impl<'a> Assignment<'a> {
             .zip(&groups.fixed)
             .map(|(span, fixed)| Some(quants_of((*span)?, *fixed)))
             .collect();
+        let (int4, moved) = Default::default();
         let mut assignment =
-            Self { analysis, found, groups, choices, equalization, quants, moved: Vec::new() };
+            Self { analysis, found, groups, choices, equalization, int4, quants, moved };
+        assignment.int4 = assignment.int4_matrices();
         assignment.moved = assignment.moved_bits();
         // A scale that grows may be one that an earlier node reads.
         for _ in 0..2 {
@@ -126,6 +132,25 @@ impl<'a> Assignment<'a> {
             .integers()
             .way(&Site::of(graph, node), wanted)
             .expect("it has a way, or it would be an island")
+    }
+
+    /// Those of the chosen ones that every reader takes in 4 bits.
+    fn int4_matrices(&self) -> BTreeSet<usize> {
+        let (analysis, mut int4) = (self.analysis, self.choices.int4.clone());
+        let takes_int4 = analysis.options.target.integers().takes_int4;
+        let nodes = analysis.values.nodes.iter().zip(&analysis.relations.handlings);
+        for (&(graph, node), _) in nodes.filter(|(_, handling)| **handling == Handling::Computes) {
+            if !int4.is_empty() && !takes_int4(&Site::of(graph, node), self.way(graph, node).0) {
+                for (slot, _) in weight_slots(node) {
+                    int4.remove(&analysis.layers.number(
+                        &analysis.values,
+                        graph,
+                        node.inputs[slot],
+                    ));
+                }
+            }
+        }
+        int4
     }
 
     /// Values are moved in the narrower of what their sources give and what their readers want.

@@ -93,9 +93,9 @@ pub fn unwanted_islands(analysis: &Analysis) -> Vec<Diagnostic> {
     IndexSet::<_>::from_iter(unwanted.map(error)).into_iter().collect()
 }
 
-/// The layers that lose most at the outputs. If measuring all of them takes too long, those that lose
-/// most of their own results stand in, unless a `poor` output's loss has to be explained.
-fn worst_layers(
+/// What each layer loses at the outputs, the worst first. If measuring all of them takes too long, what they lose
+/// of their own results stands in, unless a `poor` output's loss has to be explained.
+fn layer_losses(
     search: &mut Search,
     assignment: &Assignment,
     poor: Option<f64>,
@@ -124,7 +124,7 @@ fn worst_layers(
         snr_db: rounded(decibels(loss), 10.0),
         at_outputs: rows > 0 || poor.is_some(),
     };
-    Ok(worst.into_iter().filter(|&(_, loss)| loss > 0.0).take(WORST_LAYERS).map(layer).collect())
+    Ok(worst.into_iter().filter(|&(_, loss)| loss > 0.0).map(layer).collect())
 }
 
 /// The first of the `losses`, up to where they add up to nearly the `whole` one.
@@ -165,8 +165,14 @@ pub fn describe(
     let assignment = search.assignment(&best.choices)?;
     let is_noisy = estimate.least_decibels() < POOR_DECIBELS || outputs.iter().any(disagrees);
     let unexplained = is_noisy.then(|| best.score.loss());
-    let worst_layers =
-        worst_layers(search, &assignment, unexplained).map_err(|error| vec![error])?;
+    let layer_losses =
+        layer_losses(search, &assignment, unexplained).map_err(|error| vec![error])?;
+    let mut int4_layers = IndexSet::new();
+    for graph in best.program.graphs().filter(|_| !assignment.int4.is_empty()) {
+        graph.walk(&mut |graph, node| {
+            int4_layers.extend(Site::of(graph, node).has_int4().then(|| node.origin.clone()));
+        });
+    }
     let choices = &best.choices;
     let refinements = [
         (choices.reach == Reach::Clipped, "clipped ranges"),
@@ -177,7 +183,9 @@ pub fn describe(
         samples: found.calls,
         outputs,
         parts,
-        worst_layers,
+        worst_layers: layer_losses.iter().take(WORST_LAYERS).cloned().collect(),
+        layer_losses,
+        int4_layers: int4_layers.into_iter().collect(),
         float_operators: float_operators(analysis),
         lifted: promoted,
         extreme_samples: found.extremes.iter().copied().collect(),

@@ -16,6 +16,7 @@ mod emit;
 mod feedback;
 mod findings;
 mod groups;
+mod narrowing;
 mod remedies;
 mod rounding;
 mod roundings;
@@ -94,6 +95,10 @@ pub fn quantize(
         roundings: Default::default(),
     };
     let best = search.refine(Choices::default())?;
+    let best = match options.flash_to_save {
+        0 => best,
+        bytes => search.use_int4(best, bytes)?,
+    };
     let goal = Goal::of(options);
     let (best, promoted) = match goal {
         Some(goal) => search.promote(best, goal)?,

@@ -1,4 +1,4 @@
-//! Rounds weights to int8, with GPTQ-style rounding and bias correction.
+//! Rounds weights to int8 or int4, with GPTQ-style rounding and bias correction.
 //!
 //! Rounding each to the nearest integer is best for that weight, but not for the layer's result. Inputs
 //! are correlated, so the error of one weight can be made up for in those not yet rounded. What
@@ -14,6 +14,10 @@ use crate::quantize::analysis::layers::{Matrix, Moments};
 use crate::support::diagnostic::{Result, ensure};
 
 const MAX_WEIGHT: f32 = 127.0;
+const MAX_INT4_WEIGHT: f32 = 7.0;
+
+/// With 4 bits, the scales that are tried clip up to this many 32nds of the largest weight.
+const MOST_CLIPPED: u8 = 20;
 
 /// A row's scale is at least this share of the largest, which keeps kernels' multipliers in range.
 const LEAST_SHARE: f32 = 1.0 / (1 << 16) as f32;
@@ -34,6 +38,7 @@ pub struct Method<'a> {
     pub output_factors: Option<&'a [f32]>,
     /// Whether the scale is per-tensor, although the kernel takes per-channel scales.
     pub is_per_tensor: bool,
+    pub is_int4: bool,
     /// For each row, if its bias needs one.
     pub least_scales: Option<&'a [f32]>,
 }
@@ -41,6 +46,10 @@ pub struct Method<'a> {
 impl Method<'_> {
     pub fn is_per_channel(self, matrix: &Matrix) -> bool {
         matrix.allows_per_channel && !self.is_per_tensor
+    }
+
+    fn max_weight(self) -> f32 {
+        if self.is_int4 { MAX_INT4_WEIGHT } else { MAX_WEIGHT }
     }
 }
 
@@ -56,14 +65,15 @@ pub struct Rounded {
 }
 
 pub fn round(matrix: &Matrix, method: Method) -> Result<Rounded> {
-    let is_as_stored =
-        method.least_scales.is_none() && method.is_per_channel(matrix) == matrix.allows_per_channel;
+    let is_as_stored = method.least_scales.is_none()
+        && !method.is_int4
+        && method.is_per_channel(matrix) == matrix.allows_per_channel;
     if let Some(stored) = matrix.in_source.as_ref().filter(|_| is_as_stored)
         && let Some(Scales { values, axis, zero }) = stored.scales()
     {
         return Ok(Rounded {
             fact: Fact::quantized(
-                stored.clone(),
+                stored.clone().in_int4_if(false),
                 Scales { values: values.clone(), axis: *axis, zero: *zero },
             ),
             scales: values.iter().copied().cycle().take(matrix.rows).collect(),
@@ -101,7 +111,12 @@ pub fn round(matrix: &Matrix, method: Method) -> Result<Rounded> {
         weights.par_chunks(depth).zip(integers.par_chunks_mut(depth)).zip(&scales).enumerate();
     let sums: Vec<[f64; 3]> = rows
         .map(|(row, ((weights, integers), &scale))| {
-            round_row(weights, scale, statistics[group_of(row)].as_ref(), integers)
+            round_row(
+                weights,
+                [scale, method.max_weight()],
+                statistics[group_of(row)].as_ref(),
+                integers,
+            )
         })
         .collect();
     let total = |at: usize| sums.iter().map(|row| row[at]).sum::<f64>();
@@ -113,7 +128,10 @@ pub fn round(matrix: &Matrix, method: Method) -> Result<Rounded> {
         (vec![scales[0]], None)
     };
     Ok(Rounded {
-        fact: Fact::quantized(matrix.stored(&integers)?, Scales { values, axis, zero: 0 }),
+        fact: Fact::quantized(
+            matrix.stored(&integers)?.in_int4_if(method.is_int4),
+            Scales { values, axis, zero: 0 },
+        ),
         drift: sums.iter().map(|row| row[0] as f32).collect(),
         noise_ratio: total(1) / total(2).max(f64::MIN_POSITIVE),
         scales,
@@ -131,6 +149,9 @@ fn column_factors(matrix: &Matrix, group: usize, channels: Option<&[f32]>) -> Ve
 fn scales(matrix: &Matrix, weights: &[f32], method: Method) -> Vec<f32> {
     let of = |weights: &[f32]| {
         let largest = Range::of(weights).magnitude();
+        if method.is_int4 {
+            return clipping_step(weights, largest);
+        }
         let trained = method.is_trained.then(|| trained_step(weights, largest)).flatten();
         let clustered = || matrix.is_clustered.then(|| clustered_step(weights, largest));
         trained.or_else(clustered).unwrap_or(largest / MAX_WEIGHT)
@@ -148,6 +169,21 @@ fn scales(matrix: &Matrix, weights: &[f32], method: Method) -> Vec<f32> {
         *scale = scale.max(least).max(shared).max(method.least_scales.map_or(0.0, |all| all[row]));
     }
     scales
+}
+
+/// The step of least error for 4 bits, which are too few to spend on a rare large weight.
+fn clipping_step(weights: &[f32], largest: f32) -> f32 {
+    let error = |step: f32| {
+        let nearest =
+            |w: f32| (w / step).clamp(-MAX_INT4_WEIGHT, MAX_INT4_WEIGHT) + ROUNDING - ROUNDING;
+        weights.iter().map(|&w| (nearest(w) * step - w).powi(2)).sum::<f32>()
+    };
+    let steps =
+        (0..=MOST_CLIPPED).map(|at| largest / MAX_INT4_WEIGHT * (1.0 - f32::from(at) / 32.0));
+    steps
+        .map(|step| (error(step), step))
+        .min_by(|a, b| a.0.total_cmp(&b.0))
+        .map_or(0.0, |best| best.1)
 }
 
 /// The finest step of which all `weights` are whole multiples that fit int8. It survives the batch
@@ -247,11 +283,11 @@ fn dot(left: &[f64], right: &[f64]) -> f64 {
 /// Gives the row's drift, the power of its errors, and its own.
 fn round_row(
     weights: &[f32],
-    scale: f32,
+    [scale, most]: [f32; 2],
     statistics: Option<&Statistics>,
     integers: &mut [u8],
 ) -> [f64; 3] {
-    let nearest = |x: f32| (x / scale).clamp(-MAX_WEIGHT, MAX_WEIGHT) + ROUNDING - ROUNDING;
+    let nearest = |x: f32| (x / scale).clamp(-most, most) + ROUNDING - ROUNDING;
     let mut rounded = Vec::from_iter(weights.iter().map(|&weight| nearest(weight)));
     if let Some(Statistics { order, factor, .. }) =
         statistics.filter(|known| !known.factor.is_empty())

@@ -6,7 +6,7 @@ use super::assignment::Assignment;
 use super::rounding::{Method, Rounded, round};
 use crate::support::diagnostic::Result;
 
-type Key = (bool, bool, Option<f32>);
+type Key = (bool, bool, bool, Option<f32>);
 
 /// The last rounding of each matrix, with the choices that it was made by.
 #[derive(Default)]
@@ -44,13 +44,20 @@ fn key(assignment: &Assignment, number: usize) -> Key {
     (
         assignment.choices.uses_gptq,
         method.is_per_tensor,
+        method.is_int4,
         assignment.choices.equalizes.filter(|_| is_equalized),
     )
 }
 
 pub fn method<'a>(assignment: &'a Assignment, number: usize) -> Method<'a> {
+    let is_int4 = assignment.int4.contains(&number);
     Method {
-        moments: assignment.found.moments.get(number).filter(|_| assignment.choices.uses_gptq),
+        is_int4,
+        moments: assignment
+            .found
+            .moments
+            .get(number)
+            .filter(|_| assignment.choices.uses_gptq || is_int4),
         is_trained: assignment.analysis.is_trained,
         input_factors: assignment.equalization.inputs.get(&number).map(Vec::as_slice),
         output_factors: assignment.equalization.outputs.get(&number).map(Vec::as_slice),

@@ -25,7 +25,7 @@ use crate::support::diagnostic::{Diagnostic, Origin, Result};
 const CHEAP: i64 = 1 << 32;
 
 /// The work of finding how much each layer loses, and of dropping promotions that are not needed.
-const SEARCH_STEPS: i64 = 1 << 38;
+pub const SEARCH_STEPS: i64 = 1 << 38;
 
 /// Ranges without room to spare must bring the noise below this share, which is 3 decibels.
 const MIN_MAX_LOSS: f64 = 0.5;
@@ -38,6 +38,10 @@ const PER_TENSOR_LOSS: f64 = 1.12;
 
 /// If not all dense layers can have them, so many of the largest are tried one by one.
 const PER_TENSOR_TRIES: usize = 12;
+
+/// The convolutions are tried so often, each time half as many. Those with fewer channels save too little.
+const CONVOLUTION_TRIES: usize = 3;
+const MANY_CHANNELS: usize = 32;
 
 pub struct Search<'a> {
     pub analysis: &'a Analysis<'a>,
@@ -53,7 +57,7 @@ pub struct Candidate {
     estimate: OnceCell<Result<Score>>,
 }
 
-type Outcome<T> = Result<T, Vec<Diagnostic>>;
+pub type Outcome<T> = Result<T, Vec<Diagnostic>>;
 
 impl<'a> Search<'a> {
     pub fn assignment<'c>(&self, choices: &'c Choices) -> Outcome<Assignment<'c>>
@@ -64,11 +68,11 @@ impl<'a> Search<'a> {
             .map_err(|error| vec![error])
     }
 
-    fn candidate(&mut self, choices: Choices) -> Outcome<Candidate> {
+    pub fn candidate(&mut self, choices: Choices) -> Outcome<Candidate> {
         self.tried_on(self.found.trials.len(), choices)
     }
 
-    fn tried_on(&mut self, rows: usize, choices: Choices) -> Outcome<Candidate> {
+    pub fn tried_on(&mut self, rows: usize, choices: Choices) -> Outcome<Candidate> {
         let (program, trials) =
             (emit(&self.assignment(&choices)?, &mut self.roundings)?, &self.found.trials);
         let score = match rows {
@@ -165,7 +169,8 @@ impl<'a> Search<'a> {
         // What helps most changes once the activations no longer drown the weights' errors.
         let may_promote = analysis.options.widest_bits() == Some(Bits::Sixteen);
         let all = if may_promote { self.ranked(&start.choices)? } else { Vec::new() };
-        let widest = (!all.is_empty()).then(|| self.refine(promoting(&Choices::default(), &all)));
+        let plain = Choices { int4: start.choices.int4.clone(), ..Choices::default() };
+        let widest = (!all.is_empty()).then(|| self.refine(promoting(&plain, &all)));
         let widest = widest.transpose()?;
         let last = widest.as_ref().map_or(Ok(first.clone()), |widest| self.estimate(widest))?;
         let Some(widest) = widest.filter(|_| last.least_decibels() > first.least_decibels()) else {
@@ -200,8 +205,9 @@ impl<'a> Search<'a> {
         Ok((best, chosen.into_iter().map(|(origin, _)| origin).collect()))
     }
 
-    /// Gives dense layers a per-tensor scale where that costs little. On a microcontroller they then stay
-    /// FULLY_CONNECTED, which takes less flash and RAM than the convolution that per-channel scales need.
+    /// Gives layers a per-tensor scale where that costs little, which saves 8 bytes of flash for each channel.
+    /// Dense layers come first. On a microcontroller they then stay FULLY_CONNECTED, which also takes less RAM
+    /// than the convolution that per-channel scales need.
     pub fn use_per_tensor_scales(
         &mut self,
         start: Candidate,
@@ -222,18 +228,57 @@ impl<'a> Search<'a> {
         let singles = dense.chunks(1).take(tries).filter(|_| dense.len() > 1);
         let (allowed, mut best) = (start.score.loss() * PER_TENSOR_LOSS, start);
         for more in [&dense[..]].into_iter().chain(singles) {
-            let mut choices = best.choices.clone();
-            choices.per_tensor.extend(more);
-            if choices != best.choices {
-                let next = self.candidate(choices)?;
-                if next.score.loss() <= allowed
-                    && goal.map_or(Ok(true), |goal| self.reaches(&next, goal))?
-                {
-                    best = next;
-                }
+            self.add_per_tensor(&mut best, more, allowed, goal)?;
+        }
+        let convolutions = self.convolutions_by_harm().map_err(|error| vec![error])?;
+        let (mut rest, mut count) = (&convolutions[..], convolutions.len());
+        for _ in 0..if tries == 0 { 1 } else { CONVOLUTION_TRIES } {
+            if self.add_per_tensor(&mut best, &rest[..count], allowed, goal)? {
+                rest = &rest[count..];
             }
+            count = count.div_ceil(2).min(rest.len());
         }
         Ok(best)
+    }
+
+    /// Says whether `best` has taken `more`, which it does if its loss stays `allowed`.
+    fn add_per_tensor(
+        &mut self,
+        best: &mut Candidate,
+        more: &[usize],
+        allowed: f64,
+        goal: Option<f64>,
+    ) -> Outcome<bool> {
+        let mut choices = best.choices.clone();
+        choices.per_tensor.extend(more);
+        if choices == best.choices {
+            return Ok(false);
+        }
+        let next = self.candidate(choices)?;
+        let is_harmless = next.score.loss() <= allowed
+            && goal.map_or(Ok(true), |goal| self.reaches(&next, goal))?;
+        if is_harmless {
+            *best = next;
+        }
+        Ok(is_harmless)
+    }
+
+    /// Those with many channels, from the one whose weights lose least by one scale for each channel that it has.
+    fn convolutions_by_harm(&self) -> Result<Vec<usize>> {
+        let (matrices, mut ranked) = (&self.analysis.layers.matrices, Vec::new());
+        for (number, matrix) in matrices.iter().enumerate() {
+            let is_given = matrix.in_source.is_some() || self.analysis.is_trained;
+            if !matrix.is_dense
+                && !is_given
+                && matrix.allows_per_channel
+                && matrix.rows >= MANY_CHANNELS
+            {
+                let rounded = round(matrix, Method { is_per_tensor: true, ..Method::default() })?;
+                ranked.push((number, rounded.noise_ratio / matrix.rows as f64));
+            }
+        }
+        ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
+        Ok(ranked.into_iter().map(|(number, _)| number).collect())
     }
 
     /// The layers that have 8-bit results, from the one whose rounding the outputs feel most.

@@ -6,8 +6,8 @@ use std::fmt::{self, Display, Formatter};
 use super::NOTICE;
 use super::self_test::{self, Numbers, SelfTest};
 use super::text::{in_comment, string_literal, words};
-use crate::backends::micro::{Build, arena_bytes};
-use crate::ir::{DType, Program};
+use crate::backends::micro::{Build, arena_bytes, narrow_registrations};
+use crate::ir::{DType, Program, Value};
 use crate::report::{Report, TensorSpec};
 
 /// How the preprocessor tells each build. A library's own macro is often not defined for the app's
@@ -22,6 +22,8 @@ const BUILDS: [(&str, Build); 5] = [
     ("defined(CONFIG_IDF_TARGET) && !defined(CONFIG_IDF_TARGET_ESP32S3)", Build::Esp),
     ("defined(ESP_NN) || defined(ESP_PLATFORM)", Build::EspS3),
 ];
+
+const RESOLVER_HEADER: &str = "tensorflow/lite/micro/micro_mutable_op_resolver.h";
 
 const NUMBERS_PER_LINE: usize = 16;
 
@@ -48,6 +50,7 @@ pub struct Header<'a> {
     pub array: &'a str,
     pub program: &'a Program,
     pub report: &'a Report,
+    pub labels: &'a [(String, Vec<String>)],
 }
 
 impl Display for Header<'_> {
@@ -64,8 +67,16 @@ impl Display for Header<'_> {
                 writeln!(f, "\n/* Enough for MicroResourceVariables::Create. */")?;
                 writeln!(f, "#define {prefix}_RESOURCE_VARIABLES {handles}")?;
             }
-            write_tensors(f, &format!("{prefix}_INPUT"), &signature.inputs)?;
-            write_tensors(f, &format!("{prefix}_OUTPUT"), &signature.outputs)?;
+            let graph = &self.program.entries[0].graph;
+            self.write_tensors(
+                f,
+                &format!("{prefix}_INPUT"),
+                &signature.inputs,
+                &graph.inputs,
+                &[],
+            )?;
+            let outputs = format!("{prefix}_OUTPUT");
+            self.write_tensors(f, &outputs, &signature.outputs, &graph.outputs, self.labels)?;
             writeln!(f, "\n#define {prefix}_OPERATOR_COUNT {}", methods.len())?;
             self.write_registration(f, &prefix, methods)?;
             match self_test::find(self.program) {
@@ -98,6 +109,59 @@ impl Header<'_> {
             )?;
         }
         writeln!(f, "#else\n{}\n#endif", define(Build::Reference))
+    }
+
+    /// Shapes and labels are initializers, which take no flash unless the app uses them.
+    fn write_tensors(
+        &self,
+        f: &mut Formatter<'_>,
+        prefix: &str,
+        tensors: &[TensorSpec],
+        values: &[Value],
+        labels: &[(String, Vec<String>)],
+    ) -> fmt::Result {
+        let mut taken = HashSet::new();
+        for (index, (tensor, &value)) in tensors.iter().zip(values).enumerate() {
+            let mut name = words(&format!("{prefix}_{}", tensor.name)).to_ascii_uppercase();
+            while name == prefix || !taken.insert(name.clone()) {
+                name += &format!("_{index}");
+            }
+            writeln!(
+                f,
+                "\n/* {} */\n#define {name}_INDEX {index}",
+                in_comment(&tensor.to_string())
+            )?;
+            let fact = self.program.entries[0].graph.fact(value);
+            let sizes = Vec::from_iter(fact.dims().iter().map(|dim| dim.fixed().unwrap_or(1)));
+            let (count, width) =
+                (sizes.iter().product::<i64>(), fact.stored_type().size().unwrap_or(0));
+            writeln!(f, "#define {name}_RANK {}", sizes.len())?;
+            if !sizes.is_empty() {
+                let sizes = Vec::from_iter(sizes.iter().map(i64::to_string));
+                writeln!(f, "#define {name}_SHAPE {{{}}}", sizes.join(", "))?;
+            }
+            writeln!(
+                f,
+                "#define {name}_SIZE {count}\n#define {name}_BYTES {}",
+                count * width as i64
+            )?;
+            if let (Some(scale), Some(zero_point)) = (tensor.scale, tensor.zero_point) {
+                writeln!(f, "#define {name}_SCALE {scale:e}f")?;
+                writeln!(f, "#define {name}_ZERO_POINT ({zero_point})")?;
+            }
+            for (_, labels) in labels.iter().filter(|(output, _)| *output == tensor.name) {
+                writeln!(
+                    f,
+                    "#define {name}_LABEL_COUNT {}\n#define {name}_LABELS {{ \\",
+                    labels.len()
+                )?;
+                labels
+                    .iter()
+                    .try_for_each(|label| writeln!(f, "  {}, \\", string_literal(label)))?;
+                writeln!(f, "}}")?;
+            }
+        }
+        Ok(())
     }
 
     /// The arrays of a template are in the firmware only if it is called.
@@ -157,11 +221,33 @@ bool {}_self_test(Interpreter& interpreter) {{
         methods: &[String],
     ) -> fmt::Result {
         let (mut calls, mut kernels) = (Vec::new(), String::new());
+        let narrow = narrow_registrations(self.program);
+        if !narrow.is_empty() {
+            write!(
+                f,
+                "
+/* With CMSIS-NN, these link only the routines for the types that the model has. */
+#if defined(CMSIS_NN) && defined(__cplusplus) && defined(__has_include)
+#if __has_include(\"{RESOLVER_HEADER}\")
+extern \"C++\" {{
+#include \"{RESOLVER_HEADER}\"
+}}
+#define {prefix}_KERNEL(registration) registration
+#endif
+#endif
+#ifndef {prefix}_KERNEL
+#define {prefix}_KERNEL(registration)
+#endif
+"
+            )?;
+        }
         for (index, (method, name)) in methods.iter().zip(self.report.operators.keys()).enumerate()
         {
             calls.push(if method.starts_with("AddCustom(") {
                 kernels += &format!(",\n    Kernel* kernel_{index} /* for {} */", in_comment(name));
                 format!("resolver.AddCustom({}, kernel_{index}) == 0", string_literal(name))
+            } else if let Some(registration) = narrow.get(name.as_str()) {
+                format!("resolver.{method}({prefix}_KERNEL({registration})) == 0")
             } else {
                 format!("resolver.{method}() == 0")
             });
@@ -211,20 +297,4 @@ fn literal(dtype: DType, number: f64) -> String {
         DType::F32 => format!("{:e}f", number as f32),
         _ => (number as i64).to_string(),
     }
-}
-
-fn write_tensors(f: &mut Formatter<'_>, prefix: &str, tensors: &[TensorSpec]) -> fmt::Result {
-    let mut taken = HashSet::new();
-    for (index, tensor) in tensors.iter().enumerate() {
-        let mut name = words(&format!("{prefix}_{}", tensor.name)).to_ascii_uppercase();
-        while name == prefix || !taken.insert(name.clone()) {
-            name += &format!("_{index}");
-        }
-        writeln!(f, "\n/* {} */\n#define {name}_INDEX {index}", in_comment(&tensor.to_string()))?;
-        if let (Some(scale), Some(zero_point)) = (tensor.scale, tensor.zero_point) {
-            writeln!(f, "#define {name}_SCALE {scale:e}f")?;
-            writeln!(f, "#define {name}_ZERO_POINT ({zero_point})")?;
-        }
-    }
-    Ok(())
 }

@@ -58,8 +58,14 @@ impl Sources {
         Ok(Self { header, source: path.into(), array })
     }
 
-    pub fn header_text(&self, program: &Program, report: &Report) -> Result<String> {
-        Ok(header::Header { array: &self.array, program, report }.to_string())
+    /// `labels` are those of some outputs, by their names.
+    pub fn header_text(
+        &self,
+        program: &Program,
+        report: &Report,
+        labels: &[(String, Vec<String>)],
+    ) -> String {
+        header::Header { array: &self.array, program, report, labels }.to_string()
     }
 
     /// It repeats the header's declarations, because not every file name can follow `#include`.

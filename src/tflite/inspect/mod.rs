@@ -72,7 +72,7 @@ fn describe(pages: &Pages, location: &Location) -> Result<TfliteFile> {
         app::read(pages, buffer).map_err(|error| warnings.push(damaged(error))).ok()
     });
     let (weight_bytes, largest_weights) = weights(&model)?;
-    let (targets, arena_bytes) =
+    let (targets, firmware) =
         targets::judge(&model, &program::read(&model, location)?.program, &uses);
     let running = targets.iter().filter(|on| on.verdict == Verdict::Runs);
     Ok(TfliteFile {
@@ -91,7 +91,8 @@ fn describe(pages: &Pages, location: &Location) -> Result<TfliteFile> {
         metadata,
         runs_on: running.map(|on| on.target).collect(),
         targets,
-        arena_bytes,
+        arena_bytes: firmware.as_ref().map(|firmware| firmware.arena_bytes),
+        layers: firmware.map(|firmware| firmware.layers).unwrap_or_default(),
         warnings,
     })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::options::Target;
-use crate::report::{Signature, TensorSpec};
+use crate::report::{LayerCost, Signature, TensorSpec};
 
 /// A `.tflite` file from any converter. `Display` gives it as text.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +41,9 @@ pub struct TfliteFile {
     /// A size of TFLite Micro's tensor arena that is enough with CMSIS-NN, unless the file fails there or
     /// the needs of a kernel are not known.
     pub arena_bytes: Option<u64>,
+    /// What each operator costs there, in the order in which they run. It is empty without an arena.
+    #[serde(default)]
+    pub layers: Vec<LayerCost>,
     /// What could give an app wrong results.
     pub warnings: Vec<String>,
 }

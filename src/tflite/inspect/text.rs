@@ -54,6 +54,7 @@ impl Display for TfliteFile {
         let mut others = self.targets.iter().filter(|on| on.verdict != Verdict::Runs);
         others.try_for_each(|on| writeln!(f, "  {on}"))?;
         if let Some(bytes) = self.arena_bytes {
+            crate::report::text::write_layers(f, &self.layers)?;
             writeln!(f, "tensor arena on micro: {bytes} bytes with {}", Kernels::default())?;
         }
         self.warnings.iter().try_for_each(|warning| writeln!(f, "warning: {}", Printable(warning)))

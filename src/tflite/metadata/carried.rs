@@ -21,7 +21,9 @@ pub fn is_carried(name: &str) -> Result<bool> {
         // The writer makes these anew.
         "min_runtime_version" | "buffer_location" => false,
         // These go by the numbers of tensors or operators, which change.
-        "OfflineMemoryAllocation" | "model_control_dependencies" | "debug_metadata" => false,
+        crate::support::schema::MEMORY_PLAN_ENTRY
+        | "model_control_dependencies"
+        | "debug_metadata" => false,
         _ => true,
     })
 }

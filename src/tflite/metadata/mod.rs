@@ -30,6 +30,8 @@ pub struct Metadata {
     pub attachment: Attachment,
     /// What would keep the Task Library or MediaPipe from loading the file.
     pub notes: Vec<String>,
+    /// Those that the user gave, by the names of their outputs.
+    pub labels: Vec<(String, Vec<String>)>,
 }
 
 /// The options with their files read, so that a bad one is found before a long conversion.
@@ -53,7 +55,8 @@ impl<'a> Request<'a> {
 
     /// What the options ask for, and what the `source` has that is still true.
     pub fn describe(&self, program: &Program, source: Option<&Container>) -> Result<Metadata> {
-        let mut metadata = Metadata::default();
+        let labels = self.options.labels.keys().cloned().zip(self.labels.clone()).collect();
+        let mut metadata = Metadata { labels, ..Metadata::default() };
         let mut old = None;
         if let Some(source) = source {
             let attachment = &mut metadata.attachment;
@@ -80,7 +83,7 @@ impl<'a> Request<'a> {
         entry: &EntryPoint,
         old: Option<(&Container, Bytes)>,
         is_wanted: bool,
-        Metadata { attachment: Attachment { files, .. }, notes }: &mut Metadata,
+        Metadata { attachment: Attachment { files, .. }, notes, .. }: &mut Metadata,
     ) -> Result<Option<Bytes>> {
         let graph = &entry.graph;
         let mut inputs = tensors_of(graph, &entry.inputs, &graph.inputs);

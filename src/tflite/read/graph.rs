@@ -162,6 +162,9 @@ impl Walk<'_, '_, '_> {
             let value = self.value(tensor, Use::Quantized)?;
             self.graph.outputs.push(value);
         }
+        let placed = self.values.iter().zip(&self.subgraph.tensors);
+        self.graph.arena_offsets =
+            placed.filter_map(|(value, it)| value.zip(it.arena_offset)).collect();
         Ok((self.graph, self.later_results))
     }
 

@@ -76,6 +76,8 @@ pub struct Tensor<'a> {
     /// How many scales it has, and the first with its zero point.
     pub scales: usize,
     pub first_scale: Option<(f32, i64)>,
+    /// Where the offline memory plan puts it.
+    pub arena_offset: Option<u32>,
 }
 
 impl Tensor<'_> {
@@ -147,6 +149,13 @@ pub fn read(pages: &Pages) -> Result<Model<'_>> {
     let marks_ranks = subgraphs.iter().flat_map(|graph| &graph.tensors).any(|x| x.has_rank);
     for tensor in subgraphs.iter_mut().flat_map(|graph| &mut graph.tensors) {
         tensor.has_rank |= !marks_ranks || tensor.is_constant || !tensor.shape.is_empty();
+    }
+    for (_, plan) in metadata.iter().filter(|(name, _)| name == schema::MEMORY_PLAN_ENTRY).take(1) {
+        // Three words come before the offsets, of which -1 leaves a tensor to the runtime.
+        let words = (3..plan.size / 4).map(|word| plan.start + 4 * word);
+        for (tensor, at) in subgraphs.iter_mut().flat_map(|graph| &mut graph.tensors).zip(words) {
+            tensor.arena_offset = pages.scalar::<i32>(at)?.try_into().ok();
+        }
     }
     let signatures = root.each(M::VT_SIGNATURE_DEFS, "signature", |t| signature(t, &subgraphs))?;
     let description = root.string(M::VT_DESCRIPTION)?;
@@ -234,6 +243,7 @@ fn tensor<'a>(table: Table<'a>, buffers: &[Buffer], is_compressed: bool) -> Resu
         scales,
         scales_fit,
         first_scale,
+        arena_offset: None,
     })
 }
 

@@ -122,7 +122,10 @@ impl Constants<'_, '_> {
         );
         Ok(match usage {
             _ if !is_even => Fact::constant(packed::dequantized(&integers, axis, &values, &zeros)?),
-            Use::Quantized => Fact::quantized(integers, Scales { values, axis, zero }),
+            Use::Quantized => {
+                let is_int4 = tensor.kind.tensor_type() == TensorType::INT4;
+                Fact::quantized(integers.in_int4_if(is_int4), Scales { values, axis, zero })
+            }
             _ => Fact::constant(integers.with_scales(Scales { values, axis, zero })),
         })
     }

@@ -13,6 +13,7 @@ mod root;
 mod subgraph;
 #[cfg(test)]
 mod tests;
+mod vectors;
 
 use std::collections::BTreeMap;
 use std::fs::File;

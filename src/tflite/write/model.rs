@@ -38,6 +38,9 @@ pub struct OperatorCode<'a> {
 pub struct Model<'a> {
     pub fbb: FlatBufferBuilder<'static>,
     pub buffers: Buffers,
+    pub vectors: super::vectors::Vectors,
+    /// For each tensor of each subgraph, its offset in Micro's arena, or -1.
+    pub arena_offsets: Vec<i32>,
     pub names: super::names::Names,
     /// The subgraphs in the order of their indices. Writing one may append others.
     pub graphs: Vec<(&'a Graph, &'static str)>,

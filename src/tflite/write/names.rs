@@ -10,6 +10,7 @@ use crate::support::scope;
 
 /// A tensor is named after at most this many bytes from the end of its node's path.
 const MAX_STEM: usize = 64;
+const MAX_OPERAND_STEM: usize = 48;
 
 /// The tensor names in use, each with the last suffix that was tried on it. It spans all subgraphs,
 /// because quantization tools want names that are unique in the model.
@@ -50,7 +51,7 @@ pub fn of_operand(stem: &str, role: Role) -> String {
         Role::Sizes => "sizes",
         Role::Data | Role::Index | Role::Other => "const",
     };
-    format!("{stem}/{word}")
+    format!("{}/{word}", scope::tail(stem, MAX_OPERAND_STEM))
 }
 
 pub fn of_step(stem: &str, encoding: &Encoding) -> String {

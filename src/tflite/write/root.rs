@@ -57,7 +57,14 @@ pub fn plan(
 
     let given = || attachment.iter().flat_map(|it| &it.entries);
     let described = given().map(|(name, bytes)| metadata(&mut model, name, bytes));
-    let described = described.collect::<Result<Vec<_>>>()?;
+    let mut described = described.collect::<Result<Vec<_>>>()?;
+    if program.has_memory_plan() {
+        // The version, the count of the subgraphs and that of the tensors come first.
+        let header = [0, subgraphs.len() as i32, model.arena_offsets.len() as i32];
+        let words = header.iter().chain(&model.arena_offsets);
+        let bytes = Vec::from_iter(words.flat_map(|word| word.to_le_bytes()));
+        described.push(metadata(&mut model, schema::MEMORY_PLAN_ENTRY, &bytes)?);
+    }
 
     // The buffer tables and the root are yet to come, and this is more than they take.
     let unplaced = model.buffers.layout(0);

@@ -146,7 +146,8 @@ impl Tensors<'_> {
         let scales = fact.tensor().and_then(|tensor| tensor.scales()).or(of_quant.as_ref());
         model.reserve(name.len() + scales.map_or(0, |scales| 12 * scales.values.len()))?;
         let blocks = fact.tensor().and_then(Tensor::blocks);
-        let data = blocks.map(|blocks| &blocks.integers).or(fact.tensor());
+        let packed = fact.tensor().filter(|tensor| tensor.is_int4()).map(packed).transpose()?;
+        let data = blocks.map(|blocks| &blocks.integers).or(packed.as_ref()).or(fact.tensor());
         let buffer = data.map_or(Ok(0), |tensor| model.buffers.add(tensor))?;
         let in_blocks = blocks.map(|blocks| self.write_scales(model, blocks, name)).transpose()?;
         let sizes = |dynamic| -> Vec<i32> {
@@ -162,18 +163,15 @@ impl Tensors<'_> {
             }
         }
         let fbb = &mut model.fbb;
-        let quantization = scales.map(|scales| {
-            table!(fbb, QuantizationParameters QuantizationParametersArgs {
-                scale: Some(fbb.create_vector(&scales.values)),
-                zero_point: Some(fbb.create_vector(&vec![i64::from(scales.zero); scales.values.len()])),
-                quantized_dimension: scales.axis.unwrap_or(0) as i32,
-            })
-        });
+        let quantization = scales.map(|scales| model.vectors.quantization(fbb, scales));
+        let shape_signature = (shape != signature).then(|| model.vectors.ints(fbb, signature));
+        let offset = self.graph.arena_offsets.get(&value);
+        model.arena_offsets.push(offset.map_or(-1, |&offset| offset as i32));
         self.tables.push(table!(fbb, Tensor TensorArgs {
-            shape: Some(fbb.create_vector(&shape)),
-            shape_signature: (shape != signature).then(|| fbb.create_vector(&signature)),
+            shape: Some(model.vectors.ints(fbb, shape)),
+            shape_signature,
             has_rank: fact.shape.is_some(),
-            type_: if blocks.is_some() { schema::TensorType::INT4 } else { tensor_type(fact.stored_type())? },
+            type_: if blocks.is_some() || packed.is_some() { schema::TensorType::INT4 } else { tensor_type(fact.stored_type())? },
             name: Some(fbb.create_string(name)),
             buffer,
             is_variable,
@@ -181,4 +179,12 @@ impl Tensors<'_> {
         }));
         Ok(self.tables.len() as i32 - 1)
     }
+}
+
+/// Two elements in each byte, the first in the low half.
+fn packed(tensor: &Tensor) -> Result<Tensor> {
+    let elements = tensor.bytes()?;
+    let pair = |pair: &[u8]| pair[0] & 15 | pair.get(1).map_or(0, |high| high << 4);
+    let bytes = Vec::from_iter(elements.chunks(2).map(pair));
+    Tensor::from_bytes(DType::U8, &[bytes.len() as i64], bytes.into())
 }

@@ -20,6 +20,8 @@ pub struct IntegerKernels {
     pub forms: Forms,
     pub floats: Floats,
     pub per_tensor_weights: PerTensorWeights,
+    /// Whether a layer may have int4 weights, with activations of these bits.
+    pub takes_int4: fn(&Site, Bits) -> bool,
     /// Whether it avoids the versions that only the newest LiteRT has.
     pub suits_old_releases: bool,
     /// Whether CAST takes uint8.
@@ -89,6 +91,7 @@ impl IntegerKernels {
         },
         floats: Floats::Cheap,
         per_tensor_weights: PerTensorWeights::Never,
+        takes_int4: |_, _| false,
         suits_old_releases: true,
         casts_bytes: true,
         rounds_twice: true,

@@ -1,10 +1,9 @@
 //! On Helium, CMSIS-NN has a routine for int8 images of one row. With a stride it is right only if the
 //! windows end where the input does. An image of one column takes the general routine.
 
-use super::convolution::Convolution;
+use super::convolution::{Convolution, window_mut};
 use super::fault::{Fault, Remedy, gives};
 use crate::backends::micro::editor::Editor;
-use crate::ir::operators::{Conv2d, DepthwiseConv2d};
 use crate::ir::rule::{need, one};
 use crate::ir::{DType, Node, Value};
 use crate::support::diagnostic::Result;
@@ -28,10 +27,7 @@ fn is_faulty(c: &Convolution) -> bool {
 
 fn as_column(e: &mut Editor, node: &Node) -> Result<Option<Vec<Value>>> {
     let (mut op, mut inputs) = (node.op.clone(), node.inputs.clone());
-    let window = match op.get_mut() {
-        Some(Conv2d(window, _)) => window,
-        None => &mut need!(op.get_mut::<DepthwiseConv2d>()).0,
-    };
+    let window = need!(window_mut(&mut op));
     window.strides.reverse();
     window.dilations.reverse();
     for operand in &mut inputs[..2] {

@@ -1,11 +1,11 @@
 //! ESP-NN's int8 routines for the ESP32-S3 copy the input with a border, and some get that wrong. An
 //! explicit PAD leaves them none to add.
 
-use super::convolution::Convolution;
+use super::convolution::{Convolution, window_mut};
 use super::fault::{Fault, Remedy, gives};
 use crate::backends::common::site::Site;
 use crate::backends::micro::editor::Editor;
-use crate::ir::operators::{Conv2d, DepthwiseConv2d, Padding};
+use crate::ir::operators::Padding;
 use crate::ir::rule::{need, one};
 use crate::ir::{DType, Node, Value};
 use crate::support::diagnostic::Result;
@@ -49,10 +49,7 @@ fn optimized(site: &Site) -> Option<Convolution> {
 fn explicit_padding(e: &mut Editor, node: &Node) -> Result<Option<Vec<Value>>> {
     let (mut op, mut inputs) = (node.op.clone(), node.inputs.clone());
     let padding = need!(Convolution::of(&e.site(node))).padding();
-    match op.get_mut() {
-        Some(Conv2d(window, _)) => window.padding = Padding::Valid,
-        None => need!(op.get_mut::<DepthwiseConv2d>()).0.padding = Padding::Valid,
-    }
+    need!(window_mut(&mut op)).padding = Padding::Valid;
     inputs[0] = e.padded(inputs[0], padding)?;
     one(e.add(op, &inputs, node.outputs[0]))
 }
