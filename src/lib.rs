@@ -29,17 +29,20 @@ mod passes;
 mod pipeline;
 mod quantize;
 mod report;
+mod stream;
 mod support;
 mod tflite;
 
 pub use api::converter::Converter;
 pub use api::known_ops::{KnownOp, known_ops};
 pub use ir::samples::{Element, Sample};
-pub use options::{IoType, Kernels, Quantization, RamBudget, RangeMethod, RnnForm, Target};
+pub use options::{
+    IoType, Kernels, Quantization, RamBudget, RangeMethod, RnnForm, StreamStorage, Target,
+};
 pub use report::{
     Check, CpuOperator, CustomKernel, Error, Float16, FloatOperator, FloatWeights, Fusion,
     Inspection, IntegerModel, LayerCost, LayerLoss, OutputQuality, PartQuality, RankedOutput,
-    Report, Signature, TensorSpec, WeightsOnly,
+    Report, Signature, Stream, StreamState, StreamedInput, StreamedOutput, TensorSpec, WeightsOnly,
 };
 pub use support::cancel::CancelToken;
 pub use support::diagnostic::{Code, Diagnostic, Origin};

@@ -12,7 +12,7 @@ from . import _metadata, _native
 from ._errors import ConversionWarning
 from ._samples import as_file
 from ._source import StrPath, names, readable
-from ._types import IoType, Kernels, Quantization, RangeMethod, Report, RnnForm, Target
+from ._types import IoType, Kernels, Quantization, RangeMethod, Report, RnnForm, StreamStorage, Target
 from ._verification import printable
 
 # Every other keyword of `convert` is a field of Rust's `Options`, and goes there as it is.
@@ -64,6 +64,8 @@ def convert(
     kernels: Kernels | None = None,
     max_ram: int | str | None = None,
     max_flash: int | str | None = None,
+    stream: Mapping[str, tuple[int, int]] | None = None,
+    stream_state: StreamStorage = "variables",
     rnn: RnnForm | None = None,
     quantize: Quantization | None = None,
     block_size: int | None = None,
@@ -108,6 +110,8 @@ def convert(
     them by input name; or an iterable of single samples, or a function that returns one. `io_type`
     may be a pair, for the inputs and for the outputs.
 
+    `stream` has an axis and a hop for the name of each input that streams.
+
     `max_ram` and `max_flash` are bytes, or text such as "128K". `max_ram` may also be "least".
     A `report` whose name ends in `.html` is a page, and any other is JSON.
 
@@ -135,6 +139,7 @@ def convert(
     options["input_type"], options["output_type"] = io_types
     for name, size in ("max_ram", max_ram), ("max_flash", max_flash):
         options[name] = None if size is None else str(size)
+    options["stream"] = dict(stream or {})
     options["input_shapes"] = {
         name: [None if size == -1 else size for size in shape]
         for name, shape in (input_shapes or {}).items()

@@ -1,6 +1,6 @@
 """A `.tflite` file on LiteRT's Interpreter, and what a verification needs of its source."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -83,6 +83,7 @@ class LiteModel:
                     own[sizes].tolist(),
                 )
                 for name, own in sorted(details.items())
+                if name in self.signatures[key].inputs
             }
 
         return {key: of_signature(key) for key in self.signatures}
@@ -117,10 +118,36 @@ class LiteModel:
 
         return call
 
-    def results(self, runner: Runner, calls: Sequence[Call]) -> Iterator[Arrays | str]:
+    def results(self, runner: Runner, calls: Iterable[Call]) -> Iterator[Arrays | str]:
         """The outputs of each call in real numbers, up to the first failure's message."""
         try:
             for key, feed in calls:
                 yield self.scaling.dequantize(key, runner(key, self.scaling.quantize(key, feed)))
         except (RuntimeError, ValueError) as error:
             yield first_line(error)
+
+
+class Schedule:
+    """How the calls of a verification reach the source and the file: here both get each call."""
+
+    def __init__(self, file: LiteModel) -> None:
+        self._file = file
+        self.interface = file
+        """The file, with only those signatures, inputs and outputs that its source has."""
+
+    def inputs(self, declared: bool, for_data: bool) -> dict[str, dict[str, Input]]:
+        """What calls of the source are seeded for, or what the user's data must suit."""
+        return self.interface.inputs(declared)
+
+    def arranged(self, calls: Sequence[Call]) -> list[Call]:
+        """The calls of the file for these calls of the source."""
+        return list(calls)
+
+    def expected(self, source: SourceModel, calls: Sequence[Call]) -> list[Arrays]:
+        return [source.run(key, feed) for key, feed in calls]
+
+    def results(
+        self, runner: Runner, calls: Sequence[Call], expected: Sequence[Arrays]
+    ) -> list[Arrays | str]:
+        """What the file gives in the form of `expected`, up to the first failure's message."""
+        return list(self._file.results(runner, calls))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ._file import Arrays
 from ._integers import Bounds
-from ._runners import Call, Input, LiteModel
+from ._runners import Call, Input, LiteModel, Schedule
 from ._verification import Rejected, VerificationError, first_line
 
 
@@ -93,11 +93,11 @@ class LiteSource:
         names = {own: name for name, own in self._outputs[key].items()}
         return {names.get(own, own): y for own, y in found.items()}
 
-    def with_xnnpack(self, calls: Sequence[Call]) -> list[list[Arrays]]:
+    def with_xnnpack(self, schedule: Schedule, calls: Sequence[Call]) -> list[list[Arrays]]:
         """The source's other results, if it runs so. Quantized kernels round differently there."""
         other = LiteSource(self._source, self._converted, xnnpack=True)
         try:
-            return [[other.run(key, feed) for key, feed in calls]]
+            return [schedule.expected(other, calls)]
         except Rejected:
             return []
 

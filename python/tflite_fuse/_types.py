@@ -27,6 +27,7 @@ Kernels = Literal["cmsis-nn", "esp-nn", "reference"]
 Quantization = Literal["fp16", "dynamic-int8", "int8", "int16x8", "dynamic-int4"]
 RangeMethod = Literal["auto", "min-max", "robust"]
 RnnForm = Literal["fused", "fused-keep-state", "loop", "unrolled"]
+StreamStorage = Literal["variables", "io"]
 Target = Literal["interpreter", "compiled", "gpu", "web", "micro", "npu"]
 Verdict = Literal["runs", "fails", "unknown"]
 
@@ -145,6 +146,42 @@ class Signature(TypedDict):
     outputs: list[TensorSpec]
 
 
+class _StreamedInput(TypedDict):
+    axis: int
+    hop: int
+    name: str
+
+
+class StreamedInput(_StreamedInput, total=False):
+    window: int
+
+
+class StreamedOutput(TypedDict):
+    axis: int
+    delay: int
+    frames: int
+    name: str
+
+
+class StreamState(TypedDict):
+    input: str
+    output: str
+
+
+class _Stream(TypedDict):
+    delay: int
+    inputs: list[StreamedInput]
+    outputs: list[StreamedOutput]
+    state_bytes: int
+    states: list[StreamState]
+    work: int
+
+
+class Stream(_Stream, total=False):
+    reset: str
+    window_work: int
+
+
 class _RankedOutput(TypedDict):
     name: str
     signature: str
@@ -185,6 +222,7 @@ class Report(_Report, total=False):
     min_micro_release: str
     quantization: IntegerModel
     register: list[str]
+    stream: Stream
     weights_only: WeightsOnly
 
 

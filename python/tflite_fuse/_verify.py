@@ -70,6 +70,9 @@ def verify(
     outputs. Unless `tolerance` is given, each output needs a signal-to-noise ratio of `min_snr`
     decibels.
 
+    A file that was made with `stream` gets those inputs laid end to end, hop by hop, and the source
+    gets that signal's windows, or all of it.
+
     `layers` compares inner tensors too, for a source that TensorFlow runs.
 
     A mismatch is a result. `VerificationError` means that the comparison could not be made.
@@ -83,31 +86,34 @@ def verify(
         raise ValueError(f"tolerance must be finite and not negative, not {tolerance}")
     try:
         from . import _casts, _compare, _feeds, _integers, _parts, _runners, _targets, _tflite
+        from ._stream import schedule_of
     except ModuleNotFoundError as error:
         raise ImportError(f"verify needs the extra `tflite-fuse[verify]`: {error}") from error
 
     loaders = _targets.loaders(target)
     lite = _runners.LiteModel(converted, custom_op_registerers, "the converted model")
-    is_integer = lite.scaling.is_integer_model
+    is_integer, schedule = lite.scaling.is_integer_model, schedule_of(lite)
+    if layers and schedule.interface is not lite:
+        raise VerificationError("layers cannot be compared in a streaming file")
     if target == "npu" and not is_integer:
         raise VerificationError("an NPU runs only integer models, so use the target micro")
     with readable(model, input_signature, trackable, trust_code=trust_code) as source:
         is_file = source.content is not None or _native.is_tflite(source.path)
         if layers and (is_file or source.exported):
             raise VerificationError("layers can be compared only with a TensorFlow model")
-        load = partial(_on_framework, source, names(tags), lite)
+        load = partial(_on_framework, source, names(tags), schedule.interface)
         if is_file:
             file = source.path if source.content is None else source.content
             original = _runners.LiteModel(file, custom_op_registerers, "the source")
             is_integer |= original.scaling.is_integer_model
-            load = partial(_tflite.LiteSource, original, lite)
+            load = partial(_tflite.LiteSource, original, schedule.interface)
 
         reference = load()
         for key, name in lite.scaling.unscaled_inputs():
-            if reference.input_types[key][name].kind in "iu":
+            if name in reference.input_types[key] and reference.input_types[key][name].kind in "iu":
                 del lite.scaling.inputs[key, name]
         # The other runtimes are given the shapes that the file declares.
-        inputs = lite.inputs(declared=target != "interpreter")
+        inputs = schedule.inputs(declared=target != "interpreter", for_data=data is not None)
         if is_file:
             inputs = reference.narrowed(inputs)
         cast = _casts.Casts(inputs) if _targets.narrows_types(target) else None
@@ -122,8 +128,9 @@ def verify(
             calls = _feeds.given(inputs, data)
         if is_file:
             calls = [(key, reference.rounded(key, feed)) for key, feed in calls]
-        expected, found = [reference.run(key, feed) for key, feed in calls], None
-        references = [expected, *(reference.with_xnnpack(calls) if is_file else [])]
+        calls = schedule.arranged(calls)
+        expected, found = schedule.expected(reference, calls), None
+        references = [expected, *(reference.with_xnnpack(schedule, calls) if is_file else [])]
         sent = [cast.to_file(*call) for call in calls] if cast else calls
         if layers:
             from . import _inner, _layers
@@ -137,7 +144,7 @@ def verify(
 
     if min_snr is None and is_integer and not has_tolerance:
         min_snr = MIN_SNR
-    runs = {words: list(lite.results(loader(lite), sent)) for words, loader in loaders.items()}
+    runs = {words: schedule.results(loader(lite), sent, expected) for words, loader in loaders.items()}
     if cast:
         runs = {words: list(map(_casts.to_source, run, expected)) for words, run in runs.items()}
     parts = {} if min_snr is None else _parts.of_outputs(lite.model)

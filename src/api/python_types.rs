@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value};
 
-use crate::{Diagnostic, IoType, Quantization, RangeMethod, Report, RnnForm, TfliteFile};
+use crate::{
+    Diagnostic, IoType, Quantization, RangeMethod, Report, RnnForm, StreamStorage, TfliteFile,
+};
 
 const FILE: &str = "python/tflite_fuse/_types.py";
 const COMMAND: &str = "UPDATE_PYTHON_TYPES=1 cargo test --lib python_types";
@@ -33,6 +35,7 @@ fn module() -> String {
         generator.subschema_for::<Quantization>(),
         generator.subschema_for::<RangeMethod>(),
         generator.subschema_for::<RnnForm>(),
+        generator.subschema_for::<StreamStorage>(),
     ];
     let mut writer = Writer {
         schemas: generator.definitions(),

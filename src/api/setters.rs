@@ -6,7 +6,7 @@ use super::converter::Converter;
 use crate::ir::samples::{Calibration, Sample};
 use crate::options::{
     Given, IoType, Kernels, Normalization, Quantization, RamBudget, RangeMethod, RnnForm, Size,
-    Target,
+    StreamAxis, StreamStorage, Target,
 };
 
 impl Converter {
@@ -68,6 +68,18 @@ impl Converter {
     /// For [`Target::Micro`], the library that the arena is planned and reported for. The file is right on all.
     pub fn kernels(mut self, kernels: impl Into<Option<Kernels>>) -> Self {
         self.options.kernels = kernels.into();
+        self
+    }
+
+    /// Makes each call take `hop` new frames on this axis of an input. Call it for each input that streams.
+    pub fn stream(mut self, input: impl Into<String>, axis: usize, hop: u64) -> Self {
+        self.options.stream.insert(input.into(), StreamAxis(axis, hop));
+        self
+    }
+
+    /// Where a streaming file keeps its state.
+    pub fn stream_state(mut self, storage: StreamStorage) -> Self {
+        self.options.stream_state = storage;
         self
     }
 

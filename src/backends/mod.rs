@@ -29,6 +29,7 @@ pub use common::float64::replace_float64;
 pub use common::integer;
 pub use common::largest::LargestSizes;
 pub use common::layers::layer_costs;
+pub use common::lifetimes::bytes_of;
 pub use common::on_cpu::OnCpu;
 pub use common::site::Site;
 pub use figures::{

@@ -6,6 +6,8 @@ pub struct Profile {
     /// What runs the operators that are not left to the CPU.
     pub processor: &'static str,
     pub needs_fixed_shapes: bool,
+    /// Whether an app can call more than one.
+    pub has_signatures: bool,
     pub activations: Activations,
     pub small_weights: SmallWeights,
     pub recurrent_kernels: RecurrentKernels,

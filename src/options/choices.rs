@@ -73,6 +73,20 @@ pub enum RangeMethod {
     Robust,
 }
 
+/// Where a streaming file keeps its state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "kebab-case")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub enum StreamStorage {
+    /// In resource variables.
+    #[default]
+    Variables,
+    /// In inputs and outputs, which the app hands from each call to the next.
+    Io,
+}
+
 /// What an integer model may do to lose less. Each allows those before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Remedy {

@@ -21,9 +21,10 @@ use crate::ir::samples::{Calibration, Progress};
 use by_name::ByName;
 use spelling::PinnedShape;
 
-pub use choices::{IoType, Quantization, RangeMethod, Remedy, RnnForm};
+pub use choices::{IoType, Quantization, RangeMethod, Remedy, RnnForm, StreamStorage};
 pub use metadata::{Given, MetadataOptions, Normalization};
 pub use sizes::Size;
+pub use spelling::StreamAxis;
 #[cfg(feature = "cli")]
 pub use spelling::heading;
 #[cfg(feature = "cli")]
@@ -75,6 +76,14 @@ pub(crate) struct Options {
     #[cfg_attr(feature = "cli", arg(long, value_name = "SIZE", help_heading = RUNTIME))]
     #[serde(deserialize_with = "sizes::parsed")]
     pub max_flash: Option<Size>,
+
+    /// By input name.
+    #[cfg_attr(feature = "cli", command(flatten))]
+    pub stream: ByName<StreamAxis>,
+
+    /// Where a streaming file keeps its state
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PLACE", value_enum, default_value_t, ignore_case = true, help_heading = RUNTIME))]
+    pub stream_state: StreamStorage,
 
     /// How to write recurrent layers [default: the best form that the target runs]
     #[cfg_attr(feature = "cli", arg(long, value_name = "FORM", help_heading = RUNTIME))]

@@ -40,6 +40,26 @@ impl super::by_name::Flag for PinnedShape {
     }
 }
 
+/// An input's axis of time, and the frames that each call takes.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+pub struct StreamAxis(pub usize, pub u64);
+
+#[cfg(feature = "cli")]
+impl super::by_name::Flag for StreamAxis {
+    const LONG: &str = "stream";
+    const VALUE_NAME: &str = "INPUT=AXIS,HOP";
+    const HELP: &str = "Take HOP new frames on that axis in each call, and keep what earlier calls have computed; may be repeated";
+    const HEADING: &str = heading::RUNTIME;
+
+    fn parse(text: &str) -> Result<(String, Self), String> {
+        let parsed = text.rsplit_once('=').and_then(|(name, numbers)| {
+            let (axis, hop) = numbers.split_once(',')?;
+            Some((name.into(), Self(axis.trim().parse().ok()?, hop.trim().parse().ok()?)))
+        });
+        parsed.ok_or("expected a name, an axis and a hop, as in audio=1,160".into())
+    }
+}
+
 pub fn negated<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
     bool::deserialize(deserializer).map(|value| !value)
 }

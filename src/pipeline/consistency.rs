@@ -1,7 +1,7 @@
 //! Whether the options fit each other and the target.
 
 use crate::backends::Activations;
-use crate::options::{IoType, Options, Quantization, RangeMethod, Target};
+use crate::options::{IoType, Options, Quantization, RangeMethod, RnnForm, StreamStorage, Target};
 use crate::quantize::weights;
 use crate::support::diagnostic::{Result, ensure, error};
 
@@ -43,6 +43,17 @@ pub fn check_options(options: &Options) -> Result<()> {
             Target::flag_for(|profile| profile.has_kernel_libraries)
         );
     }
+    let streams = !options.stream.is_empty();
+    ensure!(
+        streams || options.stream_state == StreamStorage::default(),
+        InvalidOption,
+        "--stream-state is only for --stream"
+    );
+    ensure!(
+        !streams || options.rnn != Some(RnnForm::FusedKeepState),
+        InvalidOption,
+        "--stream keeps the state itself, so it does not take --rnn fused-keep-state"
+    );
     ensure!(
         options.min_snr.is_none_or(f64::is_finite),
         InvalidOption,

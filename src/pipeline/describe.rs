@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use crate::fuse::recurrent::LACKED_BY_MICRO;
 use crate::ir::operators::{FakeQuant, SymmetricFakeQuant};
 use crate::ir::{Encoding, Fact, Program, Value};
-use crate::report::{CustomKernel, Fusion, Signature, TensorSpec};
+use crate::report::{CustomKernel, Fusion, Signature, Stream, TensorSpec};
+use crate::tflite::write::Attachment;
 use indexmap::IndexSet;
 
 impl TensorSpec {
@@ -29,6 +30,15 @@ pub fn signatures(program: &Program) -> Vec<Signature> {
         })
     });
     signatures.collect()
+}
+
+/// The metadata entry with a streaming file's [`Stream`] as JSON. Another form would get another name.
+const STREAM_ENTRY: &str = "tflite_fuse.stream.v1";
+
+pub fn attach(stream: &Stream, attachment: &mut Attachment) {
+    attachment.entries.retain(|(name, _)| name != STREAM_ENTRY);
+    let json = serde_json::to_vec(stream).expect("a report has only strings as keys");
+    attachment.entries.push((STREAM_ENTRY.into(), json.into()));
 }
 
 /// For a program that has not been legalized.

@@ -6,6 +6,7 @@ mod describe;
 
 use std::collections::HashSet;
 use std::io;
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 
@@ -17,6 +18,7 @@ use crate::fuse::decision;
 use crate::fuse::decision::{Decision, Finding};
 use crate::fuse::recurrent;
 use crate::ir::operators::Refused;
+use crate::ir::samples::{Calibration, Hops};
 use crate::ir::source::Module;
 use crate::ir::{Node, Program, verify_after};
 use crate::options::{Kernels, Options, Quantization, Remedy, Target};
@@ -25,12 +27,14 @@ use crate::passes::optimize::optimize;
 use crate::quantize::integer;
 use crate::quantize::integer::Kept;
 use crate::quantize::{prequantized, weights};
-use crate::report::{Float16, FloatWeights, Fusion, Inspection, IntegerModel, Report, WeightsOnly};
+use crate::report::{
+    Float16, FloatWeights, Fusion, Inspection, IntegerModel, Report, Stream, WeightsOnly,
+};
 use crate::support::diagnostic::{Code, Diagnostic, Origin, Result, error};
 use crate::support::location::Location;
 use crate::tflite::metadata::{self, Metadata};
 use crate::tflite::write::{Attachment, Plan};
-use crate::{backends, fuse};
+use crate::{backends, fuse, stream};
 
 pub struct Built {
     pub program: Program,
@@ -55,6 +59,7 @@ pub struct Translated {
     /// The program before it was prepared for integers, if that changed it.
     source: Option<Program>,
     could_be_int8: bool,
+    streamed: Option<stream::Streamed>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -86,6 +91,7 @@ struct Finished {
     float16: Option<Float16>,
     float_weights: Vec<FloatWeights>,
     weights_only: Option<WeightsOnly>,
+    stream: Option<Stream>,
     notes: Vec<String>,
     warnings: Vec<String>,
 }
@@ -117,6 +123,7 @@ impl Built {
             quantization: quantization.clone(),
             float_weights: float_weights.clone(),
             weights_only: self.finished.weights_only.clone(),
+            stream: self.finished.stream.clone(),
             could_be_int8: self.could_be_int8,
             cpu_operators: costs.cpu_operators,
             float16: float16.clone(),
@@ -135,6 +142,11 @@ fn run(path: &Location, options: &Options, purpose: Purpose) -> Result<Run> {
     let module = import::read(path, options)?;
     let (mut implied, mut flash) =
         (prequantized::implied(&module, options), budgets::Flash::default());
+    if !options.stream.is_empty() {
+        let hops = || Hops(options.stream.iter().map(|(name, it)| (name.clone(), it.0)).collect());
+        implied.calibration =
+            implied.calibration.map(|it| Calibration::InHops(Arc::new((it, hops()))));
+    }
     loop {
         let Attempt { mut lowered, outcome, could_be_int8 } =
             best_attempt(&module, &implied, purpose);
@@ -142,7 +154,11 @@ fn run(path: &Location, options: &Options, purpose: Purpose) -> Result<Run> {
         let outcome = outcome.map_err(|all| with_cut(all, path, options)).and_then(|finished| {
             let metadata = ordered
                 .and_then(|()| request.describe(&lowered.program, module.container.as_ref()));
-            let fitting = metadata.and_then(|metadata| {
+            let fitting = metadata.and_then(|mut metadata| {
+                finished
+                    .stream
+                    .iter()
+                    .for_each(|stream| describe::attach(stream, &mut metadata.attachment));
                 let fits = flash.fits(&lowered.program, &metadata.attachment, &mut implied)?;
                 Ok(fits.then_some((finished, metadata)))
             });
@@ -191,15 +207,19 @@ pub fn convert(
 
 /// Goes through the remedies for an integer model that is too noisy.
 fn best_attempt(module: &Module, options: &Options, purpose: Purpose) -> Attempt {
-    let is_too_noisy = |attempt: &Attempt| {
-        attempt.outcome.as_ref().is_err_and(|all| all[0].code() == Code::TooNoisy)
-    };
+    let fails_with =
+        |attempt: &Attempt, code| attempt.outcome.as_ref().is_err_and(|all| all[0].code() == code);
+    let is_too_noisy = |attempt: &Attempt| fails_with(attempt, Code::TooNoisy);
     let (mut last, mut options) = (attempt(module, options, purpose), options.clone());
     while is_too_noisy(&last)
         && let Some(next) = integer::next_attempt(&options, &last.lowered.program)
     {
         match attempt(module, &next, purpose) {
-            other if other.outcome.is_ok() || is_too_noisy(&other) => {
+            other
+                if other.outcome.is_ok()
+                    || is_too_noisy(&other)
+                    || fails_with(&other, Code::OverBudget) =>
+            {
                 (last, options) = (other, next)
             }
             _ => break,
@@ -209,7 +229,7 @@ fn best_attempt(module: &Module, options: &Options, purpose: Purpose) -> Attempt
 }
 
 fn attempt(module: &Module, options: &Options, purpose: Purpose) -> Attempt {
-    let Translated { mut lowered, problems, steps, kept, source, could_be_int8 } =
+    let Translated { mut lowered, problems, steps, kept, source, could_be_int8, streamed } =
         match translate(module, options) {
             Ok(translated) if purpose == Purpose::Convert => with_demands(translated, options),
             Ok(translated) => translated,
@@ -219,7 +239,9 @@ fn attempt(module: &Module, options: &Options, purpose: Purpose) -> Attempt {
             }
         };
     let outcome = match problems.is_empty() {
-        true => finish(&mut lowered.program, source.as_ref(), options, &kept, &steps),
+        true => {
+            finish(&mut lowered.program, source.as_ref(), options, &kept, &steps, streamed.as_ref())
+        }
         false => Err(problems),
     };
     Attempt { lowered, outcome, could_be_int8 }
@@ -261,7 +283,7 @@ fn with_cut(mut problems: Vec<Diagnostic>, path: &Location, options: &Options) -
 
 /// Every stage that can refuse a node or decide on a fusion.
 fn translate(module: &Module, options: &Options) -> Result<Translated> {
-    let Translated { mut lowered, mut problems, steps, .. } = meaning(module, options)?;
+    let Translated { mut lowered, mut problems, steps, streamed, .. } = meaning(module, options)?;
     let (program, mut kept, mut source) = (&mut lowered.program, Kept::default(), None);
     if Refused::reasons(program.graphs()).is_empty() {
         kept = Kept::asked(program, &options.keep_float)?;
@@ -295,7 +317,7 @@ fn translate(module: &Module, options: &Options) -> Result<Translated> {
     check(program, "legalization");
     problems.extend(Refused::reasons(program.graphs()));
     let problems = [declines_behind(&problems, &lowered.decisions, module), problems].concat();
-    Ok(Translated { lowered, problems, steps, kept, source, could_be_int8 })
+    Ok(Translated { lowered, problems, steps, kept, source, could_be_int8, streamed })
 }
 
 /// Why each function was not fused whose body, or a function that it calls, has one of the `problems`.
@@ -313,27 +335,49 @@ fn declines_behind(
         .collect()
 }
 
-/// The stages that know no runtime.
-pub fn meaning(module: &Module, options: &Options) -> Result<Translated> {
-    consistency::check_options(options)?;
-    let Lowered { mut program, decisions, mut notes } = lower::lower(module, options)?;
-    notes.extend(prequantized::drop_scales(&mut program, module, options)?);
-    check(&program, "lowering");
-    if let Some(name) = options
-        .custom_ops
-        .iter()
-        .find(|&name| decisions.iter().all(|d| d.entry.annotation != *name))
-    {
+/// Lowering and canonicalization. Says whether every node could be lowered.
+fn canonical(module: &Module, options: &Options) -> Result<(Lowered, bool)> {
+    let mut lowered = lower::lower(module, options)?;
+    let Lowered { program, decisions, notes } = &mut lowered;
+    notes.extend(prequantized::drop_scales(program, module, options)?);
+    check(program, "lowering");
+    let is_unused = |&name: &&String| decisions.iter().all(|d| d.entry.annotation != *name);
+    if let Some(name) = options.custom_ops.iter().find(is_unused) {
         let error = error!(
             InvalidOption,
             "--custom-op: the model calls nothing that is annotated `{name}`"
         );
         return Err(error.with_help("`tflite-fuse inspect` lists its annotations"));
     }
-    let (mut on_loops, mut problems) = (recurrent::Findings::default(), Vec::new());
-    if Refused::reasons(program.graphs()).is_empty() {
+    let is_whole = Refused::reasons(program.graphs()).is_empty();
+    if is_whole {
         program.graphs_mut().try_for_each(|graph| canonicalize(graph, options.optimizes()))?;
-        check(&program, "canonicalization");
+        check(program, "canonicalization");
+    }
+    Ok((lowered, is_whole))
+}
+
+/// The stages that know no runtime.
+pub fn meaning(module: &Module, options: &Options) -> Result<Translated> {
+    consistency::check_options(options)?;
+    let request = stream::Request::of(module, options)?;
+    let at_length = |which: usize| match &request {
+        Some(request) => canonical(module, &request.pinned(options, request.lengths()[which])),
+        None => canonical(module, options),
+    };
+    let (Lowered { mut program, decisions, mut notes }, is_whole) = at_length(0)?;
+    let (mut on_loops, mut problems, mut streamed) =
+        (recurrent::Findings::default(), Vec::new(), None);
+    problems.extend(request.as_ref().filter(|_| !is_whole).and_then(|it| it.misfit(&program)));
+    if is_whole {
+        // A sequence's loops get their forms at the length of a hop. A window's layers are merged before they are copied.
+        if let Some(request) = request.as_ref().filter(|it| it.is_sequence()) {
+            let mut other = at_length(1)?.0.program;
+            streamed = Some(stream::stream(&mut program, &request.inputs, options.stream_state)?);
+            stream::stream(&mut other, &request.inputs, options.stream_state)?;
+            stream::check_same(&program, &other)?;
+            check(&program, "streaming");
+        }
         for entry in &mut program.entries {
             problems.extend(
                 recurrent::rewrite_loops(&mut entry.graph, options.recurrence(), &mut on_loops)
@@ -345,10 +389,15 @@ pub fn meaning(module: &Module, options: &Options) -> Result<Translated> {
             *graph = optimize(std::mem::take(graph))?;
         }
         check(&program, "optimization");
+        if let Some(request) = request.as_ref().filter(|it| !it.is_sequence()) {
+            streamed = Some(stream::stream(&mut program, &request.inputs, options.stream_state)?);
+            check(&program, "streaming");
+        }
     }
+    notes.extend(streamed.as_mut().and_then(|it| it.note.take()));
     let lowered =
         Lowered { program, decisions: decision::merge(decisions, on_loops.decisions), notes };
-    Ok(Translated { lowered, problems, steps: on_loops.steps, ..Translated::default() })
+    Ok(Translated { lowered, problems, steps: on_loops.steps, streamed, ..Translated::default() })
 }
 
 /// The last stages, after which the target must run every node.
@@ -358,6 +407,7 @@ fn finish(
     options: &Options,
     kept: &Kept,
     steps: &HashSet<Origin>,
+    streamed: Option<&stream::Streamed>,
 ) -> Result<Finished, Vec<Diagnostic>> {
     let (mut quantization, mut warnings) = (None, Vec::new());
     let weights_only = weights::measure(program, options, kept).map_err(|error| vec![error])?;
@@ -373,7 +423,13 @@ fn finish(
         let quantized = integer::quantize(program, source, options, bits, kept, steps)?;
         (*program, quantization, warnings) =
             (quantized.program, Some(quantized.report), quantized.warnings);
-    } else {
+    }
+    let stream =
+        streamed.map(|it| it.finish(program, options)).transpose().map_err(|error| vec![error])?;
+    if quantization.is_none() {
+        if stream.as_ref().is_some_and(|stream| !stream.states.is_empty()) {
+            backend.legalize(program, false);
+        }
         weights::narrow_weights(program, options, kept).map_err(|error| vec![error])?;
     }
     backend.avoid_faults(program);
@@ -398,6 +454,7 @@ fn finish(
         float16: precision.report,
         float_weights,
         weights_only,
+        stream,
         notes,
         warnings,
     })

@@ -2,6 +2,7 @@
 
 mod error;
 mod html;
+mod stream;
 pub(crate) mod text;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use crate::backends::{Kernels, Target};
 use crate::support::diagnostic::{Diagnostic, Origin};
 
 pub use error::Error;
+pub use stream::{Stream, StreamState, StreamedInput, StreamedOutput};
 
 /// The result of a conversion. `Display` gives a short summary.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +59,9 @@ pub struct Report {
     /// For [`Target::Micro`], the methods of `MicroMutableOpResolver` to call, such as `AddConv2D`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub register: Option<Vec<String>>,
+    /// For a streaming file, how to feed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream: Option<Stream>,
     /// For an integer model, how well it follows the source.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quantization: Option<IntegerModel>,

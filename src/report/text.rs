@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::options::Target;
 use crate::report::{
     Check, CpuOperator, FloatOperator, FloatWeights, Fusion, Inspection, LayerCost, OutputQuality,
-    Report, TensorSpec,
+    Report, Stream, TensorSpec,
 };
 use crate::support::diagnostic::{Diagnostic, Printable};
 
@@ -25,6 +25,7 @@ impl Display for Report {
         writeln!(f, "{operators} operator{plural}, {} bytes", self.size)?;
         write_targets(f, &self.runs_on)?;
         write_needs(f, self)?;
+        self.stream.iter().try_for_each(|stream| write_stream(f, stream))?;
         write_float16(f, self)?;
         write_weights_only(f, self)?;
         write_integers(f, self)?;
@@ -131,6 +132,36 @@ pub(crate) fn write_layers(f: &mut Formatter<'_>, layers: &[LayerCost]) -> fmt::
         rest => writeln!(f, "  and {rest} more, which --json lists")
             .and_then(|()| write_peak(f, layers)),
     }
+}
+
+fn write_stream(f: &mut Formatter<'_>, stream: &Stream) -> fmt::Result {
+    for input in &stream.inputs {
+        let window = input.window.map(|frames| format!(", for a window of {frames}"));
+        writeln!(
+            f,
+            "streams: input {} takes {} frames{}",
+            Printable(&input.name),
+            input.hop,
+            window.unwrap_or_default()
+        )?;
+    }
+    for output in &stream.outputs {
+        writeln!(
+            f,
+            "streams: output {} gives {} frames, {} late",
+            Printable(&output.name),
+            output.frames,
+            output.delay
+        )?;
+    }
+    let whole = stream.window_work.map(|work| format!(", against {work} for a whole window"));
+    writeln!(
+        f,
+        "each call: {} bytes of state, work {}{}",
+        stream.state_bytes,
+        stream.work,
+        whole.unwrap_or_default()
+    )
 }
 
 /// It follows an output's name.

@@ -27,6 +27,7 @@ const PROFILE: Profile = Profile {
     runtime: "Vela",
     processor: "NPU",
     needs_fixed_shapes: true,
+    has_signatures: false,
     activations: Activations::Integer(
         "an NPU runs only integer models, and this one would be float",
     ),

@@ -49,6 +49,7 @@ const PROFILE: Profile = Profile {
     runtime: "LiteRT's GPU accelerator",
     processor: "GPU",
     needs_fixed_shapes: true,
+    has_signatures: true,
     activations: Activations::Float(
         "LiteRT's GPU accelerator computes in floats, so integer activations would only lose accuracy",
     ),

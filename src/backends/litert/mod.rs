@@ -20,6 +20,7 @@ const PROFILE: Profile = Profile {
     runtime: "LiteRT's Interpreter",
     processor: "CPU",
     needs_fixed_shapes: false,
+    has_signatures: true,
     activations: Activations::Any,
     small_weights: SmallWeights::Hybrid,
     recurrent_kernels: RecurrentKernels::All,

@@ -2,12 +2,13 @@
 
 use super::arena::{Arena, Build, Effort, Sharing, Usage, plan_memory, sharing_of};
 use super::editor::{Form, replace_runs, rewrite};
-use super::faults::{Convolution, window_mut};
+use super::faults::Convolution;
 use super::{cheaper, faults, tiling};
 use crate::backends::common::lifetimes::bytes_of;
 use crate::backends::common::quirks::{OutputBuffers, guard_memory};
 use crate::backends::common::site::Site;
 use crate::backends::figures::{Device, LayerCost, RamBudget};
+use crate::ir::operators::window_mut;
 use crate::ir::rule::{need, one};
 use crate::ir::{Graph, Node, Program, Value};
 use crate::passes::schedule::{Memory, schedule};

@@ -47,6 +47,7 @@ const PROFILE: Profile = Profile {
     runtime: "TFLite Micro",
     processor: "CPU",
     needs_fixed_shapes: true,
+    has_signatures: false,
     activations: Activations::Any,
     small_weights: SmallWeights::None,
     recurrent_kernels: RecurrentKernels::PlainLstm,

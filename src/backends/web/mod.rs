@@ -29,6 +29,7 @@ const PROFILE: Profile = Profile {
     runtime: "LiteRT.js",
     processor: "GPU",
     needs_fixed_shapes: true,
+    has_signatures: true,
     activations: Activations::Any,
     small_weights: SmallWeights::Either,
     recurrent_kernels: RecurrentKernels::None,

@@ -56,6 +56,13 @@ pub fn select<'a>(module: &'a Module, options: &Options) -> Result<Vec<Chosen<'a
     Ok(distinct)
 }
 
+/// The names and the facts of the inputs of each signature to convert.
+pub fn declared_inputs(module: &Module, options: &Options) -> Result<Vec<Vec<(String, Fact)>>> {
+    let named =
+        |chosen: Chosen| chosen.signature.inputs.iter().cloned().zip(chosen.inputs).collect();
+    Ok(select(module, options)?.into_iter().map(named).collect())
+}
+
 fn listed<'a>(names: impl Iterator<Item = &'a String>) -> String {
     let names: indexmap::IndexSet<String> = names.map(|name| format!("`{name}`")).collect();
     if names.is_empty() { "none".into() } else { Vec::from_iter(names).join(", ") }

@@ -40,6 +40,7 @@ use crate::passes::prune::prune;
 use crate::support::diagnostic::{Result, ensure, error};
 pub use budget::check as check_calls;
 pub use dialects::entry;
+pub use inputs::declared_inputs;
 use lowering::Lowering;
 use resources::Resources;
 use unread_state::drop_unread_state;

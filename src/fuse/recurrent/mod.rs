@@ -13,6 +13,7 @@ mod plain;
 mod queues;
 mod reads;
 mod scan;
+mod stepped;
 #[cfg(test)]
 mod tests;
 mod unroll;
@@ -20,6 +21,7 @@ mod windows;
 
 pub use layer::{Gate, LACKED_BY_MICRO, Layer, Variant, check_form, summary};
 pub use plain::step;
+pub use stepped::Stepped;
 
 use std::collections::HashSet;
 

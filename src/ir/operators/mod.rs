@@ -53,6 +53,7 @@ mod unary;
 mod update;
 mod versioned;
 mod window;
+mod windowed;
 
 pub use activation::*;
 pub use binary::*;
@@ -100,3 +101,4 @@ pub use unary::*;
 pub use update::*;
 pub use versioned::*;
 pub use window::*;
+pub use windowed::window_mut;

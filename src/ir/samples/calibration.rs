@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::binding::{Binder, Call};
 use super::file;
+use super::hops::Hops;
 use super::sample::Sample;
 use super::stream::Stream;
 use crate::ir::Program;
@@ -21,18 +22,20 @@ impl fmt::Debug for Progress {
     }
 }
 
-/// Either kind can be read any number of times.
+/// Each kind can be read any number of times.
 #[derive(Clone)]
 pub enum Calibration {
     File(PathBuf),
     Stream(Arc<Stream>),
+    /// Those of a source model, for its streaming form.
+    InHops(Arc<(Calibration, Hops)>),
 }
 
 impl fmt::Debug for Calibration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(path) => path.fmt(f),
-            Self::Stream(_) => f.write_str(".."),
+            _ => f.write_str(".."),
         }
     }
 }
@@ -56,8 +59,15 @@ impl Calibration {
         order: &[String],
         visit: &mut dyn FnMut(Call, Option<u64>) -> Result<()>,
     ) -> Result<()> {
+        if let Self::InHops(parts) = self {
+            let (samples, hops) = &**parts;
+            return samples.read(&hops.taker(program)?, order, &mut |whole, total| {
+                hops.calls(program, &whole)?.into_iter().try_for_each(|call| visit(call, total))
+            });
+        }
         let mut binder = Binder::new(program, order, visit);
         match self {
+            Self::InHops(_) => {}
             Self::File(path) => file::read(path, &mut binder)?,
             Self::Stream(samples) => samples.read(&mut binder)?,
         }

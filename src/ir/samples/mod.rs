@@ -4,10 +4,12 @@ mod array;
 mod binding;
 mod calibration;
 mod file;
+mod hops;
 mod run;
 mod sample;
 mod stream;
 
 pub use binding::Call;
 pub use calibration::{Calibration, Progress};
+pub use hops::Hops;
 pub use sample::{Element, Sample};

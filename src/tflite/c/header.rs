@@ -8,7 +8,7 @@ use super::self_test::{self, Numbers, SelfTest};
 use super::text::{in_comment, string_literal, words};
 use crate::backends::micro::{Build, arena_bytes, narrow_registrations};
 use crate::ir::{DType, Program, Value};
-use crate::report::{Report, TensorSpec};
+use crate::report::{Report, Stream, TensorSpec};
 
 /// How the preprocessor tells each build. A library's own macro is often not defined for the app's
 /// files, so those of the platform count too.
@@ -67,6 +67,7 @@ impl Display for Header<'_> {
                 writeln!(f, "\n/* Enough for MicroResourceVariables::Create. */")?;
                 writeln!(f, "#define {prefix}_RESOURCE_VARIABLES {handles}")?;
             }
+            report.stream.iter().try_for_each(|stream| self.write_stream(f, &prefix, stream))?;
             let graph = &self.program.entries[0].graph;
             self.write_tensors(
                 f,
@@ -109,6 +110,36 @@ impl Header<'_> {
             )?;
         }
         writeln!(f, "#else\n{}\n#endif", define(Build::Reference))
+    }
+
+    fn write_stream(&self, f: &mut Formatter<'_>, prefix: &str, stream: &Stream) -> fmt::Result {
+        writeln!(
+            f,
+            "\n/* The new frames for each call, and the frames of the output that come before the signal's. */"
+        )?;
+        writeln!(f, "#define {prefix}_STREAM_HOP {}", stream.inputs[0].hop)?;
+        writeln!(f, "#define {prefix}_STREAM_DELAY {}", stream.delay)?;
+        if let Some(window) = stream.inputs[0].window {
+            writeln!(f, "#define {prefix}_STREAM_WINDOW {window}")?;
+        }
+        if !stream.states.is_empty() {
+            return Ok(());
+        }
+        write!(
+            f,
+            "
+#ifdef __cplusplus
+extern \"C++\" {{
+/* Makes the next call start a new signal. It takes the tflite::MicroResourceVariables. */
+template <typename Variables>
+bool {}_reset(Variables& variables) {{
+  return variables.ResetAll() == 0;
+}}
+}}
+#endif
+",
+            self.array
+        )
     }
 
     /// Shapes and labels are initializers, which take no flash unless the app uses them.

@@ -2,17 +2,7 @@
 
 use crate::backends::common::site::Site;
 use crate::backends::micro::editor::declared;
-use crate::ir::Op;
-use crate::ir::operators::{Conv2d, DepthwiseConv2d, Padding, Pool, Window};
-
-/// That of a 2-D convolution or a pool.
-pub fn window_mut(op: &mut Op) -> Option<&mut Window<2>> {
-    match () {
-        () if op.is::<Conv2d>() => op.get_mut().map(|Conv2d(window, _)| window),
-        () if op.is::<Pool>() => op.get_mut().map(|Pool { window, .. }| window),
-        () => op.get_mut().map(|DepthwiseConv2d(window, _)| window),
-    }
-}
+use crate::ir::operators::{Conv2d, DepthwiseConv2d, Padding, Window};
 
 /// A CONV_2D or a DEPTHWISE_CONV_2D. Pairs are a height and a width.
 pub struct Convolution {

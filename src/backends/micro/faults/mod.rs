@@ -23,7 +23,7 @@ use crate::backends::common::obstacle::Obstacle;
 use crate::backends::common::site::Site;
 use fault::{Fault, Remedy};
 
-pub use convolution::{Convolution, window_mut};
+pub use convolution::Convolution;
 pub use fault::gives;
 pub use long_axes::MAX_SIZE;
 pub use uneven_padding::UNTILED_BYTES;

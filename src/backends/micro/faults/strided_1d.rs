@@ -1,9 +1,10 @@
 //! On Helium, CMSIS-NN has a routine for int8 images of one row. With a stride it is right only if the
 //! windows end where the input does. An image of one column takes the general routine.
 
-use super::convolution::{Convolution, window_mut};
+use super::convolution::Convolution;
 use super::fault::{Fault, Remedy, gives};
 use crate::backends::micro::editor::Editor;
+use crate::ir::operators::window_mut;
 use crate::ir::rule::{need, one};
 use crate::ir::{DType, Node, Value};
 use crate::support::diagnostic::Result;

@@ -1,11 +1,12 @@
 //! ESP-NN's int8 routines for the ESP32-S3 copy the input with a border, and some get that wrong. An
 //! explicit PAD leaves them none to add.
 
-use super::convolution::{Convolution, window_mut};
+use super::convolution::Convolution;
 use super::fault::{Fault, Remedy, gives};
 use crate::backends::common::site::Site;
 use crate::backends::micro::editor::Editor;
 use crate::ir::operators::Padding;
+use crate::ir::operators::window_mut;
 use crate::ir::rule::{need, one};
 use crate::ir::{DType, Node, Value};
 use crate::support::diagnostic::Result;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::region::{Region, Source, Step, Tile};
 use super::stage::{Rule, Stage};
 use crate::backends::micro::editor::Editor;
-use crate::backends::micro::faults::{Convolution, window_mut};
+use crate::backends::micro::faults::Convolution;
 use crate::ir::operators::*;
 use crate::ir::{Dim, Node, Value};
 use crate::support::diagnostic::{Result, ensure, error};
