@@ -95,6 +95,7 @@ def main() -> None:
     folder = Path(sys.argv[1])
     patterns = {
         "mlir": "*.mlir",
+        "onnx": "*.onnx",
         "stablehlo": "*.mlirbc",
         "text_proto": "*.pbtxt",
         "tflite": "*.tflite",

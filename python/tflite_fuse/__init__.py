@@ -1,4 +1,4 @@
-"""Converts TensorFlow, JAX and `.tflite` models to `.tflite`, with fused operators.
+"""Converts TensorFlow, PyTorch, ONNX, JAX and `.tflite` models to `.tflite`, with fused operators.
 
 TensorFlow is imported only to export a model that is not yet saved, and to run one for `verify`.
 """

@@ -11,8 +11,17 @@ from typing import Literal
 from . import _metadata, _native
 from ._errors import ConversionWarning
 from ._samples import as_file
-from ._source import StrPath, names, readable
-from ._types import IoType, Kernels, Quantization, RangeMethod, Report, RnnForm, StreamStorage, Target
+from ._source import StrPath, examples_or_specs, names, readable
+from ._types import (
+    IoType,
+    Kernels,
+    Quantization,
+    RangeMethod,
+    Report,
+    RnnForm,
+    StreamStorage,
+    Target,
+)
 from ._verification import printable
 
 # Every other keyword of `convert` is a field of Rust's `Options`, and goes there as it is.
@@ -26,6 +35,7 @@ _HANDLED_HERE = {
         "trust_code",
         "input_signature",
         "trackable",
+        "example_inputs",
     ),
     *("labels", "normalize", "normalize_in_model", "metadata"),
 }
@@ -83,6 +93,7 @@ def convert(
     custom_ops: Iterable[str] = (),
     inputs: Iterable[str] = (),
     outputs: Iterable[str] = (),
+    channels_last: Iterable[str] = (),
     input_order: Iterable[str] = (),
     output_order: Iterable[str] = (),
     tags: Iterable[str] = (),
@@ -96,15 +107,18 @@ def convert(
     report: StrPath | None = None,
     input_signature: Sequence[object] | None = None,
     trackable: object = None,
+    example_inputs: Sequence[object] | None = None,
 ) -> Conversion:
     """Converts a model, and writes it to `output` if that is given.
 
-    `model` is the path of a SavedModel, a GraphDef, a StableHLO module, an `.mlir`, a `.tflite`, a
-    `.keras` or an `.h5` file; the bytes of a `.tflite` file; or a `jax.export.Exported`, a Keras
-    model, a `tf.Module`, a `tf.function`, a concrete function, or a list or dict of those
-    functions. The options are those of the command line, and two for models that must be exported:
-    `input_signature` has a `tf.TensorSpec` for each argument, and `trackable` is the object that
-    owns the lookup tables that functions use.
+    `model` is the path of a SavedModel, a GraphDef, a StableHLO module, an `.onnx`, an `.mlir`, a
+    `.tflite`, a `.keras` or an `.h5` file; the bytes of a `.tflite` or an `.onnx` file; or an
+    `onnx.ModelProto`, a `torch.nn.Module`, a `torch.export.ExportedProgram`, a `jax.export.Exported`,
+    a Keras model, a `tf.Module`, a `tf.function`, a concrete function, or a list or dict of those
+    functions. The options are those of the command line, and three for models that must be exported:
+    `example_inputs` has a tensor for each argument of a PyTorch module, `input_signature` a
+    `tf.TensorSpec` for each of any other model, and `trackable` is the object that owns the lookup
+    tables that functions use.
 
     `calibration` is the path of an `.npz` or `.npy` file; an array of stacked samples, or a dict of
     them by input name; or an iterable of single samples, or a function that returns one. `io_type`
@@ -145,8 +159,9 @@ def convert(
         for name, shape in (input_shapes or {}).items()
     }
     options["metadata"] = _metadata.settings(labels, normalize, normalize_in_model, metadata)
+    specs = examples_or_specs(example_inputs, input_signature)
     with (
-        readable(model, input_signature, trackable, (output, report), trust_code) as source,
+        readable(model, specs, trackable, (output, report), trust_code) as source,
         as_file(calibration) as samples,
     ):
         options["calibration"] = samples and os.fsencode(samples)

@@ -151,3 +151,22 @@ class Schedule:
     ) -> list[Arrays | str]:
         """What the file gives in the form of `expected`, up to the first failure's message."""
         return list(self._file.results(runner, calls))
+
+
+class ChannelsLast:
+    """A source that takes and gives the named tensors with their channels last."""
+
+    def __init__(self, load: Callable[[], SourceModel], names: Sequence[str]) -> None:
+        self._source, self._names = load(), names
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)
+
+    def _moved(self, arrays: Arrays, source: int, destination: int) -> Arrays:
+        named = (name for name in self._names if name in arrays)
+        return arrays | {
+            name: np.moveaxis(arrays[name], source, destination).copy() for name in named
+        }
+
+    def run(self, key: str, feed: Arrays) -> Arrays:
+        return self._moved(self._source.run(key, self._moved(feed, -1, 1)), 1, -1)

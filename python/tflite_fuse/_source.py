@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from . import _keras
+from . import _keras, _onnx
 from ._saved import Source
 
 StrPath = str | os.PathLike[str]
@@ -17,6 +17,16 @@ KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 def names(given: Iterable[str]) -> list[str]:
     """A string stands for one name, not for its letters."""
     return [given] if isinstance(given, str) else list(given)
+
+
+def examples_or_specs(
+    example_inputs: Sequence[object] | None, input_signature: Sequence[object] | None
+) -> Sequence[object] | None:
+    if example_inputs is not None and input_signature is not None:
+        raise ValueError(
+            "example_inputs is for PyTorch and input_signature for the others, so give one"
+        )
+    return input_signature if example_inputs is None else example_inputs
 
 
 def is_keras_file(path: Path) -> bool:
@@ -36,13 +46,14 @@ def readable(
         model = Path(model)
     as_it_is: Source | None
     if isinstance(model, bytes | bytearray | memoryview):
-        as_it_is = Source(Path("model.tflite"), content=bytes(model))
+        is_onnx = bytes(model[:1]) == b"\x08" and bytes(model[4:8]) != b"TFL3"
+        as_it_is = None if is_onnx else Source(Path("model.tflite"), content=bytes(model))
     else:
         as_it_is = Source(model) if isinstance(model, Path) and not is_keras_file(model) else None
     if as_it_is:
         if input_signature is not None or trackable is not None:
             raise ValueError(
-                "input_signature and trackable are for models that are not yet exported; "
+                "example_inputs, input_signature and trackable are for models that are not yet exported; "
                 "use input_shapes to pin the sizes of this one"
             )
         yield as_it_is
@@ -59,6 +70,8 @@ def readable(
 def _exported(
     model: object, folder: Path, specs: Sequence[object] | None, trackable: object, trust_code: bool
 ) -> Source:
+    if _onnx.package_of(model) or isinstance(model, bytes | bytearray | memoryview):
+        return _onnx.export(model, folder, specs)
     try:
         if isinstance(model, Path):
             model = _keras.load(model, folder, trust_code)

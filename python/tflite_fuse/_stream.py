@@ -95,7 +95,9 @@ class Streaming(Schedule):
         self, runner: Runner, calls: Sequence[Call], expected: Sequence[Arrays]
     ) -> list[Arrays | str]:
         declared, outputs = self._file.inputs(True)[self._key], list[Arrays]()
-        zeros = {name: np.zeros(declared[name].shape, declared[name].dtype) for name in self._states}
+        zeros = {
+            name: np.zeros(declared[name].shape, declared[name].dtype) for name in self._states
+        }
 
         def with_state() -> Iterator[Call]:
             for key, feed in calls:

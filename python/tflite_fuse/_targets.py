@@ -51,6 +51,11 @@ def _load(target: str, file: LiteModel) -> Runner:
         raise VerificationError(f"{cause}; convert it with --target {target}") from error
 
 
+def _carrier(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The Python API of `CompiledModel` copies no int16, so its bits pass as float16."""
+    return np.dtype(np.float16) if dtype == np.int16 else dtype
+
+
 def _compiled(file: LiteModel, on_gpu: bool) -> Runner:
     from ai_edge_litert import compiled_model as litert
 
@@ -62,7 +67,12 @@ def _compiled(file: LiteModel, on_gpu: bool) -> Runner:
     def read(buffer: Any) -> np.ndarray:
         details = buffer.get_tensor_details()
         dtype, shape = np.dtype(details["dtype"]), details["shape"]
-        return np.asarray(buffer.read(int(np.prod(shape)), dtype.type), dtype).reshape(shape)
+        stored = _carrier(dtype)
+        found = np.asarray(buffer.read(int(np.prod(shape)), stored.type), stored)
+        return found.view(dtype).reshape(shape)
+
+    def write(buffer: Any, x: np.ndarray) -> None:
+        buffer.write(np.ascontiguousarray(x).view(_carrier(x.dtype)))
 
     def by_name(key: str, feed: Arrays) -> Arrays:
         declared = model.get_input_tensor_details(key)
@@ -73,7 +83,7 @@ def _compiled(file: LiteModel, on_gpu: bool) -> Runner:
         names = model.get_output_tensor_details(key)
         outputs = {name: model.create_output_buffer_by_name(key, name) for name in names}
         for name, value in feed.items():
-            inputs[name].write(np.ascontiguousarray(value))
+            write(inputs[name], value)
         model.run_by_name(key, inputs, outputs)
         return {name: read(buffer) for name, buffer in outputs.items()}
 
@@ -84,7 +94,7 @@ def _compiled(file: LiteModel, on_gpu: bool) -> Runner:
                 model.resize_input_tensor(at, list(feed[name].shape))
         inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
         for name, buffer in zip(signature.inputs, inputs, strict=True):
-            buffer.write(np.ascontiguousarray(feed[name]))
+            write(buffer, feed[name])
         model.run_by_index(0, inputs, outputs)
         return dict(zip(signature.outputs, map(read, outputs), strict=True))
 

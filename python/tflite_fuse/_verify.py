@@ -1,12 +1,12 @@
-"""`verify`: runs the source on TensorFlow, JAX or LiteRT, and the converted model on LiteRT."""
+"""`verify`: runs the source on the framework that made it, and the converted model on LiteRT."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, get_args
 
 from . import _native
 from ._saved import Source
-from ._source import StrPath, names, readable
+from ._source import StrPath, examples_or_specs, names, readable
 from ._types import Target
 from ._verification import Verification, VerificationError
 
@@ -28,6 +28,10 @@ def _on_framework(source: Source, tags: list[str], converted: Any) -> Any:
         from ._jax import JaxModel
 
         return JaxModel(source, wanted)
+    if _native.is_onnx(source.path):
+        from ._onnx import OnnxModel
+
+        return OnnxModel(source.path, wanted)
     if source.path.is_file():
         with source.path.open("rb") as file:
             if source.path.suffix.lower() == ".mlir" or file.read(4) == b"ML\xefR":
@@ -56,10 +60,13 @@ def verify(
     trackable: object = None,
     custom_op_registerers: Sequence[object] = (),
     trust_code: bool = False,
+    example_inputs: Sequence[object] | None = None,
+    channels_last: Iterable[str] = (),
 ) -> Verification:
     """Compares every signature of `converted` with `model`, which is given as to `convert`.
 
-    If `model` is a `.tflite` file too, it runs on LiteRT's Interpreter, and TensorFlow is not needed.
+    A `.tflite` source runs on LiteRT's Interpreter, and one from ONNX or PyTorch on ONNX Runtime.
+    Neither needs TensorFlow. `channels_last` must be as it was for `convert`.
 
     All calls run in turn on one load of the file on `target`, so state that leaks from one to the
     next shows. The Interpreter runs them with XNNPACK on and off. `data` replaces the seeded inputs:
@@ -97,17 +104,20 @@ def verify(
         raise VerificationError("layers cannot be compared in a streaming file")
     if target == "npu" and not is_integer:
         raise VerificationError("an NPU runs only integer models, so use the target micro")
-    with readable(model, input_signature, trackable, trust_code=trust_code) as source:
+    specs = examples_or_specs(example_inputs, input_signature)
+    with readable(model, specs, trackable, trust_code=trust_code) as source:
         is_file = source.content is not None or _native.is_tflite(source.path)
-        if layers and (is_file or source.exported):
+        if layers and (is_file or source.exported or _native.is_onnx(source.path)):
             raise VerificationError("layers can be compared only with a TensorFlow model")
-        load = partial(_on_framework, source, names(tags), schedule.interface)
+        load: Callable[[], Any] = partial(_on_framework, source, names(tags), schedule.interface)
         if is_file:
             file = source.path if source.content is None else source.content
             original = _runners.LiteModel(file, custom_op_registerers, "the source")
             is_integer |= original.scaling.is_integer_model
             load = partial(_tflite.LiteSource, original, schedule.interface)
 
+        if names(channels_last):
+            load = partial(_runners.ChannelsLast, load, names(channels_last))
         reference = load()
         for key, name in lite.scaling.unscaled_inputs():
             if name in reference.input_types[key] and reference.input_types[key][name].kind in "iu":
@@ -144,7 +154,9 @@ def verify(
 
     if min_snr is None and is_integer and not has_tolerance:
         min_snr = MIN_SNR
-    runs = {words: schedule.results(loader(lite), sent, expected) for words, loader in loaders.items()}
+    runs = {
+        words: schedule.results(loader(lite), sent, expected) for words, loader in loaders.items()
+    }
     if cast:
         runs = {words: list(map(_casts.to_source, run, expected)) for words, run in runs.items()}
     parts = {} if min_snr is None else _parts.of_outputs(lite.model)

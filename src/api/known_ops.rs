@@ -3,14 +3,13 @@
 use serde::Serialize;
 
 use crate::frontend::lower::source_op::Rule;
-use crate::frontend::lower::stablehlo;
-use crate::frontend::lower::tensorflow;
+use crate::frontend::lower::{onnx, stablehlo, tensorflow};
 
-/// An op of TensorFlow or of StableHLO that the converter knows.
+/// An op of TensorFlow, StableHLO or ONNX that the converter knows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct KnownOp {
-    /// Its name. Only those of StableHLO have a dot or an `@`, and start in lower case.
+    /// Its name. Only TensorFlow's start in upper case. ONNX's start with `onnx.` or `com.microsoft.`.
     pub name: &'static str,
     /// Whether it converts. If not, the note says why.
     pub supported: bool,
@@ -20,7 +19,7 @@ pub struct KnownOp {
 
 /// The ops that convert, and those that are left out on purpose, sorted by name.
 pub fn known_ops() -> impl Iterator<Item = KnownOp> {
-    tensorflow::entries().chain(stablehlo::entries()).map(|entry| KnownOp {
+    tensorflow::entries().chain(stablehlo::entries()).chain(onnx::entries()).map(|entry| KnownOp {
         name: entry.name,
         supported: !matches!(entry.rule, Rule::LeftOut),
         note: entry.note,

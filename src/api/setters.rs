@@ -16,6 +16,12 @@ impl Converter {
         self
     }
 
+    /// Gives these inputs and outputs their channels as the last axis, where the source has them as the second.
+    pub fn channels_last(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.options.channels_last = strings(names);
+        self
+    }
+
     /// Reads the meta graph with these tags. The default is the only one, or else `serve`.
     pub fn tags(mut self, tags: impl IntoIterator<Item: Into<String>>) -> Self {
         self.options.tags = strings(tags);

@@ -1,6 +1,6 @@
 //! The list of ops, for a terminal and for `docs/ops.md`.
 
-use crate::api::known_ops::known_ops;
+use crate::api::known_ops::{KnownOp, known_ops};
 
 pub fn text() -> String {
     let supported = || known_ops().filter(|op| op.supported);
@@ -10,30 +10,29 @@ pub fn text() -> String {
 }
 
 pub fn markdown() -> String {
-    let ops = |supported, is_stablehlo| {
-        known_ops().filter(move |op| {
-            op.supported == supported && op.name.starts_with(char::is_lowercase) == is_stablehlo
-        })
+    let source = |name: &str| match name.split('.').next() {
+        Some("onnx" | "com") => 2,
+        _ => usize::from(name.starts_with(char::is_lowercase)),
     };
-    let rows = |supported, is_stablehlo| -> String {
-        ops(supported, is_stablehlo)
-            .map(|op| format!("| `{}` | {} |\n", op.name, op.note.replace('|', "\\|")))
-            .collect()
-    };
-    let count = |is_stablehlo| ops(true, is_stablehlo).count();
+    let row = |op: KnownOp| format!("| `{}` | {} |\n", op.name, op.note.replace('|', "\\|"));
+    let [tensorflow, stablehlo, onnx] = [0, 1, 2].map(|wanted| {
+        Vec::from_iter(known_ops().filter(|op| op.supported && source(op.name) == wanted).map(row))
+    });
     format!(
         "# Ops\n\n\
-         {} ops of TensorFlow and {} of [StableHLO](#stablehlo) convert. A type, rank or attribute that \
+         {} ops of TensorFlow, {} of [StableHLO](#stablehlo) and {} of [ONNX](#onnx) convert. A type, rank or attribute that \
          LiteRT's kernels would get wrong is rewritten or refused at conversion. \
          `tflite-fuse ops --markdown` prints this page.\n\n\
          ## TensorFlow\n\n| Op | Note |\n|---|---|\n{}\n\
          ## StableHLO\n\n| Op | Note |\n|---|---|\n{}\n\
-         ## Left out\n\n| Op | Reason |\n|---|---|\n{}{}",
-        count(false),
-        count(true),
-        rows(true, false),
-        rows(true, true),
-        rows(false, false),
-        rows(false, true)
+         ## ONNX\n\n| Op | Note |\n|---|---|\n{}\n\
+         ## Left out\n\n| Op | Reason |\n|---|---|\n{}",
+        tensorflow.len(),
+        stablehlo.len(),
+        onnx.len(),
+        tensorflow.concat(),
+        stablehlo.concat(),
+        onnx.concat(),
+        String::from_iter(known_ops().filter(|op| !op.supported).map(row))
     )
 }

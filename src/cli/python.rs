@@ -45,6 +45,12 @@ fn is_tflite(model: PathBuf) -> bool {
     crate::tflite::read::is_tflite(&model.into())
 }
 
+/// Likewise for ONNX.
+#[pyfunction]
+fn is_onnx(model: PathBuf) -> bool {
+    crate::frontend::import::is_onnx(&model.into()).unwrap_or(false)
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     crate::api::python::add_to(module)?;
@@ -52,5 +58,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(model_of, module)?)?;
     module.add_function(wrap_pyfunction!(verify_keywords, module)?)?;
     module.add_function(wrap_pyfunction!(is_c_name, module)?)?;
+    module.add_function(wrap_pyfunction!(is_onnx, module)?)?;
     module.add_function(wrap_pyfunction!(is_tflite, module)?)
 }

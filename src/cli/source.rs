@@ -10,7 +10,7 @@ use crate::options::{IoType, Options};
 
 #[derive(Args)]
 pub struct Source {
-    /// A SavedModel folder, a frozen GraphDef (.pb, .pbtxt), StableHLO, an .mlir file or a .tflite file
+    /// A SavedModel folder, a frozen GraphDef (.pb, .pbtxt), StableHLO, or an .onnx, .mlir or .tflite file
     pub model: PathBuf,
     #[arg(skip)]
     pub export: Option<Export>,

@@ -10,7 +10,7 @@ use crate::options::Target;
 #[derive(Args)]
 #[cfg_attr(feature = "python", derive(pyo3::IntoPyObject))]
 pub struct Verify {
-    /// The source: a SavedModel, a GraphDef, a .keras or .h5 file, or a .tflite file
+    /// The source: a SavedModel, a GraphDef, a .keras or .h5 file, an .onnx file or a .tflite file
     model: PathBuf,
     /// The file to compare with it
     #[arg(value_name = "OUT.tflite")]
@@ -34,6 +34,9 @@ pub struct Verify {
     /// For the seeded inputs
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
+    /// An input or output that was converted with --channels-last; may be repeated
+    #[arg(long, value_name = "NAME")]
+    channels_last: Vec<String>,
     /// The tags of the meta graph to run [default: the only one]
     #[arg(long, value_name = "TAG,TAG", value_delimiter = ',')]
     tags: Vec<String>,

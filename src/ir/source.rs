@@ -157,6 +157,8 @@ pub enum Dialect {
     StableHlo,
     /// The operators of a `.tflite` file.
     Tflite,
+    /// Each op's name starts with its domain.
+    Onnx,
 }
 
 #[derive(Clone, Debug)]

@@ -51,6 +51,10 @@ pub(crate) struct Options {
     #[cfg_attr(feature = "cli", arg(long, value_name = "C,D", value_delimiter = ',', help_heading = READ))]
     pub outputs: Vec<String>,
 
+    /// Give this input or output its channels as the last axis, where the source has them as the second; may be repeated
+    #[cfg_attr(feature = "cli", arg(long, value_name = "NAME", help_heading = READ))]
+    pub channels_last: Vec<String>,
+
     /// The tags of the meta graph to read [default: the only one, or serve]
     #[cfg_attr(feature = "cli", arg(long, value_name = "TAG,TAG", value_delimiter = ',', help_heading = READ))]
     pub tags: Vec<String>,

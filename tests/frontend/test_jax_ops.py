@@ -83,4 +83,5 @@ def test_row(row):
 def test_every_op_has_a_row():
     listed = [op for op in json.loads(harness.cli("ops", "--json").stdout) if op["supported"]]
     ours = {op["name"] for op in listed if op["name"][0].islower()}
+    ours -= {name for name in ours if name.startswith(("onnx.", "com.microsoft."))}
     assert ours == {op for row in ROWS for op in row.ops}

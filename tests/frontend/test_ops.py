@@ -44,7 +44,7 @@ def test_every_op_has_a_row(monkeypatch):
     converting = [row for f in sweep.FAMILIES for row in sweep.load(f) if not row.refused]
     tested = harness.covered_ops.union(*(row.ops for row in converting))
     listed = json.loads(harness.cli("ops", "--json").stdout)
-    # The ops of StableHLO start in lower case, and have a sweep of their own.
+    # The ops of StableHLO and ONNX start in lower case, and have sweeps of their own.
     ours = [op["name"] for op in listed if op["supported"] and not op["name"][0].islower()]
     missing = [name for name in ours if name not in tested]
     assert listed

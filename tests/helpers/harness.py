@@ -176,6 +176,8 @@ def source_ops(model):
     if model.is_dir():
         saved = SavedModel.FromString((model / "saved_model.pb").read_bytes())
         return set().union(*(graph_ops(meta.graph_def) for meta in saved.meta_graphs))
+    if model.suffix == ".onnx":
+        return set()
     if model.suffix == ".mlir":
         return set(re.findall(r"\btf(?:_executor)?\.(\w+)", model.read_text()))
     if model.suffix == ".pbtxt":

@@ -31,7 +31,9 @@ def random_network(L, x, is_window):
     def convolution(x):
         step = stride()
         padding, dilation = pick("same", "valid", "causal"), pick(1, 2) if step == 1 else 1
-        return L.Conv1D(6, pick(1, 2, 3, 5), step, padding, dilation_rate=dilation, activation="tanh")(x)
+        return L.Conv1D(
+            6, pick(1, 2, 3, 5), step, padding, dilation_rate=dilation, activation="tanh"
+        )(x)
 
     def pool(x):
         return pick(L.MaxPool1D, L.AveragePooling1D)(pick(2, 3), stride(), pick("same", "valid"))(x)
@@ -68,7 +70,9 @@ def test_random_networks(seed, window):
     model = keras_model(lambda L, x: random_network(L, x, window), *shape, api=pick(*APIS))
     signal = floats(1, 216, 3)
     streams.check(model, signal, 12)
-    streams.check(model, signal, 12, *[IO, ("--target", "compiled"), ("--target", "micro")][seed % 3])
+    streams.check(
+        model, signal, 12, *[IO, ("--target", "compiled"), ("--target", "micro")][seed % 3]
+    )
 
 
 def spectrogram(x):
@@ -88,7 +92,9 @@ def two_rates(x):
 
 def masked(x):
     spectrum = tf.signal.stft(x, 32, 8)
-    return tf.signal.inverse_stft(spectrum * tf.cast(tf.sigmoid(tf.abs(spectrum)), tf.complex64), 32, 8)
+    return tf.signal.inverse_stft(
+        spectrum * tf.cast(tf.sigmoid(tf.abs(spectrum)), tf.complex64), 32, 8
+    )
 
 
 @pytest.mark.parametrize("length", [None, 96])
@@ -135,13 +141,18 @@ def test_a_hop_off_the_strides_is_still_exact_in_a_window():
 
 def test_several_inputs_stream_together():
     def function(sound, motion, gain):
-        y = tf.nn.conv1d(sound, floats(5, 1, 2), 4, "SAME") + tf.pad(motion, [[0, 0], [1, 0], [0, 0]])[:, :-1]
+        y = (
+            tf.nn.conv1d(sound, floats(5, 1, 2), 4, "SAME")
+            + tf.pad(motion, [[0, 0], [1, 0], [0, 0]])[:, :-1]
+        )
         return tf.nn.conv1d(y * gain, floats(3, 2, 2), 1, "VALID")
 
     model = export(function, spec(1, None, 1), spec(1, None, 2), spec(2))
     sound, motion, gain = floats(1, 96, 1), floats(1, 24, 2), floats(2)
     converted = convert(model, "--stream", "x0=1,8", "--stream", "x1=1,2")
-    calls = [(*pair, gain) for pair in zip(streams.hops(sound, 8), streams.hops(motion, 2), strict=True)]
+    calls = [
+        (*pair, gain) for pair in zip(streams.hops(sound, 8), streams.hops(motion, 2), strict=True)
+    ]
     found = streams.joined(converted, converted.run(calls))["y0"]
     (wanted,) = tensorflow_outputs(model, [(sound, motion, gain)])
     assert found.shape[1] >= 20
@@ -159,7 +170,9 @@ def test_the_reset_signature_starts_a_new_signal(model, length):
     converted = convert(keras_model(model, 1, length, 6), "--stream", "x0=1,2")
     calls, reset = streams.hops(floats(1, 12, 6), 2), call(converted.report["stream"]["reset"])
     for xnnpack in (False, True):
-        found = [y["y0"] for y in converted.run([*calls, *calls, reset, *calls], xnnpack) if "y0" in y]
+        found = [
+            y["y0"] for y in converted.run([*calls, *calls, reset, *calls], xnnpack) if "y0" in y
+        ]
         assert np.array_equal(found[:6], found[12:]) and not np.array_equal(found[:6], found[6:12])
 
 

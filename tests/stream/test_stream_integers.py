@@ -26,7 +26,9 @@ def gated(L, x):
     return L.Dense(2)(L.GRU(8, **SEQUENCES)(L.AveragePooling1D(3, 2, "same")(x)))
 
 
-KINDS = pytest.mark.parametrize("function, window", [(spotter, 32), (denoiser, None), (gated, None)])
+KINDS = pytest.mark.parametrize(
+    "function, window", [(spotter, 32), (denoiser, None), (gated, None)]
+)
 
 
 def made(function, window):
@@ -40,11 +42,18 @@ def test_the_state_is_integer(function, window, mode):
     targets.need("micro")
     (model, samples), signal = made(function, window), floats(1, 64, 4)
     flags = "--stream", "x0=1,4", "--target", "micro"
-    converted = convert(model, *flags, *integers.flags_for(integers.one_by_one([(x["x0"],) for x in samples]), mode))
-    assert converted.report["stream"]["state_bytes"] < 0.6 * convert(model, *flags).report["stream"]["state_bytes"]
+    converted = convert(
+        model, *flags, *integers.flags_for(integers.one_by_one([(x["x0"],) for x in samples]), mode)
+    )
+    assert (
+        converted.report["stream"]["state_bytes"]
+        < 0.6 * convert(model, *flags).report["stream"]["state_bytes"]
+    )
     for label, found in integers.runs(converted, [(x,) for x in streams.hops(signal, 4)]).items():
         with subtest(label):
-            wanted = tensorflow_outputs(model, streams.windows(signal, 4, window) if window else [signal])
+            wanted = tensorflow_outputs(
+                model, streams.windows(signal, 4, window) if window else [signal]
+            )
             if not window:
                 found = [streams.joined(converted, found)]
                 wanted = [{"y0": wanted[0]["y0"][:, : found[0]["y0"].shape[1]]}]
@@ -63,8 +72,12 @@ def test_verify_feeds_a_signal(function, window, state):
     for target in ("interpreter", "micro", "compiled"):
         with subtest(target):
             targets.need(target)
-            integer = tflite_fuse.convert(model, quantize="int8", calibration=samples, target=target, **options)
-            assert tflite_fuse.verify(model, integer.model, target=target, data=samples, min_snr=25).ok
+            integer = tflite_fuse.convert(
+                model, quantize="int8", calibration=samples, target=target, **options
+            )
+            assert tflite_fuse.verify(
+                model, integer.model, target=target, data=samples, min_snr=25
+            ).ok
 
 
 def test_an_integer_file_streams_with_its_own_scales():

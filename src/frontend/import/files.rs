@@ -72,3 +72,24 @@ pub fn inside(folder: &Location, name: &str) -> Result<Location> {
 pub fn in_file(path: &Location) -> impl Fn(Diagnostic) -> Diagnostic {
     move |error| error.within(path.display())
 }
+
+/// The file that the model in `path` calls `name`. As a link it may lead only into the model's folder, or to where the
+/// model's own link leads, as in a model cache.
+pub fn beside(path: &Location, name: &str) -> Result<Location> {
+    let file = inside(&path.folder(), name)?;
+    if path.buffers().is_none() {
+        let real =
+            |path: &Path| path.canonicalize().map_err(|error| Diagnostic::io("read", path, &error));
+        let (target, mut model) = (real(file.path())?, real(path.path())?);
+        model.pop();
+        let stays =
+            target.starts_with(model) || target.starts_with(real(&path.folder().path().join("."))?);
+        ensure!(
+            stays,
+            InvalidModel,
+            "{} is a link that leads out of the model's folder",
+            file.display()
+        );
+    }
+    Ok(file)
+}

@@ -36,12 +36,12 @@ fn among_buffers<'a>(names: &[&'a PathBuf]) -> Result<&'a PathBuf> {
     match found.iter().find(|names| !names.is_empty()).map(Vec::as_slice) {
         Some(&[name]) => Ok(name),
         _ => Err(error!(UnsupportedFormat, "the {} buffers are not one model", names.len())
-            .with_help("give the files of one SavedModel, named as in its folder, or one .pb, .pbtxt, .mlir, .mlirbc or .tflite file")),
+            .with_help("give the files of one SavedModel, named as in its folder, or one .pb, .pbtxt, .mlir, .mlirbc, .onnx or .tflite file")),
     }
 }
 
 fn has_model_extension(path: &Path) -> bool {
-    matches!(&*extension(path), "pb" | "pbtxt" | "mlir" | "mlirbc" | "tflite" | "lite")
+    matches!(&*extension(path), "pb" | "pbtxt" | "mlir" | "mlirbc" | "onnx" | "tflite" | "lite")
 }
 
 pub fn extension(path: &Path) -> String {
@@ -53,9 +53,9 @@ pub fn refuse_other_formats(path: &Path) -> Result<()> {
         "keras" | "h5" | "hdf5" => ("a Keras file, which holds no TensorFlow graph", CONVERT_KERAS),
         "ckpt" | "index" | "meta" => ("part of a checkpoint", "restore it and export a SavedModel"),
         "zip" | "tar" | "gz" | "tgz" => ("an archive", "unpack it and pass the model inside"),
-        "onnx" | "pt" | "pth" | "safetensors" => (
-            "not a TensorFlow model",
-            "pass a SavedModel folder, or a .pb, .pbtxt, .mlir or .tflite file",
+        "pt" | "pt2" | "pth" | "safetensors" => (
+            "a file of PyTorch, which only PyTorch reads",
+            "export the model with torch.onnx.export, or pass it to `convert` in Python",
         ),
         _ => return Ok(()),
     };

@@ -2,6 +2,7 @@
 
 mod budget;
 mod bundle;
+mod channels;
 mod endpoints;
 mod files;
 mod finding;
@@ -12,11 +13,13 @@ mod library;
 mod mlir;
 mod mlir_text;
 mod nodes;
+mod onnx;
 mod op_defs;
 mod pixels;
 mod proto;
 mod saved_model;
 mod session;
+mod skim;
 mod stablehlo;
 #[cfg(test)]
 mod tests;
@@ -31,10 +34,12 @@ use crate::support::diagnostic::{Result, ensure};
 use crate::support::location::Location;
 use files::in_file;
 use finding::{SAVED_MODEL_FILES, extension};
+pub use onnx::is_onnx;
 use proto::{GraphDef, SavedModel};
 
 pub fn read(path: &Location, options: &Options) -> Result<Module> {
     let mut module = read_file(&finding::model_file(path)?, options)?;
+    channels::move_last(&mut module, &options.channels_last)?;
     if options.metadata.normalizes_in_model {
         pixels::normalize_in_model(&mut module, options)
             .map_err(|error| error.within("--normalize-in-model"))?;
@@ -47,6 +52,10 @@ fn read_file(path: &Location, options: &Options) -> Result<Module> {
         files::checked_length(path)?;
         finding::refuse_platforms(options)?;
         return tflite::read(path, options);
+    }
+    if is_onnx(path)? {
+        finding::refuse_platforms(options)?;
+        return onnx::read(path, options);
     }
     if let Some(bytecode) = stablehlo::bytecode_in(path)? {
         return stablehlo::from_bytecode(&bytecode, options).map_err(in_file(path));
@@ -66,8 +75,8 @@ fn read_protobuf(path: &Location) -> Result<Bytes> {
     let length = files::checked_length(path)?;
     let first = files::read_range(path, 0, length.min(1))?;
     let is_binary = extension(path.path()) != "pbtxt" && (1..=files::MAX_READ).contains(&length);
-    let skimmed =
-        is_binary.then(|| stablehlo::skim::read(path, length, is_binary_saved_model(&first, path)));
+    let skimmed = is_binary
+        .then(|| stablehlo::module_places(is_binary_saved_model(&first, path)).read(path, length));
     skimmed.flatten().map_or_else(|| files::read(path), Ok)
 }
 

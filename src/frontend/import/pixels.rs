@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::graph::{constant, first_result, new_node};
-use crate::ir::source::{Attr, Attrs, Edge, Function, Module};
+use crate::ir::source::{Attr, Attrs, Edge, Function, Module, Node};
 use crate::ir::{DType, Tensor};
 use crate::options::{IoType, Normalization, Options};
 use crate::support::diagnostic::{Result, ensure};
@@ -45,7 +45,6 @@ fn prepend(
     name: &str,
     Normalization { mean, std }: &Normalization,
 ) -> Result<()> {
-    let Some(body) = &mut function.body else { return Ok(()) };
     let shape = if mean.len() == 1 { Vec::new() } else { vec![mean.len() as i64] };
     let named = |step: &str| format!("{name}/normalize/{step}").into();
     let numbers = |values| Tensor::from_f32s(DType::F32, &shape, values);
@@ -57,6 +56,14 @@ fn prepend(
         constant(named("factor"), numbers(std.iter().map(|x| x.recip()).collect())?),
         new_node(named("Mul"), "Mul", [2, 3].map(first_result).into(), Attrs::default()),
     ];
+    prepend_nodes(function, param, front.into());
+    function.params[param].dtype = pixel;
+    Ok(())
+}
+
+/// Puts nodes in front of a function's own, which then read the last of them in place of the parameter.
+pub fn prepend_nodes(function: &mut Function, param: usize, front: Vec<Node>) {
+    let Some(body) = &mut function.body else { return };
     let edges = body.nodes.iter_mut().flat_map(|node| &mut node.inputs).chain(&mut body.returns);
     for edge in edges {
         match edge {
@@ -66,6 +73,4 @@ fn prepend(
         }
     }
     body.nodes.splice(..0, front);
-    function.params[param].dtype = pixel;
-    Ok(())
 }

@@ -118,6 +118,9 @@ impl Form {
                 let mut pairs = parts.iter_mut().zip(others);
                 return pairs.try_fold(false, |changed, (a, b)| Ok(a.widen(b, outer)? | changed));
             }
+            (Self::Optional(Some(_)), Self::Optional(Some(_))) => {
+                bail!(UnsupportedUse, "the length of a sequence is decided at run time")
+            }
             (Self::Optional(_), Self::Optional(_)) => {
                 bail!(UnsupportedUse, "whether an optional has a value is decided at run time")
             }

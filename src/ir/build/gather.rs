@@ -4,7 +4,7 @@ use easy_ext::ext;
 
 use super::slice::gathered;
 use crate::ir::build::{Arithmetic, Casts, Fills, Joins, Reductions, Reshapes, Sizes};
-use crate::ir::operators::{Binary, Gather, GatherNd, Reduction, ScatterNd, index_depth};
+use crate::ir::operators::{Binary, Cast, Gather, GatherNd, Reduction, ScatterNd, index_depth};
 use crate::ir::{Builder, DType, Value, resolve_axis};
 use crate::support::diagnostic::{Result, ensure};
 
@@ -71,7 +71,8 @@ pub impl Builder {
     /// Indices that are valid only inside a tensor, so that int32 holds them.
     fn index32(&mut self, indices: Value) -> Result<Value> {
         let indices = self.index_operand(indices)?;
-        self.cast(indices, DType::I32)
+        let source = self.made_by::<Cast>(indices).filter(|_| self.dtype(indices) == DType::I64);
+        self.cast(source.map_or(indices, |(_, operands)| operands[Cast::INPUT]), DType::I32)
     }
 
     /// Indices as int32 or int64.

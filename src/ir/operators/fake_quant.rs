@@ -14,8 +14,18 @@ use crate::support::diagnostic::{Result, ensure};
 pub struct FakeQuant {
     /// The lowest and the highest quantized value.
     pub limits: [f32; 2],
-    /// Whether it quantizes by dividing by the step, and not by multiplying by its inverse.
-    pub divides: bool,
+    pub rounding: Rounding,
+}
+
+/// How a kernel gets from reals to quantized values.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rounding {
+    /// By the step's inverse, with ties going up.
+    Multiply,
+    /// By the step, with ties going up.
+    Divide,
+    /// By this step, which the range gives only up to rounding. Ties go to the even neighbour, as in ONNX.
+    ToEven(f32),
 }
 
 operands!(FakeQuant { INPUT: Data, LOW: Data, HIGH: Data });
@@ -30,13 +40,17 @@ impl Operator for FakeQuant {
     fn eval(&self, x: Operands<Tensor>, run: &mut Run) -> Result<Vec<Tensor>> {
         let [first, last] = self.limits;
         with_range(x, run, |x, low, high| {
+            if let Rounding::ToEven(step) = self.rounding {
+                return (x.min(high).max(low) / step).round_ties_even() * step;
+            }
             if low == 0.0 && high == 0.0 {
                 return 0.0;
             }
             let ((step, ends), inverse) = (self.steps([low, high]), (last - first) / (high - low));
             let [low, high] = ends.map(|end| end * step);
             let shifted = x.min(high).max(low) - low;
-            let integers = if self.divides { shifted / step } else { shifted * inverse };
+            let integers =
+                if self.rounding == Rounding::Divide { shifted / step } else { shifted * inverse };
             round_half_up(integers - round_half_up(-low * inverse)) * step
         })
     }
@@ -66,7 +80,11 @@ impl FakeQuant {
     /// The step for this range, and how many steps from 0 its ends are once they have moved.
     pub fn steps(&self, [low, high]: [f32; 2]) -> (f32, [f32; 2]) {
         let [first, last] = self.limits;
-        let step = (high - low) / (last - first);
+        let step = if let Rounding::ToEven(step) = self.rounding {
+            step
+        } else {
+            (high - low) / (last - first)
+        };
         let zero = round_half_up((first - low / step).min(last).max(first));
         (step, [first - zero, last - zero])
     }

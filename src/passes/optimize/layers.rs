@@ -1,8 +1,8 @@
 //! What a convolution or a dense layer can take over from its neighbours.
 
-use crate::ir::build::{Arithmetic, Fills, is_same_padding};
+use crate::ir::build::{Arithmetic, Fills, Gathers, is_same_padding};
 use crate::ir::operators::{
-    Activation, BatchMatMul, Binary, Conv2d, DepthwiseConv2d, FullyConnected, Pad, Padding,
+    Activation, BatchMatMul, Binary, Conv2d, DepthwiseConv2d, FullyConnected, Gather, Pad, Padding,
     Reshape, Transpose, activation_mut,
 };
 use crate::ir::rule::{need, one, require};
@@ -130,6 +130,30 @@ pub fn scaled_input(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>
     inputs[weights] = need!(scaled(b, inputs[weights], 0, &vector, false)?);
     inputs[0] = x;
     one(b.emit(site.op.clone(), &inputs, site.result().clone()))
+}
+
+/// ```text
+/// GATHER(LAYER(x, w, b), channels)  =>  LAYER(x, GATHER(w, channels), GATHER(b, channels))
+/// ```
+pub fn picked_channels(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
+    let (Some(&Gather { axis, batch_dims: 0 }), &[y, channels]) = (site.op.get(), site.inputs)
+    else {
+        return Ok(None);
+    };
+    let node = need!(b.exclusive(y).filter(|_| axis + 1 == b.rank(y) && b.rank(channels) == 1));
+    let (op, mut inputs) = (node.op.clone(), node.inputs.clone());
+    let is_dense = op.is::<FullyConnected>()
+        || op.is::<Conv2d>() && b.shape(inputs[0])[3] == b.shape(inputs[1])[3];
+    require!(
+        is_dense
+            && !b.is_shared(inputs[1])
+            && b.tensor(inputs[1]).is_some_and(|it| it.narrow_source().is_none())
+    );
+    for parameter in inputs[1..].iter_mut().filter(|x| **x != Value::ABSENT) {
+        *parameter = b.gather(*parameter, channels, 0, 0)?;
+        need!(b.tensor(*parameter));
+    }
+    one(b.emit(op, &inputs, site.result().clone()))
 }
 
 /// Whether weights times this factor still fit float16, should they be stored so.

@@ -3,6 +3,7 @@
 //! Every rule keeps the result's type, shape and value, up to float rounding. Rules add only pure
 //! operators and move nothing else, so state and the order of effects stay as they are.
 
+mod axis_order;
 mod layers;
 mod layout;
 mod sink;
@@ -19,6 +20,7 @@ const RULES: &[Rewrite] = &[
     layers::activation,
     // Two clips may meet once a reshape between them has moved.
     named_clip,
+    layers::picked_channels,
     layers::same_padding,
     layers::scaled_input,
     layout::reshapes,
@@ -33,6 +35,9 @@ const RULES: &[Rewrite] = &[
 pub fn optimize(mut graph: Graph) -> Result<Graph> {
     prune(&mut graph);
     improve(&mut graph, RULES)?;
+    if axis_order::assign(&mut graph)? {
+        improve(&mut graph, RULES)?;
+    }
     graph.renumber();
     Ok(graph)
 }

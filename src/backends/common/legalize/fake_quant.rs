@@ -1,7 +1,7 @@
 //! Fake quantization in float32 builtins, step for step as its operators evaluate it.
 
 use crate::ir::build::{Formulas, Term};
-use crate::ir::operators::{FakeQuant, SymmetricFakeQuant, Unary};
+use crate::ir::operators::{FakeQuant, Rounding, SymmetricFakeQuant, Unary};
 use crate::ir::rule::{need, one};
 use crate::ir::{Builder, Pending, Value};
 use crate::support::diagnostic::Result;
@@ -16,11 +16,14 @@ pub fn expand(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
 
 fn shifted(
     b: &mut Builder,
-    FakeQuant { limits, divides }: FakeQuant,
+    FakeQuant { limits, rounding }: FakeQuant,
     operands: [Value; 3],
 ) -> Result<Value> {
     let [first, last] = limits.map(f64::from);
     b.formula(operands, |[x, low, high]| {
+        if let Rounding::ToEven(step) = rounding {
+            return (x.min(high).max(low) / f64::from(step)).unary(Unary::Round) * f64::from(step);
+        }
         // A range from 0 to 0 gives zeros.
         let set = low.ne(0.0).or(high.ne(0.0));
         let width = (high - low).when(set, 1.0);
@@ -29,7 +32,8 @@ fn shifted(
         let zero = round_half_up((first - low / step).min(last).max(first));
         let (low, high) = ((first - zero) * step, (last - zero) * step);
         let shifted = x.min(high).max(low) - low;
-        let integers = if divides { shifted / step } else { shifted * inverse };
+        let integers =
+            if rounding == Rounding::Divide { shifted / step } else { shifted * inverse };
         round_half_up(integers - round_half_up(-low * inverse)) * step.when(set, 0.0)
     })
 }

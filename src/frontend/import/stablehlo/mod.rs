@@ -6,21 +6,46 @@ mod bytecode;
 mod entry;
 mod envelope;
 mod functions;
-pub mod skim;
 #[cfg(test)]
 mod tests;
 pub mod text;
 mod tree;
 
+use bytes::Bytes;
+
 use super::mlir::Names;
+use super::skim;
 use crate::ir::source::{Attr, Attrs, Module, Name};
 use crate::options::Options;
 use crate::support::diagnostic::{Result, ensure, error};
 use crate::support::location::Location;
+use bytecode::{Extent, MAGIC};
 use entry::Main;
 use envelope::Bytecode;
 pub use envelope::bytecode_in;
 use tree::Operation;
+
+/// The field numbers that lead to a string attribute of a node, in a graph or in one of its functions.
+const IN_GRAPH: [&[u64]; 2] = [&[1, 5, 2, 2], &[2, 1, 3, 5, 2, 2]];
+const GRAPH_IN_SAVED_MODEL: [u64; 2] = [2, 2];
+
+/// Where a SavedModel or a GraphDef may hold large modules.
+pub fn module_places(is_saved_model: bool) -> skim::Places {
+    let prefix = if is_saved_model { &GRAPH_IN_SAVED_MODEL[..] } else { &[] };
+    skim::Places {
+        paths: IN_GRAPH.map(|path| [prefix, path].concat()).into(),
+        magic: MAGIC,
+        least: 1 << 18,
+    }
+}
+
+/// The module that an attribute holds or stands for.
+fn stored_module(attribute: &Bytes, path: &Location) -> Result<Extent> {
+    match skim::place(attribute) {
+        Some([offset, length]) => Extent::of_file(path)?.part(offset, length),
+        None => Ok(Extent::Memory(attribute.clone())),
+    }
+}
 
 pub fn from_bytecode(found: &Bytecode, options: &Options) -> Result<Module> {
     let (listed, given) = (&found.platforms, &options.platforms);
@@ -86,7 +111,7 @@ fn add_called(
         return Err(error.with_help("export it again with a newer JAX"));
     }
     let platforms: Vec<&str> = attrs.get_or("platforms", Vec::new())?;
-    let holder = only_module(bytecode::parse(&skim::resolve(bytes, path)?)?)?;
+    let holder = only_module(bytecode::parse(&stored_module(bytes, path)?)?)?;
     Main::of(&holder, platforms.len() > 1)?.add_caller(&holder, &platforms, module, names)
 }
 

@@ -1,9 +1,8 @@
-//! Reads a node's attributes, and writes those of TensorFlow's ops for the rules that are shared.
+//! Reads a node's attributes.
 
-use crate::frontend::lower::source_op::{Args, FOREIGN_TYPE, Rule};
-use crate::frontend::lower::tensorflow;
-use crate::ir::source::{Attr, Attrs};
-use crate::ir::{Builder, DType, Shape, Value};
+use crate::frontend::lower::source_op::{Args, FOREIGN_TYPE};
+use crate::ir::source::Attr;
+use crate::ir::{DType, Shape};
 use crate::support::diagnostic::{Result, bail, ensure, error};
 use easy_ext::ext;
 
@@ -21,29 +20,6 @@ pub const KEEPS_DYNAMIC_SIZES: &str = "_keeps_dynamic_sizes";
 
 /// No list that describes axes is longer.
 const MAX_LISTED: i64 = 2 * crate::support::limits::MAX_RANK as i64;
-
-/// The first result of the TensorFlow op of this name.
-pub fn as_tensorflow<const N: usize>(
-    b: &mut Builder,
-    op: &str,
-    inputs: &[Value],
-    attrs: [(&str, Attr); N],
-) -> Result<Value> {
-    let args = Args { op, inputs, attrs: &attrs.into_iter().collect::<Attrs>() };
-    match tensorflow::entry(op).map(|entry| &entry.rule) {
-        Some(Rule::One(lower)) => lower(b, &args),
-        Some(Rule::Many(lower)) => Ok(lower(b, &args)?[0]),
-        _ => unreachable!("{op} has no plain rule"),
-    }
-}
-
-pub fn text(text: &str) -> Attr {
-    Attr::Bytes(text.to_owned().into())
-}
-
-pub fn list(numbers: impl IntoIterator<Item = i64>) -> Attr {
-    Attr::List(numbers.into_iter().map(Attr::Int).collect())
-}
 
 fn flatten_numbers(attr: &Attr, numbers: &mut Vec<i64>) -> Option<()> {
     match attr {

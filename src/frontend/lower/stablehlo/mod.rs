@@ -23,10 +23,12 @@ use std::sync::LazyLock;
 
 use super::source_op::SourceOp;
 
-use attributes::{Attributes, as_tensorflow, list, other_axes, text};
+use super::tensorflow::{as_tensorflow, list, text};
+use attributes::{Attributes, other_axes};
 pub use attributes::{
     CUSTOM_CALL, KEEPS_DYNAMIC_SIZES, REGION, RESULT_SHAPE, RESULT_TYPE, UNKNOWN_PLATFORM,
 };
+pub use slices::{border, computed_border};
 
 static ENTRIES: LazyLock<BTreeMap<&str, &SourceOp>> = LazyLock::new(|| {
     let families = [

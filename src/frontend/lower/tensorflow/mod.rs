@@ -13,7 +13,10 @@ mod nn;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use super::source_op::SourceOp;
+use super::source_op::{Args, Rule, SourceOp};
+use crate::ir::source::{Attr, Attrs};
+use crate::ir::{Builder, Value};
+use crate::support::diagnostic::Result;
 
 static ENTRIES: LazyLock<BTreeMap<&str, &SourceOp>> = LazyLock::new(|| {
     let groups = [
@@ -39,4 +42,37 @@ pub fn entry(name: &str) -> Option<&'static SourceOp> {
 /// Every entry, in the order of the names.
 pub fn entries() -> impl Iterator<Item = &'static SourceOp> {
     ENTRIES.values().copied()
+}
+
+/// The results of the op of this name, for a dialect that shares its rule.
+pub fn all_as_tensorflow<const N: usize>(
+    b: &mut Builder,
+    op: &str,
+    inputs: &[Value],
+    attrs: [(&str, Attr); N],
+) -> Result<Vec<Value>> {
+    let args = Args { op, inputs, attrs: &attrs.into_iter().collect::<Attrs>() };
+    match entry(op).map(|entry| &entry.rule) {
+        Some(Rule::One(lower)) => Ok(vec![lower(b, &args)?]),
+        Some(Rule::Many(lower)) => lower(b, &args),
+        _ => unreachable!("{op} has no plain rule"),
+    }
+}
+
+/// The first of them.
+pub fn as_tensorflow<const N: usize>(
+    b: &mut Builder,
+    op: &str,
+    inputs: &[Value],
+    attrs: [(&str, Attr); N],
+) -> Result<Value> {
+    Ok(all_as_tensorflow(b, op, inputs, attrs)?[0])
+}
+
+pub fn text(text: &str) -> Attr {
+    Attr::Bytes(text.to_owned().into())
+}
+
+pub fn list(numbers: impl IntoIterator<Item = i64>) -> Attr {
+    Attr::List(numbers.into_iter().map(Attr::Int).collect())
 }

@@ -68,7 +68,7 @@ fn elementwise(s: &mut Seeded) -> Vec<Case> {
         case(Cast { to: F32 }, [indices(s, &[a, b], 9)]),
         case(Bitcast { to: pick(s, &[U8, I32]) }, [x()]),
         case(Bitcast { to: I32 }, [Constants::apply(Bitcast { to: U8 }, &[&x()]).unwrap()]),
-        case(FakeQuant { limits, divides: true }, [x(), low.clone(), high.clone()]),
+        case(FakeQuant { limits, rounding: Rounding::Divide }, [x(), low.clone(), high.clone()]),
         case(SymmetricFakeQuant { limits, clamps: true, half_up: true }, [x(), low, high]),
         case(Quantize(quant), [x()]),
         case(Dequantize, [x()]),

@@ -4,11 +4,10 @@
 //! weights `[units, units]`, then the biases of the former and of the latter. The gates are input,
 //! forget, candidate, output for an LSTM, and reset, update, candidate for a GRU.
 
+use crate::frontend::lower::recurrence::{Sequence, all_full};
 use crate::frontend::lower::source_op::{Args, SourceOp, multi};
-use crate::ir::build::{
-    Arithmetic, Gathers, Joins, Lists, Loops, Products, Reshapes, Sizes, Transposes,
-};
-use crate::ir::operators::{Binary, Fill, Unary};
+use crate::ir::build::{Arithmetic, Joins, Products, Reshapes, Transposes};
+use crate::ir::operators::Unary;
 use crate::ir::{Builder, Dim, Tensor, Value, shape_of};
 use crate::support::diagnostic::{Result, bail, ensure, error};
 
@@ -52,22 +51,12 @@ fn lower(b: &mut Builder, node: &Args) -> Result<Vec<Value>> {
     let cell = Cell::new(b, params, gates, [b.shape(input)[2], b.shape(state[0])[1]])?;
     let lengths =
         lengths.first().copied().filter(|&lengths| !all_full(b, lengths, b.shape(input)[0]));
-    let lengths = lengths
-        .map(|lengths| b.reshape_to(lengths, &[b.shape(input)[1], Dim::Fixed(1)]))
-        .transpose()?;
 
-    let (sequence, state) = cell.run(b, input, state, lengths)?;
+    let step = |b: &mut Builder, x, state: &[Value], _: &[Value]| cell.step(b, x, state);
+    let (sequence, state) = Sequence { rows: input, lengths }.run(b, state, &[], step)?;
     let finals = state.into_iter().map(|last| b.expand_dims(last, layer_axis));
     let finals = finals.collect::<Result<Vec<_>>>()?;
     Ok([vec![b.transpose(sequence, &swap)?], finals].concat())
-}
-
-/// Whether every sequence is known to have all `steps`.
-fn all_full(b: &Builder, lengths: Value, steps: Dim) -> bool {
-    match b.operands_of(lengths, Fill) {
-        Some([_, length]) => b.elements(length) == Some(vec![steps]),
-        None => b.uniform(lengths).is_some_and(|length| steps.is(length as i64)),
-    }
 }
 
 struct Cell {
@@ -122,40 +111,6 @@ impl Cell {
         let change = b.sub(state[0], candidate)?;
         let kept = gated(b, update, change)?;
         Ok(vec![b.add(candidate, kept)?])
-    }
-
-    /// The outputs and the last state. Past its length, a sequence keeps its state and gives zeros.
-    fn run(
-        &self,
-        b: &mut Builder,
-        input: Value,
-        state: Vec<Value>,
-        lengths: Option<Value>,
-    ) -> Result<(Value, Vec<Value>)> {
-        let (zero, steps) = (b.int(0), b.dim(input, 0)?);
-        let outputs = b.blank_rows(b.dtype(input), steps, &b.shape(state[0]))?;
-        let initial = [vec![zero, steps, input, lengths.unwrap_or(zero), outputs], state].concat();
-        let cond = |b: &mut Builder, v: &[Value]| b.binary(Binary::Less, v[0], v[1]);
-        let body = |b: &mut Builder, v: &[Value]| {
-            let (&[time, steps, input, ends, outputs], state) =
-                v.split_first_chunk().expect("five or more");
-            let x = b.gather(input, time, 0, 0)?;
-            let mut next = self.step(b, x, state)?;
-            let mut output = next[0];
-            if lengths.is_some() {
-                let (running, zero) = (b.binary(Binary::Less, time, ends)?, b.scalar_like(x, 0.0)?);
-                output = b.select(running, output, zero)?;
-                for (new, &old) in next.iter_mut().zip(state) {
-                    *new = b.select(running, *new, old)?;
-                }
-            }
-            let (row, one) = (b.expand_dims(output, 0)?, b.int(1));
-            let outputs = b.write_rows(outputs, row, time)?;
-            Ok([vec![b.add(time, one)?, steps, input, ends, outputs], next].concat())
-        };
-        let mut results = b.while_loop(&initial, cond, body)?;
-        let state = results.split_off(5);
-        Ok((results[4], state))
     }
 }
 

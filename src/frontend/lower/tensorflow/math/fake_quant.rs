@@ -2,7 +2,7 @@
 
 use crate::frontend::lower::source_op::{Args, SourceOp, op};
 use crate::ir::build::{Reductions, Reshapes};
-use crate::ir::operators::{FakeQuant, Reduction, SymmetricFakeQuant};
+use crate::ir::operators::{FakeQuant, Reduction, Rounding, SymmetricFakeQuant};
 use crate::ir::{Builder, Value, resolve_axis};
 use crate::support::diagnostic::{Result, bail, ensure};
 
@@ -15,13 +15,15 @@ pub const ENTRIES: &[SourceOp] = &[
         let (low, high) = (args.attrs.get_or("min", -6f32)?, args.attrs.get_or("max", 6f32)?);
         ensure!(low < high, InvalidModel, "`min` must be less than `max`");
         let (low, high) = (b.scalar_like(x, low.into())?, b.scalar_like(x, high.into())?);
-        fake_quant(b, args, [x, low, high], Scaling::Multiply)
+        fake_quant(b, args, [x, low, high], Rounding::Multiply)
     })
     .note(NOTE),
-    op("FakeQuantWithMinMaxVars", |b, args| fake_quant(b, args, args.operands()?, Scaling::Divide))
-        .note(NOTE),
+    op("FakeQuantWithMinMaxVars", |b, args| {
+        fake_quant(b, args, args.operands()?, Rounding::Divide)
+    })
+    .note(NOTE),
     op("FakeQuantWithMinMaxVarsPerChannel", |b, args| {
-        fake_quant(b, args, args.operands()?, Scaling::Multiply)
+        fake_quant(b, args, args.operands()?, Rounding::Multiply)
     })
     .note(NOTE),
     op("QuantizeAndDequantizeV2", requantize_with_attribute).note(NOTE),
@@ -33,21 +35,17 @@ pub const ENTRIES: &[SourceOp] = &[
     op("QuantizeAndDequantizeV4", requantize_with_attribute).note(NOTE),
 ];
 
-/// How a kernel gets from reals to quantized values: by the step's inverse, or by the step.
-enum Scaling {
-    Multiply,
-    Divide,
-}
-
-fn fake_quant(b: &mut Builder, args: &Args, operands: [Value; 3], by: Scaling) -> Result<Value> {
+fn fake_quant(
+    b: &mut Builder,
+    args: &Args,
+    operands: [Value; 3],
+    rounding: Rounding,
+) -> Result<Value> {
     let bits: i64 = args.attrs.get_or("num_bits", 8)?;
     ensure!((2..=16).contains(&bits), InvalidModel, "`num_bits` must be from 2 to 16");
     let first = f64::from(args.attrs.get_or("narrow_range", false)?);
     let last = f64::from((1 << bits) - 1);
-    b.push(
-        FakeQuant { limits: [first as f32, last as f32], divides: matches!(by, Scaling::Divide) },
-        &operands,
-    )
+    b.push(FakeQuant { limits: [first as f32, last as f32], rounding }, &operands)
 }
 
 fn requantize_with_attribute(b: &mut Builder, args: &Args) -> Result<Value> {

@@ -1,56 +1,60 @@
-//! Reads a SavedModel or a GraphDef without its large StableHLO modules, so that their weights are streamed.
+//! Reads a protobuf without its large fields of bytes, so that the weights in them are streamed.
 //!
-//! The protobuf is copied field by field, and each such module is replaced by a note of where it lies.
+//! It is copied field by field, and each such field is replaced by a note of where it lies.
 
 use std::io::{self, BufReader, Read, Seek};
 
 use bytes::{Buf, Bytes};
 
-use super::bytecode::{Extent, MAGIC};
-use crate::support::diagnostic::Result;
 use crate::support::location::{Location, Opened};
 
-/// A smaller field is copied whole.
-const LEAST_SKIPPED: u64 = 1 << 18;
-
-/// It is followed by the module's offset and length.
+/// It is followed by the field's offset and length.
 const NOTE: &[u8] = b"left in the file";
-
-/// The field numbers that lead to a string attribute of a node, in a graph or in one of its functions.
-const IN_GRAPH: [&[u64]; 2] = [&[1, 5, 2, 2], &[2, 1, 3, 5, 2, 2]];
-const GRAPH_IN_SAVED_MODEL: [u64; 2] = [2, 2];
 
 /// A length is written before it is known, so it always takes this many bytes.
 const LENGTH_BYTES: usize = 5;
 
-/// `None` if the file is no sound protobuf, which decoding it whole will then explain.
-pub fn read(path: &Location, len: u64, is_saved_model: bool) -> Option<Bytes> {
-    let prefix = if is_saved_model { &GRAPH_IN_SAVED_MODEL[..] } else { &[] };
-    let paths = IN_GRAPH.map(|path| [prefix, path].concat());
-    let mut skimmer =
-        Skimmer { file: BufReader::new(path.open().ok()?), position: 0, copy: Vec::new() };
-    skimmer.message(len, &Vec::from_iter(paths.iter().map(Vec::as_slice))).ok()?;
-    Some(skimmer.copy.into())
+/// The fields to leave in the file.
+pub struct Places {
+    /// For each, the field numbers that lead to it.
+    pub paths: Vec<Vec<u64>>,
+    /// What they start with.
+    pub magic: &'static [u8],
+    /// A smaller field is copied whole.
+    pub least: u64,
 }
 
-/// The module that an attribute holds or stands for.
-pub fn resolve(attribute: &Bytes, path: &Location) -> Result<Extent> {
-    match attribute.strip_prefix(NOTE) {
-        Some(mut place) if place.len() == 16 => {
-            Extent::of_file(path)?.part(place.get_u64(), place.get_u64())
-        }
-        _ => Ok(Extent::Memory(attribute.clone())),
+impl Places {
+    /// `None` if the file is no sound protobuf.
+    pub fn read(&self, path: &Location, len: u64) -> Option<Bytes> {
+        let mut skimmer = Skimmer {
+            places: self,
+            file: BufReader::new(path.open().ok()?),
+            position: 0,
+            copy: Vec::new(),
+        };
+        skimmer.message(len, &Vec::from_iter(self.paths.iter().map(Vec::as_slice))).ok()?;
+        Some(skimmer.copy.into())
     }
 }
 
-struct Skimmer {
+/// The offset and the length of the bytes that a field stands for, if it is a note.
+pub fn place(field: &[u8]) -> Option<[u64; 2]> {
+    field
+        .strip_prefix(NOTE)
+        .filter(|place| place.len() == 16)
+        .map(|mut place| [place.get_u64(), place.get_u64()])
+}
+
+struct Skimmer<'a> {
+    places: &'a Places,
     file: BufReader<Opened>,
     position: u64,
     copy: Vec<u8>,
 }
 
-impl Skimmer {
-    /// Copies the fields up to `end`. Each of the `paths` leads from here to a place for a module.
+impl Skimmer<'_> {
+    /// Copies the fields up to `end`. Each of the `paths` leads from here to a place.
     fn message(&mut self, end: u64, paths: &[&[u64]]) -> io::Result<()> {
         while self.position < end {
             let tag = self.varint()?;
@@ -73,7 +77,7 @@ impl Skimmer {
         if len > end.saturating_sub(self.position) {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        if len < LEAST_SKIPPED || paths.is_empty() {
+        if len < self.places.least || paths.is_empty() {
             return self.pass(len);
         }
         self.copy.resize(start + LENGTH_BYTES, 0);
@@ -92,9 +96,10 @@ impl Skimmer {
 
     fn string(&mut self, len: u64) -> io::Result<()> {
         let (start, offset) = (self.copy.len(), self.position);
-        self.pass(MAGIC.len() as u64)?;
-        if self.copy[start..] != *MAGIC {
-            return self.pass(len - MAGIC.len() as u64);
+        let magic = self.places.magic;
+        self.pass(magic.len() as u64)?;
+        if self.copy[start..] != *magic {
+            return self.pass(len - magic.len() as u64);
         }
         self.copy.truncate(start);
         self.copy.extend([NOTE, &offset.to_be_bytes(), &len.to_be_bytes()].concat());
