@@ -65,7 +65,8 @@ impl<'a> Copier<'a> {
         Ok(self.values(b, &source.outputs))
     }
 
-    fn renamed(&mut self, old: Value) -> Fact {
+    /// The fact of a value, with the symbols of the copy.
+    pub fn renamed(&mut self, old: Value) -> Fact {
         let mut fact = self.source.fact(old).clone();
         for dim in fact.sizes_mut() {
             if let Dim::Symbol(symbol) = *dim {

@@ -4,9 +4,10 @@ use easy_ext::ext;
 
 use super::readers::Readers;
 use crate::ir::operators::{
-    Activation, Binary, Conv2d, DepthwiseConv2d, Pairwise, Transpose, Unary, Window,
+    Activation, Binary, Bound, Conv2d, Cut, DepthwiseConv2d, Pairwise, StridedSlice, Transpose,
+    Unary, Window,
 };
-use crate::ir::{Builder, DType, Op, Pending, Value};
+use crate::ir::{Builder, DType, Graph, Node, Op, Pending, Value};
 
 /// How many operators deep an expression is followed.
 const MAX_DEPTH: u32 = 6;
@@ -195,4 +196,25 @@ pub fn window_mut(op: &mut Op) -> Option<&mut Window<2>> {
         true => op.get_mut().map(|Conv2d(window, _)| window),
         false => op.get_mut().map(|DepthwiseConv2d(window, _)| window),
     }
+}
+
+/// Those of a STRIDED_SLICE whose bounds are constants, one for each axis.
+pub fn constant_cuts(graph: &Graph, node: &Node) -> Option<Vec<Cut>> {
+    let &StridedSlice { begin_mask, end_mask, shrink_mask } = node.op.get()?;
+    let rank = graph.fact(node.inputs[0]).rank()?;
+    let [begin, end, steps] =
+        [1, 2, 3].map(|slot| graph.fact(node.inputs[slot]).ints().filter(|all| all.len() == rank));
+    let (begin, end, steps) = (begin?, end?, steps?);
+    let bound = |mask: i32, all: &[i64], axis: usize| {
+        (mask >> axis & 1 == 0).then(|| Bound::Constant(all[axis]))
+    };
+    let cut = |axis: usize| match shrink_mask >> axis & 1 {
+        1 => Cut::Index(Bound::Constant(begin[axis])),
+        _ => Cut::Span {
+            start: bound(begin_mask, &begin, axis),
+            end: bound(end_mask, &end, axis),
+            step: Bound::Constant(steps[axis]),
+        },
+    };
+    Some((0..rank).map(cut).collect())
 }

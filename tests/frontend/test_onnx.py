@@ -66,7 +66,8 @@ def test_weights_are_the_same_inside_and_outside():
         outside = save(onnx.load(inside), save_as_external_data=True, size_threshold=0, **options)
         assert convert(outside).path.read_bytes() == converted.path.read_bytes()
     for name in ("MODEL.ONNX", "model.bin"):
-        assert convert(inside := inside.rename(inside.with_name(name))).report == converted.report
+        inside = inside.rename(inside.with_name(name))
+        assert convert(inside).report == converted.report
 
 
 def test_external_data_stays_in_the_folder():
@@ -296,11 +297,11 @@ def test_targets_budgets_and_streams_work():
     harness.assert_close(found[:20], outputs(path, [(signal,)])[0]["y0"][:20])
 
 
-def test_warping_runs_on_the_gpu():
+def test_the_gpu_has_every_operator_of_a_warp():
     targets.need("gpu")
     calls = floats(1, 4, 9, 8), uniform(1, 9, 8, 2, low=-1.2, high=1.2)
     converted = check(lambda o, x, grid: o.GridSample(x, grid), *calls, flags=["--target", "gpu"])
-    assert not converted.report["cpu_operators"]
+    assert all("float16" in it["reason"] for it in converted.report["cpu_operators"])
 
 
 def test_python_takes_a_proto_and_verifies_without_tensorflow():

@@ -48,6 +48,7 @@ const PROFILE: Profile = Profile {
     processor: "CPU",
     needs_fixed_shapes: true,
     has_signatures: false,
+    has_fast_transposed_convolutions: false,
     activations: Activations::Any,
     small_weights: SmallWeights::None,
     recurrent_kernels: RecurrentKernels::PlainLstm,

@@ -12,7 +12,7 @@ use crate::ir::{
     AxisMap, Builder, Copier, Dim, Effect, Fact, Graph, Node, Tensor, Value, element_count,
     fixed_dims,
 };
-use crate::passes::patterns::Patterns;
+use crate::passes::patterns::{Patterns, constant_cuts};
 use crate::passes::prune::prune;
 use crate::support::diagnostic::Result;
 
@@ -183,27 +183,15 @@ fn along_axes(
         op.get().filter(|_| result.len() == order.len())
     {
         b.gather(x, inputs[1], order[axis], 0)?
-    } else if let Some(slice) = op.get::<StridedSlice>() {
-        let [begin, end, strides] =
-            [1, 2, 3].map(|slot| b.ints(inputs[slot]).filter(|all| all.len() == order.len()));
-        let (begin, end, strides) = (need!(begin), need!(end), need!(strides));
-        let bound = |mask: i32, all: &[i64], axis: usize| {
-            (mask >> axis & 1 == 0).then(|| Bound::Constant(all[axis]))
-        };
-        let cut = |&axis: &usize| match slice.shrink_mask >> axis & 1 {
-            1 => Cut::Index(Bound::Constant(begin[axis])),
-            _ => Cut::Span {
-                start: bound(slice.begin_mask, &begin, axis),
-                end: bound(slice.end_mask, &end, axis),
-                step: Bound::Constant(strides[axis]),
-            },
-        };
+    } else if let Some(cuts) = constant_cuts(graph, node) {
         gone.extend(
-            (0..order.len())
-                .filter(|axis| slice.shrink_mask >> axis & 1 == 1)
-                .map(|axis| order[axis]),
+            order
+                .iter()
+                .zip(&cuts)
+                .filter(|(_, cut)| matches!(cut, Cut::Index(_)))
+                .map(|(axis, _)| axis),
         );
-        b.cut(x, inverse.iter().map(cut).collect())?
+        b.cut(x, inverse.iter().map(|&axis| cuts[axis]).collect())?
     } else {
         return Ok(None);
     };
@@ -211,7 +199,7 @@ fn along_axes(
 }
 
 /// Runs of axes, longer than 1, that hold the same elements before and after a reshape.
-fn blocks(from: &[Dim], to: &[Dim]) -> Option<Vec<[Vec<usize>; 2]>> {
+pub fn blocks(from: &[Dim], to: &[Dim]) -> Option<Vec<[Vec<usize>; 2]>> {
     let [mut sources, mut targets] =
         [from, to].map(|shape| Vec::from_iter((0..shape.len()).filter(|&axis| !shape[axis].is(1))));
     let (mut front, mut back) = (Vec::new(), Vec::new());

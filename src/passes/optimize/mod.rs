@@ -4,8 +4,11 @@
 //! operators and move nothing else, so state and the order of effects stay as they are.
 
 mod axis_order;
+mod caches;
 mod layers;
 mod layout;
+mod reads;
+mod repeats;
 mod sink;
 
 use super::canonicalize::named_clip;
@@ -30,12 +33,28 @@ const RULES: &[Rewrite] = &[
     layout::transposed_operand,
     sink::elementwise,
     sink::along_axes,
+    repeats::grouped_product,
+    caches::stacked_updates,
 ];
+
+/// These change operators that the rules above look for, so they come once those are done.
+const LAST_RULES: &[Rewrite] =
+    &[caches::low_rank_update, repeats::pointwise_first, repeats::sub_pixel];
+
+/// For a graph that has been optimized.
+pub fn finish(graph: &mut Graph, has_fast_transposed_convolutions: bool) -> Result<()> {
+    improve(
+        graph,
+        &LAST_RULES[..LAST_RULES.len() - usize::from(!has_fast_transposed_convolutions)],
+    )?;
+    graph.renumber();
+    Ok(())
+}
 
 pub fn optimize(mut graph: Graph) -> Result<Graph> {
     prune(&mut graph);
     improve(&mut graph, RULES)?;
-    if axis_order::assign(&mut graph)? {
+    if axis_order::assign(&mut graph)? | reads::narrow(&mut graph)? {
         improve(&mut graph, RULES)?;
     }
     graph.renumber();

@@ -7,6 +7,7 @@ mod layers;
 mod layout;
 mod normalization;
 mod schedule;
+mod spared;
 
 use super::canonicalize::canonicalize;
 use super::optimize::optimize;

@@ -117,7 +117,7 @@ fn masked(
     let mut scoring = Scoring::of(args)?;
     match mask.map(|mask| (mask, b.rank(mask))) {
         Some((lengths, 1)) if b.shape(lengths)[0].may_equal(b.shape(queries)[0]) => {
-            drop(scoring.lengths(b, keys, lengths)?)
+            _ = scoring.lengths(b, keys, lengths)?
         }
         Some((mask, rank @ (2 | 3))) => {
             let allowed = (rank..4)
