@@ -8,8 +8,8 @@ pub struct Profile {
     pub needs_fixed_shapes: bool,
     /// Whether an app can call more than one.
     pub has_signatures: bool,
-    /// Whether a float one beats a nearest upsampling with a convolution behind it.
-    pub has_fast_transposed_convolutions: bool,
+    /// Whether XNNPACK runs its float layers, by default.
+    pub runs_on_xnnpack: bool,
     pub activations: Activations,
     pub small_weights: SmallWeights,
     pub recurrent_kernels: RecurrentKernels,

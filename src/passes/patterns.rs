@@ -200,10 +200,15 @@ pub fn window_mut(op: &mut Op) -> Option<&mut Window<2>> {
 
 /// Those of a STRIDED_SLICE whose bounds are constants, one for each axis.
 pub fn constant_cuts(graph: &Graph, node: &Node) -> Option<Vec<Cut>> {
-    let &StridedSlice { begin_mask, end_mask, shrink_mask } = node.op.get()?;
-    let rank = graph.fact(node.inputs[0]).rank()?;
+    cuts_of_operands(graph, &node.op, &node.inputs)
+}
+
+/// Likewise for a node that is not in the graph yet.
+pub fn cuts_of_operands(graph: &Graph, op: &Op, inputs: &[Value]) -> Option<Vec<Cut>> {
+    let &StridedSlice { begin_mask, end_mask, shrink_mask } = op.get()?;
+    let rank = graph.fact(inputs[0]).rank()?;
     let [begin, end, steps] =
-        [1, 2, 3].map(|slot| graph.fact(node.inputs[slot]).ints().filter(|all| all.len() == rank));
+        [1, 2, 3].map(|slot| graph.fact(inputs[slot]).ints().filter(|all| all.len() == rank));
     let (begin, end, steps) = (begin?, end?, steps?);
     let bound = |mask: i32, all: &[i64], axis: usize| {
         (mask >> axis & 1 == 0).then(|| Bound::Constant(all[axis]))

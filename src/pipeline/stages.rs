@@ -126,8 +126,7 @@ pub fn meaning(module: &Module, options: &Options) -> Result<Translated> {
             *graph = optimize(std::mem::take(graph))?;
             optimize::finish(
                 graph,
-                options.quantize.is_none()
-                    && options.target.profile().has_fast_transposed_convolutions,
+                options.quantize.is_none() && options.target.profile().runs_on_xnnpack,
             )?;
         }
         check(&program, "optimization");

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::demand::Frames;
 use super::flow::{Flow, Flows};
+use super::marks::marks;
 use super::part::{Part, fill};
 use super::rule::{Kind, Rule};
 use super::state::{State, Variable, assign};
@@ -31,6 +32,7 @@ struct Emitter<'a> {
     b: Builder,
     copier: Copier<'a>,
     state: State,
+    marks: HashMap<Value, &'a Node>,
     /// For each value that streams, tensors with some of its frames, in ascending order.
     pieces: HashMap<Value, Vec<(Range<i64>, Value)>>,
 }
@@ -45,7 +47,8 @@ pub fn emit(plan: &Plan, resets_itself: bool) -> Result<(Graph, Vec<Variable>, V
     let (mut b, inputs) = Builder::default().subgraph(&Vec::from_iter(facts))?;
     b.origin = graph.nodes.first().map(|node| node.origin.clone()).unwrap_or_default();
     let state = State::start(&mut b, resets_itself)?;
-    let mut e = Emitter { plan, b, copier: Copier::new(graph), state, pieces: HashMap::new() };
+    let (copier, marks) = (Copier::new(graph), marks(graph));
+    let mut e = Emitter { plan, b, copier, state, marks, pieces: HashMap::new() };
     for (&old, new) in graph.inputs.iter().zip(inputs) {
         match flows.get(old) {
             Some(flow) => {
@@ -88,6 +91,19 @@ impl<'a> Emitter<'a> {
         Tensor::zeros(fact.dtype, &fixed_dims(fact.dims()).unwrap_or_default())
     }
 
+    /// Gives `x`, which holds frames of `value`, the trained range of that.
+    fn marked(&mut self, value: Value, x: Value) -> Result<Value> {
+        let Some(&mark) = self.marks.get(&value) else { return Ok(x) };
+        let mut inputs = self.copier.values(&mut self.b, &mark.inputs[1..]);
+        inputs.insert(0, x);
+        self.b.push(mark.op.clone(), &inputs)
+    }
+
+    fn joined(&mut self, value: Value, parts: &[Value]) -> Result<Value> {
+        let whole = self.b.concat(parts, self.flow(value)?.axis)?;
+        if parts.len() > 1 { self.marked(value, whole) } else { Ok(whole) }
+    }
+
     /// Takes the frames of a value that were computed, and puts the kept ones in front of the last of those.
     fn remember(&mut self, value: Value, mut pieces: Vec<(Range<i64>, Value)>) -> Result<()> {
         let (flow, kept) = (self.flow(value)?, self.plan.frames[&value].kept.clone());
@@ -100,7 +116,8 @@ impl<'a> Emitter<'a> {
                 .cloned()
                 .map_or_else(|| self.zeros(value, count), Ok)?;
             let (name, past) = self.state.add(&mut self.b, &initial)?;
-            (frames.start, *newest) = (kept.start, self.b.concat(&[past, *newest], flow.axis)?);
+            let past = self.marked(value, past)?;
+            (frames.start, *newest) = (kept.start, self.joined(value, &[past, *newest])?);
             let next = self.b.slice_axis(*newest, flow.axis, flow.rate, Some(flow.rate + count))?;
             assign(&mut self.b, &name, next)?;
         }
@@ -117,7 +134,7 @@ impl<'a> Emitter<'a> {
                 parts.push(self.b.slice_axis(*piece, axis, start, Some(end))?);
             }
         }
-        self.b.concat(&parts, axis)
+        self.joined(value, &parts)
     }
 
     /// Like [`Self::fetch`], with `fill` or zeros where the frames lie outside the signal.
@@ -134,8 +151,9 @@ impl<'a> Emitter<'a> {
                 return Ok(x);
             }
             let has_started = self.has_started(value, wanted)?;
-            let fill = fill.map_or_else(|| self.b.scalar_like(x, 0.0), Ok)?;
-            return self.b.select(has_started, x, fill);
+            let own_fill = fill.map_or_else(|| self.b.scalar_like(x, 0.0), Ok)?;
+            let padded = self.b.select(has_started, x, own_fill)?;
+            return if fill.is_none() { self.marked(value, padded) } else { Ok(padded) };
         }
         let inside = wanted.start.max(0)..wanted.end.min(flow.length);
         if inside.is_empty() {
@@ -145,7 +163,8 @@ impl<'a> Emitter<'a> {
         let x = self.fetch(value, inside.clone())?;
         let mut border = vec![[0; 2]; self.b.rank(x)];
         border[flow.axis] = [inside.start - wanted.start, wanted.end - inside.end];
-        self.b.pad(x, &border, fill)
+        let padded = self.b.pad(x, &border, fill)?;
+        if padded != x && fill.is_none() { self.marked(value, padded) } else { Ok(padded) }
     }
 
     /// It broadcasts to those frames of a sequence.

@@ -10,6 +10,7 @@ mod demand;
 mod emit;
 mod flow;
 mod interface;
+mod marks;
 mod part;
 mod prepare;
 mod request;

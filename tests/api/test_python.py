@@ -79,7 +79,7 @@ def test_a_path_gives_what_the_command_gives(tmp_path):
     pinned = {"input_shapes": {"frames": (1, 3, 8)}}
     reports = [tflite_fuse.convert(LSTM, target=t, **pinned).report for t in ("gpu", "micro")]
     of_quantizing = {"quantization", "could_be_int8", "float_weights", "weights_only", "float16"}
-    assert of_quantizing.union(*reports) == set(tflite_fuse.Report.__annotations__)
+    assert of_quantizing.union(*reports, {"stream"}) == set(tflite_fuse.Report.__annotations__)
 
 
 def test_every_flag_is_a_keyword():
@@ -436,6 +436,7 @@ def test_notes_that_affect_results_are_warnings():
         "could_be_int8",
         "float_weights",
         "weights_only",
+        "stream",
     }
 
 

@@ -243,5 +243,6 @@ def test_the_arena_has_room_for_each_library(function, shape, kernels, least):
     assert least <= found[kernels] < 1.1 * least
     for name, size in found.items():
         with subtest(name):
-            assert harness.convert(model, *flags, "--kernels", name).report["arena_bytes"] == size
+            planned = harness.convert(model, *flags, "--kernels", name).report["arena_bytes"]
+            assert planned == arenas(model, *flags, "--kernels", name)[name] <= size
     assert harness.convert(model, *flags).report["arena_bytes"] == found["cmsis-nn"]

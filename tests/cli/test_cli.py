@@ -112,7 +112,7 @@ def test_help_version_and_verify():
 def test_the_flags_of_verify_are_keywords_with_the_same_defaults():
     keywords = _native.verify_keywords(["tflite-fuse", "verify", "a", "b"])
     assert [keywords.pop("model"), keywords.pop("converted")] == [Path("a"), Path("b")]
-    keywords["tags"] = tuple(keywords["tags"])
+    keywords |= {name: tuple(keywords[name]) for name in ("tags", "channels_last")}
     assert keywords == {name: _verify.verify.__kwdefaults__[name] for name in keywords}
     text = cli("verify", "--help").stdout
     assert f"default: {_verify.TOLERANCE}, and {_verify.GPU_TOLERANCE} on the GPU" in text

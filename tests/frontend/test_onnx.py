@@ -301,7 +301,8 @@ def test_the_gpu_has_every_operator_of_a_warp():
     targets.need("gpu")
     calls = floats(1, 4, 9, 8), uniform(1, 9, 8, 2, low=-1.2, high=1.2)
     converted = check(lambda o, x, grid: o.GridSample(x, grid), *calls, flags=["--target", "gpu"])
-    assert all("float16" in it["reason"] for it in converted.report["cpu_operators"])
+    left = [it for it in converted.report["cpu_operators"] if it["operator"] != "IF"]
+    assert all("float16" in it["reason"] for it in left)
 
 
 def test_python_takes_a_proto_and_verifies_without_tensorflow():

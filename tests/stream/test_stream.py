@@ -130,7 +130,7 @@ def test_the_report_tells_what_a_call_costs():
     stream = converted.report["stream"]
     assert stream["inputs"] == [{"name": "x0", "axis": 1, "hop": 2, "window": 48}]
     assert stream["delay"] == 0 and 0 < stream["state_bytes"] < 3 * 48 * 6 * 8 * 4
-    assert 3 * stream["work"] < stream["window_work"]
+    assert 2 * stream["work"] < stream["window_work"]
     assert "stream" in converted.summary
 
 

@@ -1,12 +1,13 @@
 """`--stream` with `--quantize`, and `verify` of streaming files."""
 
 import pytest
+import tensorflow as tf
 
 import integers
 import streams
 import targets
 import tflite_fuse
-from harness import convert, export, floats, shake, tensorflow_outputs
+from harness import convert, export, floats, shake, spec, tensorflow_outputs
 from layers import APIS, SEQUENCES, define
 from subcases import subtest
 
@@ -85,10 +86,27 @@ def test_an_integer_file_streams_with_its_own_scales():
     flags = integers.flags_for(integers.one_by_one([(x["x0"],) for x in samples]))
     source = convert(model, *flags)
     wanted = source.run(streams.windows(signal, 4, 32), xnnpack=False)
-    found = convert(source.path, "--stream", "x0=1,4").run(streams.hops(signal, 4), xnnpack=False)
+    converted = convert(source.path, "--stream", "x0=1,4")
+    assert converted.report["quantization"]["float_operators"] == [], converted.summary
+    assert converted.operators["QUANTIZE"] == converted.operators["DEQUANTIZE"] == 1
+    found = converted.run(streams.hops(signal, 4), xnnpack=False)
     assert integers.decibels(found, wanted)["y0"] > 35
     # Once the window is full, no frame is left that was computed at conversion.
     assert all((ours["y0"] == theirs["y0"]).all() for ours, theirs in zip(found[8:], wanted[8:]))
+
+
+@pytest.mark.parametrize("window", [32, None])
+def test_trained_ranges_need_no_samples(window):
+    def function(x):
+        for taps in (3, 4):
+            x = tf.quantization.fake_quant_with_min_max_args(x, -4.0, 4.0)
+            x = tf.nn.conv1d(x, floats(taps, 4, 4) / 4, 1, "SAME")
+        return tf.quantization.fake_quant_with_min_max_args(x, -3.0, 3.0)
+
+    model, signal = export(function, spec(1, window, 4)), floats(1, 64, 4)
+    converted = convert(model, "--stream", "x0=1,4", "--quantize", "int8")
+    assert converted.report["quantization"]["float_operators"] == []
+    streams.assert_streams(model, converted, signal, converted.run(streams.hops(signal, 4)), 0.05)
 
 
 def test_an_npu_gets_integer_state_as_inputs():

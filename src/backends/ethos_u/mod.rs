@@ -28,7 +28,7 @@ const PROFILE: Profile = Profile {
     processor: "NPU",
     needs_fixed_shapes: true,
     has_signatures: false,
-    has_fast_transposed_convolutions: false,
+    runs_on_xnnpack: false,
     activations: Activations::Integer(
         "an NPU runs only integer models, and this one would be float",
     ),

@@ -50,7 +50,7 @@ const PROFILE: Profile = Profile {
     processor: "GPU",
     needs_fixed_shapes: true,
     has_signatures: true,
-    has_fast_transposed_convolutions: false,
+    runs_on_xnnpack: false,
     activations: Activations::Float(
         "LiteRT's GPU accelerator computes in floats, so integer activations would only lose accuracy",
     ),

@@ -21,7 +21,7 @@ const PROFILE: Profile = Profile {
     processor: "CPU",
     needs_fixed_shapes: false,
     has_signatures: true,
-    has_fast_transposed_convolutions: true,
+    runs_on_xnnpack: true,
     activations: Activations::Any,
     small_weights: SmallWeights::Hybrid,
     recurrent_kernels: RecurrentKernels::All,

@@ -48,7 +48,7 @@ const PROFILE: Profile = Profile {
     processor: "CPU",
     needs_fixed_shapes: true,
     has_signatures: false,
-    has_fast_transposed_convolutions: false,
+    runs_on_xnnpack: false,
     activations: Activations::Any,
     small_weights: SmallWeights::None,
     recurrent_kernels: RecurrentKernels::PlainLstm,

@@ -30,7 +30,7 @@ const PROFILE: Profile = Profile {
     processor: "GPU",
     needs_fixed_shapes: true,
     has_signatures: true,
-    has_fast_transposed_convolutions: false,
+    runs_on_xnnpack: false,
     activations: Activations::Any,
     small_weights: SmallWeights::Either,
     recurrent_kernels: RecurrentKernels::None,

@@ -38,15 +38,15 @@ const RULES: &[Rewrite] = &[
 ];
 
 /// These change operators that the rules above look for, so they come once those are done.
-const LAST_RULES: &[Rewrite] =
-    &[caches::low_rank_update, repeats::pointwise_first, repeats::sub_pixel];
+const LAST_RULES: &[Rewrite] = &[repeats::pointwise_first, caches::low_rank_update];
+
+/// In their place for XNNPACK in float32, where larger weights cost little and each reshape is a copy.
+const LAST_RULES_FOR_XNNPACK: &[Rewrite] =
+    &[repeats::pointwise_first, repeats::sub_pixel, caches::gathered_layer];
 
 /// For a graph that has been optimized.
-pub fn finish(graph: &mut Graph, has_fast_transposed_convolutions: bool) -> Result<()> {
-    improve(
-        graph,
-        &LAST_RULES[..LAST_RULES.len() - usize::from(!has_fast_transposed_convolutions)],
-    )?;
+pub fn finish(graph: &mut Graph, is_for_xnnpack: bool) -> Result<()> {
+    improve(graph, if is_for_xnnpack { LAST_RULES_FOR_XNNPACK } else { LAST_RULES })?;
     graph.renumber();
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Products and convolutions of a tensor that only repeats another.
 
 use super::axis_order::blocks;
-use crate::ir::build::{Arithmetic, Products, Reshapes, Sizes, Transposes};
+use crate::ir::build::{Arithmetic, Joins, Pads, Products, Reshapes, Sizes, Slices, Transposes};
 use crate::ir::operators::*;
 use crate::ir::rule::{need, one, require};
 use crate::ir::{Builder, DType, Dim, Pending, Tensor, Value, fixed_dims};
@@ -146,10 +146,52 @@ pub fn pointwise_first(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Val
     ))
 }
 
+/// One axis of a convolution behind an upsampling, seen from the small image.
+#[derive(Clone, Copy)]
+struct Phases {
+    factor: i64,
+    taps: i64,
+    /// The pixels that the taps of any phase meet.
+    span: i64,
+    padding: [i64; 2],
+    /// The phases are shifted so that the first starts on a pixel. So many results are then too early.
+    early: i64,
+    /// How many results each phase has.
+    count: i64,
+}
+
+impl Phases {
+    fn new(size: i64, factor: i64, taps: i64) -> Self {
+        let (before, span) = ((taps / 2 + factor - 1) / factor, (factor + taps - 2) / factor + 1);
+        let early = factor * before - taps / 2;
+        let count = size + i64::from(early > 0);
+        let padding = [before, count + span - 1 - size - before];
+        Self { factor, taps, span, padding, early, count }
+    }
+}
+
+/// For each phase, the taps that meet one pixel are summed.
+fn phase_filter(filter: &Tensor, [down, across]: [Phases; 2], shape: &[i64]) -> Result<Tensor> {
+    let (units, depth) = (filter.shape()[0], shape[3]);
+    let mut sums = vec![0f32; shape.iter().product::<i64>() as usize];
+    for (at, tap) in (0..).zip(filter.f32s()?.chunks(depth as usize)) {
+        let (unit, row, column) =
+            (at / (down.taps * across.taps), at / across.taps % down.taps, at % across.taps);
+        for phase in 0..down.factor * across.factor {
+            let row = (row + phase / across.factor) / down.factor;
+            let column = (column + phase % across.factor) / across.factor;
+            let start = (((phase * units + unit) * down.span + row) * across.span + column) * depth;
+            sums[start as usize..].iter_mut().zip(tap).for_each(|(sum, weight)| *sum += weight);
+        }
+    }
+    Tensor::from_f32s(DType::F32, shape, sums)
+}
+
 /// ```text
-/// CONV(RESIZE_NEAREST(x), w)  =>  TRANSPOSE_CONV(x, w summed over the taps that meet one pixel)
+/// CONV(RESIZE_NEAREST(x), w)  =>  CONV(x, a filter for each phase), with the phases moved into space
 /// ```
-/// A 3x3 filter behind a factor of 2 then takes 4 products for each result instead of 9.
+/// A 3x3 filter behind a factor of 2 then takes 4 products for each result instead of 9. XNNPACK's
+/// transposed convolution would do as few, but takes as long as the source.
 pub fn sub_pixel(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
     let &Conv2d(window, activation) = need!(site.op.get());
     require!(window.padding == Padding::Same);
@@ -159,26 +201,26 @@ pub fn sub_pixel(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> 
             .clone();
     let &[units, high, wide, depth] = filter.shape() else { return Ok(None) };
     require!(high % 2 == 1 && wide % 2 == 1 && b.shape(site.inputs[Conv2d::INPUT])[3].is(depth));
-    let (x, strides) = need!(upsampled(b, site)?);
-    let sizes = b.int_vector(&need!(fixed_dims(site.result().dims())));
-    let spread = move |filter: &[Tensor], shape: &[i64]| {
-        let (taps, mut sums) =
-            (filter[0].f32s()?, vec![0f32; shape.iter().product::<i64>() as usize]);
-        for (at, tap) in (0..).zip(taps.chunks(depth as usize)) {
-            let (unit, row, column) =
-                (at / (high * wide), high - 1 - at / wide % high, wide - 1 - at % wide);
-            for place in 0..strides[0] * strides[1] {
-                let start = ((unit * shape[1] + row + place / strides[1]) * shape[2]
-                    + column
-                    + place % strides[1])
-                    * depth;
-                sums[start as usize..].iter_mut().zip(tap).for_each(|(sum, weight)| *sum += weight);
-            }
-        }
-        Tensor::from_f32s(DType::F32, shape, sums)
-    };
-    let shape = [units, high + strides[0] - 1, wide + strides[1] - 1, depth];
-    let filter = b.constant(need!(Tensor::computed(DType::F32, &shape, vec![filter], spread)?));
-    let inputs = [&[sizes, filter, x], &site.inputs[2..]].concat();
-    one(b.push(TransposeConv2d(Window { strides, ..window }, activation), &inputs))
+    let (x, factors) = need!(upsampled(b, site)?);
+    let &[batch, height, width, _] = &need!(fixed_dims(&b.shape(x)))[..] else { return Ok(None) };
+    let phases @ [down, across] =
+        [Phases::new(height, factors[0], high), Phases::new(width, factors[1], wide)];
+    // The copies that follow must be paid for.
+    let products = down.span * across.span * down.count * across.count;
+    require!(10 * products <= 7 * high * wide * height * width);
+    let shape = [down.factor * across.factor * units, down.span, across.span, depth];
+    let summed = move |filter: &[Tensor], shape: &[i64]| phase_filter(&filter[0], phases, shape);
+    let filter = b.constant(need!(Tensor::computed(DType::F32, &shape, vec![filter], summed)?));
+    let mut inputs = vec![b.pad(x, &[[0; 2], down.padding, across.padding, [0; 2]], None)?, filter];
+    for &bias in &site.inputs[2..] {
+        inputs.push(b.concat(&vec![bias; (down.factor * across.factor) as usize], 0)?);
+    }
+    let y = b.push(Conv2d(Window::PLAIN, activation), &inputs)?;
+    let rows = [batch * down.count, across.count, down.factor, across.factor * units];
+    let y = b.reshape_to(y, &rows.map(Dim::Fixed))?;
+    let y = b.transpose(y, &[0, 2, 1, 3])?;
+    let image = [batch, down.count * down.factor, across.count * across.factor, units];
+    let y = b.reshape_to(y, &image.map(Dim::Fixed))?;
+    let kept = |axis: Phases, size| Cut::between(axis.early, Some(axis.early + size * axis.factor));
+    one(b.cut(y, vec![Cut::WHOLE, kept(down, height), kept(across, width), Cut::WHOLE]))
 }

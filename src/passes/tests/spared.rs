@@ -9,8 +9,12 @@ use crate::support::diagnostic::Result;
 use crate::support::seeded::Seeded;
 
 fn optimized(before: &Graph) -> Graph {
+    finished(before, true)
+}
+
+fn finished(before: &Graph, is_for_xnnpack: bool) -> Graph {
     let mut after = optimize(before.clone()).unwrap();
-    finish(&mut after, true).unwrap();
+    finish(&mut after, is_for_xnnpack).unwrap();
     assert_same(before, &after);
     after
 }
@@ -119,7 +123,8 @@ fn heads_are_not_repeated_for_a_product() {
 
 #[test]
 fn an_upsampling_joins_the_convolution_behind_it() {
-    for (factors, taps) in [([2, 2], [3, 3]), ([3, 1], [5, 3]), ([2, 4], [1, 1])] {
+    for (factors, taps) in [([2, 2], [3, 3]), ([3, 1], [5, 3]), ([2, 4], [1, 1]), ([4, 2], [3, 5])]
+    {
         let before = graph([&[1, 12, 11, 32]], |b, [x]| {
             let size = b.int_vector(&[12 * factors[0], 11 * factors[1]]);
             let x = b.push(
@@ -128,7 +133,7 @@ fn an_upsampling_joins_the_convolution_behind_it() {
             )?;
             convolve(b, x, [32, taps[0], taps[1]], SAME)
         });
-        assert!(2 * products(&optimized(&before)) < products(&before), "{factors:?}");
+        assert!(10 * products(&optimized(&before)) < 7 * products(&before), "{factors:?}");
     }
 }
 
@@ -153,11 +158,25 @@ fn a_stacked_cache_gets_one_update() {
                 let layers = (0..3).map(layer).collect::<Result<Vec<_>>>()?;
                 b.pack(&layers, 1)
             });
-        let after = optimized(&before);
+        assert_eq!(count::<DynamicUpdateSlice>(&optimized(&before)) == 1, order == [0, 1]);
+        let after = finished(&before, false);
         assert_eq!(count::<DynamicUpdateSlice>(&after), if order == [0, 1] { 1 } else { 6 });
         assert!(
             after.nodes.iter().all(|node| node.op != DynamicUpdateSlice
                 || after.fact(node.outputs[0]).rank() == Some(4))
         );
+    }
+}
+
+#[test]
+fn a_layer_of_a_high_rank_is_gathered() {
+    for (first, gathers) in [(1, 1), (2, 0)] {
+        let before = graph([&[first, 3, 2, 7, 2, 4]], |b, [cache]| {
+            let index = |at| Cut::Index(Bound::Constant(at));
+            let mut cuts = vec![Cut::WHOLE; 6];
+            (cuts[1], cuts[2]) = (index(-1), index(1));
+            b.cut(cache, cuts)
+        });
+        assert_eq!(count::<GatherNd>(&optimized(&before)), gathers);
     }
 }

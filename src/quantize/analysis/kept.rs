@@ -115,9 +115,11 @@ impl Kept {
                 let scaling = node.op.integers().scaling;
                 let is_exact = matches!(scaling, Scaling::Moves | Scaling::Orders)
                     && activations(graph, &node.inputs).all(|x| marked.contains(&place(x)));
+                let mut tensors = node.operands().chain(node.outputs.iter().copied());
+                let has_reals = tensors.any(|x| graph.fact(x).dtype.is_float());
                 if is_exact || marking.contains(&node.origin) || node.op.is::<KeptState>() {
                     marked.extend(node.outputs.iter().copied().map(place));
-                } else if scaling != Scaling::Carries {
+                } else if scaling != Scaling::Carries && has_reals {
                     self.0.entry(node.origin.clone()).or_insert(Reason::InSource);
                 }
             });

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::shifts::only_shifts;
 use crate::backends::common::on_cpu::{Reason, move_to_cpu};
 use crate::backends::common::site::Site;
 use crate::backends::gpu::kernels::{Placement, placement, sums_products};
@@ -56,7 +57,7 @@ impl Kept {
     /// Keeps each node that needs exact operands, and what computes those, back to the last layer. A
     /// model that `is_light` gains little from the GPU, so its layers are kept too for ranked scores.
     pub fn add_exact(&mut self, graph: &Graph, is_light: bool) {
-        let sources = sources(graph);
+        let (sources, only_shifts) = (sources(graph), only_shifts(graph));
         let (mut needs, mut feeds_layer) =
             (vec![None; graph.value_count()], vec![false; graph.value_count()]);
         for output in graph.outputs.iter().filter(|&&y| graph.fact(y).dtype.is_float()) {
@@ -66,7 +67,7 @@ impl Kept {
         for node in graph.nodes.iter().rev() {
             node.op.subgraphs().for_each(|inner| self.add_exact(inner, is_light));
             let source = joined(&sources, node);
-            let own = need_of(graph, node, source);
+            let own = need_of(graph, node, source).filter(|&need| need != STATE || !only_shifts);
             let is_for_layer = own.is_none()
                 && (sums_products(&node.op) || node.outputs.iter().any(|y| feeds_layer[y.index()]));
             // Between two layers it would cut the GPU's part in two.

@@ -18,6 +18,7 @@ mod range;
 mod rescale;
 mod search;
 mod seeds;
+mod shifts;
 mod sums;
 mod trial;
 mod weights;
