@@ -69,7 +69,7 @@ def _compiled(file: LiteModel, on_gpu: bool) -> Runner:
         dtype, shape = np.dtype(details["dtype"]), details["shape"]
         stored = _carrier(dtype)
         found = np.asarray(buffer.read(int(np.prod(shape)), stored.type), stored)
-        return found.view(dtype).reshape(shape)
+        return np.asarray(found.view(dtype).reshape(shape))
 
     def write(buffer: Any, x: np.ndarray) -> None:
         buffer.write(np.ascontiguousarray(x).view(_carrier(x.dtype)))

@@ -105,14 +105,14 @@ def interpreted_milliseconds(model: Path, x: Any, threads: int) -> float:
 def milliseconds(*files: Path, threads: int = 1) -> list[float]:
     """The median inference time of each file. They take turns, so that noise hits all alike."""
     models = [runner(file, threads) for file in files]
-    x = example(models[0])
+    inputs = [example(model) for model in models]
 
-    def once(model: Any) -> float:
+    def once(model: Any, x: Any) -> float:
         start = time.perf_counter()
         model(x=x)
         return (time.perf_counter() - start) * 1000
 
-    rounds = [[once(model) for model in models] for _ in range(1 + INVOCATIONS)]
+    rounds = [list(map(once, models, inputs)) for _ in range(1 + INVOCATIONS)]
     return [median(times) for times in zip(*rounds[1:], strict=True)]
 
 

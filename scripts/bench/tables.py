@@ -11,6 +11,7 @@ import keras
 import measure
 import models
 import numpy as np
+import onnx_models
 import tensorflow as tf
 
 import graphs
@@ -45,6 +46,24 @@ def tflite(model: Path) -> Rows:
         runs = [measure.run(model.with_name("none"), measure.BINARY, "inspect", file)]
         runs += (measure.ours(file, *pair) for pair in flags)
         yield [name, *(f"{run.seconds:.2g} s, {run.megabytes:.0f} MB" for run in runs)]
+
+
+def onnx(model: Path) -> Rows:
+    yield ["Model", "Seconds", "Peak MB", "Operators", "Twin's operators", "Inference / twin's"]
+    twin = measure.ours(models.export(models.FULL_SIZE["ResNet-50"](), model), times=1)
+    twin.output = twin.output.rename(model.with_name("twin.tflite"))
+    file = model.with_suffix(".onnx")
+    file.write_bytes(onnx_models.resnet50().SerializeToString())
+    for flags in (), ("--channels-last", "x"):
+        ours = measure.ours(file, *flags)
+        our_time, twin_time = measure.milliseconds(ours.output, twin.output)
+        yield [
+            "ResNet-50, channels last" if flags else "ResNet-50",
+            f"{ours.seconds:.3g}",
+            f"{ours.megabytes:.0f}",
+            *(str(measure.operators(run)) for run in (ours, twin)),
+            f"{our_time / twin_time:.2f}",
+        ]
 
 
 def scaling(model: Path) -> Rows:
@@ -209,6 +228,7 @@ TABLES: dict[str, Callable[[Path], Rows]] = {
         interpreter,
         calibration,
         jax,
+        onnx,
         attention,
         detection,
     )

@@ -205,7 +205,7 @@ impl Converter {
             return Ok(pipeline::build(&self.model, &self.options).map_err(Error::new)?.program);
         }
         let module = crate::frontend::import::read(&self.model, &self.options)?;
-        Ok(pipeline::meaning(&module, &self.options)?.lowered.program)
+        Ok(pipeline::stages::meaning(&module, &self.options)?.lowered.program)
     }
 
     /// Nothing is put in place until both the model and the report have been written.

@@ -3,7 +3,7 @@
 mod budgets;
 mod consistency;
 mod describe;
-mod stages;
+pub mod stages;
 
 use std::collections::HashSet;
 use std::io;
@@ -11,7 +11,6 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
-pub use self::stages::meaning;
 use self::stages::{finish, translate};
 use crate::frontend::lower::Lowered;
 use crate::frontend::{cut, import, order};

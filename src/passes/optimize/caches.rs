@@ -10,6 +10,7 @@ use crate::support::diagnostic::Result;
 /// The GPU's kernel takes no more.
 const MAX_RANK: usize = 4;
 
+/// The most that the kernel of a slice takes.
 const MAX_SLICED_RANK: usize = 5;
 
 /// ```text
@@ -88,7 +89,7 @@ fn restacked(b: &mut Builder, parts: &[Value], axis: usize) -> Result<Option<Val
 /// ```
 /// At a rank that the slice's kernel lacks, all of `x` would first be copied by a reshape.
 pub fn gathered_layer(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
-    let cuts = need!(cuts_of_operands(b.graph(), &site.op, site.inputs));
+    let cuts = need!(cuts_of_operands(b.graph(), site.op, site.inputs));
     let x = site.inputs[0];
     require!(cuts.len() > MAX_SLICED_RANK && b.dtype(x) == DType::F32);
     let sizes = need!(fixed_dims(&b.shape(x)));

@@ -5,7 +5,7 @@ use crate::ir::interpret::{Budget, Interpreter};
 use crate::ir::operators::Refused;
 use crate::ir::{DType, Tensor};
 use crate::options::Options;
-use crate::pipeline::meaning;
+use crate::pipeline::stages::meaning;
 use crate::support::diagnostic::{Code, Result};
 
 /// What a function of one vector gives for `[3, 1, 2, 1]`.
