@@ -68,8 +68,9 @@ fn last_axis_bytes(fact: &Fact) -> u64 {
     declared(fact).pop().unwrap_or(1) as u64 * fact.stored_type().size().unwrap_or(0) as u64
 }
 
-/// The integer that stands for 1 in a filter of ones. The kernels round twice, and with a large sum the first is exact enough.
-const ONE: i64 = 64;
+/// The integer that stands for 1 in the filter of a SUM. A convolution rounds twice, and only with a large sum is
+/// the first as exact as SUM's own kernel. MEAN's kernel rounds like a convolution with ones.
+const ONE_OF_SUM: i64 = 64;
 
 /// No library has a routine for MEAN, which takes 163 instructions. A filter of ones adds the same integers in 40.
 ///
@@ -85,14 +86,16 @@ fn sum_by_convolution(e: &mut Editor, node: &Node) -> Result<Option<Vec<Value>>>
         .map(|run| run.iter().product::<i64>());
     require!(count > 1 && (outer * count).max(inner) <= MAX_SIZE);
     let (from, to) = need!(e.fact(x).quant.zip(e.fact(node.outputs[0]).quant));
-    let weight = if kind == Reduction::Mean { 1.0 / count as f32 } else { 1.0 } / ONE as f32;
+    let (tap, divisor) =
+        if kind == Reduction::Mean { (1, count) } else { (ONE_OF_SUM, ONE_OF_SUM) };
+    let weight = 1.0 / divisor as f32;
     // Every runtime takes multipliers between these.
     require!(
         (1e-7..100.0).contains(&(from.scale * weight / to.scale))
             && (from.scale * weight).is_normal()
     );
     let scale = |scale| Scales { values: vec![scale], axis: None, zero: 0 };
-    let ones = Tensor::from_ints(DType::I8, &[1, count, 1, 1], vec![ONE; count as usize])?;
+    let ones = Tensor::from_ints(DType::I8, &[1, count, 1, 1], vec![tap; count as usize])?;
     let inputs = [
         e.reshaped(x, &shape_of(&[1, outer * count, inner, 1]))?,
         e.constant(Fact::quantized(ones, scale(weight))),
