@@ -4,8 +4,7 @@ use easy_ext::ext;
 
 use super::readers::Readers;
 use crate::ir::operators::{
-    Activation, Binary, Bound, Conv2d, Cut, DepthwiseConv2d, Pairwise, StridedSlice, Transpose,
-    Unary, Window,
+    Activation, Binary, Bound, Cut, Pairwise, StridedSlice, Transpose, Unary,
 };
 use crate::ir::{Builder, DType, Graph, Node, Op, Pending, Value};
 
@@ -190,14 +189,6 @@ fn times(a: Polynomial, b: Polynomial) -> Option<Polynomial> {
     (high == [0.0; 3]).then_some(*low)
 }
 
-/// The window of a plain or a depthwise convolution.
-pub fn window_mut(op: &mut Op) -> Option<&mut Window<2>> {
-    match op.is::<Conv2d>() {
-        true => op.get_mut().map(|Conv2d(window, _)| window),
-        false => op.get_mut().map(|DepthwiseConv2d(window, _)| window),
-    }
-}
-
 /// Those of a STRIDED_SLICE whose bounds are constants, one for each axis.
 pub fn constant_cuts(graph: &Graph, node: &Node) -> Option<Vec<Cut>> {
     cuts_of_operands(graph, &node.op, &node.inputs)
@@ -205,21 +196,19 @@ pub fn constant_cuts(graph: &Graph, node: &Node) -> Option<Vec<Cut>> {
 
 /// Likewise for a node that is not in the graph yet.
 pub fn cuts_of_operands(graph: &Graph, op: &Op, inputs: &[Value]) -> Option<Vec<Cut>> {
-    let &StridedSlice { begin_mask, end_mask, shrink_mask } = op.get()?;
-    let rank = graph.fact(inputs[0]).rank()?;
-    let [begin, end, steps] =
-        [1, 2, 3].map(|slot| graph.fact(inputs[slot]).ints().filter(|all| all.len() == rank));
-    let (begin, end, steps) = (begin?, end?, steps?);
-    let bound = |mask: i32, all: &[i64], axis: usize| {
-        (mask >> axis & 1 == 0).then(|| Bound::Constant(all[axis]))
+    let slice = op.get::<StridedSlice>()?;
+    inputs[1..].iter().all(|&x| graph.fact(x).tensor().is_some()).then_some(())?;
+    let bound = |bound: Bound<()>| match bound {
+        Bound::Constant(at) => Some(Bound::Constant(at)),
+        Bound::Computed(()) => None,
     };
-    let cut = |axis: usize| match shrink_mask >> axis & 1 {
-        1 => Cut::Index(Bound::Constant(begin[axis])),
-        _ => Cut::Span {
-            start: bound(begin_mask, &begin, axis),
-            end: bound(end_mask, &end, axis),
-            step: Bound::Constant(steps[axis]),
-        },
+    let cut = |cut: Cut<()>| match cut {
+        Cut::Index(at) => bound(at).map(Cut::Index),
+        Cut::Span { start, end, step } => Some(Cut::Span {
+            start: start.and_then(bound),
+            end: end.and_then(bound),
+            step: bound(step)?,
+        }),
     };
-    Some((0..rank).map(cut).collect())
+    slice.cuts(graph.facts(inputs)).ok()?.into_iter().map(cut).collect()
 }

@@ -70,9 +70,9 @@ pub fn stream(
     if let Some((node, cause)) = flows.first_stop.filter(|_| is_sequence) {
         return Err(stopped(graph, node, cause, &sources));
     }
-    let note = flows.first_stride.zip(least_hop(graph, &sources, false)).map(|((node, _), least)| {
-        let node = graph.nodes[node].origin.node();
-        format!("The strides do not divide the hop at `{node}`, so each call computes the rest for the whole window. A multiple of {least} would stream further.")
+    let note = flows.first_stride.and_then(|(node, _)| {
+        let (node, least) = (graph.nodes[node].origin.node(), least_hop(graph, &sources, false)?);
+        Some(format!("The strides do not divide the hop at `{node}`, so each call computes the rest for the whole window. A multiple of {least} would stream further."))
     });
     let outputs = output_frames(graph, &flows);
     let frames = demand::frames(graph, &flows, &outputs);
@@ -240,13 +240,10 @@ fn of_silence(
     let results =
         Interpreter::reproducible(Call::BUDGET).run(&silent, zeros.collect::<Result<_>>()?)?;
     let kept = silent.outputs.iter().zip(results).filter_map(|(&y, whole)| {
-        let (flow, kept, sizes) =
-            (flows.get(y)?, &frames[&y].kept, fixed_dims(graph.fact(y).dims())?);
-        let mut strides =
-            Vec::from_iter(sizes.into_iter().map(|count| Stride { start: 0, count, step: 1 }));
-        strides[flow.axis] =
-            Stride { start: kept.start + flow.rate, count: kept.end - kept.start, step: 1 };
-        Some(whole.slice(&strides).map(|tensor| (y, tensor)))
+        let (flow, kept) = (flows.get(y)?, &frames[&y].kept);
+        fixed_dims(graph.fact(y).dims())?;
+        let range = Stride { start: kept.start + flow.rate, count: kept.end - kept.start, step: 1 };
+        Some(whole.slice_axis(flow.axis, range).map(|tensor| (y, tensor)))
     });
     kept.collect()
 }

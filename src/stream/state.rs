@@ -153,12 +153,7 @@ fn next_count(b: &Builder, most: i64, variables: &[Variable]) -> Result<Graph> {
 fn compact(tensor: &Tensor) -> Result<Tensor> {
     let mut tensor = tensor.clone();
     for axis in 0..tensor.shape().len() {
-        let first = tensor.shape().iter().enumerate().map(|(at, &size)| Stride {
-            start: 0,
-            count: if at == axis { 1 } else { size },
-            step: 1,
-        });
-        let first = tensor.slice(&Vec::from_iter(first))?.load()?;
+        let first = tensor.slice_axis(axis, Stride { start: 0, count: 1, step: 1 })?.load()?;
         if tensor.dtype() != DType::String
             && first.broadcast(tensor.shape())?.bytes()? == tensor.bytes()?
         {

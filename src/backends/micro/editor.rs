@@ -256,9 +256,9 @@ impl Editor<'_> {
             let inputs = [x, self.vector(&starts), self.vector(&sizes)];
             return self.add(Slice, &inputs, x);
         };
-        let strides =
-            starts.iter().zip(&sizes).map(|(&start, &count)| Stride { start, count, step: 1 });
-        let part = whole.slice(&Vec::from_iter(strides))?.load()?.in_int4_if(whole.is_int4());
+        let part =
+            whole.slice_axis(axis, Stride { start: range.start, count: sizes[axis], step: 1 })?;
+        let part = part.load()?.in_int4_if(whole.is_int4());
         let fact = match whole.scales() {
             Some(scales) => {
                 let own = range.start as usize..range.end as usize;

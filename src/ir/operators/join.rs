@@ -362,12 +362,10 @@ fn split(x: &Tensor, axis: &Tensor, run: &Run) -> Result<Vec<Tensor>> {
 }
 
 fn pieces(x: &Tensor, axis: usize, sizes: Vec<i64>) -> Result<Vec<Tensor>> {
-    let mut ranges =
-        Vec::from_iter(x.shape().iter().map(|&count| Stride { start: 0, count, step: 1 }));
-    ranges[axis].count = 0;
+    let mut end = 0;
     let piece = |count| {
-        ranges[axis] = Stride { start: ranges[axis].start + ranges[axis].count, count, step: 1 };
-        x.slice(&ranges)
+        end += count;
+        x.slice_axis(axis, Stride { start: end - count, count, step: 1 })
     };
     sizes.into_iter().map(piece).collect()
 }

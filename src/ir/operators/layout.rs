@@ -214,10 +214,8 @@ impl Operator for Reverse {
     fn eval(&self, x: Operands<Tensor>, _: &mut Run) -> Result<Vec<Tensor>> {
         let [input, axis] = x.first();
         let (shape, axis) = (input.shape(), resolve_axis(axis.ints()?[0], input.shape().len())?);
-        let mut ranges =
-            Vec::from_iter(shape.iter().map(|&count| Stride { start: 0, count, step: 1 }));
-        ranges[axis] = Stride { start: shape[axis] - 1, count: shape[axis], step: -1 };
-        Ok(vec![input.slice(&ranges)?])
+        let backwards = Stride { start: shape[axis] - 1, count: shape[axis], step: -1 };
+        Ok(vec![input.slice_axis(axis, backwards)?])
     }
 
     fn encode(&self, x: Operands<Fact>) -> Result<Encoding<'_>> {

@@ -51,12 +51,9 @@ impl Hops {
         let call = |index: i64| {
             let mut call = whole.clone();
             for &(slot, axis, hop) in &streamed {
-                let shape = whole.inputs[slot].shape();
-                let mut strides =
-                    Vec::from_iter(shape.iter().map(|&count| Stride { start: 0, count, step: 1 }));
-                strides[axis] =
-                    Stride { start: shape[axis] - (count - index) * hop, count: hop, step: 1 };
-                call.inputs[slot] = whole.inputs[slot].slice(&strides)?.load()?;
+                let start = whole.inputs[slot].shape()[axis] - (count - index) * hop;
+                let frames = Stride { start, count: hop, step: 1 };
+                call.inputs[slot] = whole.inputs[slot].slice_axis(axis, frames)?.load()?;
             }
             Ok(call)
         };

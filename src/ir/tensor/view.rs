@@ -30,6 +30,14 @@ impl Tensor {
         })
     }
 
+    /// Like [`Self::slice`], and keeps all of the other axes.
+    pub fn slice_axis(&self, axis: usize, range: Stride) -> Result<Self> {
+        let mut ranges =
+            Vec::from_iter(self.shape().iter().map(|&count| Stride { start: 0, count, step: 1 }));
+        ranges[axis] = range;
+        self.slice(&ranges)
+    }
+
     /// The first `sizes` elements along each axis, if there are so many. Nothing is read.
     pub fn corner(&self, sizes: &[i64]) -> Option<Self> {
         let fits =

@@ -2,12 +2,11 @@
 
 use crate::ir::build::{Pads, Reshapes};
 use crate::ir::operators::{
-    BatchToSpace, Binary, Concat, Gather, Pack, Padding, Reshape, Slice, SpaceToBatch,
-    StridedSlice, Window,
+    BatchToSpace, Binary, Concat, Conv2d, DepthwiseConv2d, Gather, Pack, Padding, Reshape, Slice,
+    SpaceToBatch, StridedSlice, Window, window_mut,
 };
 use crate::ir::rule::{need, one, require};
 use crate::ir::{Builder, Dim, Fact, Pending, Value, fixed_dims};
-use crate::passes::patterns::window_mut;
 use crate::passes::readers::Readers;
 use crate::support::diagnostic::Result;
 
@@ -28,6 +27,7 @@ pub fn dilated_convolution(b: &mut Builder, site: &Pending) -> Result<Option<Vec
     let flat = b.rank(convolved) == 3;
     let convolved = if flat { need!(with_height_toggled(b, convolved)) } else { convolved };
     let node = need!(b.exclusive(convolved));
+    require!(node.op.is::<Conv2d>() || node.op.is::<DepthwiseConv2d>());
 
     let (mut op, mut inputs) = (node.op.clone(), node.inputs.clone());
     let window = need!(window_mut(&mut op).filter(|window| **window == UNDILATED));

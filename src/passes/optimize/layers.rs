@@ -3,13 +3,11 @@
 use crate::ir::build::{Arithmetic, Fills, Gathers, is_same_padding};
 use crate::ir::operators::{
     Activation, BatchMatMul, Binary, Conv2d, DepthwiseConv2d, FullyConnected, Gather, Pad, Padding,
-    Reshape, Transpose, activation_mut,
+    Reshape, Transpose, activation_mut, window_mut,
 };
 use crate::ir::rule::{need, one, require};
 use crate::ir::{Builder, DType, Dim, Pending, Role, Tensor, Value, element_count, fixed_dims};
-use crate::passes::patterns::{
-    CLIPS, Patterns, Product, float_binary, intersect, named_clip, window_mut,
-};
+use crate::passes::patterns::{CLIPS, Patterns, Product, float_binary, intersect, named_clip};
 use crate::passes::readers::Readers;
 use crate::support::diagnostic::Result;
 

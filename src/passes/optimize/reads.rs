@@ -9,7 +9,7 @@ use std::ops::Range;
 use crate::ir::build::{Pads, Reshapes, Slices};
 use crate::ir::operators::*;
 use crate::ir::{Builder, Copier, Dim, Effect, Graph, Link, Node, Reach, Value};
-use crate::passes::patterns::{constant_cuts, window_mut};
+use crate::passes::patterns::constant_cuts;
 use crate::passes::prune::prune;
 use crate::support::diagnostic::Result;
 
