@@ -1,5 +1,8 @@
 //! What the stages outside `backends` know of a runtime. None of them names a target.
 
+use crate::ir::Rewrite;
+use crate::passes::optimize::{low_rank_update, pointwise_first};
+
 pub struct Profile {
     /// As messages name it.
     pub runtime: &'static str,
@@ -10,6 +13,7 @@ pub struct Profile {
     pub has_signatures: bool,
     /// Whether XNNPACK runs its float layers, by default.
     pub runs_on_xnnpack: bool,
+    pub faster_forms: FasterForms,
     pub activations: Activations,
     pub small_weights: SmallWeights,
     pub recurrent_kernels: RecurrentKernels,
@@ -23,6 +27,24 @@ pub struct Profile {
     pub tries_precision: bool,
     /// Whether `--kernels` applies.
     pub has_kernel_libraries: bool,
+}
+
+/// The optional rewrites that pay on a runtime, by the models that they are for.
+pub struct FasterForms {
+    pub always: &'static [Rewrite],
+    pub float_activations: &'static [Rewrite],
+    pub float_weights: &'static [Rewrite],
+    pub integers: &'static [Rewrite],
+}
+
+impl FasterForms {
+    /// For a runtime whose kernels end at rank 4.
+    pub const AT_LOW_RANKS: Self = Self {
+        always: &[pointwise_first, low_rank_update],
+        float_activations: &[],
+        float_weights: &[],
+        integers: &[],
+    };
 }
 
 /// The types that a model's activations may have. A limit comes with its reason.

@@ -17,6 +17,14 @@ impl<'a> Copier<'a> {
         Self { source, values: vec![None; source.value_count()], symbols: HashMap::new() }
     }
 
+    /// A builder that has the inputs of `source`, and a copier in which they are bound.
+    pub fn with_inputs(source: &'a Graph) -> Result<(Builder, Self)> {
+        let facts = Vec::from_iter(source.facts(&source.inputs).iter().cloned());
+        let ((b, inputs), mut copier) = (Builder::default().subgraph(&facts)?, Self::new(source));
+        source.inputs.iter().zip(inputs).for_each(|(&old, new)| copier.bind(&b, old, new));
+        Ok((b, copier))
+    }
+
     /// Lets `new`, which has the same shape, stand for `old`.
     pub fn bind(&mut self, b: &Builder, old: Value, new: Value) {
         self.values[old.index()] = Some(new);

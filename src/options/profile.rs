@@ -1,7 +1,7 @@
 //! What follows from the options and the target together.
 
 use crate::backends::{Profile, RecurrentKernels, Target};
-use crate::ir::Bits;
+use crate::ir::{Bits, Rewrite};
 use crate::options::{Options, Quantization, Remedy, RnnForm};
 
 /// What decides the form of a recurrent layer. A form that the user asks for wins.
@@ -56,6 +56,18 @@ impl Options {
     /// Whether operators may become others that round otherwise. A quantized source keeps its integers.
     pub(crate) fn optimizes(&self) -> bool {
         !self.skip_optimization && self.prequantized.is_none()
+    }
+
+    /// The target's rewrites for speed that suit the model, a list for each pass.
+    pub(crate) fn faster_forms(&self) -> impl Iterator<Item = &'static [Rewrite]> {
+        let (forms, is_integer) = (&self.target.profile().faster_forms, self.bits().is_some());
+        let lists = [
+            (forms.float_weights, self.quantize.is_none()),
+            (forms.always, true),
+            (forms.float_activations, !is_integer),
+            (forms.integers, is_integer),
+        ];
+        lists.into_iter().filter_map(|(list, suits)| (suits && !list.is_empty()).then_some(list))
     }
 
     /// The most that any layer of an integer model may get.

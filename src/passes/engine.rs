@@ -36,12 +36,17 @@ pub fn rewrite(graph: &mut Graph, rewrites: &'static [Rewrite], is_offered: Filt
 
 /// Applies `rules` that keep each result's type, shape and value, up to float rounding.
 pub fn improve(graph: &mut Graph, rules: &'static [Rewrite]) -> Result<()> {
+    improve_where(graph, rules, is_plain)
+}
+
+/// Likewise for the nodes that pass a filter.
+pub fn improve_where(graph: &mut Graph, rules: &'static [Rewrite], takes: fn(&Node) -> bool) -> Result<()> {
     let mut outcome = Ok(());
     run(graph, rules, true, &mut |b, (), node| {
         // A quantized value is rounded to its own scale, which a rule would lose.
         let mut values = node.operands().chain(node.outputs.iter().copied());
         let is_offered =
-            outcome.is_ok() && is_plain(node) && values.all(|x| b.fact(x).quant.is_none());
+            outcome.is_ok() && takes(node) && values.all(|x| b.fact(x).quant.is_none());
         offer(b, node, is_offered).map_err(|error| outcome = Err(error)).ok()?
     });
     outcome

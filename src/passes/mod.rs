@@ -3,9 +3,9 @@
 pub mod canonicalize;
 mod engine;
 pub mod optimize;
-mod patterns;
+pub mod patterns;
 pub mod prune;
-mod readers;
+pub mod readers;
 pub mod schedule;
 #[cfg(test)]
 mod tests;

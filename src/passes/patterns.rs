@@ -6,10 +6,18 @@ use super::readers::Readers;
 use crate::ir::operators::{
     Activation, Binary, Bound, Cut, Pairwise, StridedSlice, Transpose, Unary,
 };
-use crate::ir::{Builder, DType, Graph, Node, Op, Pending, Value};
+use crate::ir::{Builder, DType, Fact, Graph, Node, Op, Pending, Value, element_count};
 
 /// How many operators deep an expression is followed.
 const MAX_DEPTH: u32 = 6;
+
+/// From this many elements on, a pass over a tensor costs more than a few small operators do.
+const LARGE: i64 = 1 << 14;
+
+/// Whether its shape is fixed, and large enough for a faster form to pay.
+pub fn is_large(tensor: &Fact) -> bool {
+    tensor.shape.as_deref().and_then(|shape| element_count(shape).fixed()).is_some_and(|count| count >= LARGE)
+}
 
 /// Coefficients from the constant term up to the cubic one.
 pub type Polynomial = [f64; 4];

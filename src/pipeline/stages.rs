@@ -124,10 +124,7 @@ pub fn meaning(module: &Module, options: &Options) -> Result<Translated> {
         check(&program, "rewriting loops");
         for graph in program.graphs_mut().filter(|_| options.optimizes()) {
             *graph = optimize(std::mem::take(graph))?;
-            optimize::finish(
-                graph,
-                options.quantize.is_none() && options.target.profile().runs_on_xnnpack,
-            )?;
+            options.faster_forms().try_for_each(|forms| optimize::finish(graph, forms))?;
         }
         check(&program, "optimization");
         if let Some(request) = request.as_ref().filter(|it| !it.is_sequence()) {

@@ -112,7 +112,7 @@ impl Flows {
         for follower in &rule.followers {
             let (flow, span) = (&self.values[&node.inputs[follower.slot]], follower.span);
             if flow.rate % span.stride != 0 {
-                return Err(Cause::Stride(span.stride / gcd(flow.rate, span.stride)));
+                return Err(Cause::Stride(span.stride / num_integer::gcd(flow.rate, span.stride)));
             }
             let blocks = span.within(&flow.steady);
             rates.insert(flow.rate / span.stride * rule.block);
@@ -154,8 +154,4 @@ impl Flows {
         }
         Ok(rule)
     }
-}
-
-pub fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }

@@ -33,7 +33,7 @@ use crate::passes::rewrite;
 use crate::report::{Stream, StreamedInput, StreamedOutput};
 use crate::support::diagnostic::{Diagnostic, Result, error};
 use demand::Frames;
-use flow::{Cause, Flows, gcd};
+use flow::{Cause, Flows};
 use state::Variable;
 
 pub use request::Request;
@@ -196,7 +196,7 @@ fn stopped(
 
 /// Of the first input, the least that all strides divide, with the others' in proportion.
 fn least_hop(graph: &Graph, sources: &[(Value, usize, i64)], is_sequence: bool) -> Option<i64> {
-    let common = sources.iter().fold(0, |common, &(.., hop)| gcd(hop, common));
+    let common = sources.iter().fold(0, |common, &(.., hop)| num_integer::gcd(hop, common));
     let mut sources = Vec::from_iter(sources.iter().map(|&(x, axis, hop)| (x, axis, hop / common)));
     while let Some((_, factor)) = Flows::of(graph, &sources, is_sequence).first_stride {
         sources.iter_mut().for_each(|(.., hop)| *hop *= factor);

@@ -5,6 +5,7 @@
 //! - `legalize` writes virtual operators, and those that their kernel does not take, in others.
 //! - `quirks` avoids faults: cases that a kernel accepts and then gets wrong.
 //! - `substitute` has other forms of builtins, from which the back ends pick.
+//! - `xnnpack` has the forms that are faster on a CPU, and knows what is slow there.
 //! - `float64` computes in integers, or in float32, what the source computes in float64.
 //! - `integer` has the forms and the rules of integer models.
 //! - `lifetimes` says when each tensor is in use, and `layers` what each operator costs.
@@ -28,3 +29,4 @@ pub mod quirks;
 pub mod rules;
 pub mod site;
 pub mod substitute;
+pub mod xnnpack;

@@ -8,6 +8,7 @@ use super::common::litert_file;
 use super::common::obstacle::Obstacle;
 use super::common::quirks::OutputBuffers;
 use super::common::site::Site;
+use super::common::xnnpack;
 use super::figures::{Costs, Device, Kernels, Precision};
 use super::gpu;
 use super::profile::*;
@@ -20,6 +21,7 @@ const PROFILE: Profile = Profile {
     needs_fixed_shapes: false,
     has_signatures: true,
     runs_on_xnnpack: true,
+    faster_forms: xnnpack::FASTER_FORMS,
     activations: Activations::Any,
     small_weights: SmallWeights::Hybrid,
     recurrent_kernels: RecurrentKernels::None,

@@ -29,6 +29,7 @@ const PROFILE: Profile = Profile {
     needs_fixed_shapes: true,
     has_signatures: false,
     runs_on_xnnpack: false,
+    faster_forms: FasterForms::AT_LOW_RANKS,
     activations: Activations::Integer(
         "an NPU runs only integer models, and this one would be float",
     ),
@@ -61,6 +62,7 @@ static INTEGERS: IntegerKernels = IntegerKernels {
     casts_bytes: false,
     rounds_twice: false,
     keeps_lstm_state: false,
+    centres_factors: false,
     takes_unsigned: false,
 };
 

@@ -51,6 +51,7 @@ const PROFILE: Profile = Profile {
     needs_fixed_shapes: true,
     has_signatures: true,
     runs_on_xnnpack: false,
+    faster_forms: FasterForms::AT_LOW_RANKS,
     activations: Activations::Float(
         "LiteRT's GPU accelerator computes in floats, so integer activations would only lose accuracy",
     ),

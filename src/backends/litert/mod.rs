@@ -10,6 +10,7 @@ use super::common::integer::{IntegerKernels, PerTensorWeights};
 use super::common::litert_file;
 use super::common::obstacle::Obstacle;
 use super::common::quirks::OutputBuffers;
+use super::common::xnnpack;
 use super::figures::{Costs, Device, Kernels, Precision};
 use super::profile::*;
 use super::{gpu, micro};
@@ -22,6 +23,7 @@ const PROFILE: Profile = Profile {
     needs_fixed_shapes: false,
     has_signatures: true,
     runs_on_xnnpack: true,
+    faster_forms: xnnpack::FASTER_FORMS,
     activations: Activations::Any,
     small_weights: SmallWeights::Hybrid,
     recurrent_kernels: RecurrentKernels::All,

@@ -33,6 +33,7 @@ pub static INTEGERS: IntegerKernels = IntegerKernels {
     casts_bytes: false,
     rounds_twice: true,
     keeps_lstm_state: false,
+    centres_factors: false,
     takes_unsigned: false,
 };
 

@@ -85,10 +85,7 @@ fn replace(
     if !graph.nodes.iter().any(|node| is_chosen(&node.op)) {
         return Ok(());
     }
-    let facts: Vec<_> = graph.inputs.iter().map(|&input| graph.fact(input).clone()).collect();
-    let (mut b, inputs) = Builder::default().subgraph(&facts)?;
-    let (mut copier, uses) = (Copier::new(graph), graph.use_counts());
-    graph.inputs.iter().zip(inputs).for_each(|(&old, new)| copier.bind(&b, old, new));
+    let ((mut b, mut copier), uses) = (Copier::with_inputs(graph)?, graph.use_counts());
     for node in &graph.nodes {
         let mut results = None;
         if is_chosen(&node.op) {

@@ -37,9 +37,7 @@ pub fn assign(graph: &mut Graph) -> Result<bool> {
     if before == 0.0 || !graph.nodes.iter().any(is_spatial) {
         return Ok(changed);
     }
-    let facts = Vec::from_iter(graph.facts(&graph.inputs).iter().cloned());
-    let ((mut b, inputs), mut copier) = (Builder::default().subgraph(&facts)?, Copier::new(graph));
-    graph.inputs.iter().zip(inputs).for_each(|(&old, new)| copier.bind(&b, old, new));
+    let (mut b, mut copier) = Copier::with_inputs(graph)?;
     for node in &graph.nodes {
         b.origin = node.origin.clone();
         let inputs = copier.values(&mut b, &node.inputs);

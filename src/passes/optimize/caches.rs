@@ -1,17 +1,14 @@
 //! A cache that a decoder takes apart, updates and stacks again.
 
-use crate::ir::build::{Gathers, Joins, Reshapes, Slices};
+use crate::ir::build::{Joins, Reshapes, Slices};
 use crate::ir::operators::{Bound, Concat, Cut, DynamicUpdateSlice, Pack, Reshape, Unpack};
 use crate::ir::rule::{need, one, require};
-use crate::ir::{Builder, DType, Dim, Pending, Value, fixed_dims};
-use crate::passes::patterns::{constant_cuts, cuts_of_operands};
+use crate::ir::{Builder, Dim, Pending, Value};
+use crate::passes::patterns::constant_cuts;
 use crate::support::diagnostic::Result;
 
 /// The GPU's kernel takes no more.
 const MAX_RANK: usize = 4;
-
-/// The most that the kernel of a slice takes.
-const MAX_SLICED_RANK: usize = 5;
 
 /// ```text
 /// PACK(UPDATE(x[0], a, corner), UPDATE(x[1], b, corner), ...)  =>  UPDATE(x, PACK(a, b, ...), corner)
@@ -82,24 +79,6 @@ fn restacked(b: &mut Builder, parts: &[Value], axis: usize) -> Result<Option<Val
     let at = need!((0..cuts.len()).find(counts));
     cuts[at] = Cut::WHOLE;
     b.cut(source, cuts).map(Some)
-}
-
-/// ```text
-/// x[0, 3, 1, ...]  =>  GATHER_ND(x, [0, 3, 1])
-/// ```
-/// At a rank that the slice's kernel lacks, all of `x` would first be copied by a reshape.
-pub fn gathered_layer(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
-    let cuts = need!(cuts_of_operands(b.graph(), site.op, site.inputs));
-    let x = site.inputs[0];
-    require!(cuts.len() > MAX_SLICED_RANK && b.dtype(x) == DType::F32);
-    let sizes = need!(fixed_dims(&b.shape(x)));
-    let depth = need!(cuts.iter().rposition(|&cut| cut != Cut::WHOLE)) + 1;
-    let index =
-        |(cut, &size): (&Cut, &i64)| cut.stride(size).filter(|it| it.count == 1).map(|it| it.start);
-    let indices: Vec<i64> = need!(cuts[..depth].iter().zip(&sizes).map(index).collect());
-    let indices = b.int_vector(&indices);
-    let layer = b.gather_nd(x, indices)?;
-    one(b.reshape_to(layer, site.result().dims()))
 }
 
 /// Merges neighbouring axes that an update covers, until the rank is low enough.

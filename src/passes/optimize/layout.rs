@@ -1,12 +1,15 @@
 //! Reshapes and transposes that cancel, or that a neighbour can do for nothing.
 
-use crate::ir::build::Transposes;
-use crate::ir::operators::{BatchMatMul, FullyConnected, Reduce, Reshape, Transpose};
+use crate::ir::build::{Arithmetic, Reshapes, Transposes};
+use crate::ir::operators::{BatchMatMul, Binary, FullyConnected, Reduce, Reshape, Transpose};
 use crate::ir::rule::{need, one, require};
-use crate::ir::{Builder, Dim, Op, Pending, Value};
+use crate::ir::{Builder, DType, Dim, Node, Op, Pending, Value, element_count, fixed_dims};
 use crate::passes::patterns::Patterns;
 use crate::passes::readers::Readers;
 use crate::support::diagnostic::Result;
+
+/// How many reshapes and transposes may lie between a factor and its product.
+const MAX_MOVES: u32 = 4;
 
 /// ```text
 /// RESHAPE(RESHAPE(x))        =>  RESHAPE(x)
@@ -100,13 +103,56 @@ pub fn transposed_operand(b: &mut Builder, site: &Pending) -> Result<Option<Vec<
     let &BatchMatMul { adj_x, adj_y } = need!(site.op.get());
     let (mut inputs, mut flags) = (site.inputs.to_vec(), [adj_x, adj_y]);
     for (input, flag) in inputs.iter_mut().zip(&mut flags) {
-        if let Some((x, _)) = b.transposed(*input).filter(|(_, order)| swaps_last_axes(order)) {
+        if let Some(x) = before_swap(b, *input)? {
             (*input, *flag) = (x, !*flag);
         }
     }
     require!(inputs != site.inputs);
     let op = BatchMatMul { adj_x: flags[0], adj_y: flags[1] };
     one(b.emit(op, &inputs, site.result().clone()))
+}
+
+/// The tensor of which `x` has the last two axes swapped. Its other axes may have been reshaped since.
+fn before_swap(b: &mut Builder, x: Value) -> Result<Option<Value>> {
+    let swapped = b.operands_of(x, Reshape).map_or(x, |[swapped, _]| swapped);
+    let (source, order) = need!(b.transposed(swapped).filter(|(_, order)| swaps_last_axes(order)));
+    let (mut shape, rank) = (b.shape(x), b.rank(x));
+    if swapped == x {
+        return Ok(Some(source));
+    }
+    require!(shape.ends_with(&b.shape(swapped)[order.len() - 2..]) && fixed_dims(&shape).is_some());
+    shape.swap(rank - 2, rank - 1);
+    b.reshape_to(source, &shape).map(Some)
+}
+
+/// ```text
+/// BATCH_MATMUL(a, b * number)  =>  BATCH_MATMUL(a * number, b)
+/// ```
+/// Or the reverse, so that the number meets the smaller operand: one query, and not all cached keys.
+pub fn scaled_operand(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
+    require!(site.op.is::<BatchMatMul>());
+    let count = |x: Value| element_count(&b.shape(x)).fixed();
+    let is_larger = |&side: &usize| {
+        let [own, other] = [side, 1 - side].map(|side| count(site.inputs[side]));
+        other.is_some_and(|other| own.is_none_or(|own| own > 2 * other))
+    };
+    let (side, mut inputs) = (need!((0..2).find(is_larger)), site.inputs.to_vec());
+    let (unscaled, factor) = need!(before_scaling(b, inputs[side], MAX_MOVES)?);
+    inputs[side] = unscaled;
+    inputs[1 - side] = b.with_scalar(Binary::Mul, inputs[1 - side], factor)?;
+    one(b.emit(site.op.clone(), &inputs, site.result().clone()))
+}
+
+/// What `x` is a multiple of, and the factor. One far from 1 could take the other operand out of its range.
+fn before_scaling(b: &mut Builder, x: Value, moves: u32) -> Result<Option<(Value, f64)>> {
+    let Node { op, inputs, .. } = need!(b.exclusive(x).filter(|_| b.dtype(x) == DType::F32)).clone();
+    if op == Binary::Mul.plain() {
+        let scaled = b.with_number([inputs[0], inputs[1]]);
+        return Ok(scaled.filter(|&(own, factor)| b.shape(own) == b.shape(x) && (0.01..=1.0).contains(&factor)));
+    }
+    require!(moves > 0 && (op == Reshape || op == Transpose));
+    let (source, factor) = need!(before_scaling(b, inputs[0], moves - 1)?);
+    Ok(Some((b.emit(op, &[source, inputs[1]], b.fact(x).without_value())?, factor)))
 }
 
 fn swaps_last_axes(order: &[usize]) -> bool {

@@ -12,10 +12,13 @@ mod repeats;
 mod sink;
 
 use super::canonicalize::named_clip;
-use super::engine::improve;
+use super::engine::{improve, improve_where};
 use super::prune::prune;
 use crate::ir::{Graph, Rewrite};
 use crate::support::diagnostic::Result;
+
+pub use caches::low_rank_update;
+pub use repeats::{pointwise_first, sub_pixel};
 
 const RULES: &[Rewrite] = &[
     layers::scale_or_shift,
@@ -31,22 +34,18 @@ const RULES: &[Rewrite] = &[
     layout::kept_dims,
     layout::transposes,
     layout::transposed_operand,
+    layout::scaled_operand,
     sink::elementwise,
     sink::along_axes,
     repeats::grouped_product,
+    repeats::broadcast_operand,
     caches::stacked_updates,
 ];
 
-/// These change operators that the rules above look for, so they come once those are done.
-const LAST_RULES: &[Rewrite] = &[repeats::pointwise_first, caches::low_rank_update];
-
-/// In their place for XNNPACK in float32, where larger weights cost little and each reshape is a copy.
-const LAST_RULES_FOR_XNNPACK: &[Rewrite] =
-    &[repeats::pointwise_first, repeats::sub_pixel, caches::gathered_layer];
-
-/// For a graph that has been optimized.
-pub fn finish(graph: &mut Graph, is_for_xnnpack: bool) -> Result<()> {
-    improve(graph, if is_for_xnnpack { LAST_RULES_FOR_XNNPACK } else { LAST_RULES })?;
+/// Gives an optimized graph the forms that one runtime is faster with. They come last, because they hide what
+/// the rules above look for.
+pub fn finish(graph: &mut Graph, forms: &'static [Rewrite]) -> Result<()> {
+    improve_where(graph, forms, |node| node.op.is_pure() && !node.outputs.is_empty())?;
     graph.renumber();
     Ok(())
 }

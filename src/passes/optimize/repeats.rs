@@ -1,11 +1,11 @@
 //! Products and convolutions of a tensor that only repeats another.
 
 use super::axis_order::blocks;
-use crate::ir::build::{Arithmetic, Joins, Pads, Products, Reshapes, Sizes, Slices, Transposes};
+use crate::ir::build::{Arithmetic, Fills, Joins, Pads, Products, Reshapes, Sizes, Slices, Transposes};
 use crate::ir::operators::*;
 use crate::ir::rule::{need, one, require};
-use crate::ir::{Builder, DType, Dim, Pending, Tensor, Value, fixed_dims};
-use crate::passes::patterns::Patterns;
+use crate::ir::{Builder, DType, Dim, Node, Pending, Tensor, Value, fixed_dims};
+use crate::passes::patterns::{Patterns, is_large};
 use crate::passes::readers::Readers;
 use crate::support::diagnostic::Result;
 
@@ -110,13 +110,41 @@ pub fn grouped_product(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Val
     Ok(None)
 }
 
+/// ```text
+/// f(BROADCAST(x), y)  =>  BROADCAST(f(x, y))
+/// ```
+/// For elementwise operators and products. Where `y` has the whole shape, no broadcast is left.
+pub fn broadcast_operand(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
+    let (slots, whole_axes) = match site.op {
+        op if op.is::<Pairwise>() || op.is::<Unary>() => (site.inputs.len(), 0),
+        op if op.is::<BatchMatMul>() => (2, 2),
+        op if op.get().is_some_and(|dense: &FullyConnected| dense.keep_dims) => (1, 1),
+        _ => return Ok(None),
+    };
+    let mut inputs = site.inputs.to_vec();
+    for x in &mut inputs[..slots] {
+        let is_repeat = |node: &&Node| node.op == BroadcastTo || node.op == Tile;
+        let Some(node) = b.exclusive(*x).filter(is_repeat).filter(|_| is_large(b.fact(*x))) else { continue };
+        let (source, shape) = (node.inputs[0], b.shape(*x));
+        let own = b.shape(source);
+        let mut sizes = own.iter().rev().zip(shape.iter().rev());
+        let keeps_matrices = own.ends_with(&shape[shape.len() - whole_axes..]);
+        if keeps_matrices && sizes.all(|(own, size)| own.is(1) || own == size) {
+            *x = b.with_leading_ones(source, shape.len())?;
+        }
+    }
+    require!(inputs != site.inputs);
+    let sizes = b.int_vector(&need!(fixed_dims(site.result().dims())));
+    one(b.push(site.op.clone(), &inputs).and_then(|y| b.broadcast_to(y, sizes)))
+}
+
 /// The image that a convolution's input is a nearest upsampling of, and the factors.
 fn upsampled(b: &mut Builder, site: &Pending) -> Result<Option<(Value, [i64; 2])>> {
     let Conv2d(window, _) = need!(site.op.get());
     let (mut x, mut factors) = (site.inputs[Conv2d::INPUT], [1; 2]);
-    let is_large = site.op.work(b.facts(site.inputs), site.results).multiply_adds >= LEAST_WORK;
+    let is_heavy = site.op.work(b.facts(site.inputs), site.results).multiply_adds >= LEAST_WORK;
     require!(
-        is_large
+        is_heavy
             && window.strides == [1; 2]
             && window.dilations == [1; 2]
             && b.dtype(x) == DType::F32

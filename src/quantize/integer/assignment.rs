@@ -23,6 +23,9 @@ use crate::support::diagnostic::Result;
 /// fails on more, and other kernels overflow.
 const MAX_GAIN: f32 = 100.0;
 
+/// A smaller product is fast on any kernel.
+const MANY_PRODUCTS: i64 = 1 << 16;
+
 /// What is tried and compared.
 #[derive(Clone, Default, PartialEq)]
 pub struct Choices {
@@ -82,6 +85,11 @@ impl<'a> Assignment<'a> {
             let span = &mut spans[groups.group_of[class]];
             *span =
                 span.iter().copied().chain(own).reduce(|a, b| [0, 1].map(|at| a[at].hull(b[at])));
+        }
+        for group in centred_groups(analysis, groups) {
+            if let Some([narrow, _]) = &mut spans[group] {
+                *narrow = Range::new(-narrow.magnitude() * 128.0 / 127.0, narrow.magnitude());
+            }
         }
         let quants = spans
             .iter()
@@ -296,6 +304,17 @@ impl<'a> Assignment<'a> {
         }
         Ok(())
     }
+}
+
+/// The groups that get a zero point of 0, since the runtime multiplies far faster by such a tensor.
+fn centred_groups(analysis: &Analysis, groups: &Groups) -> Vec<Id> {
+    let is_faster = analysis.options.target.integers().centres_factors && analysis.options.optimizes();
+    let products = analysis.values.nodes.iter().filter(|(graph, node)| {
+        let is_dynamic = || !Site::of(graph, node).has_fixed_shapes();
+        is_faster && node.op.is::<BatchMatMul>() && (graph.work(node).multiply_adds >= MANY_PRODUCTS || is_dynamic())
+    });
+    let factors = products.flat_map(|&(graph, node)| activations(graph, &node.inputs[1..]).map(move |x| analysis.values.id(graph, x)));
+    factors.map(|id| groups.group_of[id]).collect()
 }
 
 pub fn io_bits(kind: IoType) -> Option<Bits> {

@@ -14,7 +14,7 @@ use crate::ir::{
 use crate::support::diagnostic::Result;
 
 pub const ALWAYS: &[Rewrite] =
-    &[low_rank, trained_range, products, quotient, tabulate, lookup, computed_weights, along_axes];
+    &[without_nan_guard, low_rank, trained_range, products, quotient, tabulate, lookup, computed_weights, along_axes];
 
 pub const AFTER_LEGALIZATION: &[Rewrite] =
     &[products, quotient, state_by_broadcasting, stages::fixed_sizes];
@@ -52,6 +52,17 @@ pub fn is_real(node: &Pending) -> bool {
 
 pub fn is_fixed_real(b: &Builder, node: &Pending) -> bool {
     is_real(node) && Site::pending(b, node).has_fixed_shapes()
+}
+
+/// ```text
+/// x != x ? other : x  =>  x
+/// ```
+/// No quantized value is a NaN. PyTorch guards each softmax of attention so.
+fn without_nan_guard(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let (Some(Select), &[is_nan, _, x]) = (node.op.get(), node.inputs) else { return Ok(None) };
+    require!(b.operands_of(is_nan, Binary::NotEqual.plain()) == Some([x, x]));
+    require!(is_real(node) && b.shape(x) == node.results[0].dims());
+    one(Ok(x))
 }
 
 /// The integer kernels of old runtimes broadcast over four axes.

@@ -30,6 +30,8 @@ pub struct IntegerKernels {
     pub rounds_twice: bool,
     /// Whether the int8 LSTM kernel starts from the state that it left.
     pub keeps_lstm_state: bool,
+    /// Whether an int8 BATCH_MATMUL is fast only if the zero point of its right operand is 0.
+    pub centres_factors: bool,
     /// Whether it has the uint8 kernels that old converters wrote for.
     pub takes_unsigned: bool,
 }
@@ -96,6 +98,7 @@ impl IntegerKernels {
         casts_bytes: true,
         rounds_twice: true,
         keeps_lstm_state: true,
+        centres_factors: true,
         takes_unsigned: true,
     };
 

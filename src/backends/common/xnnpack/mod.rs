@@ -1,0 +1,20 @@
+//! XNNPACK, to which LiteRT hands what it can on a CPU. The rest runs on LiteRT's own kernels, on one thread,
+//! and some of those are many times slower.
+//!
+//! - `blocks`, `products` and `forms` write large operators in the forms that measured faster.
+//! - `outside` knows what XNNPACK does not take.
+
+mod blocks;
+mod forms;
+mod products;
+
+use crate::backends::profile::FasterForms;
+use crate::passes::optimize::{pointwise_first, sub_pixel};
+
+pub const FASTER_FORMS: FasterForms = FasterForms {
+    always: &[pointwise_first, blocks::gathered_once, forms::slice_and_reshape, forms::split_by_slicing, forms::mirror_by_joining],
+    float_activations: &[products::by_elements, forms::broadcast_by_multiplying, forms::interleave_by_transposing, forms::log_softmax],
+    // Its filters are larger.
+    float_weights: &[sub_pixel],
+    integers: &[products::softmax_on_the_left, forms::square_of_difference],
+};
