@@ -58,12 +58,13 @@ impl Backend for CompiledModel {
 
     fn avoid_faults(&self, _: &mut Program) {}
 
-    fn fit_device(&self, _: &mut Program, _: &Device) -> Result<()> {
-        Ok(())
+    fn fit_device(&self, program: &mut Program, device: &Device) -> Result<()> {
+        xnnpack::fit_device(program, device)
     }
 
     fn guard(&self, program: &mut Program, is_integer: bool) -> Result<Vec<String>> {
-        gpu::guard_for_cpu(program, is_integer, OutputBuffers::OfApp)
+        let notes = gpu::guard_for_cpu(program, is_integer, OutputBuffers::OfApp)?;
+        Ok(notes.into_iter().chain(xnnpack::slow_operators(program)).collect())
     }
 
     fn plan_memory(&self, _: &mut Program, _: &Device) {}

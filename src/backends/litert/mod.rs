@@ -67,13 +67,14 @@ impl Backend for Interpreter {
         micro::make_safe(program);
     }
 
-    fn fit_device(&self, _: &mut Program, _: &Device) -> Result<()> {
-        Ok(())
+    fn fit_device(&self, program: &mut Program, device: &Device) -> Result<()> {
+        xnnpack::fit_device(program, device)
     }
 
     fn guard(&self, program: &mut Program, is_integer: bool) -> Result<Vec<String>> {
         let mut notes = gpu::guard_for_cpu(program, is_integer, OutputBuffers::OfRuntime)?;
         notes.extend(advice::variable_tensors(program));
+        notes.extend(xnnpack::slow_operators(program));
         notes.extend(advice::faster_form(program));
         notes.extend(overrun_output::keep_off_compiled_model(program).map(String::from));
         Ok(notes)

@@ -2,14 +2,22 @@
 //! and some of those are many times slower.
 //!
 //! - `blocks`, `products` and `forms` write large operators in the forms that measured faster.
+//! - `in_time` orders the copies of a cache.
 //! - `outside` knows what XNNPACK does not take.
 
 mod blocks;
 mod forms;
+mod in_time;
+mod outside;
 mod products;
 
+use crate::backends::figures::Device;
 use crate::backends::profile::FasterForms;
+use crate::ir::Program;
+use crate::support::diagnostic::Result;
 use crate::passes::optimize::{pointwise_first, sub_pixel};
+
+pub use outside::slow_operators;
 
 pub const FASTER_FORMS: FasterForms = FasterForms {
     always: &[pointwise_first, blocks::gathered_once, forms::slice_and_reshape, forms::split_by_slicing, forms::mirror_by_joining],
@@ -18,3 +26,7 @@ pub const FASTER_FORMS: FasterForms = FasterForms {
     float_weights: &[sub_pixel],
     integers: &[products::softmax_on_the_left, forms::square_of_difference],
 };
+
+pub fn fit_device(program: &mut Program, device: &Device) -> Result<()> {
+    program.graphs_mut().filter(|_| device.optimizes).try_for_each(in_time::delay_gathers)
+}
