@@ -38,6 +38,7 @@ pub use api::known_ops::{KnownOp, known_ops};
 pub use ir::samples::{Element, Sample};
 pub use options::{
     IoType, Kernels, Quantization, RamBudget, RangeMethod, RnnForm, StreamStorage, Target,
+    WeightType,
 };
 pub use report::{
     Check, CpuOperator, CustomKernel, Error, Float16, FloatOperator, FloatWeights, Fusion,

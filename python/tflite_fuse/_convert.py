@@ -11,6 +11,7 @@ from typing import Literal
 from . import _metadata, _native
 from ._errors import ConversionWarning
 from ._samples import as_file
+from ._saved import Source
 from ._source import StrPath, examples_or_specs, names, readable
 from ._types import (
     IoType,
@@ -21,6 +22,7 @@ from ._types import (
     RnnForm,
     StreamStorage,
     Target,
+    WeightType,
 )
 from ._verification import printable
 
@@ -64,6 +66,14 @@ class Conversion:
         return f"<Conversion: {self.summary.splitlines()[0]}>"
 
 
+def _platforms(source: Source) -> Sequence[str]:
+    exports = [part.exported for part in (source, *source.parts.values()) if part.exported]
+    platforms = {tuple(getattr(export, "platforms", ())) for export in exports}
+    if len(platforms) > 1:
+        raise ValueError("the exports are for different platforms, so export all for the same")
+    return platforms.pop() if platforms else ()
+
+
 def convert(
     model: object,
     output: StrPath | None = None,
@@ -79,6 +89,9 @@ def convert(
     rnn: RnnForm | None = None,
     quantize: Quantization | None = None,
     block_size: int | None = None,
+    weight_types: Mapping[str, WeightType] | None = None,
+    sparse: bool = False,
+    float16_arithmetic: bool = False,
     calibration: object = None,
     io_type: IoType | tuple[IoType, IoType] | None = None,
     ranges: RangeMethod = "auto",
@@ -115,7 +128,10 @@ def convert(
     `.tflite`, a `.keras` or an `.h5` file; the bytes of a `.tflite` or an `.onnx` file; or an
     `onnx.ModelProto`, a `torch.nn.Module`, a `torch.export.ExportedProgram`, a `jax.export.Exported`,
     a Keras model, a `tf.Module`, a `tf.function`, a concrete function, or a list or dict of those
-    functions. The options are those of the command line, and three for models that must be exported:
+    functions. A dict of paths, of JAX's or PyTorch's exports or of ONNX models becomes a file with
+    those signatures, which share their weights.
+
+    The options are those of the command line, and three for models that must be exported:
     `example_inputs` has a tensor for each argument of a PyTorch module, `input_signature` a
     `tf.TensorSpec` for each of any other model, and `trackable` is the object that owns the lookup
     tables that functions use.
@@ -123,6 +139,8 @@ def convert(
     `calibration` is the path of an `.npz` or `.npy` file; an array of stacked samples, or a dict of
     them by input name; or an iterable of single samples, or a function that returns one. `io_type`
     may be a pair, for the inputs and for the outputs.
+
+    `weight_types` has a type for each pattern that names some layers.
 
     `stream` has an axis and a hop for the name of each input that streams.
 
@@ -153,7 +171,7 @@ def convert(
     options["input_type"], options["output_type"] = io_types
     for name, size in ("max_ram", max_ram), ("max_flash", max_flash):
         options[name] = None if size is None else str(size)
-    options["stream"] = dict(stream or {})
+    options["stream"], options["weight_types"] = dict(stream or {}), dict(weight_types or {})
     options["input_shapes"] = {
         name: [None if size == -1 else size for size in shape]
         for name, shape in (input_shapes or {}).items()
@@ -165,8 +183,9 @@ def convert(
         as_file(calibration) as samples,
     ):
         options["calibration"] = samples and os.fsencode(samples)
-        options["platforms"] = options["platforms"] or getattr(source.exported, "platforms", ())
-        given = source if source.content is None else source.content
+        options["platforms"] = options["platforms"] or _platforms(source)
+        parts = [(key, part.path) for key, part in source.parts.items()]
+        given = parts or (source if source.content is None else source.content)
         content, report_json, summary = _native.convert(given, path, is_c, report, options)
     conversion = Conversion(path or content or b"", json.loads(report_json), summary, is_c=is_c)
     for warning in conversion.report["warnings"]:

@@ -12,6 +12,7 @@ from ._source import StrPath
 from ._types import Report
 from ._verification import printable
 
+_SPARSITY = "EXPERIMENTAL_SPARSITY"
 _SIXTEEN_BITS = "EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8"
 
 
@@ -30,6 +31,7 @@ class Optimize(enum.Enum):
     """The supported part of `tf.lite.Optimize`, whose members work too."""
 
     DEFAULT = "DEFAULT"
+    EXPERIMENTAL_SPARSITY = _SPARSITY
 
 
 class OpsSet(enum.Enum):
@@ -149,6 +151,7 @@ class TFLiteConverter:
 
     def _convert(self, settings: dict[str, Any]) -> Conversion:
         custom: dict[str, Any] = {"allow_custom_ops": True} if self.allow_custom_ops else {}
+        custom |= {"sparse": True} if _SPARSITY in _set_of_names(self.optimizations) else {}
         return convert(self._model, **settings, **custom, **self.options)
 
     def _supported_ops(self) -> set[str]:
@@ -163,7 +166,7 @@ class TFLiteConverter:
 
     def _quantization(self, ops: set[str]) -> dict[str, Any]:
         """The keywords of `convert` that say how to quantize."""
-        optimizations = _set_of_names(self.optimizations)
+        optimizations = _set_of_names(self.optimizations) - {_SPARSITY}
         types = _set_of_names(self.target_spec.supported_types)
         # tf.lite treats these three alike.
         for other in sorted(

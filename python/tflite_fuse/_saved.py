@@ -1,7 +1,7 @@
 """A model in a form that the converter reads."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -17,3 +17,5 @@ class Source:
     """The `jax.export.Exported` that was saved, if one was."""
     content: bytes | None = None
     """A `.tflite` file in memory, for which `path` is only a name."""
+    parts: Mapping[str, "Source"] = field(default_factory=dict)
+    """Several models by their signature keys, for which `path` is only a name."""

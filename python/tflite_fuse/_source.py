@@ -2,8 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from . import _keras, _onnx
@@ -33,6 +33,28 @@ def is_keras_file(path: Path) -> bool:
     return path.suffix.lower() in KERAS_SUFFIXES and path.is_file()
 
 
+def _is_jax_export(model: object) -> bool:
+    return type(model).__module__.startswith("jax.") and hasattr(model, "mlir_module_serialized")
+
+
+def _keyed(model: object) -> Mapping[str, object]:
+    """The models of a dict or of a list of paths, by their signature keys. TensorFlow's functions are none."""
+    if isinstance(model, list | tuple) and all(isinstance(x, str | os.PathLike) for x in model):
+        by_name = {Path(path).stem: path for path in model}
+        if len(by_name) < len(model):
+            raise ValueError("two models have one name, so pass a dict of them by signature key")
+        model = by_name
+    if not isinstance(model, Mapping):
+        return {}
+    are_whole = [
+        isinstance(part, str | os.PathLike) or _is_jax_export(part) or bool(_onnx.package_of(part))
+        for part in model.values()
+    ]
+    if any(are_whole) and not all(are_whole):
+        raise TypeError("a dict holds either TensorFlow functions, or paths and exports of JAX, ONNX and PyTorch")
+    return model if any(are_whole) else {}
+
+
 @contextmanager
 def readable(
     model: object,
@@ -42,6 +64,14 @@ def readable(
     trust_code: bool = False,
 ) -> Iterator[Source]:
     """The model as it is, or a temporary export. `written` must not be the model."""
+    if parts := _keyed(model):
+        with ExitStack() as stack:
+            sources = {
+                key: stack.enter_context(readable(part, input_signature, trackable, written))
+                for key, part in parts.items()
+            }
+            yield Source(Path("signatures"), parts=sources)
+        return
     if isinstance(model, str | os.PathLike):
         model = Path(model)
     as_it_is: Source | None
@@ -76,10 +106,7 @@ def _exported(
         if isinstance(model, Path):
             model = _keras.load(model, folder, trust_code)
         keras = _keras.package_of(model)
-        is_export = type(model).__module__.startswith("jax.") and hasattr(
-            model, "mlir_module_serialized"
-        )
-        if is_export or (keras and keras.backend.backend() == "jax"):
+        if _is_jax_export(model) or (keras and keras.backend.backend() == "jax"):
             from . import _jax
 
             return _jax.export(model, folder, specs)

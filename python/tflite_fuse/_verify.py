@@ -15,6 +15,10 @@ TOLERANCE = 1e-4
 GPU_TOLERANCE = 3e-2
 MIN_SNR = 15.0
 
+# That of a model which has only one signature.
+_KEY = "serving_default"
+_Wanted = Mapping[str, Mapping[str, list[str]]]
+
 
 def _on_framework(source: Source, tags: list[str], converted: Any) -> Any:
     """The source on the framework that made it. Only that framework is imported."""
@@ -24,6 +28,25 @@ def _on_framework(source: Source, tags: list[str], converted: Any) -> Any:
         key: {"inputs": sorted(signature.inputs), "outputs": sorted(signature.outputs)}
         for key, signature in converted.signatures.items()
     }
+    if source.parts:
+        return _Signatures(source.parts, tags, wanted)
+    return _of_one(source, tags, wanted)
+
+
+class _Signatures:
+    """Several sources, each of which became one signature."""
+
+    def __init__(self, parts: Mapping[str, Source], tags: list[str], wanted: _Wanted) -> None:
+        for key in wanted.keys() - parts.keys():
+            raise VerificationError(f"the sources have no signature {key}")
+        self._models = {key: _of_one(parts[key], tags, {_KEY: io}) for key, io in wanted.items()}
+        self.input_types = {key: model.input_types[_KEY] for key, model in self._models.items()}
+
+    def run(self, key: str, feed: dict[str, Any]) -> Any:
+        return self._models[key].run(_KEY, feed)
+
+
+def _of_one(source: Source, tags: list[str], wanted: _Wanted) -> Any:
     if source.exported:
         from ._jax import JaxModel
 
@@ -107,7 +130,7 @@ def verify(
     specs = examples_or_specs(example_inputs, input_signature)
     with readable(model, specs, trackable, trust_code=trust_code) as source:
         is_file = source.content is not None or _native.is_tflite(source.path)
-        if layers and (is_file or source.exported or _native.is_onnx(source.path)):
+        if layers and (is_file or source.parts or source.exported or _native.is_onnx(source.path)):
             raise VerificationError("layers can be compared only with a TensorFlow model")
         load: Callable[[], Any] = partial(_on_framework, source, names(tags), schedule.interface)
         if is_file:

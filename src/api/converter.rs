@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::frontend::import::Model;
 use crate::ir::samples::Progress;
 use crate::options::Options;
 use crate::pipeline;
@@ -28,9 +29,9 @@ use crate::tflite::write::Plan;
 #[derive(Clone)]
 #[must_use]
 pub struct Converter {
-    model: Location,
+    model: Model,
     /// What must not be overwritten.
-    original: PathBuf,
+    originals: Vec<PathBuf>,
     pub(super) options: Options,
     report_path: Option<PathBuf>,
     progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
@@ -58,10 +59,25 @@ impl fmt::Debug for Converter {
 impl Converter {
     /// A converter for all signatures of the model at this path.
     pub fn new(model: impl Into<PathBuf>) -> Self {
-        let (original, progress) = (model.into(), Arc::new(|_, _| {}));
-        let (model, options, cancel) =
-            (Location::from(&original), Options::default(), CancelToken::new());
-        Self { model, original, options, report_path: None, progress, cancel }
+        let path = model.into();
+        Self::of(Model::One(Location::from(&path)), vec![path])
+    }
+
+    /// A converter for several ONNX, StableHLO or frozen models, each with the key of the signature that it
+    /// becomes. Weights that they have in common are stored once.
+    pub fn from_signatures(
+        models: impl IntoIterator<Item = (impl Into<String>, impl Into<PathBuf>)>,
+    ) -> Self {
+        let models = Vec::from_iter(
+            models.into_iter().map(|(key, path)| (key.into(), Location::from(path))),
+        );
+        let paths = models.iter().map(|(_, model)| model.path().into()).collect();
+        Self::of(Model::Several(models), paths)
+    }
+
+    fn of(model: Model, originals: Vec<PathBuf>) -> Self {
+        let (options, progress) = (Options::default(), Arc::new(|_, _| {}));
+        Self { model, originals, options, report_path: None, progress, cancel: CancelToken::new() }
     }
 
     /// A converter for a model whose files are in memory. Their bytes are shared, not copied.
@@ -81,7 +97,7 @@ impl Converter {
         files: impl IntoIterator<Item = (impl Into<String>, impl AsRef<[u8]> + Send + 'static)>,
     ) -> Self {
         let files = files.into_iter().map(|(name, bytes)| (name.into(), Bytes::from_owner(bytes)));
-        Self { model: Location::of_buffers(files), ..Self::new("") }
+        Self::of(Model::One(Location::of_buffers(files)), Vec::new())
     }
 
     /// A converter for options that clap or serde has read.
@@ -103,7 +119,7 @@ impl Converter {
             options.outputs = export.outputs;
             options.output_order.extend(export.output_order);
         }
-        Self { model: export.path.into(), ..self }
+        Self { model: Model::One(export.path.into()), ..self }
     }
 
     /// Also saves the report, if the conversion succeeds: as a page if the name ends in `.html`, and else as JSON.
@@ -244,7 +260,7 @@ impl Converter {
     }
 
     fn destination(&self, path: &Path) -> Result<Destination> {
-        Destination::open(path, &self.original, self.options.files())
+        Destination::open(path, &self.originals, self.options.files())
     }
 
     fn check_shapes(&self) -> Result<()> {

@@ -36,6 +36,13 @@ enum Model {
     Bytes(PyBackedBytes),
     Path(PathBuf),
     Export(Export),
+    Several(Vec<(String, PathBuf)>),
+}
+
+#[derive(FromPyObject)]
+enum File {
+    Bytes(PyBackedBytes),
+    Path(PathBuf),
 }
 
 /// Serde does not say which field is wrong, so each keyword is first read alone.
@@ -105,6 +112,7 @@ fn convert(
             Converter::from_memory([("model.tflite", bytes)]).with_options(options)
         }
         Model::Path(path) => Converter::new(path).with_options(options),
+        Model::Several(models) => Converter::from_signatures(models).with_options(options),
         Model::Export(export) => {
             Converter::new(&export.path).with_options(options).exported_to(export)
         }
@@ -127,10 +135,10 @@ fn signatures(py: Python<'_>, model: PathBuf) -> PyResult<String> {
 
 /// What a `.tflite` file holds, as JSON.
 #[pyfunction]
-fn inspect_tflite(py: Python<'_>, model: Model) -> PyResult<String> {
+fn inspect_tflite(py: Python<'_>, model: File) -> PyResult<String> {
     let file = py.detach(|| match model {
-        Model::Bytes(bytes) => crate::inspect_tflite_bytes(bytes),
-        Model::Path(path) | Model::Export(Export { path, .. }) => crate::inspect_tflite(path),
+        File::Bytes(bytes) => crate::inspect_tflite_bytes(bytes),
+        File::Path(path) => crate::inspect_tflite(path),
     })?;
     Ok(text::json(&file))
 }

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     Diagnostic, IoType, Quantization, RangeMethod, Report, RnnForm, StreamStorage, TfliteFile,
+    WeightType,
 };
 
 const FILE: &str = "python/tflite_fuse/_types.py";
@@ -36,6 +37,7 @@ fn module() -> String {
         generator.subschema_for::<RangeMethod>(),
         generator.subschema_for::<RnnForm>(),
         generator.subschema_for::<StreamStorage>(),
+        generator.subschema_for::<WeightType>(),
     ];
     let mut writer = Writer {
         schemas: generator.definitions(),

@@ -6,7 +6,7 @@ use super::converter::Converter;
 use crate::ir::samples::{Calibration, Sample};
 use crate::options::{
     Given, IoType, Kernels, Normalization, Quantization, RamBudget, RangeMethod, RnnForm, Size,
-    StreamAxis, StreamStorage, Target,
+    StreamAxis, StreamStorage, Target, WeightType,
 };
 
 impl Converter {
@@ -117,6 +117,28 @@ impl Converter {
     /// How many weights share a scale in [`Quantization::DynamicInt4`]: 32, the default, 64, 128 or 256.
     pub fn block_size(mut self, size: impl Into<Option<u32>>) -> Self {
         self.options.block_size = size.into();
+        self
+    }
+
+    /// Gives another type to the weights of the nodes that a pattern names, as in [`Self::keep_float`].
+    /// Of several patterns that name a node, the last counts.
+    pub fn weight_type(mut self, pattern: impl Into<String>, kind: WeightType) -> Self {
+        let pattern = pattern.into();
+        self.options.weight_types.shift_remove(&pattern);
+        self.options.weight_types.insert(pattern, kind);
+        self
+    }
+
+    /// Stores weights that are mostly zeros without them.
+    pub fn sparse(mut self, sparse: bool) -> Self {
+        self.options.sparse = sparse;
+        self
+    }
+
+    /// With [`Quantization::Fp16`] and samples, lets XNNPACK compute in float16 on processors that can.
+    /// Conversion fails if the samples show that to be unsafe.
+    pub fn float16_arithmetic(mut self, allow: bool) -> Self {
+        self.options.float16_arithmetic = allow;
         self
     }
 

@@ -65,6 +65,8 @@ pub struct Evidence<'a> {
     /// The inputs that come first in a sample that goes by position.
     pub input_order: &'a [String],
     pub on_sample: Option<&'a Progress>,
+    /// Whether the user lets a CPU compute in float16.
+    pub wants_float16: bool,
     /// The nodes of recurrent cells that were not fused.
     pub steps: &'a HashSet<Origin>,
 }

@@ -13,6 +13,8 @@ pub struct Profile {
     pub has_signatures: bool,
     /// Whether XNNPACK runs its float layers, by default.
     pub runs_on_xnnpack: bool,
+    /// Whether it has DENSIFY, which expands sparse weights.
+    pub reads_sparse: bool,
     pub faster_forms: FasterForms,
     pub activations: Activations,
     pub small_weights: SmallWeights,

@@ -20,8 +20,10 @@ use crate::tflite::read::is_tflite;
 const FOR_A_FILE: [&str; 3] = ["json", "check", "target"];
 
 pub fn run(source: Source, json: bool, check: bool, given: &ArgMatches) -> Result<(), Failure> {
-    let fault = if is_tflite(&(&source.model).into()) && !asks_about_conversion(given) {
-        let (file, target) = (inspect_tflite(&source.model)?, source.options.target);
+    let file =
+        source.model().filter(|&path| is_tflite(&path.into()) && !asks_about_conversion(given));
+    let fault = if let Some(path) = file {
+        let (file, target) = (inspect_tflite(path)?, source.options.target);
         show(&file, json)?;
         (!file.runs_on.contains(&target))
             .then(|| format!("the file is not known to run on {target}"))

@@ -20,7 +20,7 @@ fn run_command(py: Python<'_>, arguments: Vec<OsString>, export: Option<Export>)
 #[pyfunction]
 fn model_of(arguments: Vec<OsString>) -> Option<(PathBuf, bool)> {
     let mut command = Command::try_parse_from(arguments).ok()?;
-    command.source().map(|source| (source.model.clone(), source.trust_code))
+    command.source().and_then(|source| Some((source.model()?.clone(), source.trust_code)))
 }
 
 /// The keywords for `verify`, if that is the command and its arguments are right.

@@ -10,8 +10,10 @@ use crate::options::Target;
 #[derive(Args)]
 #[cfg_attr(feature = "python", derive(pyo3::IntoPyObject))]
 pub struct Verify {
-    /// The source: a SavedModel, a GraphDef, a .keras or .h5 file, an .onnx file or a .tflite file
-    model: PathBuf,
+    /// The source: a SavedModel, a GraphDef, a .keras or .h5 file, an .onnx file or a .tflite file; or several, as for convert
+    #[arg(required = true, num_args = 1..)]
+    #[cfg_attr(feature = "python", pyo3(into_py_with = one_or_keyed))]
+    model: Vec<PathBuf>,
     /// The file to compare with it
     #[arg(value_name = "OUT.tflite")]
     converted: PathBuf,
@@ -43,6 +45,21 @@ pub struct Verify {
     /// Let a Keras file run the Python code that it holds
     #[arg(long)]
     trust_code: bool,
+}
+
+/// A path, or a dict of them.
+#[cfg(feature = "python")]
+fn one_or_keyed<'py>(
+    models: std::borrow::Cow<'_, Vec<PathBuf>>,
+    py: pyo3::Python<'py>,
+) -> pyo3::PyResult<pyo3::Bound<'py, pyo3::PyAny>> {
+    use pyo3::IntoPyObjectExt;
+    use pyo3::types::IntoPyDict;
+
+    match super::source::keyed(&models) {
+        Some(keyed) => Ok(keyed.into_py_dict(py)?.into_any()),
+        None => (&models[0]).into_bound_py_any(py),
+    }
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {

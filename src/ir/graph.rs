@@ -32,7 +32,7 @@ impl Graph {
         &self.facts[value.index()]
     }
 
-    pub(super) fn fact_mut(&mut self, value: Value) -> &mut Fact {
+    pub fn fact_mut(&mut self, value: Value) -> &mut Fact {
         &mut self.facts[value.index()]
     }
 

@@ -48,6 +48,7 @@ pub struct Module {
 #[derive(Debug, Default)]
 pub struct Container {
     pub writer: Writer,
+    pub has_sparse_weights: bool,
     /// For each subgraph that apps call: its signature keys, and its inputs and its outputs.
     pub ports: Vec<(Vec<String>, [Vec<Port>; 2])>,
     /// The bytes of each metadata entry that does not depend on how the graphs are written.
@@ -263,6 +264,14 @@ impl Attrs {
             value => std::slice::from_ref(value),
         });
         items.filter_map(<&Name>::from_attr)
+    }
+
+    pub fn functions_mut(&mut self) -> impl Iterator<Item = &mut Name> {
+        let items = self.0.iter_mut().flat_map(|(_, value)| match value {
+            Attr::List(items) => items.as_mut_slice(),
+            value => std::slice::from_mut(value),
+        });
+        items.filter_map(|item| if let Attr::Func(name, _) = item { Some(name) } else { None })
     }
 
     fn position(&self, name: &str) -> Result<usize, usize> {

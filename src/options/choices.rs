@@ -39,6 +39,23 @@ pub enum Quantization {
     DynamicInt4,
 }
 
+/// How the weights of some layers are stored, where the others have those of a [`Quantization`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "kebab-case")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub enum WeightType {
+    /// As without quantization.
+    Float32,
+    /// As in [`Quantization::Fp16`].
+    Fp16,
+    /// As in [`Quantization::DynamicInt8`].
+    Int8,
+    /// As in [`Quantization::DynamicInt4`], also for the logits over a vocabulary.
+    Int4,
+}
+
 /// The type in which an integer model takes or gives real numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]

@@ -6,6 +6,7 @@
 mod by_name;
 mod choices;
 mod metadata;
+pub(crate) mod pattern;
 pub(crate) mod profile;
 mod sizes;
 mod spelling;
@@ -21,7 +22,7 @@ use crate::ir::samples::{Calibration, Progress};
 use by_name::ByName;
 use spelling::PinnedShape;
 
-pub use choices::{IoType, Quantization, RangeMethod, Remedy, RnnForm, StreamStorage};
+pub use choices::{IoType, Quantization, RangeMethod, Remedy, RnnForm, StreamStorage, WeightType};
 pub use metadata::{Given, MetadataOptions, Normalization};
 pub use sizes::Size;
 pub use spelling::StreamAxis;
@@ -117,6 +118,18 @@ pub(crate) struct Options {
     /// How many weights share a scale in dynamic-int4: 32, 64, 128 or 256 [default: 32]
     #[cfg_attr(feature = "cli", arg(long, value_name = "N", help_heading = SMALLER))]
     pub block_size: Option<u32>,
+
+    /// By pattern. Of several that name a node, the last counts.
+    #[cfg_attr(feature = "cli", command(flatten))]
+    pub weight_types: ByName<WeightType>,
+
+    /// Store weights that are mostly zeros without them
+    #[cfg_attr(feature = "cli", arg(long, help_heading = SMALLER))]
+    pub sparse: bool,
+
+    /// With fp16 and samples that show it to be safe, let XNNPACK compute in float16 on processors that can
+    #[cfg_attr(feature = "cli", arg(long, help_heading = SMALLER))]
+    pub float16_arithmetic: bool,
 
     /// Typical inputs, to calibrate int8 and int16x8 or to measure another mode or --target gpu: an array for each input, stacked along the first axis
     #[cfg_attr(feature = "cli", arg(long, value_name = "FILE.npz", help_heading = SMALLER))]

@@ -60,6 +60,21 @@ impl super::by_name::Flag for StreamAxis {
     }
 }
 
+#[cfg(feature = "cli")]
+impl super::by_name::Flag for super::WeightType {
+    const LONG: &str = "weight-type";
+    const VALUE_NAME: &str = "PATTERN=TYPE";
+    const HELP: &str = "Store the weights of the nodes that this names, as --keep-float does, as float32, fp16, int8 or int4; may be repeated";
+    const HEADING: &str = heading::SMALLER;
+
+    fn parse(text: &str) -> Result<(String, Self), String> {
+        let parsed = text.rsplit_once('=').and_then(|(pattern, name)| {
+            Some((pattern.into(), clap::ValueEnum::from_str(name.trim(), true).ok()?))
+        });
+        parsed.ok_or("expected a pattern and float32, fp16, int8 or int4, as in embed=int8".into())
+    }
+}
+
 pub fn negated<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
     bool::deserialize(deserializer).map(|value| !value)
 }

@@ -40,7 +40,11 @@ pub fn improve(graph: &mut Graph, rules: &'static [Rewrite]) -> Result<()> {
 }
 
 /// Likewise for the nodes that pass a filter.
-pub fn improve_where(graph: &mut Graph, rules: &'static [Rewrite], takes: fn(&Node) -> bool) -> Result<()> {
+pub fn improve_where(
+    graph: &mut Graph,
+    rules: &'static [Rewrite],
+    takes: fn(&Node) -> bool,
+) -> Result<()> {
     let mut outcome = Ok(());
     run(graph, rules, true, &mut |b, (), node| {
         // A quantized value is rounded to its own scale, which a rule would lose.

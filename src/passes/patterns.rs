@@ -16,7 +16,11 @@ const LARGE: i64 = 1 << 14;
 
 /// Whether its shape is fixed, and large enough for a faster form to pay.
 pub fn is_large(tensor: &Fact) -> bool {
-    tensor.shape.as_deref().and_then(|shape| element_count(shape).fixed()).is_some_and(|count| count >= LARGE)
+    tensor
+        .shape
+        .as_deref()
+        .and_then(|shape| element_count(shape).fixed())
+        .is_some_and(|count| count >= LARGE)
 }
 
 /// Coefficients from the constant term up to the cubic one.

@@ -1,7 +1,9 @@
 //! Whether the options fit each other and the target.
 
 use crate::backends::Activations;
-use crate::options::{IoType, Options, Quantization, RangeMethod, RnnForm, StreamStorage, Target};
+use crate::options::{
+    IoType, Options, Quantization, RangeMethod, RnnForm, StreamStorage, Target, WeightType,
+};
 use crate::quantize::weights;
 use crate::support::diagnostic::{Result, ensure, error};
 
@@ -59,8 +61,20 @@ pub fn check_options(options: &Options) -> Result<()> {
         InvalidOption,
         "--min-snr must be a number of decibels"
     );
+    check_weights(options)?;
+    let (reason, help) = match profile.activations {
+        Activations::Integer(reason) if !is_integer => (reason, help),
+        Activations::Float(reason) if is_integer => (reason, "use --quantize fp16 or dynamic-int8"),
+        _ => return Ok(()),
+    };
+    Err(error!(UnsupportedByTarget, "{reason}").with_help(help))
+}
+
+fn check_weights(options: &Options) -> Result<()> {
+    let has_int4 = options.quantize == Some(Quantization::DynamicInt4)
+        || options.weight_types.values().any(|&kind| kind == WeightType::Int4);
     ensure!(
-        options.block_size.is_none() || options.quantize == Some(Quantization::DynamicInt4),
+        options.block_size.is_none() || has_int4,
         InvalidOption,
         "--block-size is only for --quantize dynamic-int4"
     );
@@ -69,10 +83,41 @@ pub fn check_options(options: &Options) -> Result<()> {
         InvalidOption,
         "--block-size must be 32, 64, 128 or 256"
     );
-    let (reason, help) = match profile.activations {
-        Activations::Integer(reason) if !is_integer => (reason, help),
-        Activations::Float(reason) if is_integer => (reason, "use --quantize fp16 or dynamic-int8"),
-        _ => return Ok(()),
-    };
-    Err(error!(UnsupportedByTarget, "{reason}").with_help(help))
+    ensure!(
+        options.weight_types.is_empty() || options.quantize.is_some() && options.bits().is_none(),
+        InvalidOption,
+        "--weight-type is only for --quantize fp16, dynamic-int8 and dynamic-int4"
+    );
+    let profile = options.target.profile();
+    ensure!(
+        !options.sparse || profile.reads_sparse,
+        InvalidOption,
+        "--sparse is only for {}",
+        Target::flag_for(|profile| profile.reads_sparse)
+    );
+    if options.float16_arithmetic {
+        ensure!(
+            profile.runs_on_xnnpack,
+            InvalidOption,
+            "--float16-arithmetic is only for {}",
+            Target::flag_for(|profile| profile.runs_on_xnnpack)
+        );
+        let is_all_fp16 =
+            options.quantize == Some(Quantization::Fp16) && options.weight_types.is_empty();
+        ensure!(
+            is_all_fp16,
+            InvalidOption,
+            "--float16-arithmetic is only for --quantize fp16, without --weight-type"
+        );
+        if options.calibration.is_none() {
+            let error = error!(
+                InvalidOption,
+                "--float16-arithmetic needs samples, to show that it is safe"
+            );
+            return Err(
+                error.with_help("pass --calibration samples.npz, with about 100 typical inputs")
+            );
+        }
+    }
+    Ok(())
 }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 
 use self::stages::{finish, translate};
+use crate::frontend::import::Model;
 use crate::frontend::lower::Lowered;
 use crate::frontend::{cut, import, order};
 use crate::fuse::decision::{Decision, Finding};
@@ -25,7 +26,6 @@ use crate::report::{
     Float16, FloatWeights, Fusion, Inspection, IntegerModel, Report, Stream, WeightsOnly,
 };
 use crate::support::diagnostic::{Code, Diagnostic, Origin, Result, error};
-use crate::support::location::Location;
 use crate::tflite::metadata::{self, Metadata};
 use crate::tflite::write::{Attachment, Plan};
 use crate::{backends, fuse, stream};
@@ -131,11 +131,13 @@ impl Built {
 }
 
 /// Runs every stage but the last. It fails only if a file cannot be read.
-fn run(path: &Location, options: &Options, purpose: Purpose) -> Result<Run> {
+fn run(model: &Model, options: &Options, purpose: Purpose) -> Result<Run> {
     let request = metadata::Request::read(&options.metadata)?;
-    let module = import::read(path, options)?;
+    let module = import::read(model, options)?;
     let (mut implied, mut flash) =
         (prequantized::implied(&module, options), budgets::Flash::default());
+    let was_sparse = module.container.as_ref().is_some_and(|source| source.has_sparse_weights);
+    implied.sparse |= was_sparse && options.target.profile().reads_sparse;
     if !options.stream.is_empty() {
         let hops = || Hops(options.stream.iter().map(|(name, it)| (name.clone(), it.0)).collect());
         implied.calibration =
@@ -145,7 +147,7 @@ fn run(path: &Location, options: &Options, purpose: Purpose) -> Result<Run> {
         let Attempt { mut lowered, outcome, could_be_int8 } =
             best_attempt(&module, &implied, purpose);
         let ordered = order::reorder(&mut lowered.program, options);
-        let outcome = outcome.map_err(|all| with_cut(all, path, options)).and_then(|finished| {
+        let outcome = outcome.map_err(|all| with_cut(all, model, options)).and_then(|finished| {
             let metadata = ordered
                 .and_then(|()| request.describe(&lowered.program, module.container.as_ref()));
             let fitting = metadata.and_then(|mut metadata| {
@@ -153,6 +155,9 @@ fn run(path: &Location, options: &Options, purpose: Purpose) -> Result<Run> {
                     .stream
                     .iter()
                     .for_each(|stream| describe::attach(stream, &mut metadata.attachment));
+                if options.float16_arithmetic {
+                    metadata.attachment.allow_float16_arithmetic();
+                }
                 let fits = flash.fits(&lowered.program, &metadata.attachment, &mut implied)?;
                 Ok(fits.then_some((finished, metadata)))
             });
@@ -164,9 +169,9 @@ fn run(path: &Location, options: &Options, purpose: Purpose) -> Result<Run> {
     }
 }
 
-pub fn build(path: &Location, options: &Options) -> Result<Built, Vec<Diagnostic>> {
+pub fn build(model: &Model, options: &Options) -> Result<Built, Vec<Diagnostic>> {
     let Run { lowered, outcome, could_be_int8, .. } =
-        run(path, options, Purpose::Convert).map_err(|error| vec![error])?;
+        run(model, options, Purpose::Convert).map_err(|error| vec![error])?;
     let (mut finished, Metadata { attachment, notes, labels }) = outcome?;
     finished.notes.extend(notes);
     let Lowered { program, decisions, notes } = lowered;
@@ -188,11 +193,11 @@ pub fn build(path: &Location, options: &Options) -> Result<Built, Vec<Diagnostic
 
 /// Converts the model, and has `write` put the file wherever it goes.
 pub fn convert(
-    path: &Location,
+    model: &Model,
     options: &Options,
     write: impl FnOnce(&Plan, &Built, &Report) -> Result<()>,
 ) -> Result<Report, Vec<Diagnostic>> {
-    let built = build(path, options)?;
+    let built = build(model, options)?;
     let plan = Plan::new(&built.program, Some(&built.attachment)).map_err(|error| vec![error])?;
     let report = built.report(&plan);
     write(&plan, &built, &report).map_err(|error| vec![error])?;
@@ -256,16 +261,16 @@ fn with_demands(translated: Translated, options: &Options) -> Translated {
 }
 
 /// Adds the flags that leave out the refused nodes, if those lie at the front or the tail, and the rest converts.
-fn with_cut(mut problems: Vec<Diagnostic>, path: &Location, options: &Options) -> Vec<Diagnostic> {
+fn with_cut(mut problems: Vec<Diagnostic>, model: &Model, options: &Options) -> Vec<Diagnostic> {
     let is_refusal =
         |d: &&Diagnostic| matches!(d.code(), Code::UnsupportedOp | Code::UnsupportedUse);
     let refused =
         HashSet::from_iter(problems.iter().filter(is_refusal).filter_map(Diagnostic::origin));
     let advice = || {
         let declaring = Options { declares_all_results: true, ..options.clone() };
-        let proposal = cut::propose(&import::read(path, &declaring).ok()?, &refused)?;
+        let proposal = cut::propose(&import::read(model, &declaring).ok()?, &refused)?;
         let options = proposal.applied_to(options);
-        let module = import::read(path, &options).ok()?;
+        let module = import::read(model, &options).ok()?;
         let trial = translate(&module, &prequantized::implied(&module, &options)).ok()?;
         let signature = describe::signatures(&trial.lowered.program).into_iter().next()?;
         proposal.advice(&signature, &trial.problems)
@@ -277,8 +282,8 @@ fn with_cut(mut problems: Vec<Diagnostic>, path: &Location, options: &Options) -
 
 /// Fails only if the model cannot be read. For [`Purpose::Convert`] it also makes the file's bytes,
 /// since only that meets damaged weights and the limits of the format.
-pub fn inspect(path: &Location, options: &Options, purpose: Purpose) -> Result<Inspection> {
-    let Run { module, lowered, outcome, .. } = run(path, options, purpose)?;
+pub fn inspect(model: &Model, options: &Options, purpose: Purpose) -> Result<Inspection> {
+    let Run { module, lowered, outcome, .. } = run(model, options, purpose)?;
     let Lowered { program, mut decisions, notes } = lowered;
     let outcome = outcome.and_then(|(finished, metadata)| {
         if purpose == Purpose::Convert {

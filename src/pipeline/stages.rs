@@ -14,7 +14,7 @@ use crate::options::{Options, Quantization, Remedy};
 use crate::passes::canonicalize::canonicalize;
 use crate::passes::optimize::{self, optimize};
 use crate::quantize::integer::{self, Kept};
-use crate::quantize::{prequantized, weights};
+use crate::quantize::{prequantized, sparse, weights};
 use crate::support::diagnostic::{Diagnostic, Origin, Result, error};
 use crate::{backends, stream};
 
@@ -23,7 +23,7 @@ pub(super) fn translate(module: &Module, options: &Options) -> Result<Translated
     let Translated { mut lowered, mut problems, steps, streamed, .. } = meaning(module, options)?;
     let (program, mut kept, mut source) = (&mut lowered.program, Kept::default(), None);
     if Refused::reasons(program.graphs()).is_empty() {
-        kept = Kept::asked(program, &options.keep_float)?;
+        kept = Kept::asked(program, options)?;
     }
     let backend = options.target.backend();
     lowered.notes.extend(backend.adapt_signatures(program)?);
@@ -45,6 +45,9 @@ pub(super) fn translate(module: &Module, options: &Options) -> Result<Translated
         backends::integer::finish_preparing(program, &is_quantized);
     } else {
         lowered.notes.extend(could_be_int8.then(|| describe::TRAINED_RANGES.into()));
+        if options.float16_arithmetic {
+            backends::use_safe_forms_for_float16(program);
+        }
         if matches!(options.quantize, Some(Quantization::DynamicInt8 | Quantization::DynamicInt4)) {
             kept = kept.with_filterbanks(program);
         }
@@ -155,6 +158,7 @@ pub(super) fn finish(
         input_order: &options.input_order,
         on_sample: options.on_sample.as_ref(),
         steps,
+        wants_float16: options.float16_arithmetic,
     };
     let precision = backend.fit_precision(program, &evidence).map_err(|error| vec![error])?;
     if let Some(bits) = options.bits() {
@@ -184,8 +188,14 @@ pub(super) fn finish(
     let guarded = backend.guard(program, quantization.is_some()).map_err(|error| vec![error])?;
     check(program, "guarding");
     backend.plan_memory(program, &device);
-    let runs_on = backends::check(program, options.target)?;
-    let notes = Vec::from_iter(precision.note.map(String::from).into_iter().chain(guarded));
+    let mut runs_on = backends::check(program, options.target)?;
+    let mut notes = Vec::from_iter(precision.note.map(String::from).into_iter().chain(guarded));
+    if options.sparse {
+        match sparse::mark(program).map_err(|error| vec![error])? {
+            true => runs_on.retain(|target| target.profile().reads_sparse),
+            false => notes.push(sparse::NONE.into()),
+        }
+    }
     Ok(Finished {
         runs_on,
         quantization,

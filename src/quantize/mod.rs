@@ -10,4 +10,5 @@ mod analysis;
 mod calibration;
 pub mod integer;
 pub mod prequantized;
+pub mod sparse;
 pub mod weights;

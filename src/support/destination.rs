@@ -53,10 +53,10 @@ impl Drop for Rename {
 }
 
 impl Destination {
-    /// Fails if `path` cannot be written, is a part of `model`, or is one of the other `inputs`.
+    /// Fails if `path` cannot be written, is a part of one of the `models`, or is one of the other `inputs`.
     pub fn open<'a>(
         path: &Path,
-        model: &Path,
+        models: &[PathBuf],
         mut inputs: impl Iterator<Item = &'a Path>,
     ) -> Result<Self> {
         let failed = |error| Diagnostic::io("write", path, &error);
@@ -71,7 +71,7 @@ impl Destination {
         let overwrites = |read: &Path| {
             existing.is_some() && !is_stream && names.iter().any(|name| is_part_of(read, name))
         };
-        let lost = overwrites(model).then_some("the source model");
+        let lost = models.iter().any(|model| overwrites(model)).then_some("the source model");
         if let Some(lost) = lost.or_else(|| inputs.any(overwrites).then_some("an input")) {
             bail!(InvalidOption, "cannot write {shown}: that would overwrite {lost}");
         }

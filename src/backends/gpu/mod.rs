@@ -40,10 +40,11 @@ use crate::ir::{Graph, Node, Program};
 use crate::support::diagnostic::Result;
 
 pub use corner::clamp_all;
+pub use half::use_safe_forms;
 pub use kernels::{LANES, MAX_RANK, Placement, placement};
 pub use nodes::improve;
 pub use unchecked_types::expose;
-pub use untargeted::{guard_for_cpu, legalize_for_cpu};
+pub use untargeted::{fit_precision_for_cpu, guard_for_cpu, legalize_for_cpu};
 
 const PROFILE: Profile = Profile {
     runtime: "LiteRT's GPU accelerator",
@@ -51,6 +52,7 @@ const PROFILE: Profile = Profile {
     needs_fixed_shapes: true,
     has_signatures: true,
     runs_on_xnnpack: false,
+    reads_sparse: true,
     faster_forms: FasterForms::AT_LOW_RANKS,
     activations: Activations::Float(
         "LiteRT's GPU accelerator computes in floats, so integer activations would only lose accuracy",
@@ -84,12 +86,12 @@ impl Backend for Gpu {
 
     fn legalize(&self, program: &mut Program, _: bool) {
         corner::clamp_all(program);
-        half::SAFE_FORMS.into_iter().for_each(|forms| rules::apply(program, forms));
+        half::use_safe_forms(program);
         rules::apply(program, &RULES);
     }
 
     fn fit_precision(&self, program: &mut Program, evidence: &Evidence) -> Result<Precision> {
-        half::fit(program, evidence)
+        half::fit(program, evidence, half::Delegate::Gpu)
     }
 
     fn avoid_faults(&self, _: &mut Program) {}

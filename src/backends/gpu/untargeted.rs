@@ -1,11 +1,13 @@
 //! A float file that was made for LiteRT on a CPU is right on the accelerator, or does not load there.
 
 use super::guard::guard;
-use super::{corner, nodes, unchecked_types};
+use super::{corner, half, nodes, unchecked_types};
+use crate::backends::backend::Evidence;
 use crate::backends::common::compiled_model::may_overrun;
 use crate::backends::common::quirks::{self, OutputBuffers, guard_memory};
 use crate::backends::common::rules::{self, Rules};
 use crate::backends::common::site::{Site, computed_early};
+use crate::backends::figures::Precision;
 use crate::ir::operators::{Attention, Reshape, Unique, Where};
 use crate::ir::{Graph, Program};
 use crate::support::diagnostic::Result;
@@ -23,6 +25,14 @@ pub fn legalize_for_cpu(program: &mut Program, is_integer: bool) {
     }
     corner::clamp_all(program);
     rules::apply(program, &MENDING);
+}
+
+/// The checks that were made for the GPU serve XNNPACK's float16 too.
+pub fn fit_precision_for_cpu(program: &mut Program, evidence: &Evidence) -> Result<Precision> {
+    match evidence.wants_float16 {
+        true => half::fit(program, evidence, half::Delegate::Xnnpack),
+        false => Ok(Precision::default()),
+    }
 }
 
 /// Gives notes.

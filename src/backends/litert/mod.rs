@@ -23,6 +23,7 @@ const PROFILE: Profile = Profile {
     needs_fixed_shapes: false,
     has_signatures: true,
     runs_on_xnnpack: true,
+    reads_sparse: true,
     faster_forms: xnnpack::FASTER_FORMS,
     activations: Activations::Any,
     small_weights: SmallWeights::Hybrid,
@@ -59,8 +60,8 @@ impl Backend for Interpreter {
         gpu::legalize_for_cpu(program, is_integer);
     }
 
-    fn fit_precision(&self, _: &mut Program, _: &Evidence) -> Result<Precision> {
-        Ok(Precision::default())
+    fn fit_precision(&self, program: &mut Program, evidence: &Evidence) -> Result<Precision> {
+        gpu::fit_precision_for_cpu(program, evidence)
     }
 
     fn avoid_faults(&self, program: &mut Program) {

@@ -49,6 +49,7 @@ const PROFILE: Profile = Profile {
     needs_fixed_shapes: true,
     has_signatures: false,
     runs_on_xnnpack: false,
+    reads_sparse: false,
     faster_forms: FasterForms::AT_LOW_RANKS,
     activations: Activations::Any,
     small_weights: SmallWeights::None,

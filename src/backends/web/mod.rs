@@ -31,6 +31,7 @@ const PROFILE: Profile = Profile {
     needs_fixed_shapes: true,
     has_signatures: true,
     runs_on_xnnpack: false,
+    reads_sparse: true,
     faster_forms: FasterForms::AT_LOW_RANKS,
     activations: Activations::Any,
     small_weights: SmallWeights::Either,

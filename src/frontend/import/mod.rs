@@ -19,6 +19,7 @@ mod pixels;
 mod proto;
 mod saved_model;
 mod session;
+mod several;
 mod skim;
 mod stablehlo;
 #[cfg(test)]
@@ -37,8 +38,20 @@ use finding::{SAVED_MODEL_FILES, extension};
 pub use onnx::is_onnx;
 use proto::{GraphDef, SavedModel};
 
-pub fn read(path: &Location, options: &Options) -> Result<Module> {
-    let mut module = read_file(&finding::model_file(path)?, options)?;
+/// What is converted.
+#[derive(Clone, Debug)]
+pub enum Model {
+    One(Location),
+    /// Each with the key of the signature that it becomes.
+    Several(Vec<(String, Location)>),
+}
+
+pub fn read(model: &Model, options: &Options) -> Result<Module> {
+    let read_one = |path: &Location| read_file(&finding::model_file(path)?, options);
+    let mut module = match model {
+        Model::One(path) => read_one(path)?,
+        Model::Several(parts) => several::read(parts, options, read_one)?,
+    };
     channels::move_last(&mut module, &options.channels_last)?;
     if options.metadata.normalizes_in_model {
         pixels::normalize_in_model(&mut module, options)

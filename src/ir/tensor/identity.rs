@@ -9,7 +9,7 @@ use crate::support::diagnostic::Result;
 
 impl Tensor {
     /// A number that tensors share if they are made in the same way from data with equal checksums.
-    /// It reads no file, and proves nothing.
+    /// Of stored data without one it reads a few bytes. It proves nothing.
     pub fn fingerprint(&self) -> u64 {
         *self.shared.fingerprint.get_or_init(|| {
             let mut hasher = DefaultHasher::new();
@@ -17,7 +17,7 @@ impl Tensor {
             match self.data() {
                 Data::Bytes(bytes) => crc32c::crc32c(bytes).hash(&mut hasher),
                 Data::Stored(range) => {
-                    range.stored.crc32c.ok_or(range.stored.offset).hash(&mut hasher)
+                    range.stored.crc32c.ok_or_else(|| range.stored.excerpts()).hash(&mut hasher)
                 }
                 Data::Strings(strings) => strings.hash(&mut hasher),
                 Data::Chain(parts) => {

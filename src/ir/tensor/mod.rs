@@ -10,6 +10,7 @@ mod magnitude;
 mod product;
 mod recipe;
 mod rows;
+mod sparse;
 mod stored;
 mod stream;
 #[cfg(test)]
@@ -23,6 +24,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 
 pub use elements::Floats;
+pub use sparse::index_bytes;
 use stored::Range;
 pub use stored::{Reader, Stored};
 pub use stream::{Order, Stream, Tile};
@@ -60,6 +62,7 @@ pub struct Tensor {
     blocks: Option<Arc<Blocks>>,
     narrow: Option<Arc<Narrow>>,
     is_int4: bool,
+    nonzeros: Option<i64>,
 }
 
 /// What the elements of a quantized tensor stand for: `zero` is taken off each, and the rest is
@@ -146,6 +149,7 @@ impl Tensor {
             blocks: None,
             narrow: None,
             is_int4: false,
+            nonzeros: None,
         }
     }
 

@@ -27,6 +27,22 @@ pub struct Stored {
     pub key: Arc<str>,
 }
 
+impl Stored {
+    /// A few pieces from all over it. An error is left for whoever reads it in earnest.
+    pub(super) fn excerpts(&self) -> [[u8; 64]; 3] {
+        let (mut pieces, mut reader) = ([[0; 64]; 3], Reader::default());
+        let length = self.size.min(64);
+        for (number, piece) in (0..).zip(&mut pieces) {
+            _ = reader.read_unchecked(
+                self,
+                (self.size - length) / 2 * number,
+                &mut piece[..length as usize],
+            );
+        }
+        pieces
+    }
+}
+
 pub(super) struct Range {
     pub stored: Stored,
     verified: AtomicBool,

@@ -145,10 +145,13 @@ pub fn scaled_operand(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Valu
 
 /// What `x` is a multiple of, and the factor. One far from 1 could take the other operand out of its range.
 fn before_scaling(b: &mut Builder, x: Value, moves: u32) -> Result<Option<(Value, f64)>> {
-    let Node { op, inputs, .. } = need!(b.exclusive(x).filter(|_| b.dtype(x) == DType::F32)).clone();
+    let Node { op, inputs, .. } =
+        need!(b.exclusive(x).filter(|_| b.dtype(x) == DType::F32)).clone();
     if op == Binary::Mul.plain() {
         let scaled = b.with_number([inputs[0], inputs[1]]);
-        return Ok(scaled.filter(|&(own, factor)| b.shape(own) == b.shape(x) && (0.01..=1.0).contains(&factor)));
+        return Ok(scaled.filter(|&(own, factor)| {
+            b.shape(own) == b.shape(x) && (0.01..=1.0).contains(&factor)
+        }));
     }
     require!(moves > 0 && (op == Reshape || op == Transpose));
     let (source, factor) = need!(before_scaling(b, inputs[0], moves - 1)?);

@@ -1,7 +1,9 @@
 //! Products and convolutions of a tensor that only repeats another.
 
 use super::axis_order::blocks;
-use crate::ir::build::{Arithmetic, Fills, Joins, Pads, Products, Reshapes, Sizes, Slices, Transposes};
+use crate::ir::build::{
+    Arithmetic, Fills, Joins, Pads, Products, Reshapes, Sizes, Slices, Transposes,
+};
 use crate::ir::operators::*;
 use crate::ir::rule::{need, one, require};
 use crate::ir::{Builder, DType, Dim, Node, Pending, Tensor, Value, fixed_dims};
@@ -124,7 +126,9 @@ pub fn broadcast_operand(b: &mut Builder, site: &Pending) -> Result<Option<Vec<V
     let mut inputs = site.inputs.to_vec();
     for x in &mut inputs[..slots] {
         let is_repeat = |node: &&Node| node.op == BroadcastTo || node.op == Tile;
-        let Some(node) = b.exclusive(*x).filter(is_repeat).filter(|_| is_large(b.fact(*x))) else { continue };
+        let Some(node) = b.exclusive(*x).filter(is_repeat).filter(|_| is_large(b.fact(*x))) else {
+            continue;
+        };
         let (source, shape) = (node.inputs[0], b.shape(*x));
         let own = b.shape(source);
         let mut sizes = own.iter().rev().zip(shape.iter().rev());

@@ -2,15 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use wildmatch::WildMatchPattern;
-
 use super::values::activations;
 use crate::ir::operators::*;
 use crate::ir::{Effect, Graph, Node, Program, Scaling, Value};
-use crate::support::diagnostic::{Origin, Result, error};
-
-/// Only `*` is a wildcard, and no argument can hold the other character.
-type Glob = WildMatchPattern<'*', '\0'>;
+use crate::options::Options;
+use crate::options::pattern::named;
+use crate::support::diagnostic::{Origin, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Reason {
@@ -47,28 +44,15 @@ impl Reason {
 pub struct Kept(HashMap<Origin, Reason>);
 
 impl Kept {
-    /// Those that one of the `patterns` names. Each must name a node.
-    pub fn asked(program: &Program, patterns: &[String]) -> Result<Self> {
-        let mut origins = Vec::new();
-        program.graphs().for_each(|graph| graph.walk(&mut |_, node| origins.push(&node.origin)));
+    /// Those that `--keep-float` names. Each pattern, also of `--weight-type`, must name a node.
+    pub fn asked(program: &Program, options: &Options) -> Result<Self> {
         let mut kept = Self::default();
-        for pattern in patterns {
-            let glob = Glob::new(&format!("*{}*", pattern.to_lowercase()));
-            let is_named = |origin: &&&Origin| {
-                [origin, origin.layer()].iter().any(|origin| {
-                    [&origin.path(), origin.op(), origin.function()]
-                        .iter()
-                        .any(|name| glob.matches(&name.to_lowercase()))
-                })
-            };
-            let named = Vec::from_iter(origins.iter().filter(is_named));
-            if named.is_empty() {
-                let help = "give a part of a node's name, op or function, as the report has them; * stands for any text";
-                return Err(
-                    error!(InvalidOption, "--keep-float `{pattern}` names no node").with_help(help)
-                );
-            }
-            kept.0.extend(named.into_iter().map(|&origin| (origin.clone(), Reason::Asked)));
+        for pattern in &options.keep_float {
+            kept = kept
+                .with(named(program, "--keep-float", pattern)?.into_iter().cloned(), Reason::Asked);
+        }
+        for pattern in options.weight_types.keys() {
+            named(program, "--weight-type", pattern)?;
         }
         Ok(kept)
     }

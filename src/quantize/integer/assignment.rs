@@ -308,12 +308,17 @@ impl<'a> Assignment<'a> {
 
 /// The groups that get a zero point of 0, since the runtime multiplies far faster by such a tensor.
 fn centred_groups(analysis: &Analysis, groups: &Groups) -> Vec<Id> {
-    let is_faster = analysis.options.target.integers().centres_factors && analysis.options.optimizes();
+    let is_faster =
+        analysis.options.target.integers().centres_factors && analysis.options.optimizes();
     let products = analysis.values.nodes.iter().filter(|(graph, node)| {
         let is_dynamic = || !Site::of(graph, node).has_fixed_shapes();
-        is_faster && node.op.is::<BatchMatMul>() && (graph.work(node).multiply_adds >= MANY_PRODUCTS || is_dynamic())
+        is_faster
+            && node.op.is::<BatchMatMul>()
+            && (graph.work(node).multiply_adds >= MANY_PRODUCTS || is_dynamic())
     });
-    let factors = products.flat_map(|&(graph, node)| activations(graph, &node.inputs[1..]).map(move |x| analysis.values.id(graph, x)));
+    let factors = products.flat_map(|&(graph, node)| {
+        activations(graph, &node.inputs[1..]).map(move |x| analysis.values.id(graph, x))
+    });
     factors.map(|id| groups.group_of[id]).collect()
 }
 

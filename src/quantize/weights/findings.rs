@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::layers::layer;
 use super::recover::may_be_quantized;
 use super::scales::row_scales;
+use super::storage::{Storage, Storages};
 use crate::backends::Site;
 use crate::backends::SmallWeights;
 use crate::ir::interpret::address;
@@ -57,6 +58,9 @@ fn reason(graph: &Graph, node: &Node, x: Value, options: &Options, kept: &Kept) 
         (Some(reason), _) => reason.text().into(),
         (_, Some(Quantization::Int8 | Quantization::Int16x8)) => {
             format!("its {name} has no integer kernel")
+        }
+        _ if Storages::of(options).named(node) == Some(Storage::Float32) => {
+            "--weight-type names it".into()
         }
         _ if is_bias => "it is a bias, which the kernel adds in float32".into(),
         _ if node.op.is::<While>() => {

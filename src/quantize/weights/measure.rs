@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::blocks;
 use super::rewrite::narrow_weights;
-use super::storage::Storage;
+use super::storage::{Storage, Storages};
 use crate::backends::SmallWeights;
 use crate::ir::interpret::{Interpreter, Watcher, address};
 use crate::ir::operators::{Conv2d, FullyConnected, round_rows};
@@ -18,7 +18,7 @@ use crate::support::diagnostic::Result;
 
 /// `program` still has float32 weights. `None` without samples, or in another mode.
 pub fn measure(program: &Program, options: &Options, kept: &Kept) -> Result<Option<WeightsOnly>> {
-    let narrows = Storage::of(options) != Storage::Float32;
+    let narrows = Storages::of(options).usual != Storage::Float32;
     let Some(samples) = options.calibration.as_ref().filter(|_| narrows) else { return Ok(None) };
     // The trial in float16 reads the samples next, and reports the progress.
     let on_gpu = options.target.profile().small_weights == SmallWeights::Expanded;

@@ -6,7 +6,7 @@ use super::layers::{Int8Use, WeightOperands, layer, layer_on_gpu};
 use super::narrow::{Form, NarrowedWeights};
 use super::prepare::{EXACT, OF_ALL, OF_SOURCE, matrix};
 use super::recover::may_be_quantized;
-use super::storage::{MIN_ELEMENTS, Storage};
+use super::storage::{MIN_ELEMENTS, Storage, Storages};
 use super::stored::as_in_source;
 use super::vocabulary::Vocabulary;
 use crate::backends::{self, SmallWeights};
@@ -21,33 +21,39 @@ use crate::support::diagnostic::{Origin, Result};
 
 /// Comes before legalization.
 pub fn prepare(program: &mut Program, options: &Options, kept: &Kept) {
-    let storage = Storage::of(options);
-    let rewrites = match storage {
-        _ if options.target.profile().small_weights == SmallWeights::None => return,
-        _ if storage.allows_hybrid_kernels(options.target) => OF_SOURCE,
-        _ => EXACT,
+    if options.target.profile().small_weights == SmallWeights::None {
+        return;
+    }
+    let storages = Storages::of(options);
+    let offer = |program: &mut Program, rewrites, takes: &dyn Fn(&Node) -> bool| {
+        let is_offered = |node: &Node| kept.reason(node).is_none() && takes(node);
+        program.graphs_mut().for_each(|graph| backends::rewrite(graph, rewrites, &is_offered));
     };
-    let is_offered = |node: &Node| kept.reason(node).is_none();
-    program.graphs_mut().for_each(|graph| backends::rewrite(graph, rewrites, &is_offered));
-    if let Storage::Int4(_) = storage {
+    for (rewrites, is_hybrid) in [(OF_SOURCE, true), (EXACT, false)] {
+        let suits = |storage: Storage| storage.allows_hybrid_kernels(options.target) == is_hybrid;
+        if storages.any(suits) {
+            offer(program, rewrites, &|node| suits(storages.at(node)));
+        }
+    }
+    if storages.any(Storage::is_int4) {
         let readers = Vocabulary::of(program).readers(program);
-        let is_offered = |node: &Node| is_offered(node) && !readers.contains(&node.origin);
-        program.graphs_mut().for_each(|graph| backends::rewrite(graph, OF_ALL, &is_offered));
+        let is_usual = |node: &Node| storages.usual.is_int4() && !readers.contains(&node.origin);
+        offer(program, OF_ALL, &|node| {
+            storages.named(node).map_or_else(|| is_usual(node), Storage::is_int4)
+        });
     }
 }
 
 pub fn narrow_weights(program: &mut Program, options: &Options, kept: &Kept) -> Result<()> {
-    let (storage, target) = (Storage::of(options), options.target);
-    let vocabulary = match storage {
-        Storage::Int4(_) => Vocabulary::of(program),
-        _ => Vocabulary::default(),
-    };
-    let mut job = Job { storage, target, kept, vocabulary, weights: NarrowedWeights::default() };
+    let (storages, target) = (Storages::of(options), options.target);
+    let vocabulary =
+        if storages.usual.is_int4() { Vocabulary::of(program) } else { Vocabulary::default() };
+    let mut job = Job { storages, target, kept, vocabulary, weights: NarrowedWeights::default() };
     program.graphs_mut().try_for_each(|graph| job.narrow(graph))
 }
 
 struct Job<'a> {
-    storage: Storage,
+    storages: Storages,
     target: Target,
     kept: &'a Kept,
     vocabulary: Vocabulary,
@@ -92,7 +98,7 @@ struct Narrowing<'a, 'b> {
 
 impl Narrowing<'_, '_> {
     fn node(&mut self, mut node: Node) -> Result<Node> {
-        let Job { storage, target, .. } = *self.job;
+        let (storage, target) = (self.job.storages.at(&node), self.job.target);
         if storage == Storage::Float32
             && let Some((layer, form)) =
                 as_in_source(self.graph, &mut node, target.profile().small_weights)
@@ -166,8 +172,11 @@ impl Narrowing<'_, '_> {
             && self.job.target.profile().small_weights == SmallWeights::Hybrid;
         let matrix = matrix(self.graph.fact(node.inputs[layer.slots[0]]).tensor());
         let takes_blocks = (node.op.get().is_some_and(is_plain) || is_lookup) && matrix.is_some();
-        let needs_bytes = || matrix.is_some_and(|matrix| self.job.vocabulary.has(matrix));
-        let (storage, int8) = (self.job.storage, Form::I8 { axis: layer.axis });
+        let needs_bytes = || {
+            self.job.storages.named(node).is_none()
+                && matrix.is_some_and(|matrix| self.job.vocabulary.has(matrix))
+        };
+        let (storage, int8) = (self.job.storages.at(node), Form::I8 { axis: layer.axis });
         let rounded = match storage {
             Storage::Int4(size) if takes_blocks && !needs_bytes() => Some(Form::I4 { size }),
             _ => None,

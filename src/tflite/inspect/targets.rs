@@ -3,7 +3,7 @@
 use super::report::{TargetVerdict, Verdict};
 use crate::backends::{Container, Findings, Firmware, OperatorCode, check_file, firmware_of_file};
 use crate::ir::{DType, Program};
-use crate::support::schema::TensorType;
+use crate::support::schema::{BuiltinOperator, TensorType};
 use crate::tflite::read::model::{Model, Tensor};
 
 /// The verdict on each target, and what it needs on Micro. `uses` counts those of each operator code.
@@ -20,12 +20,18 @@ pub fn judge(
         version: code.version,
         is_used: uses > 0,
     });
+    let sparse = model.tensors().filter(|x| x.is_sparse).count();
+    let expanded = codes
+        .clone()
+        .zip(uses)
+        .filter(|(code, _)| code.builtin == BuiltinOperator::DENSIFY)
+        .map(|(_, uses)| uses);
     let container = Container {
         codes: codes.collect(),
         has_variable_tensors: any(&|x| x.is_variable),
         has_strings: any(&|x| x.kind.dtype() == DType::String),
         has_offsets: any(&|x| model.buffers[x.buffer].is_by_offset),
-        has_special_storage: any(&|x| x.is_stored_specially || x.is_sparse),
+        has_special_storage: any(&|x| x.is_stored_specially) || sparse != expanded.sum::<usize>(),
         has_foreign_types: any(&is_foreign),
         has_only_int4: !any(&|x| {
             is_foreign(x) && !(x.is_constant && x.kind.tensor_type() == TensorType::INT4)

@@ -38,6 +38,7 @@ const MAX_PACKED_BYTES: u64 = 1 << 28;
 pub struct Contents {
     /// A file without signatures has one entry, whose key is empty and whose names are its tensors'.
     pub program: Program,
+    pub has_sparse_weights: bool,
     /// For each entry, the names of its input tensors and of its output tensors.
     pub tensor_names: Vec<[Vec<String>; 2]>,
     /// For each entry, the names of the results that no node is named after: all but the first of each.
@@ -71,7 +72,16 @@ pub fn read(location: &Location) -> Result<Contents> {
         let metadata = model.metadata.iter().map(entry).collect::<Result<_>>()?;
         let (description, archive) =
             (model.description.clone(), ends_in_archive(&pages).then(|| file.clone()));
-        Ok(Contents { program, tensor_names, result_names, description, metadata, archive })
+        let has_sparse_weights = model.tensors().any(|x| x.is_sparse);
+        Ok(Contents {
+            program,
+            has_sparse_weights,
+            tensor_names,
+            result_names,
+            description,
+            metadata,
+            archive,
+        })
     };
     contents().map_err(|error: Diagnostic| error.within(location.display()))
 }

@@ -23,6 +23,13 @@ pub struct Attachment {
 }
 
 impl Attachment {
+    /// XNNPACK then computes and sums in float16, on processors that have the instructions.
+    pub fn allow_float16_arithmetic(&mut self) {
+        const NAME: &str = "reduced_precision_support";
+        self.entries.retain(|(name, _)| name != NAME);
+        self.entries.push((NAME.into(), "fp16accfp16".into()));
+    }
+
     /// The archive that starts at `start` in the file. Readers map its members, so they are stored
     /// as they are, and find them by offsets from the start of the whole file.
     pub(super) fn archive(&self, start: u64) -> Result<Vec<u8>> {

@@ -10,7 +10,9 @@ mod names;
 mod operator;
 mod output;
 mod root;
+mod sparse;
 mod subgraph;
+mod table;
 #[cfg(test)]
 mod tests;
 mod vectors;

@@ -17,16 +17,6 @@ const FIRST_TABLE_ID: i32 = 1 << 30;
 /// The most that the description of a model may take, which leaves its builder room to finish.
 const MAX_HEAD: usize = 1 << 30;
 
-/// `table!(builder, Name NameArgs { field: value })` writes a table. Other fields are defaults.
-macro_rules! table {
-    ($fbb:expr, $table:ident $args:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {{
-        #[allow(clippy::needless_update)]
-        let args = $crate::support::schema::$args { $($field $(: $value)?,)* ..Default::default() };
-        $crate::support::schema::$table::create($fbb, &args)
-    }};
-}
-pub(super) use table;
-
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct OperatorCode<'a> {
     pub builtin: BuiltinOperator,
@@ -38,6 +28,7 @@ pub struct OperatorCode<'a> {
 pub struct Model<'a> {
     pub fbb: FlatBufferBuilder<'static>,
     pub buffers: Buffers,
+    pub sparse: super::sparse::SparseConstants,
     pub vectors: super::vectors::Vectors,
     /// For each tensor of each subgraph, its offset in Micro's arena, or -1.
     pub arena_offsets: Vec<i32>,

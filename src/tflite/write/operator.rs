@@ -2,7 +2,8 @@
 
 use flatbuffers::WIPOffset;
 
-use super::model::{Model, OperatorCode, table};
+use super::model::{Model, OperatorCode};
+use super::table::table;
 use crate::support::diagnostic::{Result, bail};
 
 use crate::ir::{Builtin, Encoding, FIRST_RELEASE, Op, Sink, Union};
@@ -49,6 +50,17 @@ pub fn write<'a>(
         builtin_options_2,
         custom_options: custom_options.map(|options| fbb.create_vector(&options)),
     })))
+}
+
+pub fn densify(model: &mut Model, sparse: i32, dense: i32) -> WIPOffset<schema::Operator<'static>> {
+    let opcode_index =
+        model.use_code(OperatorCode { builtin: B::DENSIFY, custom: None, version: (1, "2.2.0") });
+    let fbb = &mut model.fbb;
+    table!(fbb, Operator OperatorArgs {
+        opcode_index,
+        inputs: Some(fbb.create_vector(&[sparse])),
+        outputs: Some(fbb.create_vector(&[dense])),
+    })
 }
 
 pub fn call_once(model: &mut Model, subgraph: i32) -> WIPOffset<schema::Operator<'static>> {

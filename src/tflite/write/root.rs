@@ -3,7 +3,8 @@
 use flatbuffers::{FlatBufferBuilder, WIPOffset};
 
 use super::buffers::LENGTH_PREFIX;
-use super::model::{Model, OperatorCode, table};
+use super::model::{Model, OperatorCode};
+use super::table::table;
 use super::{Attachment, METADATA_ENTRY, Plan, subgraph};
 use crate::ir::{DType, EntryPoint, FIRST_RELEASE, Program, Sink, Tensor};
 use crate::support::diagnostic::{Result, ensure};

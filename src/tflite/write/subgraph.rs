@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use flatbuffers::WIPOffset;
 
-use super::model::{Model, table};
+use super::model::Model;
+use super::table::table;
 use super::{names, operator};
 use crate::backends::LargestSizes;
 use crate::ir::tensor::{Blocks, Scales};
@@ -26,6 +27,8 @@ struct Tensors<'a> {
     largest: LargestSizes,
     indices: Vec<Option<i32>>,
     tables: Vec<WIPOffset<schema::Tensor<'static>>>,
+    /// The DENSIFY of each sparse constant that the next node is the first to read.
+    expansions: Vec<WIPOffset<schema::Operator<'static>>>,
 }
 
 /// `initializer` is the index of a subgraph that must have run before this one does. An
@@ -47,11 +50,13 @@ pub fn write<'a>(
         largest: entry.map(|_| LargestSizes::of_outputs(graph)).unwrap_or_default(),
         indices: vec![None; graph.value_count()],
         tables: Vec::new(),
+        expansions: Vec::new(),
     };
     let inputs = tensors.add(model, &graph.inputs, &format!("{}/input", names::shortened(name)))?;
     let mut operators = Vec::from_iter(initializer.map(|index| operator::call_once(model, index)));
     for (node, is_last) in graph.nodes.iter().zip(names::last_of_their_source(&graph.nodes)) {
         let written = write_node(model, &mut tensors, node, is_last);
+        operators.append(&mut tensors.expansions);
         operators.extend(written.map_err(|e| e.at(&node.origin))?);
     }
     let outputs =
@@ -114,7 +119,21 @@ impl Tensors<'_> {
             Some(&name) => name.to_owned(),
             None => model.names.unique(&stem()),
         };
-        let index = self.write(model, self.graph.fact(value), value, &name)?;
+        let mut index = self.write(model, self.graph.fact(value), value, &name)?;
+        if let Some(tensor) =
+            self.graph.fact(value).tensor().filter(|tensor| tensor.nonzeros().is_some())
+        {
+            let (name, fbb) = (model.names.unique(&format!("{name}/dense")), &mut model.fbb);
+            self.tables.push(table!(fbb, Tensor TensorArgs {
+                shape: Some(model.vectors.ints(fbb, tensor.shape().iter().map(|&size| size as i32).collect())),
+                has_rank: true,
+                type_: tensor_type(tensor.dtype())?,
+                name: Some(fbb.create_string(&name)),
+                quantization: tensor.scales().map(|scales| model.vectors.quantization(fbb, scales)),
+            }));
+            self.expansions.push(operator::densify(model, index, index + 1));
+            index += 1;
+        }
         Ok(*self.indices[value.index()].insert(index))
     }
 
@@ -148,7 +167,15 @@ impl Tensors<'_> {
         let blocks = fact.tensor().and_then(Tensor::blocks);
         let packed = fact.tensor().filter(|tensor| tensor.is_int4()).map(packed).transpose()?;
         let data = blocks.map(|blocks| &blocks.integers).or(packed.as_ref()).or(fact.tensor());
-        let buffer = data.map_or(Ok(0), |tensor| model.buffers.add(tensor))?;
+        let (buffer, sparsity) = match data.map(|tensor| (tensor, tensor.nonzeros())) {
+            Some((tensor, Some(count))) => {
+                model.reserve(4 * count as usize)?;
+                let (buffer, places) =
+                    model.sparse.add(&mut model.fbb, &mut model.buffers, tensor, count)?;
+                (buffer, Some(places))
+            }
+            _ => (data.map_or(Ok(0), |tensor| model.buffers.add(tensor))?, None),
+        };
         let in_blocks = blocks.map(|blocks| self.write_scales(model, blocks, name)).transpose()?;
         let sizes = |dynamic| -> Vec<i32> {
             fact.dims().iter().map(|dim| dim.fixed().map_or(dynamic, |size| size as i32)).collect()
@@ -175,6 +202,7 @@ impl Tensors<'_> {
             name: Some(fbb.create_string(name)),
             buffer,
             is_variable,
+            sparsity,
             quantization: in_blocks.or(quantization),
         }));
         Ok(self.tables.len() as i32 - 1)

@@ -13,8 +13,17 @@ use crate::ir::{
 };
 use crate::support::diagnostic::Result;
 
-pub const ALWAYS: &[Rewrite] =
-    &[without_nan_guard, low_rank, trained_range, products, quotient, tabulate, lookup, computed_weights, along_axes];
+pub const ALWAYS: &[Rewrite] = &[
+    without_nan_guard,
+    low_rank,
+    trained_range,
+    products,
+    quotient,
+    tabulate,
+    lookup,
+    computed_weights,
+    along_axes,
+];
 
 pub const AFTER_LEGALIZATION: &[Rewrite] =
     &[products, quotient, state_by_broadcasting, stages::fixed_sizes];

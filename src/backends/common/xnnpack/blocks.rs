@@ -38,19 +38,34 @@ impl Blocks {
         if *op == GatherNd {
             let depth = b.shape(inputs[1]).last()?.fixed().filter(|&depth| depth > 0)? as usize;
             let indices = b.ints(inputs[1])?;
-            let is_inside = indices.iter().zip(sizes[..depth].iter().cycle()).all(|(at, &size)| (0..size).contains(at));
-            let start = |at: &[i64]| at.iter().enumerate().map(|(axis, at)| at * stride(axis)).sum();
-            return is_inside.then(|| Self { source, length: stride(depth - 1), starts: indices.chunks(depth).map(start).collect() });
+            let is_inside = indices
+                .iter()
+                .zip(sizes[..depth].iter().cycle())
+                .all(|(at, &size)| (0..size).contains(at));
+            let start =
+                |at: &[i64]| at.iter().enumerate().map(|(axis, at)| at * stride(axis)).sum();
+            return is_inside.then(|| Self {
+                source,
+                length: stride(depth - 1),
+                starts: indices.chunks(depth).map(start).collect(),
+            });
         }
         let cuts = match op.get() {
-            Some(&Unpack { axis, .. }) => [vec![Cut::WHOLE; axis], vec![Cut::Index(Bound::Constant(result as i64))]].concat(),
+            Some(&Unpack { axis, .. }) => {
+                [vec![Cut::WHOLE; axis], vec![Cut::Index(Bound::Constant(result as i64))]].concat()
+            }
             None => cuts_of_operands(b.graph(), op, inputs)?,
         };
         let (last, mut starts) = (cuts.iter().rposition(|&cut| cut != Cut::WHOLE)?, vec![0]);
         for (axis, cut) in cuts[..=last].iter().enumerate() {
-            let kept = cut.stride(sizes[axis]).filter(|kept| kept.count * starts.len() as i64 <= MAX_BLOCKS)?;
+            let kept = cut
+                .stride(sizes[axis])
+                .filter(|kept| kept.count * starts.len() as i64 <= MAX_BLOCKS)?;
             let offsets = (0..kept.count).map(|at| (kept.start + at * kept.step) * stride(axis));
-            starts = starts.iter().flat_map(|start| offsets.clone().map(move |offset| start + offset)).collect();
+            starts = starts
+                .iter()
+                .flat_map(|start| offsets.clone().map(move |offset| start + offset))
+                .collect();
         }
         Some(Self { source, length: stride(last), starts })
     }
@@ -59,7 +74,10 @@ impl Blocks {
     fn dividing(&self, other: i64) -> Option<Self> {
         let length = Some(gcd(self.length, other)).filter(|&length| length >= LEAST_LENGTH)?;
         (self.length / length * self.starts.len() as i64 <= MAX_BLOCKS).then_some(())?;
-        let runs = self.starts.iter().flat_map(|&start| (start..start + self.length).step_by(length as usize));
+        let runs = self
+            .starts
+            .iter()
+            .flat_map(|&start| (start..start + self.length).step_by(length as usize));
         Some(Self { source: self.source, length, starts: runs.collect() })
     }
 
@@ -67,13 +85,19 @@ impl Blocks {
     fn earlier(&self, b: &Builder) -> Option<(Self, bool)> {
         let node = b.producer(self.source)?;
         if node.op == Reshape {
-            return Some((Self { source: node.inputs[0], starts: self.starts.clone(), ..*self }, false));
+            return Some((
+                Self { source: node.inputs[0], starts: self.starts.clone(), ..*self },
+                false,
+            ));
         }
         let result = node.outputs.iter().position(|&y| y == self.source)?;
         let inner = Self::of(b, &node.op, &node.inputs, result)?;
         let Self { length, starts, .. } = self.dividing(inner.length)?;
         let start = |at: i64| inner.starts[(at / inner.length) as usize] + at % inner.length;
-        Some((Self { source: inner.source, length, starts: starts.into_iter().map(start).collect() }, true))
+        Some((
+            Self { source: inner.source, length, starts: starts.into_iter().map(start).collect() },
+            true,
+        ))
     }
 
     fn gather(&self, b: &mut Builder, shape: &[i64]) -> Result<Option<Value>> {
@@ -82,7 +106,9 @@ impl Blocks {
         let depth = need!((1..sizes.len()).find(|&axis| self.length % length_from(axis) == 0));
         let Self { starts, .. } = need!(self.dividing(length_from(depth)));
         let indices = starts.iter().flat_map(|start| (0..depth).map(move |axis| (start, axis)));
-        let indices = Vec::from_iter(indices.map(|(start, axis)| start / length_from(axis + 1) % sizes[axis]));
+        let indices = Vec::from_iter(
+            indices.map(|(start, axis)| start / length_from(axis + 1) % sizes[axis]),
+        );
         // With the result's own leading axes, no reshape has to copy it again.
         let count = [starts.len() as i64];
         let leading = shape.strip_suffix(&sizes[depth..]).unwrap_or(&count);

@@ -49,7 +49,10 @@ pub fn split_by_slicing(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Va
     }
     for result in site.results {
         let end = start + if is_unpack { 1 } else { need!(result.dims()[axis].fixed()) };
-        parts.push(b.slice_axis(x, sliced, start, Some(end)).and_then(|part| b.reshape_to(part, result.dims()))?);
+        parts.push(
+            b.slice_axis(x, sliced, start, Some(end))
+                .and_then(|part| b.reshape_to(part, result.dims()))?,
+        );
         start = end;
     }
     Ok(Some(parts))
@@ -67,8 +70,11 @@ pub fn interleave_by_transposing(b: &mut Builder, site: &Pending) -> Result<Opti
 
 /// MIRROR_PAD takes 20 times as long.
 pub fn mirror_by_joining(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
-    let (&MirrorPad { symmetric }, &[mut x, border]) = (need!(site.op.get()), site.inputs) else { return Ok(None) };
-    let border = need!(b.ints(border).filter(|all| all.iter().all(|&width| width <= MAX_SLICES as i64)));
+    let (&MirrorPad { symmetric }, &[mut x, border]) = (need!(site.op.get()), site.inputs) else {
+        return Ok(None);
+    };
+    let border =
+        need!(b.ints(border).filter(|all| all.iter().all(|&width| width <= MAX_SLICES as i64)));
     require!(is_large_real(b, x));
     for (axis, &[before, after]) in border.as_chunks().0.iter().enumerate().rev() {
         let (size, edge) = (need!(b.shape(x)[axis].fixed()), i64::from(!symmetric));

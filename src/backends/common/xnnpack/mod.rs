@@ -14,14 +14,25 @@ mod products;
 use crate::backends::figures::Device;
 use crate::backends::profile::FasterForms;
 use crate::ir::Program;
-use crate::support::diagnostic::Result;
 use crate::passes::optimize::{pointwise_first, sub_pixel};
+use crate::support::diagnostic::Result;
 
-pub use outside::slow_operators;
+pub use outside::{slow_operators, takes};
 
 pub const FASTER_FORMS: FasterForms = FasterForms {
-    always: &[pointwise_first, blocks::gathered_once, forms::slice_and_reshape, forms::split_by_slicing, forms::mirror_by_joining],
-    float_activations: &[products::by_elements, forms::broadcast_by_multiplying, forms::interleave_by_transposing, forms::log_softmax],
+    always: &[
+        pointwise_first,
+        blocks::gathered_once,
+        forms::slice_and_reshape,
+        forms::split_by_slicing,
+        forms::mirror_by_joining,
+    ],
+    float_activations: &[
+        products::by_elements,
+        forms::broadcast_by_multiplying,
+        forms::interleave_by_transposing,
+        forms::log_softmax,
+    ],
     // Its filters are larger.
     float_weights: &[sub_pixel],
     integers: &[products::softmax_on_the_left, forms::square_of_difference],

@@ -27,25 +27,72 @@ pub fn takes(site: &Site) -> bool {
     let stored = |x: &Fact| x.quant.map_or(x.dtype, |quant| quant.dtype);
     let Some(dtype) = site.y.map(stored) else { return site.code == B::ASSIGN_VARIABLE };
     let first = site.x.iter().next().map_or(dtype, stored);
-    let is_real = |dtype| dtype == DType::F32 || matches!(dtype, DType::I8 | DType::U8) && site.tensors().any(|x| x.quant.is_some());
+    let is_real = |dtype| {
+        dtype == DType::F32
+            || matches!(dtype, DType::I8 | DType::U8) && site.tensors().any(|x| x.quant.is_some())
+    };
     let is_in_bytes = dtype != DType::F32;
     let is_listed = match site.code {
-        B::ABS | B::CEIL | B::COS | B::DIV | B::EXP | B::FLOOR | B::GELU | B::HARD_SWISH | B::LOG | B::MAXIMUM | B::MINIMUM
-        | B::NEG | B::PRELU | B::RELU | B::RELU6 | B::RELU_N1_TO_1 | B::ROUND | B::RSQRT | B::SIN | B::SOFTMAX | B::SQRT
-        | B::SQUARE | B::SQUARED_DIFFERENCE | B::AVERAGE_POOL_2D => !is_in_bytes,
-        B::ADD | B::DEPTH_TO_SPACE | B::ELU | B::LEAKY_RELU | B::LOGISTIC | B::MAX_POOL_2D | B::MEAN | B::MUL | B::PAD
-        | B::QUANTIZE | B::READ_VARIABLE | B::REDUCE_MAX | B::REDUCE_MIN | B::RESHAPE | B::RESIZE_BILINEAR | B::SLICE | B::SPACE_TO_DEPTH
-        | B::SUB | B::SUM | B::TANH | B::TRANSPOSE | B::FULLY_CONNECTED => true,
+        B::ABS
+        | B::CEIL
+        | B::COS
+        | B::DIV
+        | B::EXP
+        | B::FLOOR
+        | B::GELU
+        | B::HARD_SWISH
+        | B::LOG
+        | B::MAXIMUM
+        | B::MINIMUM
+        | B::NEG
+        | B::PRELU
+        | B::RELU
+        | B::RELU6
+        | B::RELU_N1_TO_1
+        | B::ROUND
+        | B::RSQRT
+        | B::SIN
+        | B::SOFTMAX
+        | B::SQRT
+        | B::SQUARE
+        | B::SQUARED_DIFFERENCE
+        | B::AVERAGE_POOL_2D => !is_in_bytes,
+        B::ADD
+        | B::DEPTH_TO_SPACE
+        | B::ELU
+        | B::LEAKY_RELU
+        | B::LOGISTIC
+        | B::MAX_POOL_2D
+        | B::MEAN
+        | B::MUL
+        | B::PAD
+        | B::QUANTIZE
+        | B::READ_VARIABLE
+        | B::REDUCE_MAX
+        | B::REDUCE_MIN
+        | B::RESHAPE
+        | B::RESIZE_BILINEAR
+        | B::SLICE
+        | B::SPACE_TO_DEPTH
+        | B::SUB
+        | B::SUM
+        | B::TANH
+        | B::TRANSPOSE
+        | B::FULLY_CONNECTED => true,
         B::SPLIT => return is_real(dtype),
         B::TRANSPOSE_CONV => return is_real(dtype) && site.is_constant(1),
         // Constant weights are expanded once.
         B::DEQUANTIZE | B::DENSIFY => return site.is_constant(0) || is_real(first),
         B::CONV_2D | B::DEPTHWISE_CONV_2D => true,
         B::CONCATENATION => site.x.len() <= 5,
-        B::BATCH_MATMUL => site.x.get(1).is_some_and(|x| x.quant.is_none_or(|quant| quant.zero == 0)),
+        B::BATCH_MATMUL => {
+            site.x.get(1).is_some_and(|x| x.quant.is_none_or(|quant| quant.zero == 0))
+        }
         B::STRIDED_SLICE => {
             let cuts = site.op.get::<StridedSlice>().and_then(|slice| slice.cuts(site.x).ok());
-            cuts.is_some_and(|cuts| cuts.iter().all(|cut| matches!(cut, Cut::Span { step: Bound::Constant(1), .. })))
+            cuts.is_some_and(|cuts| {
+                cuts.iter().all(|cut| matches!(cut, Cut::Span { step: Bound::Constant(1), .. }))
+            })
         }
         _ => false,
     };
@@ -70,7 +117,8 @@ pub fn slow_operators(program: &Program) -> Option<String> {
             let time = multiply_adds as f64 * product + steps as f64 * step;
             total += time;
             if !is_inside && site.code != B::CUSTOM && step == SLOW_STEP {
-                let name = dtype.map_or_else(|| site.name().into(), |dtype| format!("{dtype} {}", site.name()));
+                let name = dtype
+                    .map_or_else(|| site.name().into(), |dtype| format!("{dtype} {}", site.name()));
                 let (count, sum) = outside.entry(name).or_default();
                 (*count, *sum) = (*count + 1, *sum + time);
             }
@@ -80,6 +128,11 @@ pub fn slow_operators(program: &Program) -> Option<String> {
     (slow >= LEAST_TIME && slow >= LEAST_SHARE * total).then_some(())?;
     outside.retain(|_, (_, time)| *time >= slow / 20.0);
     outside.sort_by(|_, one, _, other| other.1.total_cmp(&one.1));
-    let named = Vec::from_iter(outside.iter().take(NAMED).map(|(name, (count, _))| format!("{count} {name}")));
-    Some(format!("XNNPACK does not run these operators, which are likely to take much of the time on a CPU: {}.", named.join(", ")))
+    let named = Vec::from_iter(
+        outside.iter().take(NAMED).map(|(name, (count, _))| format!("{count} {name}")),
+    );
+    Some(format!(
+        "XNNPACK does not run these operators, which are likely to take much of the time on a CPU: {}.",
+        named.join(", ")
+    ))
 }

@@ -2,7 +2,9 @@
 
 use super::forms::MAX_RANK;
 use crate::ir::build::{Arithmetic, Products, Reductions, Reshapes, Transposes};
-use crate::ir::operators::{BatchMatMul, Binary, Normalize, Reduction, Reshape, Transpose, inverse_order};
+use crate::ir::operators::{
+    BatchMatMul, Binary, Normalize, Reduction, Reshape, Transpose, inverse_order,
+};
 use crate::ir::rule::{need, one, require};
 use crate::ir::{Builder, DType, Dim, Op, Pending, Value, fixed_dims};
 use crate::passes::patterns::{Patterns, is_large};
@@ -32,7 +34,11 @@ pub fn by_elements(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>
     let [summed, kept] = if is_summed_last { [rank - 1, rank - 2] } else { [rank - 2, rank - 1] };
     let mut shape = b.shape(matrix);
     require!(is_large(b.fact(matrix)) && b.tensor(matrix).is_none());
-    require!([matrix, vector].iter().all(|&x| b.rank(x) == rank && b.shape(x).starts_with(&result[..rank - 2])));
+    require!(
+        [matrix, vector]
+            .iter()
+            .all(|&x| b.rank(x) == rank && b.shape(x).starts_with(&result[..rank - 2]))
+    );
     let transposed = b.transposed(matrix).filter(|_| b.readers(matrix) <= 1);
     let (stored, order) = transposed.unwrap_or((matrix, Vec::from_iter(0..rank)));
     require!(b.shape(stored)[rank - 1].fixed() >= Some(LEAST_ROW));
@@ -55,7 +61,11 @@ pub fn softmax_on_the_left(b: &mut Builder, site: &Pending) -> Result<Option<Vec
         b.producer(x).filter(|node| keeps_sign(&node.op)).map(|node| node.inputs[0])
     };
     let mut sources = std::iter::successors(Some(site.inputs[1]), earlier).take(MAX_DISTANCE);
-    require!(is_large(b.fact(site.inputs[1])) && sources.any(|x| b.operands_of::<1>(x, Normalize::Softmax).is_some()));
-    let swapped = b.push(BatchMatMul { adj_x: !adj_y, adj_y: !adj_x }, &[site.inputs[1], site.inputs[0]])?;
+    require!(
+        is_large(b.fact(site.inputs[1]))
+            && sources.any(|x| b.operands_of::<1>(x, Normalize::Softmax).is_some())
+    );
+    let swapped =
+        b.push(BatchMatMul { adj_x: !adj_y, adj_y: !adj_x }, &[site.inputs[1], site.inputs[0]])?;
     one(b.swap_last_axes(swapped, true))
 }

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::shifts::only_shifts;
 use crate::backends::common::on_cpu::{Reason, move_to_cpu};
 use crate::backends::common::site::Site;
+use crate::backends::common::xnnpack;
 use crate::backends::gpu::kernels::{Placement, placement, sums_products};
 use crate::ir::interpret::address;
 use crate::ir::operators::{
@@ -23,8 +24,28 @@ const UNSCALED: Reason = "its result or its operand is beyond the range of float
 const MAX_WHOLE: f64 = 2048.0;
 
 /// It knows nodes by their addresses, so their graphs must not change until it is applied.
-#[derive(Clone, Default)]
-pub struct Kept(HashMap<usize, Reason>);
+#[derive(Clone)]
+pub struct Kept {
+    nodes: HashMap<usize, Reason>,
+    pub delegate: Delegate,
+}
+
+/// What computes in float16.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Delegate {
+    Gpu,
+    /// On a processor that can, for a file that allows it.
+    Xnnpack,
+}
+
+impl Delegate {
+    fn claims(self, graph: &Graph, node: &Node) -> bool {
+        match self {
+            Self::Gpu => is_claimed(graph, node),
+            Self::Xnnpack => xnnpack::takes(&Site::of(graph, node)),
+        }
+    }
+}
 
 /// What a value is computed from.
 #[derive(Clone, Copy, Default)]
@@ -36,13 +57,17 @@ struct Source {
 }
 
 impl Kept {
-    pub fn is_on_gpu(&self, graph: &Graph, node: &Node) -> bool {
-        !self.0.contains_key(&address(node)) && is_claimed(graph, node)
+    pub fn new(delegate: Delegate) -> Self {
+        Self { nodes: HashMap::new(), delegate }
+    }
+
+    pub fn is_in_float16(&self, graph: &Graph, node: &Node) -> bool {
+        !self.nodes.contains_key(&address(node)) && self.delegate.claims(graph, node)
     }
 
     /// Also keeps the nodes of its subgraphs.
     pub fn add(&mut self, node: &Node, reason: Reason) {
-        self.0.entry(address(node)).or_insert(reason);
+        self.nodes.entry(address(node)).or_insert(reason);
         for inner in node.op.subgraphs().flat_map(|graph| &graph.nodes) {
             self.add(inner, reason);
         }
@@ -78,7 +103,7 @@ impl Kept {
             };
             let reason =
                 own.or_else(|| node.outputs.iter().find_map(|y| needs[y.index()]).filter(is_free));
-            self.0.extend(reason.map(|reason| (address(node), reason)));
+            self.nodes.extend(reason.map(|reason| (address(node), reason)));
             for x in node.operands() {
                 feeds_layer[x.index()] |= is_for_layer;
                 if graph.fact(x).dtype.is_float() {
@@ -90,7 +115,7 @@ impl Kept {
 
     /// Sorts the nodes so that few calls hold all that are kept.
     pub fn apply(&self, graph: &mut Graph) -> Result<()> {
-        let own = |node: &Node| self.0.get(&address(node)).copied();
+        let own = |node: &Node| self.nodes.get(&address(node)).copied();
         let (mut stages, mut last_effect) = (vec![0; graph.value_count()], 0);
         // Kept nodes are in the even stages.
         let place = |node: &Node| {
@@ -105,7 +130,7 @@ impl Kept {
             let stage = ready + (ready + usize::from(reason.is_none())) % 2;
             node.outputs.iter().for_each(|y| stages[y.index()] = stage);
             last_effect = if node.op.is_pure() { last_effect } else { stage };
-            (stage, reason, is_claimed(graph, node))
+            (stage, reason, self.delegate.claims(graph, node))
         };
         let mut places = Vec::from_iter(graph.nodes.iter().map(place));
         let needed =

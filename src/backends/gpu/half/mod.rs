@@ -24,15 +24,17 @@ mod trial;
 mod weights;
 
 use crate::backends::backend::Evidence;
-use crate::backends::figures::{Float16, Precision};
+use crate::backends::common::rules;
+use crate::backends::figures::{Float16, OutputQuality, Precision};
 use crate::ir::{Program, Rewrite};
-use crate::support::diagnostic::{Result, error};
+use crate::support::diagnostic::{Diagnostic, Result, error};
+pub use exact::Delegate;
 use exact::Kept;
 use range::LARGEST;
 use trial::Trial;
 
 /// Two passes, since the second would hide whole norms from the first.
-pub const SAFE_FORMS: [&[Rewrite]; 2] = [
+const SAFE_FORMS: [&[Rewrite]; 2] = [
     &[
         norms::l2,
         norms::normalized,
@@ -54,14 +56,20 @@ pub const SAFE_FORMS: [&[Rewrite]; 2] = [
 const UNTRIED: &str = "The model was not tried in float16, the GPU's default precision, since it is \
                        too large or takes no seeded inputs. Pass --calibration to have it tried.";
 
-/// Leaves on the GPU only what float16 can carry.
-pub fn fit(program: &mut Program, evidence: &Evidence) -> Result<Precision> {
+/// Comes before legalization.
+pub fn use_safe_forms(program: &mut Program) {
+    SAFE_FORMS.into_iter().for_each(|forms| rules::apply(program, forms));
+}
+
+/// Leaves on the GPU only what float16 can carry. XNNPACK must carry it all, since what it loses runs on far slower kernels.
+pub fn fit(program: &mut Program, evidence: &Evidence, delegate: Delegate) -> Result<Precision> {
     let steps = evidence.steps;
     let measured = evidence.samples.map(|samples| peaks::measure(program, samples, evidence));
     let measured = measured.transpose()?;
     let rescaled = measured.as_ref().map(|found| rescale::into_range(program, &found.peaks));
     let rescaled = rescaled.transpose()?.unwrap_or_default();
-    let (mut kept, mut findings, mut outputs) = (Kept::default(), Precision::default(), Vec::new());
+    let (mut kept, mut findings, mut outputs) =
+        (Kept::new(delegate), Precision::default(), Vec::new());
     for (index, entry) in program.entries.iter().enumerate() {
         let work = trial::work(&entry.graph);
         kept.add_exact(&entry.graph, trial::is_light(work));
@@ -76,6 +84,9 @@ pub fn fit(program: &mut Program, evidence: &Evidence) -> Result<Precision> {
         };
         let mut outcome = trial.run(&kept);
         if !outcome.passes(&trial) {
+            if delegate == Delegate::Xnnpack {
+                return Err(unsafe_on_cpu(&entry.key, &trial.estimates(&kept, outcome)));
+            }
             if let Some((origin, peak)) = rescaled.beyond.get(index).and_then(Option::as_ref) {
                 let error = error!(
                     UnsupportedByTarget,
@@ -96,4 +107,18 @@ pub fn fit(program: &mut Program, evidence: &Evidence) -> Result<Precision> {
         measured.map(|found| Float16 { samples: found.count, outputs, rescaled: rescaled.origins });
     program.entries.iter_mut().try_for_each(|entry| kept.apply(&mut entry.graph))?;
     Ok(findings)
+}
+
+fn unsafe_on_cpu(key: &str, outputs: &[OutputQuality]) -> Diagnostic {
+    let worst = outputs
+        .iter()
+        .filter_map(|output| Some((&output.name, output.snr_db?)))
+        .min_by(|a, b| a.1.total_cmp(&b.1));
+    let figure = worst.map(|(name, decibels)| format!(": output `{name}` has {decibels:.1} dB"));
+    error!(
+        TooNoisy,
+        "in float16 arithmetic, `{key}` is too far off on the samples{}",
+        figure.unwrap_or_default()
+    )
+    .with_help("leave out --float16-arithmetic. The weights are then still float16")
 }

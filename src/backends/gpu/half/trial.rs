@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use half::f16;
 
-use super::exact::{Kept, ranks_scores};
+use super::exact::{Delegate, Kept, ranks_scores};
 use super::seeds;
 use super::sums::FEW_ROWS;
 use crate::backends::figures::OutputQuality;
@@ -35,7 +35,7 @@ const PER_WEIGHT: i64 = 4;
 /// A running sum of `n` terms is off by `sqrt(n)` times this share of its size, as measured.
 const SUM_NOISE: f64 = 0.29 / 2048.0;
 
-/// A layer with few rows shares each sum among about this many threads.
+/// On the GPU, a layer with few rows shares each sum among about this many threads.
 const THREADS: f64 = 8.0;
 
 /// The least signal-to-noise ratios in decibels, and the largest error as a share of the peak.
@@ -120,9 +120,9 @@ impl<'a> Trial<'a> {
     }
 
     fn run_with(&self, kept: &Kept, choices: &[Vec<Tensor>]) -> Outcome {
-        let mut on_gpu = HashSet::new();
+        let mut in_float16 = HashSet::new();
         self.entry.graph.walk(&mut |graph, node| {
-            on_gpu.extend(kept.is_on_gpu(graph, node).then(|| address(node)));
+            in_float16.extend(kept.is_in_float16(graph, node).then(|| address(node)));
         });
         let compare = |(outputs, _): (Vec<Vec<Tensor>>, _)| {
             let mut all = vec![Errors::default(); self.entry.outputs.len()];
@@ -133,7 +133,8 @@ impl<'a> Trial<'a> {
             }
             Ok(all)
         };
-        let half = Half { on_gpu, noise: Seeded::new(0), choices: choices.iter() };
+        let threads = if kept.delegate == Delegate::Gpu { THREADS } else { 1.0 };
+        let half = Half { in_float16, threads, noise: Seeded::new(0), choices: choices.iter() };
         Outcome(self.play(half).and_then(compare).ok())
     }
 
@@ -249,7 +250,8 @@ impl Watcher for Recorder {
 }
 
 struct Half<'a> {
-    on_gpu: HashSet<usize>,
+    in_float16: HashSet<usize>,
+    threads: f64,
     noise: Seeded,
     choices: std::slice::Iter<'a, Vec<Tensor>>,
 }
@@ -265,7 +267,7 @@ fn rounded(tensor: &Tensor, mut change: impl FnMut(&mut [f32])) -> Result<Tensor
 impl Watcher for Half<'_> {
     fn operands(&mut self, node: &Node, operands: &mut [Option<Tensor>]) -> Result<()> {
         let reals = operands.iter_mut().flatten().filter(|x| x.dtype() == DType::F32);
-        for x in reals.filter(|_| self.on_gpu.contains(&address(node))) {
+        for x in reals.filter(|_| self.in_float16.contains(&address(node))) {
             *x = rounded(x, |_| {})?;
         }
         Ok(())
@@ -282,7 +284,7 @@ impl Watcher for Half<'_> {
         if let Some(chosen) = is_chosen.then(|| self.choices.next()).flatten() {
             results.iter_mut().zip(chosen).for_each(|(result, chosen)| *result = chosen.clone());
         }
-        if !self.on_gpu.contains(&address(node)) {
+        if !self.in_float16.contains(&address(node)) {
             return Ok(());
         }
         let x = graph.facts(&node.inputs);
@@ -295,7 +297,7 @@ impl Watcher for Half<'_> {
             }
         };
         let rows = results.first().map_or(0, |y| y.shape().iter().rev().skip(1).product());
-        let threads = if is_layer(&node.op) && rows <= FEW_ROWS { THREADS } else { 1.0 };
+        let threads = if is_layer(&node.op) && rows <= FEW_ROWS { self.threads } else { 1.0 };
         let share = terms.map(|terms| SUM_NOISE * (terms as f64 / threads).sqrt());
         let is_logistic = node.op == Unary::Logistic;
         let mut disturb = |row: &mut [f32]| {

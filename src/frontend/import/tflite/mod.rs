@@ -62,7 +62,11 @@ fn translate(contents: &Contents, options: &Options) -> Result<Module> {
 }
 
 fn container(contents: &Contents) -> Result<Container> {
-    let mut container = Container { writer: writer(contents), ..Container::default() };
+    let mut container = Container {
+        writer: writer(contents),
+        has_sparse_weights: contents.has_sparse_weights,
+        ..Container::default()
+    };
     for (entry, [of_inputs, of_outputs]) in
         contents.program.entries.iter().zip(&contents.tensor_names)
     {

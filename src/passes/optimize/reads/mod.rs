@@ -44,4 +44,3 @@ pub fn narrow(graph: &mut Graph) -> Result<bool> {
     *graph = narrowed;
     Ok(true)
 }
-

@@ -63,20 +63,32 @@ fn possible(graph: &Graph, node: &Node, mut wanted: Part) -> Option<Part> {
         let links = node.inputs.iter().enumerate().flat_map(|(slot, &x)| {
             map.links(slot).iter().enumerate().map(move |(own, link)| (slot, x, own, *link))
         });
-        let mut followers = links.filter(|(.., link)| matches!(link, Link::Follows(to, _) if *to == axis)).peekable();
-        let is_at_an_end = matches!(span, Span::Range(Range { start: -1 | 0, .. })) && sizes[axis].fixed().is_none();
+        let mut followers = links
+            .filter(|(.., link)| matches!(link, Link::Follows(to, _) if *to == axis))
+            .peekable();
+        let is_at_an_end = matches!(span, Span::Range(Range { start: -1 | 0, .. }))
+            && sizes[axis].fixed().is_none();
         let is_batched = matches!(span, Span::Pick(pick) if pick.is_batched());
         let follows = followers.peek().is_some()
             && followers.all(|(slot, x, own, link)| {
                 let own_sizes = graph.fact(x).dims();
-                let has_batch = own > 0 && own_sizes[0] == sizes[0] && matches!(map.links(slot)[0], Link::Follows(0, Reach::Same | Reach::Broadcast));
+                let has_batch = own > 0
+                    && own_sizes[0] == sizes[0]
+                    && matches!(
+                        map.links(slot)[0],
+                        Link::Follows(0, Reach::Same | Reach::Broadcast)
+                    );
                 let size = own_sizes[own];
                 (!is_batched || has_batch || size.is(1))
                     && match link {
                         Link::Follows(_, Reach::Same) => !is_convolution(node) || axis < 3,
-                        Link::Follows(_, Reach::Broadcast) => size.is(1) || size == sizes[axis] || is_at_an_end,
+                        Link::Follows(_, Reach::Broadcast) => {
+                            size.is(1) || size == sizes[axis] || is_at_an_end
+                        }
                         Link::Follows(_, Reach::Window(_)) => {
-                            is_convolution(node) && span.range().is_some() && own_sizes[1..3].iter().all(|size| size.fixed().is_some())
+                            is_convolution(node)
+                                && span.range().is_some()
+                                && own_sizes[1..3].iter().all(|size| size.fixed().is_some())
                         }
                         _ => false,
                     }
@@ -90,12 +102,13 @@ fn possible(graph: &Graph, node: &Node, mut wanted: Part) -> Option<Part> {
 pub fn needed(graph: &Graph, node: &Node, slot: usize, part: &Part) -> Part {
     let (maps, sizes) = (graph.axis_maps(node), graph.fact(node.outputs[0]).dims());
     let range = |(link, size): (&Link, &Dim)| match *link {
-        Link::Follows(to, reach @ Reach::Window(_)) => {
-            Some(Span::Range(reach.needed(part[to].as_ref()?.range()?, size.fixed()?, sizes[to].fixed()?)))
-        }
+        Link::Follows(to, reach @ Reach::Window(_)) => Some(Span::Range(reach.needed(
+            part[to].as_ref()?.range()?,
+            size.fixed()?,
+            sizes[to].fixed()?,
+        ))),
         Link::Follows(to, _) if !size.is(1) => part[to].clone(),
         _ => None,
     };
     maps[0].links(slot).iter().zip(graph.fact(node.inputs[slot]).dims()).map(range).collect()
 }
-

@@ -20,13 +20,22 @@ pub fn on_parts(graph: &Graph, parts: &HashMap<Value, Part>) -> Result<Graph> {
             let mut inputs = node.inputs.clone();
             for (slot, x) in inputs.iter_mut().enumerate().filter(|(_, x)| **x != Value::ABSENT) {
                 let own = narrowed.get(x).copied().unwrap_or_else(|| copier.value(&mut b, *x));
-                *x = within(&mut b, own, parts.get(x), &needed(graph, node, slot, part), &mut copier)?;
+                *x = within(
+                    &mut b,
+                    own,
+                    parts.get(x),
+                    &needed(graph, node, slot, part),
+                    &mut copier,
+                )?;
             }
-            narrowed.insert(node.outputs[0], on_part(&mut b, graph, node, inputs, part, &mut copier)?);
+            narrowed
+                .insert(node.outputs[0], on_part(&mut b, graph, node, inputs, part, &mut copier)?);
         } else if let Some(reading) = reading {
             let (x, y) = (node.inputs[0], node.outputs[0]);
             let read = match reading {
-                Reading::Cuts(cuts) => b.cut(narrowed[&x], shifted(cuts, &parts[&x], graph.fact(x).dims()))?,
+                Reading::Cuts(cuts) => {
+                    b.cut(narrowed[&x], shifted(cuts, &parts[&x], graph.fact(x).dims()))?
+                }
                 Reading::Picks(..) => b.reshape_to(narrowed[&x], copier.renamed(y).dims())?,
             };
             copier.bind(&b, y, read);
@@ -43,11 +52,16 @@ pub fn on_parts(graph: &Graph, parts: &HashMap<Value, Part>) -> Result<Graph> {
 /// The nodes, with each that is computed at picked indices just before their gather, where those are known.
 fn postponed<'a>(graph: &'a Graph, parts: &HashMap<Value, Part>) -> Vec<&'a Node> {
     let (mut first_reader, mut placed) = (HashMap::new(), Vec::new());
-    let is_picked = |y: &&Value| parts.get(y).is_some_and(|part| part.iter().flatten().any(|span| span.range().is_none()));
+    let is_picked = |y: &&Value| {
+        parts.get(y).is_some_and(|part| part.iter().flatten().any(|span| span.range().is_none()))
+    };
     for (own, node) in graph.nodes.iter().enumerate().rev() {
         let place = node.outputs.first().filter(is_picked).map_or(own, |y| first_reader[y]);
         for x in node.operands() {
-            first_reader.entry(x).and_modify(|first: &mut usize| *first = place.min(*first)).or_insert(place);
+            first_reader
+                .entry(x)
+                .and_modify(|first: &mut usize| *first = place.min(*first))
+                .or_insert(place);
         }
         placed.push((place, own, node));
     }
@@ -70,9 +84,17 @@ fn shifted(mut cuts: Vec<Cut>, held: &Part, sizes: &[Dim]) -> Vec<Cut> {
 }
 
 /// The `wanted` part of a tensor, of which `x` is the `held` one.
-fn within(b: &mut Builder, mut x: Value, held: Option<&Part>, wanted: &Part, copier: &mut Copier) -> Result<Value> {
+fn within(
+    b: &mut Builder,
+    mut x: Value,
+    held: Option<&Part>,
+    wanted: &Part,
+    copier: &mut Copier,
+) -> Result<Value> {
     let (mut cuts, mut shape) = (vec![Cut::WHOLE; wanted.len()], b.shape(x));
-    for (axis, span) in wanted.iter().enumerate().filter_map(|(axis, span)| Some((axis, span.as_ref()?))) {
+    for (axis, span) in
+        wanted.iter().enumerate().filter_map(|(axis, span)| Some((axis, span.as_ref()?)))
+    {
         match (span, held.and_then(|held| held[axis].as_ref())) {
             (Span::Pick(_), Some(_)) => {}
             (Span::Pick(pick), None) => {
@@ -103,7 +125,9 @@ fn on_part(
     let (mut op, sizes) = (node.op.clone(), graph.fact(node.outputs[0]).dims());
     if op == Reshape {
         let own = copier.renamed(node.outputs[0]);
-        let size = |(span, &size): (&Option<Span>, &Dim)| span.as_ref().map_or(size, |span| Dim::Fixed(span.count()));
+        let size = |(span, &size): (&Option<Span>, &Dim)| {
+            span.as_ref().map_or(size, |span| Dim::Fixed(span.count()))
+        };
         return b.reshape_to(inputs[0], &Vec::from_iter(part.iter().zip(own.dims()).map(size)));
     }
     if let Some(window) = window_mut(&mut op).filter(|_| part[1].is_some() || part[2].is_some()) {
@@ -114,7 +138,10 @@ fn on_part(
             else {
                 continue;
             };
-            let range = part[axis].as_ref().and_then(Span::range).unwrap_or(0..sizes[axis].fixed().unwrap_or(0));
+            let range = part[axis]
+                .as_ref()
+                .and_then(Span::range)
+                .unwrap_or(0..sizes[axis].fixed().unwrap_or(0));
             let [first, last] = [range.start, range.end - 1]
                 .map(|at| at * sliding.stride - sliding.padding_at(size)[0]);
             border[axis] = [(-first).max(0), (last + sliding.extent() - size).max(0)];

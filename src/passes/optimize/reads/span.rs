@@ -78,7 +78,9 @@ impl Pick {
         let indices = match self.layout {
             Layout::List => b.reshape_to(source, &[count])?,
             Layout::Batched => b.reshape_to(source, &[b.shape(source)[0], count])?,
-            Layout::Coordinates => b.index_axis(source, b.rank(source) - 1, -1).and_then(|last| b.reshape_to(last, &[count]))?,
+            Layout::Coordinates => b
+                .index_axis(source, b.rank(source) - 1, -1)
+                .and_then(|last| b.reshape_to(last, &[count]))?,
             Layout::From(element) => {
                 let (first, count) = (b.index_axis(source, 0, element as i64)?, b.int(self.count));
                 b.iota(count).and_then(|offsets| b.add(offsets, first))?
@@ -101,19 +103,32 @@ impl Reading {
         }
         (node.op.is::<Gather>() || node.op == GatherNd || node.op == Slice).then_some(())?;
         let source = node.inputs[1];
-        let [sizes, indices, result] = [node.inputs[0], source, node.outputs[0]].map(|x| graph.fact(x).shape.as_ref());
+        let [sizes, indices, result] =
+            [node.inputs[0], source, node.outputs[0]].map(|x| graph.fact(x).shape.as_ref());
         let (sizes, indices, result) = (sizes?, indices?, result?);
         let (axis, counted, layout) = match node.op.get() {
-            Some(&Gather { axis, batch_dims }) if sizes[..batch_dims].iter().all(|size| size.is(1)) => (axis, &indices[..], Layout::List),
+            Some(&Gather { axis, batch_dims })
+                if sizes[..batch_dims].iter().all(|size| size.is(1)) =>
+            {
+                (axis, &indices[..], Layout::List)
+            }
             Some(&Gather { axis, batch_dims: 1 }) => (axis, &indices[1..], Layout::Batched),
             None if node.op == GatherNd => {
                 let (depth, counted) = indices.split_last()?;
                 let axis = usize::try_from(depth.fixed()? - 1).ok()?;
-                sizes[..axis].iter().all(|size| size.is(1)).then_some((axis, counted, Layout::Coordinates))?
+                sizes[..axis].iter().all(|size| size.is(1)).then_some((
+                    axis,
+                    counted,
+                    Layout::Coordinates,
+                ))?
             }
             None => {
                 let axis = (0..sizes.len()).find(|&axis| sizes[axis] != result[axis])?;
-                (sizes[axis + 1..] == result[axis + 1..]).then_some((axis, &result[axis..=axis], Layout::From(axis)))?
+                (sizes[axis + 1..] == result[axis + 1..]).then_some((
+                    axis,
+                    &result[axis..=axis],
+                    Layout::From(axis),
+                ))?
             }
             _ => return None,
         };
@@ -143,4 +158,3 @@ pub fn range_of(cut: Cut, size: Dim) -> Option<Range<i64>> {
         _ => None,
     }
 }
-
