@@ -141,8 +141,11 @@ class TFLiteConverter:
                     f"The activations stay float32, as the trained ranges do not suffice: {error}"
                 )
                 warnings.warn(note, ConversionWarning, stacklevel=2)
+        forbids_floats = bool(ops) and "TFLITE_BUILTINS" not in ops
+        if forbids_floats and "weights_only" in conversion.report:
+            conversion = self._convert(settings | {"min_snr": 25})
         model = conversion.report.get("quantization")
-        if model and model["float_operators"] and ops and "TFLITE_BUILTINS" not in ops:
+        if model and model["float_operators"] and forbids_floats:
             names = ", ".join(sorted({one["operator"] for one in model["float_operators"]}))
             setting = "target_spec.supported_ops without TFLITE_BUILTINS"
             raise UnsupportedSettingError(setting, f"add it, as {printable(names)} must stay float")

@@ -15,12 +15,10 @@ use super::converter::{Converter, Export};
 use crate::options::Options;
 use crate::report::{Error, text};
 use crate::support::cancel::CancelToken;
+use crate::support::limits::STACK_BYTES;
 
 /// How long Ctrl-C may go unnoticed.
 const POLL: Duration = Duration::from_millis(20);
-
-/// That of a main thread on Linux, where the command runs.
-const STACK_BYTES: usize = 8 << 20;
 
 pyo3::import_exception!(tflite_fuse._errors, ConversionError);
 

@@ -25,6 +25,7 @@ use crate::quantize::prequantized;
 use crate::report::{
     Float16, FloatWeights, Fusion, Inspection, IntegerModel, Report, Stream, WeightsOnly,
 };
+use crate::support::cancel;
 use crate::support::diagnostic::{Code, Diagnostic, Origin, Result, error};
 use crate::tflite::metadata::{self, Metadata};
 use crate::tflite::write::{Attachment, Plan};
@@ -210,6 +211,15 @@ fn best_attempt(module: &Module, options: &Options, purpose: Purpose) -> Attempt
         |attempt: &Attempt, code| attempt.outcome.as_ref().is_err_and(|all| all[0].code() == code);
     let is_too_noisy = |attempt: &Attempt| fails_with(attempt, Code::TooNoisy);
     let (mut last, mut options) = (attempt(module, options, purpose), options.clone());
+    if is_too_noisy(&last)
+        && let Some(hybrid) = integer::with_float_activations(&options, &last.lowered.program)
+        && let mut other = attempt(module, &hybrid, purpose)
+        && let Ok(finished) = &mut other.outcome
+        && finished.weights_only.as_ref().is_some_and(integer::is_fair)
+    {
+        finished.warnings.push(integer::FLOAT_ACTIVATIONS.into());
+        return other;
+    }
     while is_too_noisy(&last)
         && let Some(next) = integer::next_attempt(&options, &last.lowered.program)
     {
@@ -237,10 +247,10 @@ fn attempt(module: &Module, options: &Options, purpose: Purpose) -> Attempt {
                 Translated { lowered, problems: vec![problem], ..Translated::default() }
             }
         };
+    let mut finish = || finish(&mut lowered.program, source.as_ref(), options, &kept, &steps, streamed.as_ref());
     let outcome = match problems.is_empty() {
-        true => {
-            finish(&mut lowered.program, source.as_ref(), options, &kept, &steps, streamed.as_ref())
-        }
+        true if options.calibration.is_some() => cancel::in_own_pool(finish),
+        true => finish(),
         false => Err(problems),
     };
     Attempt { lowered, outcome, could_be_int8 }

@@ -4,12 +4,13 @@
 //! take an error for a refused node or a failed trial, and go on. Unwinding also drops the temporary
 //! files, and needs no `Result` in the signatures on its way. It runs no panic hook.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::support::diagnostic::{Diagnostic, Result, error};
+use crate::support::limits::STACK_BYTES;
 
 /// Stops the conversions that were given it or a clone of it.
 ///
@@ -32,6 +33,8 @@ struct Cancelled;
 thread_local! {
     /// That of the conversion which runs on this thread.
     static CURRENT: RefCell<Option<CancelToken>> = const { RefCell::new(None) };
+    /// Whether this thread is of a pool that serves only that conversion.
+    static IS_DEDICATED: Cell<bool> = const { Cell::new(false) };
 }
 
 impl CancelToken {
@@ -86,6 +89,28 @@ impl CancelToken {
 /// A job of `rayon` must not call it, since the thread that takes it may be in another conversion.
 pub fn checkpoint() {
     CURRENT.with_borrow(|current| current.iter().for_each(CancelToken::checkpoint));
+}
+
+/// A [`checkpoint`] for code that may run in a job of `rayon`.
+pub fn checkpoint_anywhere() {
+    if rayon::current_thread_index().is_none() || IS_DEDICATED.get() {
+        checkpoint();
+    }
+}
+
+/// Runs `work` inside a pool of its own. From outside a pool, each of the hundreds of parallel steps of one
+/// sample would put this thread to sleep and wake it again.
+pub fn in_own_pool<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let token = CURRENT.with_borrow(Clone::clone);
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).stack_size(STACK_BYTES);
+    let pool = pool.start_handler(move |_| {
+        CURRENT.set(token.clone());
+        IS_DEDICATED.set(true);
+    });
+    match pool.build() {
+        Ok(pool) => pool.install(work),
+        Err(_) => work(),
+    }
 }
 
 fn cancelled() -> Diagnostic {

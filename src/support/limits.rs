@@ -20,3 +20,6 @@ pub const MAX_CONTROL_DEPTH: usize = 32;
 
 /// Folding never turns small constants into one with more elements than this.
 pub const MAX_FOLD_GROWTH: i64 = 1 << 20;
+
+/// The stack of a thread that converts: that of a main thread on Linux, where the command runs.
+pub const STACK_BYTES: usize = 8 << 20;

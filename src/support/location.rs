@@ -100,9 +100,7 @@ pub enum Opened {
 impl Opened {
     pub fn read_exact_at(&mut self, piece: &mut [u8], offset: u64) -> io::Result<()> {
         // Any stage may take long over weights. Some read them in jobs of `rayon`.
-        if rayon::current_thread_index().is_none() {
-            cancel::checkpoint();
-        }
+        cancel::checkpoint_anywhere();
         #[cfg(unix)]
         if let Self::File(file) = self {
             return std::os::unix::fs::FileExt::read_exact_at(file, piece, offset);

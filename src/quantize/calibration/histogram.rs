@@ -13,6 +13,9 @@ const NEGLIGIBLE: f32 = 1.0 / (1 << 16) as f32;
 /// Of a larger tensor, the histogram gets evenly spread elements.
 const MAX_COUNTED: usize = 1 << 14;
 
+/// After so many samples its shape is known, and it gets a quarter as many.
+const FIRST_SAMPLES: usize = 16;
+
 /// How many samples can be told apart as extreme.
 const MAX_EXTREMES: usize = 64;
 
@@ -59,7 +62,8 @@ impl Histogram {
             .filter(|(_, peak)| *peak >= least)
             .for_each(|(side, peak)| side.cover(least, peak));
         // An odd stride from a moving start visits every channel in turn.
-        let stride = (elements.len() / MAX_COUNTED) | 1;
+        let counted = if self.samples <= FIRST_SAMPLES { MAX_COUNTED } else { MAX_COUNTED / 4 };
+        let stride = (elements.len() / counted) | 1;
         for &x in elements.iter().skip(self.samples % stride).step_by(stride) {
             if x.abs() >= least && (range.low..=range.high).contains(&x) {
                 let side = &mut self.sides[usize::from(x > 0.0)];

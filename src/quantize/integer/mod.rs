@@ -45,7 +45,7 @@ use remedies::Goal;
 use search::Search;
 
 pub use super::analysis::Kept;
-pub use remedies::next_attempt;
+pub use remedies::{FLOAT_ACTIVATIONS, is_fair, next_attempt, with_float_activations};
 
 pub struct Quantized {
     pub program: Program,

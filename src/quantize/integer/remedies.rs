@@ -1,11 +1,13 @@
 //! What is tried if an integer model is too noisy, and what the user is told if nothing helps.
 
 use super::groups::Groups;
-use crate::ir::{Bits, Program};
-use crate::options::{IoType, Options, Remedy, RnnForm};
+use crate::ir::operators::FullyConnected;
+use crate::ir::{Bits, Program, Tensor};
+use crate::options::{IoType, Options, Quantization, RangeMethod, Remedy, RnnForm};
 use crate::quantize::analysis::Analysis;
 use crate::quantize::analysis::Kept;
 use crate::quantize::calibration::score::{Score, decibels};
+use crate::report::WeightsOnly;
 use crate::support::diagnostic::{Diagnostic, error};
 
 /// Below this, an output is more noise than any use bears.
@@ -13,6 +15,12 @@ pub const POOR_DECIBELS: f64 = 15.0;
 
 /// A remedy goes on to this figure, since other inputs may fare worse than the samples.
 const FAIR_DECIBELS: f64 = 25.0;
+
+/// Dense layers with fewer weights in all are quick in 16 bits too.
+const MANY_WEIGHTS: i64 = 1 << 22;
+
+pub const FLOAT_ACTIVATIONS: &str = "With int8 activations the model is too noisy, and 16 bits would be far slower on a \
+    CPU than floats, so this file is as with --quantize dynamic-int8. For integers only, pass --min-snr 25.";
 
 /// In decibels, for each output and each part of one.
 #[derive(Clone, Copy)]
@@ -51,6 +59,31 @@ pub fn next_attempt(options: &Options, program: &Program) -> Option<Options> {
         return None;
     }
     Some(next)
+}
+
+/// The options for `dynamic-int8`, if that is a better way out than 16 bits. In a transformer those take 20 times
+/// as long as floats on a CPU, while its dense layers are as fast with float activations as with int8 ones.
+pub fn with_float_activations(options: &Options, program: &Program) -> Option<Options> {
+    let (mut weights, mut dense, mut all) = (0, 0f64, 0f64);
+    for graph in program.graphs() {
+        graph.walk(&mut |graph, node| {
+            let work = graph.work(node).multiply_adds as f64;
+            all += work;
+            if node.op.is::<FullyConnected>() {
+                weights += graph.fact(node.inputs[FullyConnected::WEIGHTS]).tensor().map_or(0, Tensor::len);
+                dense += work;
+            }
+        });
+    }
+    let has_float_io = [options.input_type, options.output_type].iter().all(|kind| kind.unwrap_or_default() == IoType::Float32);
+    let is_open = options.widest_bits() == Some(Bits::Eight) && options.prequantized.is_none() && has_float_io;
+    (is_open && options.target.profile().runs_on_xnnpack && weights >= MANY_WEIGHTS && 2.0 * dense >= all)
+        .then(|| Options { quantize: Some(Quantization::DynamicInt8), ranges: RangeMethod::Auto, ..options.clone() })
+}
+
+/// Whether a model that has those is good enough.
+pub fn is_fair(measured: &WeightsOnly) -> bool {
+    measured.outputs.iter().filter_map(|output| output.quality.snr_db).all(|decibels| decibels >= POOR_DECIBELS)
 }
 
 fn has_cheap_floats(options: &Options) -> bool {
