@@ -51,7 +51,9 @@ def _keyed(model: object) -> Mapping[str, object]:
         for part in model.values()
     ]
     if any(are_whole) and not all(are_whole):
-        raise TypeError("a dict holds either TensorFlow functions, or paths and exports of JAX, ONNX and PyTorch")
+        raise TypeError(
+            "a dict holds either TensorFlow functions, or paths and exports of JAX, ONNX and PyTorch"
+        )
     return model if any(are_whole) else {}
 
 

@@ -30,6 +30,7 @@ RnnForm = Literal["fused", "fused-keep-state", "loop", "unrolled"]
 StreamStorage = Literal["variables", "io"]
 Target = Literal["interpreter", "compiled", "gpu", "web", "micro", "npu"]
 Verdict = Literal["runs", "fails", "unknown"]
+WeightType = Literal["float32", "fp16", "int8", "int4"]
 
 
 class Origin(TypedDict):

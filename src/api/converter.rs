@@ -60,7 +60,7 @@ impl Converter {
     /// A converter for all signatures of the model at this path.
     pub fn new(model: impl Into<PathBuf>) -> Self {
         let path = model.into();
-        Self::of(Model::One(Location::from(&path)), vec![path])
+        Self::of(Model::from(&path), vec![path])
     }
 
     /// A converter for several ONNX, StableHLO or frozen models, each with the key of the signature that it
@@ -97,7 +97,7 @@ impl Converter {
         files: impl IntoIterator<Item = (impl Into<String>, impl AsRef<[u8]> + Send + 'static)>,
     ) -> Self {
         let files = files.into_iter().map(|(name, bytes)| (name.into(), Bytes::from_owner(bytes)));
-        Self::of(Model::One(Location::of_buffers(files)), Vec::new())
+        Self::of(Location::of_buffers(files).into(), Vec::new())
     }
 
     /// A converter for options that clap or serde has read.
@@ -119,7 +119,7 @@ impl Converter {
             options.outputs = export.outputs;
             options.output_order.extend(export.output_order);
         }
-        Self { model: Model::One(export.path.into()), ..self }
+        Self { model: export.path.into(), ..self }
     }
 
     /// Also saves the report, if the conversion succeeds: as a page if the name ends in `.html`, and else as JSON.

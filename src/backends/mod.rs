@@ -35,7 +35,7 @@ pub use common::site::Site;
 pub use figures::{
     CpuOperator, Device, Firmware, Float16, Kernels, LayerCost, OutputQuality, RamBudget,
 };
-pub use gpu::use_safe_forms as use_safe_forms_for_float16;
+pub use gpu::{SPARSE_FORMS, takes_sparse_weights, use_safe_forms as use_safe_forms_for_float16};
 pub use profile::{
     Activations, FusedAttention, LoopStyle, Profile, RecurrentKernels, SmallWeights,
 };

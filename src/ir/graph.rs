@@ -55,6 +55,15 @@ impl Graph {
     }
 
     /// An upper bound on [`Value::index`]. It also counts values that nothing uses any more.
+    /// The node that reads each constant which is stored sparse.
+    pub fn sparse_readers(&self) -> impl Iterator<Item = &Node> {
+        let mut seen = std::collections::HashSet::new();
+        let is_sparse = |x: &Value| self.fact(*x).tensor().is_some_and(|x| x.nonzeros().is_some());
+        self.nodes
+            .iter()
+            .filter(move |node| node.operands().filter(is_sparse).any(|x| seen.insert(x)))
+    }
+
     pub fn value_count(&self) -> usize {
         self.facts.len()
     }

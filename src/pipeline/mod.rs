@@ -247,7 +247,8 @@ fn attempt(module: &Module, options: &Options, purpose: Purpose) -> Attempt {
                 Translated { lowered, problems: vec![problem], ..Translated::default() }
             }
         };
-    let mut finish = || finish(&mut lowered.program, source.as_ref(), options, &kept, &steps, streamed.as_ref());
+    let mut finish =
+        || finish(&mut lowered.program, source.as_ref(), options, &kept, &steps, streamed.as_ref());
     let outcome = match problems.is_empty() {
         true if options.calibration.is_some() => cancel::in_own_pool(finish),
         true => finish(),

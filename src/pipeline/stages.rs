@@ -14,7 +14,8 @@ use crate::options::{Options, Quantization, Remedy};
 use crate::passes::canonicalize::canonicalize;
 use crate::passes::optimize::{self, optimize};
 use crate::quantize::integer::{self, Kept};
-use crate::quantize::{prequantized, sparse, weights};
+use crate::quantize::prequantized;
+use crate::quantize::weights::{self, sparse};
 use crate::support::diagnostic::{Diagnostic, Origin, Result, error};
 use crate::{backends, stream};
 
@@ -50,6 +51,9 @@ pub(super) fn translate(module: &Module, options: &Options) -> Result<Translated
         }
         if matches!(options.quantize, Some(Quantization::DynamicInt8 | Quantization::DynamicInt4)) {
             kept = kept.with_filterbanks(program);
+        }
+        if options.sparse {
+            kept = sparse::prepare(program, options, kept)?;
         }
         weights::prepare(program, options, &kept);
         backend.legalize(program, false);
@@ -176,6 +180,8 @@ pub(super) fn finish(
     }
     backend.avoid_faults(program);
     check(program, "quantization");
+    let is_sparse =
+        options.sparse.then(|| sparse::mark(program)).transpose().map_err(|error| vec![error])?;
     let float_weights = weights::float_weights(program, options, kept);
     let kernels = options.kernels.unwrap_or_default();
     let device = Device {
@@ -190,12 +196,8 @@ pub(super) fn finish(
     backend.plan_memory(program, &device);
     let mut runs_on = backends::check(program, options.target)?;
     let mut notes = Vec::from_iter(precision.note.map(String::from).into_iter().chain(guarded));
-    if options.sparse {
-        match sparse::mark(program).map_err(|error| vec![error])? {
-            true => runs_on.retain(|target| target.profile().reads_sparse),
-            false => notes.push(sparse::NONE.into()),
-        }
-    }
+    runs_on.retain(|target| is_sparse != Some(true) || target.profile().reads_sparse);
+    notes.extend((is_sparse == Some(false)).then(|| sparse::NONE.into()));
     Ok(Finished {
         runs_on,
         quantization,

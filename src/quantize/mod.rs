@@ -10,5 +10,4 @@ mod analysis;
 mod calibration;
 pub mod integer;
 pub mod prequantized;
-pub mod sparse;
 pub mod weights;

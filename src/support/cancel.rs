@@ -102,7 +102,9 @@ pub fn checkpoint_anywhere() {
 /// sample would put this thread to sleep and wake it again.
 pub fn in_own_pool<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let token = CURRENT.with_borrow(Clone::clone);
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).stack_size(STACK_BYTES);
+    let pool = rayon::ThreadPoolBuilder::new()
+        .num_threads(rayon::current_num_threads())
+        .stack_size(STACK_BYTES);
     let pool = pool.start_handler(move |_| {
         CURRENT.set(token.clone());
         IS_DEDICATED.set(true);

@@ -396,7 +396,7 @@ def test_converter_allows_custom_ops():
         ("inference_input_type", tf.int8, "inference_input_type"),
         ("_experimental_lower_tensor_list_ops", False, "_experimental_lower_tensor_list_ops"),
         ("optimisations", [], "optimisations"),
-        ("optimizations", [tf.lite.Optimize.EXPERIMENTAL_SPARSITY], "EXPERIMENTAL_SPARSITY"),
+        ("optimizations", ["FASTEST"], "FASTEST"),
         ("target_spec.supported_ops", [tf.lite.OpsSet.SELECT_TF_OPS], "SELECT_TF_OPS"),
         ("target_spec.supported_ops", [tf.lite.OpsSet.TFLITE_BUILTINS_INT8], "BUILTINS_INT8"),
         ("target_spec.supported_types", [tf.int8], "int8"),

@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import harness
+import onnx_harness
 import targets
 from gpu_checks import check_half
 from harness import check, export, floats, spec, uniform
@@ -162,3 +163,25 @@ def test_inspect_does_not_vouch_for_such_a_file_from_tensorflow(name):
     model, path = export(FAULTS[name], spec(1, 6, 3)), harness.scratch() / "theirs.tflite"
     path.write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(model)).convert())
     assert harness.cli("inspect", path, "--check", "--target", "gpu").returncode == 1
+
+
+def test_a_dense_layer_with_computed_weights_keeps_its_bias():
+    bias = floats(1, 48)
+
+    def cell(o, x, weights):
+        return o.GRU(x, weights, floats(1, 24, 8, scale=0.3), bias, hidden_size=8, results=2)[1]
+
+    calls = [(floats(1, 2, 5), floats(1, 24, 5))]
+    path = onnx_harness.save(onnx_harness.model(cell, *calls[0]))
+    for flags in ["--rnn", "unrolled"], ["--target", "gpu"]:
+        converted = harness.convert(path, *flags)
+        assert converted.operators["FULLY_CONNECTED"]
+        converted.matches_on("gpu", calls, onnx_harness.outputs(path, calls))
+
+
+def test_a_large_constant_needs_no_broadcast_on_a_cpu():
+    factors = floats(9, 1)
+    converted = check_everywhere(
+        export(lambda x: x * factors, spec(60, 1, 40)), [floats(60, 1, 40)]
+    )
+    assert converted.operators == {"RESHAPE": 1, "MUL": 1}

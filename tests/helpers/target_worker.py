@@ -13,13 +13,17 @@ from runtime import items, view
 
 TIMEOUT_SECONDS = 110
 
+FORCE_FLOAT16 = 4
+
 
 def compiled(path, answer, gpu=False, half=False):
-    from ai_edge_litert.compiled_model import CompiledModel, GpuOptions, Options
+    from ai_edge_litert.compiled_model import CompiledModel, CpuOptions, GpuOptions, Options
     from ai_edge_litert.compiled_model import HardwareAccelerator as On
 
     where = On.GPU | On.CPU if gpu else On.CPU
     options = Options(where) if half else Options(where, gpu_options=GpuOptions(enforce_f32=True))
+    if half and not gpu:
+        options = Options(where, cpu_options=CpuOptions(xnnpack_flags=FORCE_FLOAT16))
     model = CompiledModel.from_file(path, options=options)
     answer["wholly"] = gpu and model.is_fully_accelerated()
 
@@ -45,6 +49,10 @@ def compiled(path, answer, gpu=False, half=False):
 
 def gpu(path, answer):
     return compiled(path, answer, gpu=True)
+
+
+def compiled_half(path, answer):
+    return compiled(path, answer, half=True)
 
 
 def gpu_half(path, answer):

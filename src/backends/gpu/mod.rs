@@ -23,6 +23,7 @@ mod lanes;
 mod merges;
 mod nodes;
 mod partition;
+mod sparse;
 mod unchecked_types;
 mod untargeted;
 
@@ -40,9 +41,11 @@ use crate::ir::{Graph, Node, Program};
 use crate::support::diagnostic::Result;
 
 pub use corner::clamp_all;
+pub use faults::beside_computed_weights;
 pub use half::use_safe_forms;
 pub use kernels::{LANES, MAX_RANK, Placement, placement};
 pub use nodes::improve;
+pub use sparse::{SPARSE_FORMS, takes_sparse_weights};
 pub use unchecked_types::expose;
 pub use untargeted::{fit_precision_for_cpu, guard_for_cpu, legalize_for_cpu};
 
@@ -67,7 +70,9 @@ const PROFILE: Profile = Profile {
     has_kernel_libraries: false,
 };
 
-static RULES: Rules = Rules::new(|| rules::for_fixed_shapes(&[quirks::OF_GPU, &[nodes::improve]]));
+static RULES: Rules = Rules::new(|| {
+    rules::for_fixed_shapes(&[quirks::OF_GPU, &[faults::beside_computed_weights, nodes::improve]])
+});
 
 pub struct Gpu;
 

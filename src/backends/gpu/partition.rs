@@ -34,6 +34,7 @@ pub fn cpu_operators(program: &Program) -> Vec<CpuOperator> {
         if calls_initializer {
             add("CALL_ONCE", "it has no kernel", &Origin::default());
         }
+        graph.sparse_readers().for_each(|node| add("DENSIFY", "it has no kernel", &node.origin));
         let parts = Parts::of(graph, calls_initializer);
         for (at, node) in graph.nodes.iter().enumerate() {
             if let Some(OnCpu { body, reason }) = node.op.get() {
@@ -64,6 +65,7 @@ pub struct Parts {
 impl Parts {
     pub fn of(graph: &Graph, starts_on_cpu: bool) -> Self {
         let (mut part_of, mut sizes) = (vec![0; graph.value_count()], vec![0]);
+        let starts_on_cpu = starts_on_cpu || graph.sparse_readers().next().is_some();
         let (mut first_is_claimed, mut last_effect) = (starts_on_cpu.then_some(false), 0);
         let place = |node: &Node| {
             let site = Site::of(graph, node);

@@ -1,7 +1,7 @@
 //! A float file that was made for LiteRT on a CPU is right on the accelerator, or does not load there.
 
 use super::guard::guard;
-use super::{corner, half, nodes, unchecked_types};
+use super::{corner, faults, half, nodes, unchecked_types};
 use crate::backends::backend::Evidence;
 use crate::backends::common::compiled_model::may_overrun;
 use crate::backends::common::quirks::{self, OutputBuffers, guard_memory};
@@ -16,7 +16,12 @@ const CRASHES: &str =
     "LiteRT's GPU accelerator crashes as it loads fused attention. For it, use --target gpu.";
 
 static PLAIN: Rules = Rules::new(|| rules::for_any_shapes(&[]));
-static MENDING: Rules = Rules::new(|| rules::for_any_shapes(&[quirks::OF_GPU, &[nodes::mend]]));
+static MENDING: Rules = Rules::new(|| {
+    rules::for_any_shapes(&[
+        quirks::OF_GPU,
+        &[faults::beside_computed_weights, faults::hide_constant, nodes::mend],
+    ])
+});
 
 pub fn legalize_for_cpu(program: &mut Program, is_integer: bool) {
     // Variable tensors keep the accelerator from loading a file at all.

@@ -49,8 +49,13 @@ const UNSIGNED: &str = "LiteRT.js takes no int8, so the quantized inputs and out
 const NEEDS_JSPI: &str =
     "On WebGPU, the CPU runs a part of this model. For that, load LiteRT.js with `{jspi: true}`.";
 
-static FOR_FLOATS: Rules =
-    Rules::new(|| rules::for_fixed_shapes(&[quirks::OF_GPU, &[gpu::improve], faults::REWRITES]));
+static FOR_FLOATS: Rules = Rules::new(|| {
+    rules::for_fixed_shapes(&[
+        quirks::OF_GPU,
+        &[gpu::beside_computed_weights, gpu::improve],
+        faults::REWRITES,
+    ])
+});
 static FOR_INTEGERS: Rules = Rules::new(|| rules::for_fixed_shapes(&[quirks::OF_GPU]));
 
 pub struct Web;

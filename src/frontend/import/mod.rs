@@ -46,6 +46,12 @@ pub enum Model {
     Several(Vec<(String, Location)>),
 }
 
+impl<P: Into<Location>> From<P> for Model {
+    fn from(path: P) -> Self {
+        Self::One(path.into())
+    }
+}
+
 pub fn read(model: &Model, options: &Options) -> Result<Module> {
     let read_one = |path: &Location| read_file(&finding::model_file(path)?, options);
     let mut module = match model {

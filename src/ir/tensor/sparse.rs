@@ -1,7 +1,5 @@
 //! Tensors that a file holds without their zeros.
 
-use std::ops::ControlFlow;
-
 use super::Tensor;
 use crate::support::diagnostic::Result;
 
@@ -27,19 +25,15 @@ impl Tensor {
 
     /// Gives the position and the bytes of each, in order. Masked weights are often -0, which counts as 0.
     pub fn for_each_nonzero(&self, mut visit: impl FnMut(i64, &[u8])) -> Result<()> {
-        let (size, mut at) = (self.element_size()?, 0);
-        let unsigned = if self.dtype.is_float() { 0x7f } else { 0xff };
-        let scanned = Self::scan(&[self], |parts| {
-            for element in parts[0].chunks_exact(size) {
-                if element[size - 1] & unsigned != 0
-                    || element[..size - 1].iter().any(|&byte| byte != 0)
-                {
-                    visit(at, element);
-                }
-                at += 1;
+        let (size, unsigned) =
+            (self.element_size()?, if self.dtype.is_float() { 0x7f } else { 0xff });
+        for (at, element) in (0..).zip(self.bytes()?.chunks_exact(size)) {
+            if element[size - 1] & unsigned != 0
+                || element[..size - 1].iter().any(|&byte| byte != 0)
+            {
+                visit(at, element);
             }
-            ControlFlow::Continue(())
-        });
-        scanned.map(|_: ControlFlow<()>| ())
+        }
+        Ok(())
     }
 }

@@ -2,19 +2,19 @@
 
 use crate::ir::build::*;
 use crate::ir::operators::*;
-use crate::ir::testing::{FREE, assert_same, count, graph, weights};
-use crate::ir::{Builder, DType, Dim, Graph, Node, Value};
-use crate::passes::optimize::{finish, optimize};
+use crate::ir::testing::{FREE, assert_same, count, fact, graph, typed_graph, weights};
+use crate::ir::{Builder, DType, Dim, Graph, Node, Rewrite, Value};
+use crate::passes::optimize::{finish, low_rank_update, optimize, pointwise_first, sub_pixel};
 use crate::support::diagnostic::Result;
 use crate::support::seeded::Seeded;
 
 fn optimized(before: &Graph) -> Graph {
-    finished(before, true)
+    finished(before, &[pointwise_first, sub_pixel])
 }
 
-fn finished(before: &Graph, is_for_xnnpack: bool) -> Graph {
+fn finished(before: &Graph, forms: &'static [Rewrite]) -> Graph {
     let mut after = optimize(before.clone()).unwrap();
-    finish(&mut after, is_for_xnnpack).unwrap();
+    finish(&mut after, forms).unwrap();
     assert_same(before, &after);
     after
 }
@@ -47,32 +47,33 @@ fn convolve(
     b.push(Conv2d(window, Activation::Relu), &[x, filter, bias])
 }
 
+/// Attention, a residual sum and a norm.
+fn attended(b: &mut Builder, x: Value) -> Result<Value> {
+    let [queries, keys, values] = [1, 2, 3].map(|seed| dense(b, x, 8, seed).unwrap());
+    let scores =
+        b.matmul(queries, keys, false, true).and_then(|it| b.push(Normalize::Softmax, &[it]))?;
+    let sum = b.matmul(scores, values, false, false).and_then(|mixed| b.add(x, mixed))?;
+    b.reduce(Reduction::Mean, sum, &[2], true).and_then(|mean| b.sub(sum, mean))
+}
+
+fn layers_on_all_tokens(graph: &Graph, length: i64) -> usize {
+    let is_whole = |node: &&Node| {
+        graph.fact(node.outputs[0]).dims().iter().any(|size| size.fixed().unwrap_or(FREE) == length)
+    };
+    graph.nodes.iter().filter(|node| node.op.is::<FullyConnected>()).filter(is_whole).count()
+}
+
 const SAME: Window<2> = Window { padding: Padding::Same, ..Window::PLAIN };
 
 #[test]
 fn only_the_token_that_is_read_is_computed() {
     for (length, index) in [(9, -1), (9, 4), (FREE, -1), (FREE, 0), (FREE, 1)] {
         let before = graph([&[2, length, 8]], |b, [x]| {
-            let [queries, keys, values] = [1, 2, 3].map(|seed| dense(b, x, 8, seed).unwrap());
-            let scores = b
-                .matmul(queries, keys, false, true)
-                .and_then(|it| b.push(Normalize::Softmax, &[it]))?;
-            let sum = b.matmul(scores, values, false, false).and_then(|mixed| b.add(x, mixed))?;
-            let centred =
-                b.reduce(Reduction::Mean, sum, &[2], true).and_then(|mean| b.sub(sum, mean))?;
-            dense(b, centred, 50, 4).and_then(|logits| b.index_axis(logits, 1, index))
+            let logits = attended(b, x).and_then(|hidden| dense(b, hidden, 50, 4))?;
+            b.index_axis(logits, 1, index)
         });
-        let after = optimized(&before);
-        let layers = after.nodes.iter().filter(|node| node.op.is::<FullyConnected>());
-        let is_whole = |node: &&Node| {
-            after
-                .fact(node.outputs[0])
-                .dims()
-                .iter()
-                .any(|size| !matches!(size.fixed(), Some(1 | 2 | 8 | 50)))
-        };
         assert_eq!(
-            layers.filter(is_whole).count(),
+            layers_on_all_tokens(&optimized(&before), length),
             2,
             "only keys and values are needed for every token"
         );
@@ -159,7 +160,7 @@ fn a_stacked_cache_gets_one_update() {
                 b.pack(&layers, 1)
             });
         assert_eq!(count::<DynamicUpdateSlice>(&optimized(&before)) == 1, order == [0, 1]);
-        let after = finished(&before, false);
+        let after = finished(&before, &[low_rank_update]);
         assert_eq!(count::<DynamicUpdateSlice>(&after), if order == [0, 1] { 1 } else { 6 });
         assert!(
             after.nodes.iter().all(|node| node.op != DynamicUpdateSlice
@@ -169,14 +170,70 @@ fn a_stacked_cache_gets_one_update() {
 }
 
 #[test]
-fn a_layer_of_a_high_rank_is_gathered() {
-    for (first, gathers) in [(1, 1), (2, 0)] {
-        let before = graph([&[first, 3, 2, 7, 2, 4]], |b, [cache]| {
-            let index = |at| Cut::Index(Bound::Constant(at));
-            let mut cuts = vec![Cut::WHOLE; 6];
-            (cuts[1], cuts[2]) = (index(-1), index(1));
-            b.cut(cache, cuts)
-        });
-        assert_eq!(count::<GatherNd>(&optimized(&before)), gathers);
+fn only_the_tokens_that_a_tensor_picks_are_computed() {
+    type Pick = fn(&mut Builder, Value, Value) -> Result<Value>;
+    let cases: [(&[i64], &[i64], Pick); 6] = [
+        (&[2, 9, 8], &[], |b, x, at| b.gather(x, at, 1, 0)),
+        (&[2, FREE, 8], &[1], |b, x, at| b.gather(x, at, 1, 0)),
+        (&[2, 9, 8], &[2, 2], |b, x, at| b.gather(x, at, 1, 0)),
+        (&[2, 9, 8], &[2, 3], |b, x, at| b.gather(x, at, 1, 1)),
+        (&[1, 9, 8], &[3], |b, x, at| {
+            let zeros = b.int_vector(&[0; 3]);
+            b.pack(&[zeros, at], 1).and_then(|places| b.gather_nd(x, places))
+        }),
+        (&[2, 9, 8], &[], |b, x, at| {
+            let (zero, sizes) = (b.int(0), b.int_vector(&[2, 3, 50]));
+            b.pack(&[zero, at, zero], 0).and_then(|corner| b.slice(x, corner, sizes))
+        }),
+    ];
+    for (shape, indices, pick) in cases {
+        let before =
+            typed_graph([fact(DType::F32, shape), fact(DType::I32, indices)], |b, [x, at]| {
+                let logits = attended(b, x).and_then(|hidden| dense(b, hidden, 50, 4))?;
+                // The indices are known only after the layers have been listed.
+                let at = b.with_scalar(Binary::Maximum, at, 1.0)?;
+                Ok(vec![pick(b, logits, at)?])
+            });
+        assert_eq!(
+            layers_on_all_tokens(&optimized(&before), shape[1]),
+            2,
+            "{shape:?} at {indices:?}"
+        );
     }
+}
+
+#[test]
+fn picks_stop_at_a_tensor_that_lacks_their_batch() {
+    let before =
+        typed_graph([fact(DType::F32, &[2, 9, 8]), fact(DType::I32, &[2, 1])], |b, [x, at]| {
+            let (positions, x) = (weights(b, &[9, 8], 5), dense(b, x, 8, 1)?);
+            let logits = b.add(x, positions).and_then(|sum| dense(b, sum, 50, 4))?;
+            Ok(vec![b.gather(logits, at, 1, 1)?])
+        });
+    assert_eq!(layers_on_all_tokens(&optimized(&before), 9), 1);
+}
+
+#[test]
+fn a_broadcast_follows_the_operators_that_read_it() {
+    let before = graph([&[1, 1, 64], &[4, 100, 32]], |b, [x, other]| {
+        let sizes = b.int_vector(&[4, 100, 64]);
+        let y = b.broadcast_to(x, sizes).and_then(|all| b.unary(Unary::Tanh, all))?;
+        dense(b, y, 32, 1).and_then(|y| b.mul(y, other))
+    });
+    let after = optimized(&before);
+    assert_eq!(products(&after), 64 * 32);
+    // Behind the layer it is too small to matter.
+    assert!(count::<BroadcastTo>(&after) <= 1);
+}
+
+#[test]
+fn cached_keys_are_neither_scaled_nor_transposed() {
+    let before = graph([&[2, 3, 1, 4], &[2, 3, 50, 4]], |b, [query, keys]| {
+        let keys = b.merge_leading(keys, 2).and_then(|keys| b.swap_last_axes(keys, true))?;
+        let keys = b.reshape_to(keys, &[2, 3, 4, 50].map(Dim::Fixed))?;
+        b.with_scalar(Binary::Mul, keys, 0.35).and_then(|keys| b.matmul(query, keys, false, false))
+    });
+    let after = optimized(&before);
+    let product = after.nodes.iter().find(|node| node.op.is::<BatchMatMul>()).unwrap();
+    assert_eq!(product.inputs[1], after.inputs[1]);
 }

@@ -20,6 +20,7 @@ pub enum Reason {
     InSource,
     NoKernel,
     NoRange,
+    Sparse,
 }
 
 impl Reason {
@@ -35,6 +36,7 @@ impl Reason {
             Self::FrontEnd => "it prepares the input, and in integers the model was too noisy",
             Self::InSource => "the source computes it in float32",
             Self::NoRange => "its form here has tensors that the source has no range for",
+            Self::Sparse => "it is smaller as sparse float32",
             Self::NoKernel => "it has no integer kernel",
         }
     }

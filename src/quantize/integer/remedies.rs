@@ -70,20 +70,38 @@ pub fn with_float_activations(options: &Options, program: &Program) -> Option<Op
             let work = graph.work(node).multiply_adds as f64;
             all += work;
             if node.op.is::<FullyConnected>() {
-                weights += graph.fact(node.inputs[FullyConnected::WEIGHTS]).tensor().map_or(0, Tensor::len);
+                weights += graph
+                    .fact(node.inputs[FullyConnected::WEIGHTS])
+                    .tensor()
+                    .map_or(0, Tensor::len);
                 dense += work;
             }
         });
     }
-    let has_float_io = [options.input_type, options.output_type].iter().all(|kind| kind.unwrap_or_default() == IoType::Float32);
-    let is_open = options.widest_bits() == Some(Bits::Eight) && options.prequantized.is_none() && has_float_io;
-    (is_open && options.target.profile().runs_on_xnnpack && weights >= MANY_WEIGHTS && 2.0 * dense >= all)
-        .then(|| Options { quantize: Some(Quantization::DynamicInt8), ranges: RangeMethod::Auto, ..options.clone() })
+    let has_float_io = [options.input_type, options.output_type]
+        .iter()
+        .all(|kind| kind.unwrap_or_default() == IoType::Float32);
+    let is_open = options.widest_bits() == Some(Bits::Eight)
+        && options.prequantized.is_none()
+        && has_float_io;
+    (is_open
+        && options.target.profile().runs_on_xnnpack
+        && weights >= MANY_WEIGHTS
+        && 2.0 * dense >= all)
+        .then(|| Options {
+            quantize: Some(Quantization::DynamicInt8),
+            ranges: RangeMethod::Auto,
+            ..options.clone()
+        })
 }
 
 /// Whether a model that has those is good enough.
 pub fn is_fair(measured: &WeightsOnly) -> bool {
-    measured.outputs.iter().filter_map(|output| output.quality.snr_db).all(|decibels| decibels >= POOR_DECIBELS)
+    measured
+        .outputs
+        .iter()
+        .filter_map(|output| output.quality.snr_db)
+        .all(|decibels| decibels >= POOR_DECIBELS)
 }
 
 fn has_cheap_floats(options: &Options) -> bool {

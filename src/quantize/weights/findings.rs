@@ -24,6 +24,7 @@ pub fn float_weights(program: &Program, options: &Options, kept: &Kept) -> Vec<F
     let is_listed = |tensor: &Tensor| {
         tensor.distinct_len() > LARGE
             && tensor.blocks().is_none()
+            && tensor.nonzeros().is_none()
             && (options.quantize.is_some() || may_be_quantized(tensor))
     };
     let mut scales = HashMap::new();

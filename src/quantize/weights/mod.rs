@@ -12,6 +12,7 @@ mod prepare;
 mod recover;
 mod rewrite;
 mod scales;
+pub mod sparse;
 mod storage;
 mod stored;
 mod vocabulary;

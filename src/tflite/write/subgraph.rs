@@ -27,7 +27,7 @@ struct Tensors<'a> {
     largest: LargestSizes,
     indices: Vec<Option<i32>>,
     tables: Vec<WIPOffset<schema::Tensor<'static>>>,
-    /// The DENSIFY of each sparse constant that the next node is the first to read.
+    /// The DENSIFY of each sparse constant.
     expansions: Vec<WIPOffset<schema::Operator<'static>>>,
 }
 
@@ -56,9 +56,10 @@ pub fn write<'a>(
     let mut operators = Vec::from_iter(initializer.map(|index| operator::call_once(model, index)));
     for (node, is_last) in graph.nodes.iter().zip(names::last_of_their_source(&graph.nodes)) {
         let written = write_node(model, &mut tensors, node, is_last);
-        operators.append(&mut tensors.expansions);
         operators.extend(written.map_err(|e| e.at(&node.origin))?);
     }
+    // In front, they cut no delegate's part in two.
+    operators.splice(..0, tensors.expansions.drain(..));
     let outputs =
         tensors.add(model, &graph.outputs, &format!("{}/output", names::shortened(name)))?;
     for &(name, value) in &graph.unread {

@@ -10,6 +10,8 @@ mod forms;
 mod in_time;
 mod outside;
 mod products;
+#[cfg(test)]
+mod tests;
 
 use crate::backends::figures::Device;
 use crate::backends::profile::FasterForms;

@@ -1,10 +1,12 @@
 //! It gets arithmetic with some constants wrong.
 
-use crate::backends::gpu::kernels::is_rounded;
-use crate::ir::build::{Arithmetic, Fills, Formulas, Sizes};
+use crate::backends::common::site::Site;
+use crate::backends::gpu::kernels::{is_rounded, misreads_constant};
+use crate::ir::build::{Arithmetic, Fills, Formulas, Reshapes, Sizes};
 use crate::ir::operators::*;
 use crate::ir::rule::{need, one, require};
-use crate::ir::{Builder, DType, Pending, Value, element_count, fixed_dims};
+use crate::ir::{Builder, DType, FIRST_RELEASE, Pending, Value, element_count, fixed_dims};
+use crate::passes::patterns::is_large;
 use crate::support::diagnostic::Result;
 
 /// It swaps the operands if the first is a constant of integers.
@@ -21,6 +23,26 @@ pub fn constant_last(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value
         _ => return Ok(None),
     };
     one(b.push_as(mirrored.plain(), &[right, left], node.results[0].clone()))
+}
+
+/// For a CPU, on which a BROADCAST_TO would take 50 times as long as the arithmetic: a RESHAPE makes the constant a
+/// computed tensor.
+pub fn hide_constant(b: &mut Builder, node: &Pending) -> Result<Option<Vec<Value>>> {
+    let y =
+        need!(node.results.first().filter(|y| y.dtype == DType::F32 && node.op.is::<Pairwise>()));
+    let (slot, mut inputs) =
+        (need!(node.inputs.iter().position(|&x| b.tensor(x).is_some())), node.inputs.to_vec());
+    require!(
+        is_large(y)
+            && b.shape(inputs[1 - slot]) != y.dims()
+            && misreads_constant(&Site::pending(b, node), y)
+    );
+    for x in &mut inputs {
+        *x = b.with_leading_ones(*x, y.dims().len())?;
+    }
+    let (sizes, fact) = (b.shape_tensor(inputs[slot])?, b.fact(inputs[slot]).without_value());
+    inputs[slot] = b.push_as(AtVersion(Reshape, FIRST_RELEASE), &[inputs[slot], sizes], fact)?;
+    one(b.push_as(node.op.clone(), &inputs, y.clone()))
 }
 
 /// Makes the computed operand as large as the result, and a constant computed where that is not enough.

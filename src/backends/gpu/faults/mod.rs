@@ -17,6 +17,8 @@ mod transpose_conv;
 use crate::backends::common::substitute;
 use crate::ir::{DType, Rewrite};
 
+pub use computed_bias::{beside_computed_weights, without_bias};
+pub use constant_operand::hide_constant;
 pub use low_rank::at_rank_four;
 pub use pad::pad_by_joining;
 
