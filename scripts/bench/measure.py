@@ -88,8 +88,8 @@ def runner(file: Path, threads: int = 1) -> Any:
     return model.get_signature_runner("serving_default")
 
 
-def example(model: Any) -> Any:
-    details = model.get_input_details()["x"]
+def example(model: Any, name: str = "x") -> Any:
+    details = model.get_input_details()[name]
     return np.random.default_rng(0).random(details["shape"]).astype(details["dtype"])
 
 
@@ -105,11 +105,13 @@ def interpreted_milliseconds(model: Path, x: Any, threads: int) -> float:
 def milliseconds(*files: Path, threads: int = 1) -> list[float]:
     """The median inference time of each file. They take turns, so that noise hits all alike."""
     models = [runner(file, threads) for file in files]
-    inputs = [example(model) for model in models]
+    inputs = [
+        {name: example(model, name) for name in model.get_input_details()} for model in models
+    ]
 
-    def once(model: Any, x: Any) -> float:
+    def once(model: Any, feed: dict[str, Any]) -> float:
         start = time.perf_counter()
-        model(x=x)
+        model(**feed)
         return (time.perf_counter() - start) * 1000
 
     rounds = [list(map(once, models, inputs)) for _ in range(1 + INVOCATIONS)]

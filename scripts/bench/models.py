@@ -34,6 +34,17 @@ def image_model(application: Any) -> Any:
     return shaken(application(weights=None, input_shape=(224, 224, 3)))
 
 
+def pruned() -> Any:
+    """DenseNet-121 with four of five weights set to 0."""
+    model = image_model(
+        lambda **given: keras.applications.DenseNet121(**given, classifier_activation=None)
+    )
+    for kernel in (weight for weight in model.weights if weight.ndim > 1):
+        sizes = np.abs(kernel.numpy())
+        kernel.assign(kernel.numpy() * (sizes > np.quantile(sizes, 0.8)))
+    return model
+
+
 def encoder() -> Any:
     layers = keras.layers
     tokens = keras.Input((128,), batch_size=1, dtype="int32")

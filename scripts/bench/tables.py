@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import features
 import flax_models
 import keras
 import measure
@@ -13,6 +14,7 @@ import models
 import numpy as np
 import onnx_models
 import tensorflow as tf
+import wasteful
 
 import graphs
 
@@ -216,6 +218,31 @@ def detection(model: Path) -> Rows:
         yield [str(classes), f"{measure.milliseconds(measure.ours(model).output)[0]:.3g}"]
 
 
+def spared(model: Path) -> Rows:
+    yield ["Model", "Milliseconds", "With `--no-optimize`", "TF", "Ours / TF"]
+    for name in wasteful.MODELS:
+        wasteful.export(name, model)
+        runs = [measure.ours(model, *flags, times=1) for flags in ([], ["--no-optimize"])]
+        times = measure.milliseconds(*(run.output for run in (*runs, measure.theirs(model))))
+        yield [name, *(f"{each:.3g}" for each in times), f"{times[0] / times[2]:.2f}"]
+
+
+def interfaces(model: Path) -> Rows:
+    sources = {"LSTM": lambda: models.recurrent("LSTM", 64, 20, 16), "DenseNet-121": models.pruned}
+    yield [
+        "Feature",
+        *(f"{name}: {way}" for name in sources for way in ("command", "Python", "Rust")),
+    ]
+    paths = []
+    for name, build in sources.items():
+        source, samples = build(), model.with_name(f"{name}.npy")
+        np.save(samples, np.random.default_rng(0).random((32, *source.input_shape[1:]), np.float32))
+        paths.append((models.export(source, model.with_name(name)), samples))
+    for feature in features.FEATURES:
+        times = (each for pair in paths for each in features.seconds(feature, *pair))
+        yield [f"`{feature}`", *(f"{each:.2g}" for each in times)]
+
+
 TABLES: dict[str, Callable[[Path], Rows]] = {
     table.__name__: table
     for table in (
@@ -231,6 +258,8 @@ TABLES: dict[str, Callable[[Path], Rows]] = {
         onnx,
         attention,
         detection,
+        spared,
+        interfaces,
     )
 }
 
