@@ -30,8 +30,9 @@ impl Peaks {
         if tensor.dtype() != DType::F32 {
             return Ok(0.0);
         }
-        let elements = tensor.f32s()?;
-        let peak = elements.iter().map(|x| x.abs()).filter(|x| x.is_finite()).fold(0.0, f32::max);
+        // Magnitudes are ordered as their bits are, and a maximum of integers is vectorized.
+        let bits = |x: &f32| if x.abs() < f32::INFINITY { x.abs().to_bits() as i32 } else { 0 };
+        let peak = f32::from_bits(tensor.f32s()?.iter().map(bits).fold(0, i32::max) as u32);
         let known = self.found.entry((address(graph), value)).or_default();
         *known = known.max(peak);
         Ok(peak)

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use half::f16;
+use half::slice::HalfFloatSliceExt;
 
 use super::exact::{Delegate, Kept, ranks_scores};
 use super::seeds;
@@ -260,7 +261,12 @@ fn rounded(tensor: &Tensor, mut change: impl FnMut(&mut [f32])) -> Result<Tensor
     let mut elements = tensor.f32s()?.to_vec();
     let row = tensor.shape().last().map_or(1, |&size| size.max(1));
     elements.chunks_mut(row as usize).for_each(&mut change);
-    elements.iter_mut().for_each(|x| *x = f16::from_f32(*x).to_f32());
+    let mut halves = [f16::ZERO; 1024];
+    for piece in elements.chunks_mut(halves.len()) {
+        let halves = &mut halves[..piece.len()];
+        halves.convert_from_f32_slice(piece);
+        halves.convert_to_f32_slice(piece);
+    }
     Tensor::from_f32s(DType::F32, tensor.shape(), elements)
 }
 
