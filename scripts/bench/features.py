@@ -8,6 +8,7 @@ from statistics import median
 from typing import Any
 
 import measure
+
 import tflite_fuse
 
 RUST = measure.BINARY.with_name("examples") / "timed"

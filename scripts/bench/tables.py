@@ -84,11 +84,11 @@ def recurrent(model: Path) -> Rows:
     forms = ["fused", "fused-keep-state", "loop", "unrolled"]
     yield ["Layer", *(f"`{form}`" for form in forms), "TF"]
     for kind in ("LSTM", "GRU"):
-        for units, features in [(16, 8), (512, 512)]:
-            models.export(models.recurrent(kind, units, 100, features), model)
+        for units, inputs in [(16, 8), (512, 512)]:
+            models.export(models.recurrent(kind, units, 100, inputs), model)
             runs = [*(measure.ours(model, "--rnn", form) for form in forms), measure.theirs(model)]
             times = measure.milliseconds(*(run.output for run in runs))
-            yield [f"{kind}, {units} units, {features} inputs", *(f"{t:.3g}" for t in times)]
+            yield [f"{kind}, {units} units, {inputs} inputs", *(f"{t:.3g}" for t in times)]
 
 
 def quantization(model: Path) -> Rows:

@@ -33,6 +33,8 @@ pub struct Profile {
 
 /// The optional rewrites that pay on a runtime, by the models that they are for.
 pub struct FasterForms {
+    /// These come first, since the others hide the slices and updates that they look for.
+    pub float_caches: &'static [Rewrite],
     pub always: &'static [Rewrite],
     pub float_activations: &'static [Rewrite],
     pub float_weights: &'static [Rewrite],
@@ -42,6 +44,7 @@ pub struct FasterForms {
 impl FasterForms {
     /// For a runtime whose kernels end at rank 4.
     pub const AT_LOW_RANKS: Self = Self {
+        float_caches: &[],
         always: &[pointwise_first, low_rank_update],
         float_activations: &[],
         float_weights: &[],

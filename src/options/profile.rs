@@ -63,6 +63,7 @@ impl Options {
         let (forms, is_integer) = (&self.target.profile().faster_forms, self.bits().is_some());
         let lists = [
             (forms.float_weights, self.quantize.is_none()),
+            (forms.float_caches, !is_integer),
             (forms.always, true),
             (forms.float_activations, !is_integer),
             (forms.integers, is_integer),

@@ -17,7 +17,7 @@ use super::prune::prune;
 use crate::ir::{Graph, Rewrite};
 use crate::support::diagnostic::Result;
 
-pub use caches::low_rank_update;
+pub use caches::{low_rank_update, stacked_updates};
 pub use repeats::{pointwise_first, sub_pixel};
 
 const RULES: &[Rewrite] = &[

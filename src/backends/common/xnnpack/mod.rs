@@ -2,6 +2,7 @@
 //! and some of those are many times slower.
 //!
 //! - `blocks`, `products` and `forms` write large operators in the forms that measured faster.
+//! - `updates` lets a cache be written in place.
 //! - `in_time` orders the copies of a cache.
 //! - `outside` knows what XNNPACK does not take.
 
@@ -12,16 +13,24 @@ mod outside;
 mod products;
 #[cfg(test)]
 mod tests;
+mod updates;
 
 use crate::backends::figures::Device;
 use crate::backends::profile::FasterForms;
 use crate::ir::Program;
-use crate::passes::optimize::{pointwise_first, sub_pixel};
+use crate::passes::optimize::{pointwise_first, stacked_updates, sub_pixel};
 use crate::support::diagnostic::Result;
 
 pub use outside::{slow_operators, takes};
 
 pub const FASTER_FORMS: FasterForms = FasterForms {
+    float_caches: &[
+        updates::scattered_row,
+        updates::conditional_update,
+        updates::slice_of_updates,
+        updates::rearranged_update,
+        stacked_updates,
+    ],
     always: &[
         pointwise_first,
         blocks::gathered_once,

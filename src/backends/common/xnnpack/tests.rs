@@ -5,8 +5,8 @@ use super::{FASTER_FORMS, takes};
 use crate::backends::common::site::Site;
 use crate::ir::build::*;
 use crate::ir::operators::*;
-use crate::ir::testing::{assert_same, count, graph};
-use crate::ir::{Builder, DType, Dim, Graph, Rewrite, Value};
+use crate::ir::testing::{assert_same, count, graph, weights};
+use crate::ir::{Builder, DType, Dim, Graph, Node, Rewrite, Value};
 use crate::passes::optimize::{finish, optimize};
 use crate::support::diagnostic::Result;
 use crate::support::seeded::Seeded;
@@ -14,7 +14,9 @@ use crate::support::seeded::Seeded;
 #[track_caller]
 fn faster(before: &Graph, last: &'static [Rewrite]) -> Graph {
     let mut after = optimize(before.clone()).unwrap();
-    [FASTER_FORMS.always, last].into_iter().for_each(|forms| finish(&mut after, forms).unwrap());
+    [FASTER_FORMS.float_caches, FASTER_FORMS.always, last]
+        .into_iter()
+        .for_each(|forms| finish(&mut after, forms).unwrap());
     delay_gathers(&mut after).unwrap();
     assert_same(before, &after);
     after
@@ -138,4 +140,63 @@ fn an_integer_model_gets_its_softmax_on_the_left_and_no_squared_difference() {
     let [softmax, product, ..] = &after.nodes[..] else { panic!() };
     assert_eq!(product.inputs[0], softmax.outputs[0]);
     assert!(after.nodes.iter().all(|node| node.op != Binary::SquaredDifference.plain()));
+}
+
+#[test]
+fn a_part_of_an_updated_cache_is_read_from_the_first() {
+    let (whole, mut bypassed) = ([3, 2, 1, 40, 2, 40], 0);
+    for seed in 0..120 {
+        let mut random = Seeded::new(seed);
+        let before = graph([&whole, &[8]], |b, [mut cache, numbers]| {
+            let numbers = b.with_scalar(Binary::Mul, numbers, 10.0)?;
+            let numbers = b.cast(numbers, DType::I32).and_then(|it| b.unpack(it, 0, 8))?;
+            for number in 0..3 {
+                let mut at = |size| match random.below(10) {
+                    0 => numbers[random.below(8) as usize],
+                    1 => b.int(-1),
+                    _ => b.int(random.below(size + 1)),
+                };
+                let mut corner = whole.map(&mut at);
+                corner[3] = numbers[seed as usize % 8];
+                let shape = [1 + random.below(4) / 3, 1, 1, 1 + random.below(3), 2, 40];
+                let (new, corner) = (weights(b, &shape, number), b.pack(&corner, 0)?);
+                let written = b.dynamic_update_slice(cache, new, corner)?;
+                let flag = b.with_scalar(Binary::Less, numbers[random.below(8) as usize], 0.0)?;
+                cache = if seed % 2 == 0 { written } else { b.select(flag, written, cache)? };
+            }
+            let (layer, kind) = (random.below(3), random.below(2));
+            let both = b.slice_axis(cache, 0, layer, Some(layer + 1 + random.below(2)))?;
+            let part = b.index_axis(both, 1, kind).and_then(|it| b.flatten(it))?;
+            b.flatten(cache).and_then(|all| b.concat(&[part, all], 0))
+        });
+        let after = in_floats(&before);
+        let is_whole = |node: &&Node| after.fact(node.outputs[0]).dims() == whole.map(Dim::Fixed);
+        assert!(after.nodes.iter().filter(is_whole).all(|node| node.op == DynamicUpdateSlice));
+        let reads_first = |node: &Node| {
+            node.inputs[0] == after.inputs[0] && node.op != DynamicUpdateSlice && seed % 2 == 0
+        };
+        bypassed += usize::from(after.nodes.iter().any(reads_first));
+    }
+    assert!(bypassed > 10, "{bypassed}");
+}
+
+#[test]
+fn a_squeeze_or_a_second_transpose_goes_ahead_of_an_update() {
+    for is_transposed in [false, true] {
+        let before = graph([&[1, 4, 70, 64], &[]], |b, [cache, position]| {
+            let (zero, position) = (b.int(0), b.cast(position, DType::I32)?);
+            let position = b.unary(Unary::Abs, position)?;
+            if is_transposed {
+                let (rows, new) =
+                    (b.transpose(cache, &[2, 0, 1, 3])?, weights(b, &[2, 1, 3, 64], 1));
+                let corner = b.pack(&[position, zero, position, zero], 0)?;
+                b.dynamic_update_slice(rows, new, corner)
+                    .and_then(|it| b.transpose(it, &[1, 2, 0, 3]))
+            } else {
+                let (new, corner) = (weights(b, &[1, 4, 1, 64], 1), b.pack(&[position; 4], 0)?);
+                b.dynamic_update_slice(cache, new, corner).and_then(|it| b.index_axis(it, 0, 0))
+            }
+        });
+        assert!(in_floats(&before).nodes.last().unwrap().op == DynamicUpdateSlice);
+    }
 }
