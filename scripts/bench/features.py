@@ -40,7 +40,7 @@ def _flags(keywords: dict[str, Any]) -> list[str]:
 
 def seconds(feature: str, model: Path, samples: Path) -> list[float]:
     """The command's time includes its start. The others are measured inside their processes."""
-    keywords = {
+    keywords: dict[str, Any] = {
         key: samples if value is None else value for key, value in FEATURES[feature].items()
     }
     output, times = model.with_name("timed.tflite"), 1 if "calibration" in keywords else 5

@@ -49,6 +49,7 @@ pub struct Verify {
 
 /// A path, or a dict of them.
 #[cfg(feature = "python")]
+#[expect(clippy::owned_cow, reason = "PyO3 passes the field's own type")]
 fn one_or_keyed<'py>(
     models: std::borrow::Cow<'_, Vec<PathBuf>>,
     py: pyo3::Python<'py>,

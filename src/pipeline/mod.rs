@@ -1,5 +1,6 @@
-//! A conversion: its attempts, and what comes of them.
+//! A conversion: what it reads, and what comes of it.
 
+mod attempts;
 mod budgets;
 mod consistency;
 mod describe;
@@ -11,22 +12,22 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
-use self::stages::{finish, translate};
+use self::attempts::{Attempt, best_attempt};
+use self::stages::translate;
 use crate::frontend::import::Model;
 use crate::frontend::lower::Lowered;
 use crate::frontend::{cut, import, order};
-use crate::fuse::decision::{Decision, Finding};
+use crate::fuse::decision::Finding;
 use crate::ir::Program;
 use crate::ir::samples::{Calibration, Hops};
 use crate::ir::source::Module;
 use crate::options::{Kernels, Options, Target};
-use crate::quantize::integer::{self, Kept};
+use crate::quantize::integer::Kept;
 use crate::quantize::prequantized;
 use crate::report::{
     Float16, FloatWeights, Fusion, Inspection, IntegerModel, Report, Stream, WeightsOnly,
 };
-use crate::support::cancel;
-use crate::support::diagnostic::{Code, Diagnostic, Origin, Result, error};
+use crate::support::diagnostic::{Code, Diagnostic, Origin, Result};
 use crate::tflite::metadata::{self, Metadata};
 use crate::tflite::write::{Attachment, Plan};
 use crate::{backends, fuse, stream};
@@ -70,13 +71,6 @@ struct Run {
     module: Module,
     lowered: Lowered,
     outcome: Result<(Finished, Metadata), Vec<Diagnostic>>,
-    could_be_int8: bool,
-}
-
-/// A program as far as the stages got with it.
-struct Attempt {
-    lowered: Lowered,
-    outcome: Result<Finished, Vec<Diagnostic>>,
     could_be_int8: bool,
 }
 
@@ -203,72 +197,6 @@ pub fn convert(
     let report = built.report(&plan);
     write(&plan, &built, &report).map_err(|error| vec![error])?;
     Ok(report)
-}
-
-/// Goes through the remedies for an integer model that is too noisy.
-fn best_attempt(module: &Module, options: &Options, purpose: Purpose) -> Attempt {
-    let fails_with =
-        |attempt: &Attempt, code| attempt.outcome.as_ref().is_err_and(|all| all[0].code() == code);
-    let is_too_noisy = |attempt: &Attempt| fails_with(attempt, Code::TooNoisy);
-    let (mut last, mut options) = (attempt(module, options, purpose), options.clone());
-    if is_too_noisy(&last)
-        && let Some(hybrid) = integer::with_float_activations(&options, &last.lowered.program)
-        && let mut other = attempt(module, &hybrid, purpose)
-        && let Ok(finished) = &mut other.outcome
-        && finished.weights_only.as_ref().is_some_and(integer::is_fair)
-    {
-        finished.warnings.push(integer::FLOAT_ACTIVATIONS.into());
-        return other;
-    }
-    while is_too_noisy(&last)
-        && let Some(next) = integer::next_attempt(&options, &last.lowered.program)
-    {
-        match attempt(module, &next, purpose) {
-            other
-                if other.outcome.is_ok()
-                    || is_too_noisy(&other)
-                    || fails_with(&other, Code::OverBudget) =>
-            {
-                (last, options) = (other, next)
-            }
-            _ => break,
-        }
-    }
-    last
-}
-
-fn attempt(module: &Module, options: &Options, purpose: Purpose) -> Attempt {
-    let Translated { mut lowered, problems, steps, kept, source, could_be_int8, streamed } =
-        match translate(module, options) {
-            Ok(translated) if purpose == Purpose::Convert => with_demands(translated, options),
-            Ok(translated) => translated,
-            Err(problem) => {
-                let lowered = Lowered { notes: module.notes.clone(), ..Lowered::default() };
-                Translated { lowered, problems: vec![problem], ..Translated::default() }
-            }
-        };
-    let mut finish =
-        || finish(&mut lowered.program, source.as_ref(), options, &kept, &steps, streamed.as_ref());
-    let outcome = match problems.is_empty() {
-        true if options.calibration.is_some() => cancel::in_own_pool(finish),
-        true => finish(),
-        false => Err(problems),
-    };
-    Attempt { lowered, outcome, could_be_int8 }
-}
-
-/// Adds the problems that stop a conversion, but not a look at the model's functions.
-fn with_demands(translated: Translated, options: &Options) -> Translated {
-    let Translated { lowered, mut problems, .. } = translated;
-    if lowered.program.entries.is_empty() {
-        let help = "export it with tf.saved_model.save(..., signatures=...) or model.export(...)";
-        problems.push(error!(InvalidModel, "the model has no signature").with_help(help));
-    }
-    if options.require_fusion {
-        let required = lowered.decisions.iter().filter_map(Decision::as_error);
-        problems = Vec::from_iter(IndexSet::<_>::from_iter(problems.into_iter().chain(required)));
-    }
-    Translated { lowered, problems, ..translated }
 }
 
 /// Adds the flags that leave out the refused nodes, if those lie at the front or the tail, and the rest converts.

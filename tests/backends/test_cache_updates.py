@@ -9,6 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 import jax_harness
 import onnx_harness
+import runtime
 from harness import check, export, floats
 
 LAYERS, LENGTH = 3, 130
@@ -75,5 +76,5 @@ def test_a_row_that_tensorflow_refuses_stays_an_error():
     calls = [(cache, np.int32([[at]]), new) for at in (0, 77, LENGTH)]
     converted = check(export(tf.tensor_scatter_nd_update, *calls[0]), calls[:2])
     assert copies(converted, cache.size) == {"DYNAMIC_UPDATE_SLICE"}
-    with pytest.raises(RuntimeError, match="out of bounds"):
+    with pytest.raises(runtime.Failure, match="out of bounds"):
         converted.run(calls[2:])
