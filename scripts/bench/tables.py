@@ -149,18 +149,22 @@ def interpreter(model: Path) -> Rows:
 
 
 def calibration(model: Path) -> Rows:
-    yield ["Samples", "Seconds", "TF seconds", "XNNPACK seconds", *PEAKS, "Inference / TF"]
+    others = ["With the remedy", "TF seconds", "XNNPACK seconds"]
+    yield ["Samples", "Seconds", *others, *PEAKS, "Inference / TF"]
     models.export(models.FULL_SIZE["ResNet-50"](), model)
     whole, samples = measure.ours(model, times=1).output, str(model.with_name("samples.npy"))
+    flags = ["--quantize", "int8", "--calibration", samples]
     for count in (64, 256):
         np.save(samples, np.random.default_rng(0).random((count, 224, 224, 3), np.float32))
-        ours = measure.ours(model, "--quantize", "int8", "--calibration", samples, times=1)
+        remedied = measure.ours(model, *flags, times=1)
+        ours = measure.ours(model, *flags, "--min-snr", "0", times=3)
         theirs = measure.theirs(model, "int8", samples)
         [each] = measure.milliseconds(whole, threads=os.cpu_count() or 1)
         our_time, their_time = measure.milliseconds(ours.output, theirs.output)
+        seconds = [ours.seconds, remedied.seconds, theirs.seconds, count * each / 1000]
         yield [
             str(count),
-            *(f"{seconds:.3g}" for seconds in (ours.seconds, theirs.seconds, count * each / 1000)),
+            *(f"{value:.3g}" for value in seconds),
             *(f"{run.megabytes:.0f}" for run in (ours, theirs)),
             f"{our_time / their_time:.2f}",
         ]
