@@ -330,7 +330,7 @@ fn interning_key(tensor: &Tensor) -> Option<Interned> {
 
 /// The constant that a result must be, because it is empty or each of its elements is known.
 fn settled(result: &Fact) -> Result<Option<Tensor>> {
-    let Some(shape) = result.shape.as_deref().and_then(fixed_dims) else { return Ok(None) };
+    let Some(shape) = result.fixed_shape() else { return Ok(None) };
     match &result.known {
         _ if shape.contains(&0) && result.dtype.is_data() => {
             Tensor::zeros(result.dtype, &shape).map(Some)

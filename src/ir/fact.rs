@@ -103,6 +103,11 @@ impl Fact {
         self.shape.as_deref().unwrap_or_default()
     }
 
+    /// `None` if the rank or a size is not fixed.
+    pub fn fixed_shape(&self) -> Option<Vec<i64>> {
+        super::fixed_dims(self.shape.as_ref()?)
+    }
+
     pub fn tensor(&self) -> Option<&Tensor> {
         match &self.known {
             Known::Constant(tensor) => Some(tensor),

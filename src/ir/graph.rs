@@ -54,7 +54,6 @@ impl Graph {
         self.facts(&node.outputs).iter().cloned().collect()
     }
 
-    /// An upper bound on [`Value::index`]. It also counts values that nothing uses any more.
     /// The node that reads each constant which is stored sparse.
     pub fn sparse_readers(&self) -> impl Iterator<Item = &Node> {
         let mut seen = std::collections::HashSet::new();
@@ -64,6 +63,7 @@ impl Graph {
             .filter(move |node| node.operands().filter(is_sparse).any(|x| seen.insert(x)))
     }
 
+    /// An upper bound on [`Value::index`]. It also counts values that nothing uses any more.
     pub fn value_count(&self) -> usize {
         self.facts.len()
     }

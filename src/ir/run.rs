@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::{DType, Fact, Graph, Op, Tensor, Work, check_shape, element_count, fixed_dims};
+use super::{DType, Fact, Graph, Op, Tensor, Work, check_shape, element_count};
 use super::{Machine, Run};
 use crate::support::diagnostic::{Result, bail, error};
 
@@ -81,7 +81,7 @@ impl<'a> Run<'a> {
 
     /// The shape of the first result.
     pub fn shape(&self) -> Result<Vec<i64>> {
-        let shape = self.results[0].shape.as_deref().and_then(fixed_dims);
+        let shape = self.results[0].fixed_shape();
         shape.ok_or_else(|| error!(InvalidModel, "the operands do not decide the result's shape"))
     }
 

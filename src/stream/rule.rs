@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::fuse::recurrent::Stepped;
 use crate::ir::operators::*;
-use crate::ir::{Graph, Link, Node, Reach, Role, Value, fixed_dims};
+use crate::ir::{Graph, Link, Node, Reach, Role, Value};
 
 /// Block `j` of a result needs the `extent` frames of an operand from `j * stride - before` on.
 #[derive(Clone, Copy, PartialEq)]
@@ -85,7 +85,7 @@ impl Rule {
             node.inputs.iter().enumerate().filter_map(|(slot, &x)| Some((slot, axis_of(x)?)));
         let streamed = Vec::from_iter(streamed);
         let tensors = graph.facts(&node.inputs).iter().chain(graph.facts(&node.outputs).iter());
-        if !tensors.clone().all(|fact| fact.shape.as_deref().and_then(fixed_dims).is_some()) {
+        if !tensors.clone().all(|fact| fact.fixed_shape().is_some()) {
             return Err("has a size that is known only at run time");
         }
         if let Some(rule) = recurrent(node, &streamed).or_else(|| framing(graph, node, &streamed)) {

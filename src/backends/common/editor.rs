@@ -1,7 +1,7 @@
 //! Appends nodes to a finished graph, where a `Builder` would fold them away or merge them.
 
 use crate::ir::operators::{Cast, Reshape, ShapeOf, StridedSlice};
-use crate::ir::{DType, Dim, Fact, Graph, Node, Op, Shape, Tensor, Value, fixed_dims};
+use crate::ir::{DType, Dim, Fact, Graph, Node, Op, Shape, Tensor, Value};
 use crate::support::diagnostic::Origin;
 
 pub struct Editor<'a> {
@@ -33,7 +33,7 @@ impl Editor<'_> {
     pub fn shape(&mut self, value: Value) -> Value {
         let fact = self.graph.fact(value);
         let rank = Dim::from(fact.rank().map(|rank| rank as i64));
-        match fact.shape.as_deref().and_then(fixed_dims) {
+        match fact.fixed_shape() {
             Some(sizes) => self.int_vector(&sizes),
             None => self.append_as(ShapeOf, vec![value], Fact::new(DType::I32, [rank])),
         }

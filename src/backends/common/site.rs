@@ -4,9 +4,7 @@ use crate::backends::common::kernels::Kernel;
 use crate::backends::common::on_cpu::OnCpu;
 use crate::ir::Value;
 use crate::ir::operators::{Multinomial, ReadVariable, ShapeOf, UnsortedSegment};
-use crate::ir::{
-    Builder, Encoding, EntryPoint, Fact, Graph, Node, Op, Operands, Pending, Role, fixed_dims,
-};
+use crate::ir::{Builder, Encoding, EntryPoint, Fact, Graph, Node, Op, Operands, Pending, Role};
 use crate::support::schema::BuiltinOperator as B;
 use std::collections::HashSet;
 
@@ -94,9 +92,7 @@ impl<'a> Site<'a> {
     }
 
     pub fn has_fixed_shapes(&self) -> bool {
-        self.tensors().all(|fact| {
-            !fact.dtype.is_data() || fact.shape.as_deref().and_then(fixed_dims).is_some()
-        })
+        self.tensors().all(|fact| !fact.dtype.is_data() || fact.fixed_shape().is_some())
     }
 }
 

@@ -10,9 +10,7 @@ use crate::ir::DType::{
 };
 use crate::ir::build::Casts;
 use crate::ir::operators::{Cast, Refused};
-use crate::ir::{
-    Builder, Copier, DType, EntryPoint, Fact, Program, Value, element_count, fixed_dims,
-};
+use crate::ir::{Builder, Copier, DType, EntryPoint, Fact, Program, Value, element_count};
 use crate::passes::prune::prune;
 use crate::support::diagnostic::Result;
 
@@ -100,7 +98,7 @@ pub fn obstacles(program: &Program) -> Vec<Obstacle> {
 
 fn obstacle(name: &str, fact: &Fact) -> Option<Obstacle> {
     let dtype = fact.stored_type();
-    if fact.shape.as_deref().and_then(fixed_dims).is_none() {
+    if fact.fixed_shape().is_none() {
         // It compares each input's shape with one that has -1 there.
         let reason = format!("cannot take the dynamic dimension of `{name}`, which is {fact}");
         return Obstacle::new(reason, "pass --input-shape, and pad outputs in the model");

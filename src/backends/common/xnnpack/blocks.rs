@@ -33,7 +33,7 @@ impl Blocks {
     /// For one result of a constant slice, an UNPACK, or a GATHER_ND of constant indices.
     fn of(b: &Builder, op: &Op, inputs: &[Value], result: usize) -> Option<Self> {
         let source = *inputs.first().filter(|&&x| x != Value::ABSENT)?;
-        let sizes = fixed_dims(b.fact(source).shape.as_ref()?)?;
+        let sizes = b.fact(source).fixed_shape()?;
         let stride = |axis: usize| sizes[axis + 1..].iter().product::<i64>();
         if *op == GatherNd {
             let depth = b.shape(inputs[1]).last()?.fixed().filter(|&depth| depth > 0)? as usize;
@@ -101,7 +101,7 @@ impl Blocks {
     }
 
     fn gather(&self, b: &mut Builder, shape: &[i64]) -> Result<Option<Value>> {
-        let sizes = need!(b.fact(self.source).shape.as_deref().and_then(fixed_dims));
+        let sizes = need!(b.fact(self.source).fixed_shape());
         let length_from = |axis: usize| sizes[axis..].iter().product::<i64>();
         let depth = need!((1..sizes.len()).find(|&axis| self.length % length_from(axis) == 0));
         let Self { starts, .. } = need!(self.dividing(length_from(depth)));

@@ -7,7 +7,7 @@ use crate::ir::operators::{
     Binary, Concat, Cut, DynamicUpdateSlice, Gather, Reshape, Select, SparseToDense, Transpose,
 };
 use crate::ir::rule::{need, one, require};
-use crate::ir::{Builder, DType, Dim, Pending, Tensor, Value, fixed_dims};
+use crate::ir::{Builder, DType, Dim, Pending, Tensor, Value};
 use crate::passes::patterns::{Patterns, cuts_of_operands, is_large};
 use crate::passes::readers::Readers;
 use crate::support::diagnostic::Result;
@@ -34,15 +34,12 @@ struct Update {
     extents: Vec<Extent>,
 }
 
-fn sizes(b: &Builder, x: Value) -> Option<Vec<i64>> {
-    fixed_dims(b.fact(x).shape.as_ref()?)
-}
-
 impl Update {
     fn of(b: &Builder, result: Value) -> Option<Self> {
         let [old, new, corner] = b.operands_of(result, DynamicUpdateSlice)?;
         (b.dtype(corner) == DType::I32).then_some(())?;
-        let (whole, part, known) = (sizes(b, old)?, sizes(b, new)?, b.elements(corner));
+        let (whole, part, known) =
+            (b.fact(old).fixed_shape()?, b.fact(new).fixed_shape()?, b.elements(corner));
         let extent = |axis: usize| {
             let room = whole[axis] - part[axis];
             let start =
@@ -68,7 +65,8 @@ impl Update {
 
     /// The elements of `source` that the update would overwrite.
     fn overwritten(&self, b: &mut Builder, source: Value) -> Result<Option<Value>> {
-        let (whole, part) = (need!(sizes(b, source)), need!(sizes(b, self.new)));
+        let (whole, part) =
+            (need!(b.fact(source).fixed_shape()), need!(b.fact(self.new).fixed_shape()));
         let depth = 1 + need!((0..whole.len()).rfind(|&axis| part[axis] < whole[axis]));
         let runs = |axis: usize| part[axis..depth].iter().product::<i64>();
         require!((1..=MAX_RUNS).contains(&runs(0)));
@@ -106,7 +104,7 @@ pub fn conditional_update(b: &mut Builder, site: &Pending) -> Result<Option<Vec<
 pub fn slice_of_updates(b: &mut Builder, site: &Pending) -> Result<Option<Vec<Value>>> {
     let cuts = need!(cuts_of_operands(b.graph(), site.op, site.inputs));
     let mut source = site.inputs[0];
-    let whole = need!(sizes(b, source).filter(|_| is_large(b.fact(source))));
+    let whole = need!(b.fact(source).fixed_shape().filter(|_| is_large(b.fact(source))));
     let kept = need!(
         cuts.iter().zip(&whole).map(|(cut, &size)| cut.stride(size)).collect::<Option<Vec<_>>>()
     );

@@ -4,7 +4,7 @@ use super::cursor::{Cursor, Extent, damaged, entry};
 use super::{Dialect, Reader, deeper};
 use crate::frontend::import::mlir::from_raw;
 use crate::ir::source::{Attr, Attrs, Name};
-use crate::ir::{DType, Tensor, fixed_dims};
+use crate::ir::{DType, Tensor};
 use crate::support::diagnostic::Result;
 
 /// A code and the first fields lie within this many bytes.
@@ -120,7 +120,7 @@ impl Reader {
         if !fact.dtype.is_data() {
             return Ok(None);
         }
-        let shape = fact.shape.as_deref().and_then(fixed_dims);
+        let shape = fact.fixed_shape();
         let shape = shape.ok_or_else(|| damaged("a constant has no fixed shape"))?;
         // Bools are packed into bits, so the file does not hold them as they are written.
         match data.stored().filter(|_| len > MAX_LOADED && fact.dtype != DType::Bool) {
